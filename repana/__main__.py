@@ -1,0 +1,3 @@
+from repana.cli import main
+
+raise SystemExit(main())

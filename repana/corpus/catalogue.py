@@ -1,0 +1,73 @@
+"""Named corpora: found under $REPANA_DATA, or downloaded once and checked against their checksums."""
+
+import os
+import tomllib
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from functools import cache
+from importlib.resources import files
+from pathlib import Path
+
+import pooch
+
+from repana.corpus.tables import Columns
+from repana.errors import RepanaError, first_line
+from repana.progress import track
+
+
+@dataclass(frozen=True)
+class Entry:
+    about: str
+    credit: str
+    format: str
+    folder: str
+    splits: Mapping[str, list[str]]
+    """Each split's file, then the file of its translations if there is one."""
+    files: Mapping[str, list[str]]
+    """Each file's address and SHA-256, then the archive member to take if the download is a zip."""
+    columns: Columns = field(default_factory=Columns)
+
+    def paths(self, name: str, split: str | None) -> list[list[Path]]:
+        if split is not None and split not in self.splits:
+            raise RepanaError(f"{name} has no split {split!r}. Choose from: {', '.join(self.splits)}.")
+        groups = [self.splits[split]] if split else list(self.splits.values())
+        found = {file: self._local(file) for group in groups for file in group}
+        missing = [file for file, path in found.items() if path is None]
+        fetched = {file: self._download(file) for file in track(missing, f"Fetching {name}")} if missing else {}
+        return [[found[file] or fetched[file] for file in group] for group in groups]
+
+    def _local(self, file: str) -> Path | None:
+        if root := os.environ.get("REPANA_DATA"):
+            plain = Path(root).expanduser() / self.folder / file.removesuffix(".gz")
+            return next((path for path in (plain, plain.with_name(f"{plain.name}.gz")) if path.is_file()), None)
+        return None
+
+    def _download(self, file: str) -> Path:
+        url, sha256, *members = self.files[file]
+        folder = Path(os.environ.get("REPANA_CACHE") or pooch.os_cache("repana")).expanduser() / self.folder
+        fix = f"Try again, or put a copy at $REPANA_DATA/{self.folder}/{file}."
+        pooch.get_logger().setLevel("WARNING")
+        try:
+            fetched = pooch.retrieve(
+                url, f"sha256:{sha256}", url.rsplit("/", 1)[1], folder, pooch.Unzip(members) if members else None
+            )
+        except OSError as error:
+            cause = first_line(error) if getattr(error, "response", None) is not None else type(error).__name__
+            raise RepanaError(f"{url}: the download failed ({cause}). {fix}") from None
+        except ValueError:
+            raise RepanaError(f"{url}: the download does not match its checksum and was discarded. {fix}") from None
+        return Path(fetched[0] if members else fetched)
+
+
+@cache
+def catalogue() -> dict[str, Entry]:
+    content = tomllib.loads((files("repana.corpus") / "catalogue.toml").read_text(encoding="utf-8"))
+    downloads: dict[str, dict[str, list[str]]] = {}
+    for source in content["sources"]:
+        for name, sha256 in source["sha256"].items():
+            members = source.get("members", [])
+            downloads.setdefault(source["folder"], {})[members[0] if members else name] = [source["url"] + name, sha256, *members]
+    return {
+        name: Entry(**{**entry, "columns": Columns(**entry.get("columns", {}))}, files=downloads[entry["folder"]])
+        for name, entry in content["corpora"].items()
+    }

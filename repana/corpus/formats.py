@@ -1,0 +1,80 @@
+"""The file formats, and how to tell them apart."""
+
+import re
+from collections.abc import Callable, Iterator
+
+from repana.corpus import ccg, parallel, prose, tables, treebank
+from repana.corpus.sentence import Sentence
+from repana.corpus.textfile import TextFile
+
+TEXT_READERS: dict[str, Callable[[TextFile], Iterator[Sentence]]] = {
+    "lines": prose.read_lines,
+    "paragraphs": prose.read_paragraphs,
+    "wikitext": prose.read_wikitext,
+    "conllu": treebank.read_conllu,
+    "pmb": ccg.read_pmb,
+    "auto": ccg.read_auto,
+    "stagged": ccg.read_stagged,
+    "parallel": parallel.read_pairs,
+}
+TABLE_READERS: dict[str, Callable[[TextFile, tables.Columns], Iterator[Sentence]]] = {
+    "csv": tables.read_csv,
+    "jsonl": tables.read_jsonl,
+}
+FORMATS = (*TEXT_READERS, *TABLE_READERS)
+
+_BY_SUFFIX = {
+    ".conllu": "conllu",
+    ".conllulex": "conllu",
+    ".auto": "auto",
+    ".stagged": "stagged",
+    ".csv": "csv",
+    ".jsonl": "jsonl",
+    ".ndjson": "jsonl",
+    ".json": "jsonl",
+}
+_BY_LINE = {
+    "conllu": re.compile(r"\d[\d.-]*(?:\t[^\t]+){9}|\d[\d.-]*(?: +\S+){5} +(?:\d+|_)(?: +\S+){3} *$"),
+    "pmb": re.compile(r"(?:[^\t]+\t){6}\[[^\t]*\]\s*$"),
+    "auto": re.compile(r"ID=|\(<[TL] "),
+    "stagged": re.compile(r"\s*(?:\S+\|[^\s|]+\|[^\s|]+(?:\s+|$)){2}"),
+    "jsonl": re.compile(r'\s*\{\s*"'),
+}
+
+
+def detect(file: TextFile, columns: tables.Columns) -> str:
+    """By the file's extension where that settles it, and otherwise by most of its first lines."""
+    if file.suffix in _BY_SUFFIX:
+        return _BY_SUFFIX[file.suffix]
+    head = [line[:2000] for line in file.head(1000)]
+    content = [line for line in head if line.strip() and not line.startswith("#")]
+    for name, pattern in _BY_LINE.items():
+        if sum(bool(pattern.match(line)) for line in content) > len(content) / 2:
+            return name
+    if file.suffix == ".conll":
+        raise file.fault(1, "neither CoNLL-U's 10 columns nor the PMB's 7. Convert it to CoNLL-U.")
+    if columns.text or columns.target:
+        return "csv"
+    rows = [line.strip().split("\t") for line in content]
+    if file.suffix == ".tsv" or sum(len(row) > 1 for row in rows) > len(rows) / 2:
+        return _table_or_pairs(file, rows, columns)
+    if prose.looks_like_wikitext(head):
+        return "wikitext"
+    return "paragraphs" if prose.looks_wrapped(head) else "lines"
+
+
+def _table_or_pairs(file: TextFile, rows: list[list[str]], columns: tables.Columns) -> str:
+    if any(columns.find_text(row) for row in rows[:5]):
+        return "csv"
+    if all(len(row) == 1 for row in rows):
+        return "lines"
+    for place, side in enumerate(zip(*(row[:2] for row in rows if len(row) > 1), strict=True), start=1):
+        numbers = sum(not any(map(str.isalpha, cell)) for cell in side)
+        labels = len(set(side)) < len(side) / 4 and not any(" " in cell for cell in side)
+        if numbers > len(side) / 2 or labels:
+            raise file.fault(
+                1,
+                f"column {place} holds labels or numbers, so this is not parallel text. "
+                "Give the file a header row, and name the text's column with --text-column.",
+            )
+    return "parallel"

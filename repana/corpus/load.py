@@ -1,0 +1,123 @@
+"""From whatever the user gave as a corpus to a checked `Corpus`."""
+
+import os
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from difflib import get_close_matches
+from functools import partial
+from itertools import chain
+from pathlib import Path
+
+from repana.corpus import formats, parallel, prose
+from repana.corpus.catalogue import catalogue
+from repana.corpus.sentence import Corpus, Sentence
+from repana.corpus.tables import Columns
+from repana.corpus.textfile import TextFile
+from repana.errors import RepanaError
+
+CorpusSource = str | os.PathLike[str] | Iterable[str]
+Reader = Callable[[], Iterator[Sentence]]
+
+DEFAULT_NOTE = (
+    "No corpus was given, so this is the prose of Python's built-in manual: small, technical and without tags. "
+    "For numbers to publish, use --corpus ud-ewt (general English with part-of-speech tags) or text of your own."
+)
+
+
+def load_corpus(
+    source: CorpusSource | Corpus | None,
+    *,
+    target: CorpusSource | None = None,
+    format: str | None = None,
+    text_column: str | None = None,
+    encoding: str | None = None,
+) -> Corpus:
+    """`source` is a file, a catalogue name or strings; `target` is a file, a column of `source` or strings."""
+    if isinstance(source, Corpus):
+        return source
+    if format is not None and format not in formats.FORMATS:
+        raise RepanaError(f"--format {format}: not a format. Choose from: {', '.join(formats.FORMATS)}.")
+    if isinstance(source, str | os.PathLike) and (path := _file(source)):
+        return _from_file(TextFile.open(path, encoding), target, format, text_column, encoding)
+    if source is None or isinstance(source, str | os.PathLike):
+        corpus = _named(None if source is None else os.fspath(source))
+        if target is not None or format or text_column or encoding:
+            raise RepanaError("--target, --format, --text-column and --encoding describe a file. Give one as --corpus.")
+        return corpus
+    name, read = "the given text", _strings(source, "corpus")
+    return Corpus.survey(name, read if target is None else _paired(name, read, target, encoding))
+
+
+def _from_file(
+    file: TextFile, target: CorpusSource | None, format: str | None, text_column: str | None, encoding: str | None
+) -> Corpus:
+    notes = [f"{file.path}: not UTF-8, so it was read as Windows-1252. If it is not, pass --encoding."] * file.guessed
+    columns = Columns(text_column)
+    kind = format or formats.detect(file, columns)
+    if isinstance(target, str) and kind in (*formats.TABLE_READERS, "parallel") and not _file(target):
+        kind, columns, target = format or formats.detect(file, Columns(text_column, target)), Columns(text_column, target), None
+    if target is not None:
+        read = _paired(str(file.path), _reader(file, kind, columns, aligned=True), target, encoding)
+    else:
+        read = _reader(file, kind, columns)
+        if not format and kind in ("paragraphs", "wikitext", "parallel"):
+            notes.append(f"{file.path}: read as --format {kind}. To take each line as it is, pass --format lines.")
+    return Corpus.survey(str(file.path), read, tuple(notes))
+
+
+def _named(source: str | None) -> Corpus:
+    if source is None:
+        return Corpus.survey("python-manual", prose.read_python_manual, (DEFAULT_NOTE,))
+    name, _, split = source.partition(":")
+    if name not in catalogue():
+        if Path(source).expanduser().exists():
+            raise RepanaError(f"{source}: a folder or a pipe, where a file is needed. Save the text as one file.")
+        close = get_close_matches(name, catalogue(), n=1)
+        hint = f"Did you mean {close[0]}?" if close else f"Check the path, or choose from: {', '.join(catalogue())}."
+        raise RepanaError(f"{source}: no such file, and no corpus of that name. {hint}")
+    entry = catalogue()[name]
+    readers = []
+    for paths in entry.paths(name, split or None):
+        sides = [_reader(TextFile.open(path), entry.format, entry.columns, aligned=len(paths) > 1) for path in paths]
+        readers.append(_zipped(*sides, names=(str(paths[0]), str(paths[1]))) if len(paths) > 1 else sides[0])
+    note = f"{name} is {entry.about}. Credit: {entry.credit}."
+    return Corpus.survey(source, lambda: chain.from_iterable(read() for read in readers), (note,))
+
+
+def _reader(file: TextFile, kind: str, columns: Columns, aligned: bool = False) -> Reader:
+    if kind in formats.TABLE_READERS:
+        return partial(formats.TABLE_READERS[kind], file, columns)
+    if columns.text or columns.target:
+        raise RepanaError(f"{file.path}: read as {kind}, which has no named columns. Drop --text-column and --target.")
+    if aligned and kind in ("lines", "paragraphs", "parallel"):
+        return partial(parallel.read_aligned, file)
+    return partial(formats.TEXT_READERS[kind], file)
+
+
+def _paired(name: str, read: Reader, target: CorpusSource, encoding: str | None) -> Reader:
+    if not isinstance(target, str | os.PathLike):
+        return _zipped(read, _strings(target, "target"), names=(name, "the target"))
+    path = _file(target)
+    if path is None:
+        raise RepanaError(f"{os.fspath(target)}: no such file of targets. Check the path.")
+    file = TextFile.open(path, encoding)
+    return _zipped(read, _reader(file, formats.detect(file, Columns()), Columns(), aligned=True), names=(name, str(path)))
+
+
+def _zipped(*sides: Reader, names: tuple[str, str]) -> Reader:
+    return lambda: parallel.pair_up(sides[0](), sides[1](), names)
+
+
+def _strings(source: Iterable[str], argument: str) -> Reader:
+    if not isinstance(source, Iterable) or isinstance(source, Mapping) or hasattr(source, "columns"):
+        raise RepanaError(f"{argument} is a {type(source).__name__}. Pass a file, or strings such as one text column.")
+    texts = list(source)  # a generator can be read only once
+    for index, text in enumerate(texts):
+        if not isinstance(text, str):
+            raise RepanaError(f"{argument}[{index}] is a {type(text).__name__}, not a string. Pass sentences as text.")
+    return lambda: (Sentence(str(text)) for text in texts)
+
+
+def _file(source: str | os.PathLike[str]) -> Path | None:
+    """The file of that name, or its gzipped twin."""
+    path = os.path.expanduser(source)  # noqa: PTH111 - unlike Path's, these take any string, however long
+    return next((Path(name) for name in (path, f"{path}.gz") if os.path.isfile(name)), None)  # noqa: PTH113

@@ -1,0 +1,95 @@
+"""What every reader yields."""
+
+import hashlib
+import json
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+from repana.errors import RepanaError
+
+
+class Word(NamedTuple):
+    """A span of a sentence's text, and its tags by name (`upos`, `ccg`, ...). A missing tag is absent."""
+
+    start: int
+    end: int
+    tags: Mapping[str, str] = {}
+
+
+@dataclass(frozen=True)
+class Sentence:
+    text: str
+    words: tuple[Word, ...] | None = None
+    """None where the file does not say what the words are."""
+    target: str | None = None
+    fields: Mapping[str, Any] = field(default_factory=dict)
+    """The other columns of the user's file."""
+
+
+@dataclass(frozen=True)
+class Corpus:
+    """Sentences that can be read again and again, and are never held all at once."""
+
+    name: str
+    read: Callable[[], Iterator[Sentence]]
+    size: int
+    sha256: str
+    """Of the sentences as read, so the same text gzipped or renamed is the same corpus."""
+    tags: tuple[str, ...]
+    fields: Mapping[str, type]
+    """The other columns, each bool, int, float or str."""
+    parallel: bool
+    notes: tuple[str, ...]
+
+    @classmethod
+    def survey(cls, name: str, read: Callable[[], Iterator[Sentence]], notes: tuple[str, ...] = ()) -> "Corpus":
+        """Reads everything once, so that a fault on the last line shows before any long work."""
+        digest, size, blank, targets = hashlib.sha256(), 0, 0, 0
+        tags: set[str] = set()
+        kinds: dict[str, set[type]] = defaultdict(set)
+        for sentence in read():
+            if _is_blank(sentence):
+                blank += 1
+                continue
+            size += 1
+            targets += sentence.target is not None
+            try:
+                content = (sentence.text, sentence.words, sentence.target, sentence.fields)
+                digest.update(json.dumps(content, ensure_ascii=False).encode())
+            except UnicodeEncodeError:
+                raise RepanaError(
+                    f"{name}, sentence {size + blank}: holds half a surrogate pair, which is no character. Remove it."
+                ) from None
+            for word in sentence.words or ():
+                tags.update(word.tags)
+            for column, value in sentence.fields.items():
+                kinds[column].add(type(value))
+        if not size:
+            raise RepanaError(f"{name}: holds no sentences. Check that this is the right corpus.")
+        if 0 < targets < size:
+            raise RepanaError(f"{name}: only {targets} of {size} sentences have a target. Give one to all, or to none.")
+        if blank:
+            notes += (f"{name}: left out {blank:,} of {size + blank:,} entries, which have no text.",)
+        return cls(
+            name=name,
+            read=lambda: (sentence for sentence in read() if not _is_blank(sentence)),
+            size=size,
+            sha256=digest.hexdigest(),
+            tags=tuple(sorted(tags)),
+            fields={column: _common_type(found) for column, found in kinds.items()},
+            parallel=bool(targets),
+            notes=notes,
+        )
+
+
+def _is_blank(sentence: Sentence) -> bool:
+    return not sentence.text.strip() or (sentence.target is not None and not sentence.target.strip())
+
+
+def _common_type(found: set[type]) -> type:
+    found = found - {type(None)}
+    if found in ({bool}, {int}, {float}):
+        return found.pop()
+    return float if found == {int, float} else str

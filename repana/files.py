@@ -1,0 +1,123 @@
+"""Output folders that survive a kill, and are never overwritten by accident."""
+
+import json
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from filelock import FileLock, Timeout
+
+from repana.errors import RepanaError
+
+LOCK = ".lock"
+UNFINISHED = ".part"
+
+
+@contextmanager
+def replacing(path: Path) -> Iterator[Path]:
+    """Yields a temporary path, which takes the place of `path` once it is whole."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    temporary = path.with_name(f".{path.name}{UNFINISHED}")
+    try:
+        yield temporary
+        temporary.replace(path)
+    finally:
+        temporary.unlink(missing_ok=True)
+
+
+def write_text(path: Path, text: str) -> None:
+    with replacing(path) as temporary:
+        temporary.write_text(text, encoding="utf-8", newline="\n")
+
+
+def write_json(path: Path, content: Mapping[str, Any]) -> None:
+    write_text(path, json.dumps(content, indent=2) + "\n")
+
+
+@contextmanager
+def reading(path: Path, *faults: type[Exception]) -> Iterator[None]:
+    """Turns a failure to read one of our own files into a message that names it."""
+    try:
+        yield
+    except RepanaError:
+        raise
+    except (OSError, ValueError, KeyError, TypeError, *faults) as error:
+        raise RepanaError(
+            f"{path}: missing or damaged. Restore it, or repeat the command that made it with --overwrite."
+        ) from error
+
+
+@dataclass(frozen=True)
+class FolderFormat:
+    """A kind of folder that repana writes, known by a versioned JSON record inside it."""
+
+    kind: str
+    record: str
+    version: int
+
+    def holds(self, folder: Path) -> bool:
+        return (folder / self.record).is_file()
+
+    def read(self, folder: Path) -> dict[str, Any]:
+        path = folder / self.record
+        if not self.holds(folder):
+            raise RepanaError(f"{folder}: not a repana {self.kind}, as it has no {self.record}. Check the path.")
+        with reading(path):
+            content: dict[str, Any] = json.loads(path.read_text(encoding="utf-8"))
+            if content["format_version"] > self.version:
+                raise RepanaError(
+                    f"{path}: {self.kind} format {content['format_version']} is newer than this repana reads "
+                    f"({self.version}). Upgrade repana."
+                )
+        return content
+
+    def write(self, folder: Path, content: Mapping[str, Any]) -> None:
+        write_json(folder / self.record, {"format_version": self.version, **content})
+
+    def check_usable(self, folder: Path, overwrite: bool) -> None:
+        """Refuses a folder that holds something else. It creates nothing, so it can come before any other check."""
+        if folder.exists() and not folder.is_dir():
+            raise RepanaError(f"{folder}: is a file, and a {self.kind} is a folder. Choose another --out.")
+        if overwrite or not folder.exists() or self.holds(folder):
+            return
+        if any(path.name != LOCK and path.suffix != UNFINISHED for path in folder.iterdir()):
+            raise RepanaError(
+                f"{folder}: is not empty and is not a repana {self.kind}. Choose another --out, or pass --overwrite."
+            )
+
+    def resume(self, folder: Path, identity: Mapping[str, Any], overwrite: bool) -> dict[str, Any] | None:
+        """The folder's record if it is of this same work, or None if the work starts afresh."""
+        self.check_usable(folder, overwrite)
+        if not self.holds(folder):
+            return None
+        try:
+            record = self.read(folder)
+        except RepanaError:
+            if overwrite:
+                return None
+            raise
+        before = record.get("identity", {})
+        changed = [key for key, value in json.loads(json.dumps(identity)).items() if before.get(key) != value]
+        if changed and not overwrite:
+            raise RepanaError(
+                f"{folder}: holds another {self.kind}, which differs in: {', '.join(changed)}. "
+                "Choose another --out, or pass --overwrite to replace it."
+            )
+        return None if changed else record
+
+
+@contextmanager
+def locked(folder: Path) -> Iterator[None]:
+    """Keeps a second process out of a folder. The system frees the lock if this one is killed."""
+    folder.mkdir(parents=True, exist_ok=True)
+    lock = FileLock(folder / LOCK)
+    try:
+        lock.acquire(blocking=False)
+    except Timeout:
+        raise RepanaError(f"{folder}: another process is writing here. Wait for it, or choose another --out.") from None
+    try:
+        yield
+    finally:
+        lock.release()

@@ -1,0 +1,46 @@
+"""95% intervals from a delete-a-group jackknife.
+
+*Replicates* are a statistic on all rows, followed by the same statistic with each group left out in turn.
+"""
+
+from collections.abc import Callable, Iterator, Sequence
+from functools import reduce
+from operator import add
+from typing import Any
+
+import numpy as np
+from scipy.special import stdtrit
+
+from repana.errors import RepanaError
+
+GROUPS = 10
+
+
+def interval(replicates: Sequence[float] | np.ndarray) -> tuple[float, float]:
+    """The value on all rows, plus and minus Student's t times the jackknife's standard error."""
+    value, left_out = replicates[0], np.asarray(replicates[1:])
+    groups = len(left_out)
+    if groups < 2:
+        raise RepanaError(f"An interval needs two groups or more, and there are {groups}. Use more sentences.")
+    half = stdtrit(groups - 1, 0.975) * np.sqrt((groups - 1) * left_out.var())
+    return float(value - half), float(value + half)
+
+
+def over_rows(statistic: Callable[..., float], groups: np.ndarray, *columns: np.ndarray) -> np.ndarray:
+    """Replicates of `statistic(*columns)`, where `groups` gives each row's group."""
+    masks = [np.ones(len(groups), dtype=bool), *(groups != group for group in range(GROUPS))]
+    return np.array([statistic(*(column[mask] for column in columns)) for mask in masks])
+
+
+def over_sums(parts: Sequence[Any]) -> Iterator[Any]:
+    """Replicates of a total, from each group's part of it: numbers, arrays or moments."""
+    whole = reduce(add, parts)
+    yield whole
+    for part in parts:
+        yield whole - part
+
+
+def over_pairs(sums: np.ndarray) -> np.ndarray:
+    """Replicates of a total over pairs of rows, from its (groups, groups) parts. A pair leaves with either row."""
+    whole = sums.sum()
+    return np.array([whole, *(whole - sums.sum(0) - sums.sum(1) + sums.diagonal())])

@@ -1,0 +1,64 @@
+"""Streamed second moments, in float64."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from functools import reduce
+from operator import add
+
+import torch
+from torch import Tensor
+
+from repana.measures.arrays import BLOCK_ROWS
+
+
+@dataclass(frozen=True)
+class Moments:
+    """What the covariance of two views needs to know about some rows.
+
+    The moments of disjoint rows add, and those of a part subtract from the whole, by the centred updates of
+    Chan, Golub and LeVeque. So a large mean costs no precision, and a jackknife needs no second pass.
+    """
+
+    n: int
+    mean_x: Tensor
+    mean_y: Tensor
+    scatter: Tensor
+
+    @classmethod
+    def of(cls, x: Tensor, y: Tensor | None = None) -> "Moments":
+        """The moments of `x` with `y`, or with itself."""
+        if y is None:
+            return total(cls._of_block(block, block) for block in x.split(BLOCK_ROWS))
+        return total(map(cls._of_block, x.split(BLOCK_ROWS), y.split(BLOCK_ROWS)))
+
+    @classmethod
+    def _of_block(cls, x: Tensor, y: Tensor) -> "Moments":
+        mean_x, mean_y = (view.sum(0, dtype=torch.float64) / max(1, len(view)) for view in (x, y))
+        centred = x - mean_x
+        return cls(len(x), mean_x, mean_y, centred.T @ (centred if y is x else y - mean_y))
+
+    def __add__(self, other: "Moments") -> "Moments":
+        return self._merge(other, 1)
+
+    def __sub__(self, part: "Moments") -> "Moments":
+        return self._merge(part, -1)
+
+    def _merge(self, other: "Moments", sign: int) -> "Moments":
+        n = self.n + sign * other.n
+        share = sign * other.n / max(1, n)
+        shift_x, shift_y = other.mean_x - self.mean_x, other.mean_y - self.mean_y
+        scatter = self.scatter.add(other.scatter, alpha=sign).addr_(shift_x, shift_y, alpha=self.n * share)
+        return Moments(n, self.mean_x + share * shift_x, self.mean_y + share * shift_y, scatter)
+
+    @property
+    def covariance(self) -> Tensor:
+        return self.scatter / max(1, self.n - 1)
+
+    @property
+    def mean_products(self) -> Tensor:
+        """The mean of x y^T, without centring."""
+        return (self.scatter / self.n).addr_(self.mean_x, self.mean_y)
+
+
+def total(parts: Iterable[Moments]) -> Moments:
+    return reduce(add, parts)

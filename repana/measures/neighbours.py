@@ -1,0 +1,84 @@
+"""Exact nearest neighbours, by blocked matrix products."""
+
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from repana.errors import RepanaError
+from repana.measures.arrays import BLOCK_ROWS, Array, as_matrix, like, unit_rows, widened
+from repana.measures.products import inner
+
+_BLOCK_ENTRIES = 1 << 22
+_CANCELLATION = 1e-4  # below this share of |query|^2, a float32 squared distance keeps under three digits
+
+
+@dataclass(frozen=True)
+class Neighbours:
+    indices: Array
+    """(queries, k) rows of the pool, nearest first."""
+    distances: Array
+    """(queries, k)."""
+
+
+def nearest_neighbours(queries: Array, pool: Array, k: int, metric: str = "cosine") -> Neighbours:
+    """The `k` rows of `pool` (m, d) that are nearest to each row of `queries` (n, d).
+
+    `metric` is "cosine" (1 - cosine similarity, in [0, 2]) or "euclidean". A query that is in the pool finds itself.
+
+    >>> found = nearest_neighbours([[0.0, 0.0]], [[3.0, 4.0], [1.0, 0.0], [9.0, 9.0]], 2, "euclidean")
+    >>> found.indices.tolist(), found.distances.tolist()
+    ([[1, 0]], [[1.0, 5.0]])
+    """
+    if metric not in ("cosine", "euclidean"):
+        raise RepanaError(f"There is no metric {metric!r}. Use 'cosine' or 'euclidean'.")
+    q, p = widened(as_matrix(queries, "queries")), widened(as_matrix(pool, "pool"))
+    if q.shape[1] != p.shape[1]:
+        raise RepanaError(f"The queries have {q.shape[1]} columns and the pool has {p.shape[1]}. They must agree.")
+    if not 1 <= k <= len(p):
+        raise RepanaError(f"k = {k}, but the pool has {len(p)} rows. Choose k from 1 to {len(p)}.")
+    dtype = torch.promote_types(q.dtype, p.dtype)
+    q, p = q.to(p.device, dtype), p.to(dtype)
+    if metric == "cosine":
+        q, p = unit_rows(q, "queries"), unit_rows(p, "pool")
+    indices = search(q - centre_of(p), p - centre_of(p), k)
+
+    # Expanded squares find the neighbours; plain differences measure them.
+    step = max(1, _BLOCK_ENTRIES // (k * p.shape[1]))
+    blocks = zip(q.split(step), indices.split(step), strict=True)
+    distances, order = torch.cat([(p[found] - block[:, None]).norm(dim=2) for block, found in blocks]).sort(stable=True)
+    if metric == "cosine":
+        distances = distances.square() / 2
+    return Neighbours(like(queries, indices.gather(1, order)), like(queries, distances))
+
+
+def nearest_others(x: Tensor, k: int, queries: int | None = None) -> Tensor:
+    """The cosine neighbours of the first `queries` rows among the other rows. A twin of a row counts; the row does not."""
+    if k >= len(x):
+        raise RepanaError(f"k = {k}, but each of the {len(x)} rows has only {len(x) - 1} others. Choose a smaller k.")
+    x = unit_rows(x, "the states")
+    x = x - centre_of(x)
+    found = search(x[:queries], x, k + 1)
+    is_self = found == torch.arange(len(found), device=x.device)[:, None]
+    return found.gather(1, is_self.to(torch.uint8).argsort(dim=1, stable=True)[:, :k])
+
+
+def centre_of(x: Tensor) -> Tensor:
+    """A central point. Outliers do not move a median, and it is one of the values, so subtracting it is often exact."""
+    return x[:: max(1, len(x) // 255)].median(0).values
+
+
+def search(queries: Tensor, pool: Tensor, k: int) -> Tensor:
+    """Indices of the `k` Euclidean neighbours of each query, nearest first. Centre both sides before."""
+    norms = pool.square().sum(1)
+    found = []
+    for block in queries.split(max(64, min(BLOCK_ROWS, _BLOCK_ENTRIES // len(pool)))):
+        scores = inner(-2 * block, pool, norms)
+        best, indices = scores.min(1, keepdim=True) if k == 1 else scores.topk(k, largest=False)
+        if block.dtype == torch.float32 and not block.is_mps:
+            own = block.square().sum(1)
+            doubtful = best[:, -1] + own < _CANCELLATION * own
+            if doubtful.any():
+                indices[doubtful] = search(block[doubtful].double(), pool.double(), k)
+        found.append(indices)
+    return torch.cat(found)

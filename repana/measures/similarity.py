@@ -1,0 +1,106 @@
+"""How alike two views of the same rows are."""
+
+import warnings
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from repana.errors import RepanaError
+from repana.measures.arrays import Array, as_matrix
+from repana.measures.moments import Moments
+
+ROWS_PER_DIMENSION = 20  # with fewer, canonical correlations are mostly chance
+_RANK_CUT = 1e-10
+
+
+def pwcca(x: Array, y: Array) -> float:
+    """Projection-weighted canonical correlation (Morcos et al. 2018) of `x` (n, a) and `y` (n, b), in [0, 1].
+
+    It is sum(alpha_i rho_i) / sum(alpha_i) over the canonical correlations rho_i, where alpha_i is the summed
+    absolute inner product of the i-th canonical variate with the columns of `x`. **The weights come from `x`**, so
+    it is not symmetric. Shifts, uniform scaling and any invertible map of `y` leave it unchanged; rotating `x` does
+    not. The PWCCA distance is 1 minus this. It warns below 20 rows a column, where noise scores high.
+
+    >>> x, y = [[2, 1], [2, -1], [-2, 1], [-2, -1]] * 10, [[1, 1], [1, -1], [-1, -1], [-1, 1]] * 10
+    >>> round(pwcca(x, y), 4), round(pwcca(y, x), 4)
+    (0.6667, 0.5)
+    """
+    x, y = _paired(x, y)
+    width = max(x.shape[1], y.shape[1])
+    enough = f"{width} columns call for {ROWS_PER_DIMENSION * width} rows"
+    if len(x) < width + 2:
+        raise RepanaError(
+            f"PWCCA got {len(x)} rows and needs at least {width + 2}, or every correlation is 1; {enough}. "
+            "Pass more rows, or project on fewer columns."
+        )
+    if len(x) < ROWS_PER_DIMENSION * width:
+        warnings.warn(f"PWCCA of {len(x)} rows is high by chance alone: {enough}.", stacklevel=2)
+    views = (View.of(Moments.of(side), torch.finfo(side.dtype).eps) for side in (x, y))
+    return pwcca_both_ways(*views, cross=Moments.of(x, y).covariance)[0]
+
+
+def cka(x: Array, y: Array) -> float:
+    """Linear centred kernel alignment (Kornblith et al. 2019) of `x` (n, a) and `y` (n, b), in [0, 1].
+
+    It is |C_xy|^2 / (|C_xx| |C_yy|), in Frobenius norms of covariances. It is symmetric, and unchanged by shifts,
+    rotations and uniform scaling.
+
+    >>> round(cka([[1, 0], [0, 1], [-1, -1]], [[0, 5], [-5, 0], [5, -5]]), 4)
+    1.0
+    """
+    x, y = _paired(x, y)
+    return cka_of(Moments.of(x).covariance, Moments.of(y).covariance, Moments.of(x, y).covariance)
+
+
+@dataclass(frozen=True)
+class View:
+    """One side of a canonical correlation analysis, prepared once however many others it meets."""
+
+    covariance: Tensor
+    whitener: Tensor
+    """(width, rank): maps centred rows to uncorrelated columns of variance 1."""
+
+    @classmethod
+    def of(cls, moments: Moments, precision: float) -> "View":
+        """`precision` is the relative rounding step of the values that the moments were taken from."""
+        covariance = moments.covariance
+        variances = covariance.diagonal()
+        # On the correlation matrix, a few huge columns cannot push real directions under the cut.
+        scale = torch.where(variances > 0, variances.rsqrt(), 0)
+        eigenvalues, directions = torch.linalg.eigh(covariance * scale * scale[:, None])
+        # LayerNorm empties one direction and rounding refills it. Whitening would blow that noise up.
+        rounding = (precision / 2) ** 2 * ((variances + moments.mean_x**2) * scale**2) @ directions**2
+        real = eigenvalues > rounding.clamp(min=_RANK_CUT * eigenvalues[-1])
+        if not real.any():
+            raise RepanaError("All rows of one view are the same, so no correlation is defined. Pass rows that vary.")
+        return cls(covariance, scale[:, None] * directions[:, real] * eigenvalues[real].rsqrt())
+
+    @property
+    def rank(self) -> int:
+        return self.whitener.shape[1]
+
+    def weighted_mean(self, correlations: Tensor, variates: Tensor) -> float:
+        weights = (self.covariance @ (self.whitener @ variates)).abs().sum(0)
+        return min(1.0, float(weights @ correlations / weights.sum()))
+
+
+def pwcca_both_ways(x: View, y: View, cross: Tensor) -> tuple[float, float]:
+    """PWCCA weighted by `x`, and weighted by `y`, from their cross-covariance."""
+    left, correlations, right = torch.linalg.svd(x.whitener.T @ cross @ y.whitener, full_matrices=False)
+    correlations = correlations.clamp(0, 1)
+    return x.weighted_mean(correlations, left), y.weighted_mean(correlations, right.T)
+
+
+def cka_of(xx: Tensor, yy: Tensor, xy: Tensor) -> float:
+    """Linear CKA from covariances."""
+    if not (xx.any() and yy.any()):
+        raise RepanaError("All rows of one view are the same, so CKA is not defined. Pass rows that vary.")
+    return min(1.0, float((xy.norm() / xx.norm()) * (xy.norm() / yy.norm())))
+
+
+def _paired(x: Array, y: Array) -> tuple[Tensor, Tensor]:
+    x, y = as_matrix(x, "x"), as_matrix(y, "y")
+    if len(x) != len(y):
+        raise RepanaError(f"x has {len(x)} rows and y has {len(y)}. Pass the same occurrences in the same order.")
+    return x, y.to(x.device)
