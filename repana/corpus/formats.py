@@ -55,7 +55,7 @@ def detect(file: TextFile, columns: tables.Columns) -> str:
         raise file.fault(1, "neither CoNLL-U's 10 columns nor the PMB's 7. Convert it to CoNLL-U.")
     if columns.text or columns.target:
         return "csv"
-    rows = [line.strip().split("\t") for line in content]
+    rows = [line.split("\t") if "\t" in line.strip() else [line] for line in content]
     if file.suffix == ".tsv" or sum(len(row) > 1 for row in rows) > len(rows) / 2:
         return _table_or_pairs(file, rows, columns)
     if prose.looks_like_wikitext(head):

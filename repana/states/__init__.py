@@ -1,0 +1,1 @@
+"""Loading checkpoints, finding their blocks, capturing their states, and the store that holds them."""

@@ -1,0 +1,58 @@
+"""Grouping examples of like length, so that little of the work is padding."""
+
+from dataclasses import dataclass
+from itertools import pairwise
+
+import numpy as np
+
+_SPARE_PADDING = 0.15
+
+
+@dataclass(frozen=True)
+class Examples:
+    """The token ids of one stack's examples, end to end in corpus order."""
+
+    ids: np.ndarray
+    lengths: np.ndarray
+    starts: np.ndarray
+
+    @classmethod
+    def of(cls, ids: np.ndarray, example_of_row: np.ndarray) -> "Examples":
+        lengths = np.bincount(example_of_row)
+        return cls(ids, lengths, lengths.cumsum() - lengths)
+
+    def take(self, chosen: np.ndarray) -> list[np.ndarray]:
+        return [self.ids[self.starts[index] : self.starts[index] + self.lengths[index]] for index in chosen]
+
+    def rows(self, chosen: np.ndarray) -> np.ndarray:
+        lengths = self.lengths[chosen]
+        return np.arange(lengths.sum()) + np.repeat(self.starts[chosen] - (lengths.cumsum() - lengths), lengths)
+
+
+def plan_shards(lengths: np.ndarray, tokens: int) -> list[np.ndarray]:
+    """The examples of each shard, longest first so that a lack of memory shows at once.
+
+    `lengths` is (examples, stacks). A shard holds about `tokens` tokens.
+    """
+    order = np.lexsort(-lengths.T[::-1])
+    sizes = lengths.sum(1)[order]
+    shard = (sizes.cumsum() - sizes) // tokens
+    return np.split(order, np.flatnonzero(np.diff(shard)) + 1)
+
+
+def plan_batches(lengths: np.ndarray, budget: int, pads: bool) -> list[slice]:
+    """Cuts examples that are sorted by length into batches of at most `budget` tokens, padding included.
+
+    A batch also ends before it becomes wasteful, once it is large enough to keep the processor busy.
+    """
+    cuts, longest, real = [0], lengths[0], 0
+    for index, own in enumerate(lengths):
+        count = index - cuts[-1]
+        widest = np.maximum(longest, own)
+        padded, real = (count + 1) * widest.sum(), real + own.sum()
+        wasteful = padded - real > _SPARE_PADDING * padded and real > budget / 4
+        if count and (padded > budget or wasteful or (not pads and (own != longest).any())):
+            cuts.append(index)
+            widest, real = own, own.sum()
+        longest = widest
+    return [slice(start, end) for start, end in pairwise([*cuts, len(lengths)])]

@@ -1,0 +1,205 @@
+"""Running a model over a corpus, and streaming its states into a store."""
+
+import re
+import shutil
+from collections import defaultdict
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow.parquet as pq
+import torch
+from torch import Tensor
+
+from repana.corpus.sentence import Corpus
+from repana.errors import RepanaError
+from repana.files import locked, reading
+from repana.measures.arrays import all_finite
+from repana.progress import progress
+from repana.states import pooling
+from repana.states.batching import Examples, plan_batches, plan_shards
+from repana.states.checkpoint import Checkpoint
+from repana.states.devices import device_of
+from repana.states.encoding import Encoder
+from repana.states.layers import FINAL, Layer
+from repana.states.network import Network
+from repana.states.shards import DTYPES, shard_file, states_key, write_shard
+from repana.states.store import EMBEDDINGS_FILE, STORE, Store, tokens_file
+from repana.states.tables import write_tables
+from repana.version import __version__
+
+SHARD_BYTES = 1 << 27
+CPU_BATCH_TOKENS = 1024  # larger batches fall out of the cache, and are slower
+GPU_BATCH_TOKENS = 8192
+_EMBEDDED_TYPES = 5000
+_OWN_FILES = re.compile(r"shard-\d+\.safetensors|embeddings\.safetensors|(sentences|tokens-(en|de)coder)\.parquet")
+
+
+@dataclass(frozen=True)
+class Capture:
+    """Everything that decides what a store holds."""
+
+    checkpoint: Checkpoint
+    network: Network
+    encoder: Encoder
+    corpus: Corpus
+    sample: dict[str, int] | None
+    layers: dict[str, list[Layer]]
+    poolings: list[str]
+    dtype: str
+
+    @cached_property
+    def identity(self) -> dict[str, Any]:
+        names = {module: name for name, module in self.network.model.named_modules()}
+        return {
+            **self.checkpoint.hashes(),
+            "corpus": self.corpus.sha256,
+            "sample": self.sample,
+            "blocks": [names[block] for stack in self.network.stacks for block in stack.blocks],
+            "layers": self.layers,
+            "max_length": self.encoder.limit,
+            "pooling": self.poolings,
+            "dtype": self.dtype,
+        }
+
+    def write(self, folder: Path, overwrite: bool) -> Store:
+        """Fills the folder, or goes on from the shards that an earlier try finished."""
+        with locked(folder):
+            manifest = STORE.resume(folder, self.identity, overwrite)
+            if manifest is None or "stacks" not in manifest:
+                manifest = self._begin(folder)
+            self._fill(folder, manifest)
+        return Store(folder)
+
+    def _begin(self, folder: Path) -> dict[str, Any]:
+        """Writes all but the shards."""
+        checkpoint, stacks = self.checkpoint, self.network.stacks
+        manifest: dict[str, Any] = {"complete": False, "repana": __version__, "identity": self.identity}
+        STORE.write(folder, manifest)
+        for path in folder.iterdir():
+            if _OWN_FILES.fullmatch(path.name):
+                path.unlink()
+        notes = write_tables(folder, self.corpus, self.encoder, [stack.name for stack in stacks])
+        examples = self._examples(folder)
+        self._write_embeddings(folder, examples)
+        cls_id = checkpoint.tokenizer.cls_token_id
+        row_bytes = 4 * max(stack.width * len(self.layers[stack.name]) for stack in stacks)
+        manifest.update(
+            model={"label": checkpoint.label, "name": checkpoint.name, "commit": checkpoint.commit},
+            corpus={"name": self.corpus.name, "sha256": self.corpus.sha256, "sentences": len(examples[0].lengths)},
+            stacks=[
+                {
+                    "name": stack.name,
+                    "blocks": stack.depth,
+                    "width": stack.width,
+                    "layers": self.layers[stack.name],
+                    "final_is_last": stack.output is None,
+                    "causal": stack.causal,
+                    "has_cls": not stack.causal and bool((own.ids[own.starts] == cls_id).all()),
+                    "tokens": len(own.ids),
+                }
+                for stack, own in zip(stacks, examples, strict=True)
+            ],
+            rows="none" if self.poolings else "all",
+            pooling=self.poolings,
+            dtype=self.dtype,
+            precision=max(self.network.precision, torch.finfo(DTYPES[self.dtype]).eps),
+            notes=[*self.corpus.notes, *notes],
+            shard_tokens=max(1, SHARD_BYTES // row_bytes),
+            shards=[],
+        )
+        STORE.write(folder, manifest)
+        return manifest
+
+    def _fill(self, folder: Path, manifest: dict[str, Any]) -> None:
+        examples = self._examples(folder)
+        lengths = np.stack([own.lengths for own in examples], axis=1)
+        plan = {shard_file(index): chosen for index, chosen in enumerate(plan_shards(lengths, manifest["shard_tokens"]))}
+        sizes = {path.name: path.stat().st_size for path in folder.iterdir()}
+        done = {shard["file"]: shard for shard in manifest["shards"] if sizes.get(shard["file"]) == shard["bytes"]}
+        todo = {file: chosen for file, chosen in plan.items() if file not in done}
+        if not todo:
+            return
+        left = lengths[np.concatenate(list(todo.values()))]
+        self._check_space(folder, left)
+        with progress(f"Capturing {self.checkpoint.label}", int(left.sum())) as advance:
+            for file, chosen in todo.items():
+                write_shard(folder / file, self._shard(examples, chosen, advance), self.dtype)
+                done[file] = {"file": file, "bytes": (folder / file).stat().st_size}
+                manifest.update(shards=[done[name] for name in plan if name in done], complete=len(done) == len(plan))
+                STORE.write(folder, manifest)
+
+    def _shard(self, examples: list[Examples], chosen: np.ndarray, advance: Callable[[int], None]) -> dict[str, Tensor]:
+        lengths = np.stack([own.lengths[chosen] for own in examples], axis=1)
+        parts: dict[tuple[str, Layer], list[Tensor]] = defaultdict(list)
+        budget = CPU_BATCH_TOKENS if device_of(self.network.model).type == "cpu" else GPU_BATCH_TOKENS
+
+        def keep(stack: str, layer: Layer, states: Tensor) -> None:
+            states = states.to("cpu", torch.float32)
+            if not all_finite(states):
+                raise RepanaError(
+                    f"{self.checkpoint.name}: layer {layer} of the {stack} gives NaN or infinity. "
+                    "Check the weights, and run a half-precision model in float32."
+                )
+            parts[stack, layer].append(states)
+
+        for batch in plan_batches(lengths, budget, self.network.pads):
+            self.network.run([own.take(chosen[batch]) for own in examples], self._stored_layers, keep)
+            advance(int(lengths[batch].sum()))
+
+        tensors = {"sentences": torch.from_numpy(chosen.copy())}
+        for (stack, layers), own in zip(self._stored_layers.items(), examples, strict=True):
+            own_lengths = torch.from_numpy(own.lengths[chosen])
+            if not self.poolings:
+                tensors |= {f"{stack}/rows": torch.from_numpy(own.rows(chosen)), f"{stack}/lengths": own_lengths}
+            for layer in layers:
+                states = torch.cat(parts.pop((stack, layer)))
+                pooled = {states_key(stack, layer, how): pooling.pool(states, own_lengths, how) for how in self.poolings}
+                tensors |= pooled or {states_key(stack, layer): states}
+        return tensors
+
+    @cached_property
+    def _stored_layers(self) -> dict[str, list[Layer]]:
+        """Where `final` is the last block's own output, it is kept once."""
+        stored = {}
+        for stack in self.network.stacks:
+            final = stack.depth if stack.output is None else FINAL
+            stored[stack.name] = list(dict.fromkeys(final if layer == FINAL else layer for layer in self.layers[stack.name]))
+        return stored
+
+    def _examples(self, folder: Path) -> list[Examples]:
+        examples = []
+        for stack in self.network.stacks:
+            path = folder / tokens_file(stack.name)
+            with reading(path):
+                table = pq.read_table(path, columns=["token_id", "sentence"])
+            examples.append(Examples.of(table["token_id"].to_numpy(), table["sentence"].to_numpy()))
+        return examples
+
+    def _write_embeddings(self, folder: Path, examples: list[Examples]) -> None:
+        tensors = {}
+        for stack, table, own in zip(self.network.stacks, self.network.embeddings, examples, strict=True):
+            if table is None:
+                continue
+            if own.ids.max() >= len(table):
+                raise RepanaError(
+                    f"{self.checkpoint.name}: the tokenizer gives id {own.ids.max()}, and the model has only "
+                    f"{len(table)} embeddings. Use the tokenizer that it was trained with."
+                )
+            types, counts = np.unique(own.ids, return_counts=True)
+            ids = torch.from_numpy(np.sort(types[np.argsort(-counts, kind="stable")[:_EMBEDDED_TYPES]]))
+            tensors |= {f"{stack.name}/ids": ids, f"{stack.name}/vectors": table[ids].to("cpu", torch.float32)}
+        write_shard(folder / EMBEDDINGS_FILE, tensors)
+
+    def _check_space(self, folder: Path, lengths: np.ndarray) -> None:
+        rows = np.full(lengths.shape[1], len(lengths) * len(self.poolings)) if self.poolings else lengths.sum(0)
+        widths = [stack.width * len(self._stored_layers[stack.name]) for stack in self.network.stacks]
+        needed, free = int(rows @ widths) * DTYPES[self.dtype].itemsize, shutil.disk_usage(folder).free
+        if needed > free:
+            raise RepanaError(
+                f"{folder}: the states need {needed / 1e9:,.1f} GB and the disk has {free / 1e9:,.1f} GB free. "
+                "Lower --max-tokens, choose fewer --layers, or put --out on another disk."
+            )

@@ -1,0 +1,60 @@
+"""Where and how a model runs."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, nullcontext
+from itertools import chain
+from typing import Any
+
+import torch
+from torch import nn
+from torch.overrides import TorchFunctionMode
+
+from repana.errors import RepanaError, first_line
+from repana.measures.products import inner, suits_onednn
+
+
+def pick_device(choice: str | torch.device) -> torch.device:
+    if choice == "auto":
+        return torch.device("cuda" if torch.cuda.is_available() else "mps" if torch.mps.is_available() else "cpu")
+    try:
+        return torch.zeros(1, device=choice).add(1).cpu().to(choice).device
+    except Exception as error:  # an absent backend raises any of five kinds
+        raise RepanaError(f"--device {choice}: not usable here ({first_line(error)[:80]}). Try cpu or auto.") from None
+
+
+def device_of(model: nn.Module) -> torch.device:
+    return next((tensor.device for tensor in chain(model.parameters(), model.buffers())), torch.device("cpu"))
+
+
+@contextmanager
+def evaluating(model: nn.Module, device: torch.device | None) -> Iterator[None]:
+    """The model in evaluation mode on `device`, or where it is. Afterwards it is as the user left it."""
+    home, modes = device_of(model), {module: module.training for module in model.modules()}
+    moves = device is not None and device != home
+    try:
+        model.eval()
+        if moves:
+            model.to(device)
+        with torch.no_grad():
+            yield
+    finally:
+        if moves:
+            model.to(home)
+        for module, training in modes.items():
+            module.training = training
+
+
+def fast_products(device: torch.device) -> Any:
+    """A context in which the dense layers of a model on `device` take the fastest route."""
+    return _DenseThroughOneDNN() if device.type == "cpu" else nullcontext()
+
+
+class _DenseThroughOneDNN(TorchFunctionMode):
+    def __torch_function__(self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if not kwargs:
+            if func is nn.functional.linear and suits_onednn(args[0], args[1]):
+                return inner(*args)
+            # GPT-2's Conv1D
+            if func is torch.addmm and args[0].shape == args[2].shape[1:] and suits_onednn(args[1], args[2].T):
+                return inner(args[1], args[2].T, args[0])
+        return func(*args, **(kwargs or {}))

@@ -1,0 +1,115 @@
+"""From sentences to tokens that know their words."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from itertools import islice
+from typing import Any, NamedTuple, TypeVar
+
+import numpy as np
+
+from repana.corpus.alignment import find_offsets
+from repana.corpus.sentence import Corpus
+from repana.errors import RepanaError
+
+T = TypeVar("T")
+WINDOW = 1024  # sentences tokenised at once
+
+
+class Token(NamedTuple):
+    id: int
+    piece: str
+    start: int
+    end: int
+    special: bool
+
+
+class Encoded(NamedTuple):
+    tokens: list[Token]
+    cut: bool
+
+
+@dataclass(frozen=True)
+class Encoder:
+    tokenizer: Any
+    limit: int | None
+    decoder_start: int = 0
+
+    def sources(self, texts: Sequence[str]) -> list[Encoded]:
+        return self._encode(texts, "text")
+
+    def targets(self, texts: Sequence[str]) -> list[Encoded]:
+        """What a decoder reads in training: its start token, then the target without the closing token."""
+        start = Token(self.decoder_start, self.tokenizer.convert_ids_to_tokens(self.decoder_start), 0, 0, True)
+        shifted = []
+        for tokens, cut in self._encode(texts, "text_target"):
+            closed = bool(tokens) and tokens[-1].special
+            shifted.append(Encoded([start, *tokens[: len(tokens) - closed]][: self.limit], cut))
+        return shifted
+
+    def _encode(self, texts: Sequence[str], side: str) -> list[Encoded]:
+        tokenizer = self.tokenizer
+        batch = tokenizer(
+            **{side: list(texts)},
+            padding=False,
+            truncation=False,
+            verbose=False,
+            return_attention_mask=False,
+            return_special_tokens_mask=True,
+            return_offsets_mapping=tokenizer.is_fast,
+        )
+        # The unknown token stands for a piece of the text, so it is not special here.
+        specials = set(tokenizer.all_special_ids) - {tokenizer.unk_token_id}
+        encoded = []
+        for index, (text, ids, added) in enumerate(zip(texts, batch["input_ids"], batch["special_tokens_mask"], strict=True)):
+            if tokenizer.is_fast:
+                pieces, offsets = batch.tokens(index), batch["offset_mapping"][index]
+            else:
+                pieces = tokenizer.convert_ids_to_tokens(ids)
+                found = iter(find_offsets(text, [piece for piece, extra in zip(pieces, added, strict=True) if not extra]))
+                offsets = [(0, 0) if extra else next(found) for extra in added]
+            tokens = [
+                Token(token_id, piece, *span, bool(extra) or token_id in specials)
+                for token_id, piece, span, extra in zip(ids, pieces, offsets, added, strict=True)
+            ]
+            encoded.append(self._cut(tokens, added))
+        return encoded
+
+    def _cut(self, tokens: list[Token], added: Sequence[int]) -> Encoded:
+        """Drops the end of the text, and keeps the tokens that the tokenizer put after it."""
+        if self.limit is None or len(tokens) <= self.limit:
+            return Encoded(tokens, False)
+        closing = next((count for count, extra in enumerate(reversed(added)) if not extra), 0)
+        return Encoded(tokens[: self.limit - closing] + tokens[len(tokens) - closing :], True)
+
+
+def sample(corpus: Corpus, encoder: Encoder, max_tokens: int | None, seed: int) -> Corpus:
+    """Whole sentences drawn at random while they fit in `max_tokens`, in corpus order."""
+    if not max_tokens:
+        return corpus
+    # Every sentence has a token, so no more than `max_tokens` of them are ever held.
+    drawn = np.random.default_rng(seed).permutation(corpus.size)[:max_tokens].tolist()
+    wanted = set(drawn)
+    held = {index: sentence for index, sentence in enumerate(corpus.read()) if index in wanted}
+    lengths = (len(one.tokens) for window in windows(drawn) for one in encoder.sources([held[i].text for i in window]))
+    chosen, tokens = [], 0
+    for index, length in zip(drawn, lengths, strict=True):
+        if tokens + length > max_tokens:
+            break
+        chosen.append(index)
+        tokens += length
+    if not chosen:
+        raise RepanaError(f"--max-tokens {max_tokens}: too few for a whole sentence of {corpus.name}. Raise it.")
+    if len(chosen) == corpus.size:
+        return corpus
+    sentences = [held[index] for index in sorted(chosen)]
+    note = (
+        f"This is a random sample of {len(chosen):,} of the {corpus.size:,} sentences, within {max_tokens:,} tokens. "
+        "--max-tokens sets its size, and 0 takes everything."
+    )
+    return replace(corpus, read=lambda: iter(sentences), size=len(sentences), notes=(*corpus.notes, note))
+
+
+def windows(items: Iterable[T]) -> Iterator[list[T]]:
+    iterator = iter(items)
+    while window := list(islice(iterator, WINDOW)):
+        yield window

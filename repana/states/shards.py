@@ -1,0 +1,60 @@
+"""The safetensors files that hold a store's states."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import torch
+from safetensors import SafetensorError, safe_open
+from safetensors.torch import save_file
+from torch import Tensor
+
+from repana.errors import RepanaError, first_line
+from repana.files import reading, replacing
+
+DTYPES = {"float32": torch.float32, "float16": torch.float16}
+
+
+def shard_file(index: int) -> str:
+    return f"shard-{index:05}.safetensors"
+
+
+def states_key(stack: str, layer: int | str, pooling: str | None = None) -> str:
+    return f"{stack}/{layer}/{pooling}" if pooling else f"{stack}/{layer}"
+
+
+def write_shard(path: Path, tensors: dict[str, Tensor], dtype: str = "float32") -> None:
+    stored = dict(tensors)
+    for key, tensor in tensors.items():
+        if dtype == "float16" and tensor.is_floating_point():
+            # A power of two for each column, which costs no precision, brings it into float16's range.
+            scale = torch.exp2(torch.frexp(tensor.abs().amax(0)).exponent.clamp(min=-100) - 15.0)
+            stored[key], stored[f"{key}/scale"] = (tensor / scale).half(), scale
+    with replacing(path) as temporary:
+        try:
+            save_file(stored, temporary)
+        except SafetensorError as error:
+            raise RepanaError(f"{path}: cannot be written ({first_line(error)}). Free space, and repeat the command.") from None
+
+
+class Shard:
+    def __init__(self, file: Any) -> None:
+        self._file = file
+
+    def __contains__(self, key: str) -> bool:
+        return key in self._file.keys()  # noqa: SIM118 - not a dict
+
+    def index(self, key: str) -> Tensor:
+        return self._file.get_tensor(key).clone()
+
+    def states(self, key: str, rows: Tensor | slice = slice(None)) -> Tensor:
+        """float32. The file is mapped into memory, so only the rows asked for are read."""
+        states = self._file.get_tensor(key)[rows]
+        return states * self._file.get_tensor(f"{key}/scale") if states.dtype == torch.float16 else states
+
+
+@contextmanager
+def open_shard(path: Path) -> Iterator[Shard]:
+    with reading(path, SafetensorError), safe_open(path, "pt") as file:
+        yield Shard(file)

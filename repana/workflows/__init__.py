@@ -1,0 +1,1 @@
+"""Whole jobs: plan a run, resume it, record it."""

@@ -1,0 +1,84 @@
+"""From a checkpoint and a corpus to a store."""
+
+import os
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Unpack
+
+from torch import nn
+
+from repana.corpus.load import CorpusSource
+from repana.corpus.sentence import Corpus
+from repana.errors import RepanaError
+from repana.states import structure
+from repana.states.capture import Capture
+from repana.states.checkpoint import Checkpoint, CheckpointSource, load_checkpoint
+from repana.states.devices import evaluating, pick_device
+from repana.states.encoding import Encoder, sample
+from repana.states.layers import choose_layers, parse_layers
+from repana.states.network import Network
+from repana.states.pooling import parse_poolings
+from repana.states.store import STORE, Store
+from repana.workflows.options import InputOptions, Inputs
+from repana.workflows.places import default_folder
+
+_NO_LIMIT = 1_000_000  # tokenizers without a limit declare a huge one
+
+
+def capture(
+    checkpoint: CheckpointSource,
+    corpus: CorpusSource | None = None,
+    out: str | os.PathLike[str] | None = None,
+    *,
+    pool: str | Iterable[str] | None = None,
+    overwrite: bool = False,
+    **options: Unpack[InputOptions],
+) -> Store:
+    """Captures every layer's state of every token into the folder `out`, and opens it.
+
+    `checkpoint` is `[LABEL=]NAME[@REVISION]`, or a live model with `tokenizer=`. `corpus` is a file, a catalogue name
+    or strings. With `pool` ("mean", "cls", "last", or several), only sentence states are stored. The other options
+    are those of the command line; see docs/python.md.
+    """
+    inputs, poolings = Inputs(**options), parse_poolings(pool)
+    if out is not None:
+        STORE.check_usable(Path(out).expanduser(), overwrite)
+    with planned_capture(checkpoint, inputs.read(corpus), inputs, poolings) as job:
+        folder = Path(out).expanduser() if out is not None else default_folder("states", job.checkpoint.label, job.corpus.name)
+        STORE.check_usable(folder, overwrite)
+        return job.write(folder, overwrite)
+
+
+@contextmanager
+def planned_capture(
+    source: CheckpointSource, corpus: Corpus, inputs: Inputs, poolings: Sequence[str] = ()
+) -> Iterator[Capture]:
+    """Loads and inspects the model. It is ready to run inside the block, and a live one is as it was afterwards."""
+    layers = parse_layers(inputs.layers)
+    # A live model stays where its owner put it, unless a device is named.
+    device = None if isinstance(source, nn.Module) and inputs.device == "auto" else pick_device(inputs.device)
+    checkpoint = load_checkpoint(
+        source, inputs.tokenizer, trust_remote_code=inputs.trust_remote_code, allow_pickle=inputs.allow_pickle
+    )
+    with evaluating(checkpoint.model, device):
+        network = Network.inspect(checkpoint, inputs.blocks, corpus.parallel)
+        _refuse_fresh_weights(checkpoint, network)
+        limits = (structure.position_limit(checkpoint.model), checkpoint.tokenizer.model_max_length, inputs.max_length)
+        limit = min((int(limit) for limit in limits if limit and limit < _NO_LIMIT), default=None)
+        encoder = Encoder(checkpoint.tokenizer, limit, structure.decoder_start(checkpoint.model))
+        chosen_layers = choose_layers(layers, network.layers(), checkpoint.label)
+        sampled = sample(corpus, encoder, inputs.max_tokens, inputs.seed)
+        draw = None if sampled is corpus else {"sentences": sampled.size, "seed": int(inputs.seed)}
+        yield Capture(checkpoint, network, encoder, sampled, draw, chosen_layers, list(poolings), inputs.store_dtype)
+
+
+def _refuse_fresh_weights(checkpoint: Checkpoint, network: Network) -> None:
+    unused = ("pooler", "decoder.") if len(network.stacks) == 1 and not network.stacks[0].causal else ("pooler",)
+    fresh = [name for name in checkpoint.fresh_weights if not any(part in name for part in unused)]
+    if fresh:
+        more = f" and {len(fresh) - 3} more" if len(fresh) > 3 else ""
+        raise RepanaError(
+            f"{checkpoint.name}: its files lack {', '.join(fresh[:3])}{more}, which would be random. "
+            "Check that config.json belongs to these weights."
+        )
