@@ -52,14 +52,15 @@ def nearest_neighbours(queries: Array, pool: Array, k: int, metric: str = "cosin
     return Neighbours(like(queries, indices.gather(1, order)), like(queries, distances))
 
 
-def nearest_others(x: Tensor, k: int, queries: int | None = None) -> Tensor:
-    """The cosine neighbours of the first `queries` rows among the other rows. A twin of a row counts; the row does not."""
+def nearest_others(x: Tensor, k: int, queries: Array = slice(None)) -> Tensor:
+    """The cosine neighbours of the rows `queries` among the other rows. A row's twin counts; the row does not."""
     if k >= len(x):
         raise RepanaError(f"k = {k}, but each of the {len(x)} rows has only {len(x) - 1} others. Choose a smaller k.")
-    x = unit_rows(x, "the states")
+    x = torch.nn.functional.normalize(x, dim=1)
     x = x - centre_of(x)
-    found = search(x[:queries], x, k + 1)
-    is_self = found == torch.arange(len(found), device=x.device)[:, None]
+    own = torch.arange(len(x), device=x.device)[queries]
+    found = search(x[own], x, k + 1)
+    is_self = found == own[:, None]
     return found.gather(1, is_self.to(torch.uint8).argsort(dim=1, stable=True)[:, :k])
 
 

@@ -1,0 +1,65 @@
+"""What every kind of figure shares: size, colours, labels and axes."""
+
+import math
+import textwrap
+from collections.abc import Sequence
+from typing import Any
+
+from matplotlib.artist import Artist
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.ticker import FuncFormatter, LogLocator, NullFormatter
+
+COLUMN_WIDTH, PAGE_WIDTH = 3.3, 6.8  # inches, as printed
+GREY = "0.35"
+# Okabe and Ito's colour-blind-safe palette. Markers tell series apart without it.
+_COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000")
+_MARKERS = "os^DvPX<>*"
+
+
+def look(index: int) -> dict[str, Any]:
+    return {"color": _COLOURS[index % len(_COLOURS)], "marker": _MARKERS[index % len(_MARKERS)]}
+
+
+def grid(count: int, height: float = 2.1, columns: int | None = None, **shared: Any) -> tuple[Figure, list[Axes]]:
+    """A figure of `count` panels: one column wide for a single panel, and a page wide for more."""
+    columns = columns or (2 if count == 4 else min(count, 3))
+    rows = math.ceil(count / columns)
+    figure = Figure(figsize=(COLUMN_WIDTH if columns == 1 else PAGE_WIDTH, rows * height + 0.3))
+    panels = list(figure.subplots(rows, columns, squeeze=False, **shared).flat)
+    for unused in panels[count:]:
+        unused.remove()
+    return figure, panels[:count]
+
+
+def literal(text: str, width: int = 34) -> str:
+    """Users' text for a label: wrapped, printable, and never read as mathematics."""
+    printable = "".join(character if character.isprintable() else "\ufffd" for character in text)
+    return textwrap.fill(printable, width).replace("$", r"\$")
+
+
+def legend(figure: Figure, entries: Sequence[tuple[Artist, str]]) -> None:
+    """Below the panels, in as many columns as fit. The figure grows, so that the panels do not shrink."""
+    labels = [literal(label, 45) for _, label in entries]
+    for columns in range(len(entries), 0, -1):
+        box = figure.legend([artist for artist, _ in entries], labels, loc="outside lower center", ncols=columns)
+        extent = box.get_window_extent()
+        if extent.width <= 0.98 * figure.bbox.width or columns == 1:
+            figure.set_figheight(figure.get_figheight() + max(0, extent.height / figure.dpi - 0.2))
+            return
+        box.remove()
+
+
+def log_axis(axes: Axes) -> None:
+    """A logarithmic y axis, labelled with plain numbers."""
+    axes.set_yscale("log", nonpositive="mask")
+    low, high = axes.get_ylim()
+    axes.yaxis.set_major_locator(LogLocator(subs=(1,) if high > 300 * low else (1, 2, 5) if high > 5 * low else "all"))
+    axes.yaxis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:,.10g}"))
+    axes.yaxis.set_minor_formatter(NullFormatter())
+
+
+def layer_ticks(layers: Sequence[int], most: int) -> list[int]:
+    """At most about `most` of the layers, evenly spaced."""
+    step = math.ceil((max(layers) - min(layers) + 1) / most)
+    return sorted(layers) if len(layers) <= most // 2 else [n for n in range(min(layers), max(layers) + 1) if n % step == 0]

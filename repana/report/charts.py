@@ -1,0 +1,107 @@
+"""How to chart a table, as plain data that is saved beside it."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import pandas as pd
+
+Series = tuple[str, str]
+"""A model and one of its stacks."""
+
+
+@dataclass(frozen=True)
+class Panel:
+    measure: str
+    title: str
+    axis: str
+    """The quantity and its unit."""
+    group: str = "all"
+    log: bool = False
+    above_chance: bool = False
+    """Draws the value less its chance level, for a chance level that moves from layer to layer."""
+
+    def rows(self, table: pd.DataFrame, series: Series) -> pd.DataFrame:
+        model, stack = series
+        rows = table[
+            (table["measure"] == self.measure)
+            & (table["group"] == self.group)
+            & (table["model"] == model)
+            & (table["stack"] == stack)
+        ].sort_values(["site", "layer"], kind="stable")
+        if self.above_chance:
+            shifted = {name: rows[name] - rows["chance"] for name in ("value", "low", "high", "chance")}
+            rows = rows.drop(columns="ceiling", errors="ignore").assign(**shifted)
+        return rows
+
+
+@dataclass(frozen=True)
+class Chart:
+    name: str
+    """The name of its files."""
+    kind: str
+    """A key of `drawing.KINDS`."""
+    title: str
+    panels: tuple[Panel, ...]
+    caption: str
+    reading: str
+    """How to read it."""
+    sample: str = ""
+    """The sample size and the settings that were fitted to it."""
+
+    @classmethod
+    def from_json(cls, content: dict[str, Any]) -> "Chart":
+        return cls(**{**content, "panels": tuple(Panel(**panel) for panel in content["panels"])})
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """What one study has to say about one stack of one model, besides its rows."""
+
+    model: str
+    stack: str
+    blocks: int
+    charts: tuple[Chart, ...] = ()
+    warnings: tuple[str, ...] = ()
+    omissions: tuple[str, ...] = ()
+    """Parts of the study that could not be done, each with its cause and fix."""
+    skipped: str | None = None
+    """Why none of it could."""
+
+    @property
+    def series(self) -> Series:
+        return self.model, self.stack
+
+    @classmethod
+    def from_json(cls, content: dict[str, Any]) -> "Outcome":
+        return cls(**{**content, "charts": tuple(map(Chart.from_json, content["charts"]))})
+
+
+@dataclass(frozen=True)
+class Plot:
+    """A chart with all that is needed to draw and describe it, over every series that has it."""
+
+    chart: Chart
+    table: pd.DataFrame
+    names: dict[Series, str]
+    """Every series of the run, in the order that gives their colours."""
+    blocks: dict[Series, int] = field(default_factory=dict)
+    samples: dict[Series, str] = field(default_factory=dict)
+
+    def curves(self, panel: Panel) -> list[tuple[Series, pd.DataFrame]]:
+        return [(series, rows) for series in self.samples if len(rows := panel.rows(self.table, series))]
+
+
+def gather(outcomes: Iterable[Outcome], table: pd.DataFrame, names: dict[Series, str]) -> list[Plot]:
+    """Charts of one name become one plot, with the panels of all of them."""
+    plots: dict[str, Plot] = {}
+    for outcome in outcomes:
+        for chart in outcome.charts:
+            plot = plots.get(chart.name, Plot(chart, table, names))
+            plots[chart.name] = replace(
+                plot,
+                chart=replace(plot.chart, panels=tuple(dict.fromkeys(plot.chart.panels + chart.panels))),
+                blocks={**plot.blocks, outcome.series: outcome.blocks},
+                samples={**plot.samples, outcome.series: chart.sample},
+            )
+    return list(plots.values())

@@ -1,0 +1,131 @@
+"""A measure against depth: a panel for each measure, and a line for each model."""
+
+from itertools import combinations, pairwise
+from typing import Any
+
+import pandas as pd
+from matplotlib.artist import Artist
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
+from matplotlib.patches import Patch
+
+from repana.report import canvas
+from repana.report.charts import Panel, Plot
+from repana.report.wording import number, sentence
+
+_NOTABLE = 0.08  # a turn is worth telling if it spans this share of the curve's range
+
+
+def draw(plot: Plot) -> Figure:
+    figure, panels = canvas.grid(len(plot.chart.panels))
+    order = list(plot.names)
+    drawn = []
+    for axes, panel in zip(panels, plot.chart.panels, strict=True):
+        curves = [(rows, plot.blocks[series], canvas.look(order.index(series))) for series, rows in plot.curves(panel)]
+        draw_panel(axes, panel, curves, relative=len(set(plot.blocks.values())) > 1, most_ticks=13 if len(panels) < 3 else 8)
+        axes.set_title(canvas.literal(panel.title))
+        drawn += [rows for rows, _, _ in curves]
+    entries = [(Line2D([], [], **canvas.look(order.index(series))), plot.names[series]) for series in plot.samples]
+    canvas.legend(figure, [*entries, *key(pd.concat(drawn))])
+    return figure
+
+
+def draw_panel(
+    axes: Axes, panel: Panel, curves: list[tuple[pd.DataFrame, int, dict[str, Any]]], relative: bool, most_ticks: int
+) -> None:
+    """Each curve is its rows, its stack's depth and its look. `final` stands apart, to the right of the last block."""
+    everything = pd.concat([rows for rows, _, _ in curves])
+    layers = sorted(set(everything["layer"][everything["site"] == "block"]))
+    ticks: list[float] = [0, 0.5, 1] if relative else [*canvas.layer_ticks(layers, most_ticks)] if layers else []
+    final_at = 1.2 if relative else max(layers, default=0) + max(1.0, 1.6 * max(layers, default=0) / most_ticks)
+    for rows, blocks, look in curves:
+        rows = rows.assign(x=(rows["layer"] / (blocks if relative else 1)).where(rows["site"] == "block", final_at))
+        _draw_curve(axes, rows, look)
+    has_final = bool((everything["site"] == "final").any())
+    axes.set_xticks([*ticks, *[final_at] * has_final], [*(f"{tick:g}" for tick in ticks), *["final"] * has_final])
+    axes.set_xlabel("Relative depth" if relative else "Layer")
+    axes.set_ylabel(canvas.literal(panel.axis, 30))
+    if panel.log and (everything["value"] > 0).all():
+        canvas.log_axis(axes)
+
+
+def _draw_curve(axes: Axes, rows: pd.DataFrame, look: dict[str, Any]) -> None:
+    colour = look["color"]
+    for _, part in rows.groupby("site"):
+        alone = len(part) == 1
+        axes.plot(part["x"], part["value"], **look, clip_on=False)
+        if alone:
+            axes.vlines(part["x"], part["low"], part["high"], color=colour, alpha=0.3, linewidth=4)
+        else:
+            axes.fill_between(part["x"], part["low"], part["high"], color=colour, alpha=0.22, linewidth=0)
+        for level, dashes in (("chance", "--"), ("ceiling", ":")):
+            if level in part:
+                mark: dict[str, Any] = {"marker": "_", "markersize": 7} if alone else {}
+                axes.plot(part["x"], part[level], color=colour, linestyle=dashes, linewidth=0.8, **mark)
+    saturated = rows[_saturated(rows)]
+    axes.plot(saturated["x"], saturated["value"], **look, linestyle="", markerfacecolor="white", clip_on=False)
+
+
+def key(rows: pd.DataFrame) -> list[tuple[Artist, str]]:
+    """Legend entries for the marks that these rows bring."""
+    marks: list[tuple[Artist, str, bool]] = [
+        (Patch(color=canvas.GREY, alpha=0.25, linewidth=0), "95% interval", rows["low"].notna().any()),
+        (Line2D([], [], color=canvas.GREY, linestyle="--", linewidth=0.8), "chance", rows["chance"].notna().any()),
+        (Line2D([], [], color=canvas.GREY, linestyle=":", linewidth=0.8), "ceiling", "ceiling" in rows and rows["ceiling"].notna().any()),
+        (Line2D([], [], color=canvas.GREY, linestyle="", marker="o", markerfacecolor="white"), "saturated", _saturated(rows).any()),
+    ]
+    return [(artist, label) for artist, label, present in marks if present]
+
+
+def _saturated(rows: pd.DataFrame) -> pd.Series:
+    return rows["saturated"].eq(True) if "saturated" in rows else pd.Series(False, index=rows.index)
+
+
+def describe(plot: Plot) -> str:
+    """Up to three panels for one model, and the first panel for several."""
+    if len(plot.samples) == 1:
+        return sentence(f"{panel.title}: {trend(rows)}" for panel in plot.chart.panels[:3] for _, rows in plot.curves(panel))
+    panel = plot.chart.panels[0]
+    return f"{panel.title}: " + "; ".join(f"{plot.names[series]} {trend(rows)}" for series, rows in plot.curves(panel)) + "."
+
+
+def trend(rows: pd.DataFrame) -> str:
+    """A curve in words, by its largest rises and falls between layers whose intervals do not overlap."""
+    blocks = rows[rows["site"] == "block"]
+    points = list((blocks if len(blocks) else rows).itertuples())
+    chance = [number(level) for level in (rows["chance"].min(), rows["chance"].max())]
+    beside = "" if rows["chance"].fillna(0).eq(0).all() else f" (chance {' to '.join(dict.fromkeys(chance))})"
+    turns = _turns(points)
+    if len(points) == 1:
+        return f"is {_at(points[0])}{beside}"
+    if not turns:
+        values = [point.value for point in points]
+        return f"shows no clear change, between {number(min(values))} and {number(max(values))}{beside}"
+    legs = [f"{'rises' if b.value > a.value else 'falls'} to {_at(b)}" for a, b in pairwise(turns)]
+    legs[0] = legs[0].replace(" to ", f" from {_at(turns[0])} to ", 1)
+    return ", then ".join(legs) + beside
+
+
+def _turns(points: list[Any]) -> tuple[Any, ...]:
+    """The path of two to four layers, alternately up and down by clear steps, that travels furthest."""
+    span = max(point.value for point in points) - min(point.value for point in points)
+    extremes = [
+        point
+        for index, point in enumerate(points)
+        if index in (0, len(points) - 1) or (point.value - points[index - 1].value) * (points[index + 1].value - point.value) <= 0
+    ]
+    best: tuple[Any, ...] = ()
+    furthest = 0.0
+    for path in (path for size in (2, 3, 4) for path in combinations(extremes, size)):
+        steps = [b.value - a.value for a, b in pairwise(path)]
+        clear = all(not (a.low <= b.high and b.low <= a.high) for a, b in pairwise(path))
+        notable = min(map(abs, steps)) > _NOTABLE * span and all(a * b < 0 for a, b in pairwise(steps))
+        if clear and notable and sum(map(abs, steps)) > furthest:
+            best, furthest = path, sum(map(abs, steps))
+    return best
+
+
+def _at(point: Any) -> str:
+    place = "the output" if point.site == "final" else f"layer {point.layer}"
+    return f"{number(point.value)} at {place}" + (", where it is saturated" if getattr(point, "saturated", False) is True else "")

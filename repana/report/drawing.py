@@ -1,0 +1,57 @@
+"""Turning any plot into a figure, and into a sentence on what it shows."""
+
+import warnings
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import NamedTuple
+
+from matplotlib import style
+from matplotlib.figure import Figure
+
+from repana.errors import RepanaError
+from repana.files import replacing
+from repana.report import curves, matrices, spectra
+from repana.report.charts import Plot
+
+
+class Kind(NamedTuple):
+    draw: Callable[[Plot], Figure]
+    describe: Callable[[Plot], str]
+
+
+KINDS = {
+    "curves": Kind(curves.draw, curves.describe),
+    "matrix": Kind(matrices.draw, matrices.describe),
+    "spectrum": Kind(spectra.draw, spectra.describe),
+}
+
+
+def draw(plot: Plot) -> Figure:
+    with _paper_style():
+        return _kind(plot).draw(plot)
+
+
+def describe(plot: Plot) -> str:
+    return _kind(plot).describe(plot)
+
+
+def save(figure: Figure, path: Path) -> None:
+    """Without a date inside, so that the same table gives the same bytes."""
+    kind = path.suffix[1:]
+    with _paper_style(), replacing(path) as temporary:
+        figure.savefig(temporary, format=kind, metadata={"CreationDate": None} if kind == "pdf" else {})
+
+
+def _kind(plot: Plot) -> Kind:
+    if plot.chart.kind not in KINDS:
+        raise RepanaError(f"The figure {plot.chart.name} is of an unknown kind, {plot.chart.kind!r}. Upgrade repana.")
+    return KINDS[plot.chart.kind]
+
+
+@contextmanager
+def _paper_style() -> Iterator[None]:
+    """The user's own matplotlib settings neither leak in nor change."""
+    with style.context(["default", Path(__file__).with_name("paper.mplstyle")]), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph .* missing from font")
+        yield

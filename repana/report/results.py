@@ -1,0 +1,24 @@
+"""The one kind of result table, and its CSV file."""
+
+from pathlib import Path
+
+import pandas as pd
+
+from repana.files import reading, write_text
+
+COLUMNS = ("model", "stack", "site", "layer", "measure", "group", "value", "low", "high", "chance", "n")
+_TEXT = ("model", "stack", "site", "measure", "group")
+_FORMULA = r"'*[=+\-@\t\r]"  # a spreadsheet would run a cell that starts like this
+
+
+def write_table(path: Path, table: pd.DataFrame) -> None:
+    table = table.reindex(columns=[*COLUMNS, *(column for column in table if column not in COLUMNS)])
+    table = table.replace(f"^({_FORMULA})", r"'\1", regex=True)
+    write_text(path, table.to_csv(index=False, float_format="%.8g", lineterminator="\n"))
+
+
+def read_table(path: Path) -> pd.DataFrame:
+    with reading(path):
+        table = pd.read_csv(path, dtype=dict.fromkeys(_TEXT, str), keep_default_na=False, na_values=[""])
+        table = table.astype({"layer": int, "n": int, **dict.fromkeys(("value", "low", "high", "chance"), float)})
+        return table[[*COLUMNS, *table.columns.drop(list(COLUMNS))]].replace(f"^'({_FORMULA})", r"\1", regex=True)

@@ -1,0 +1,123 @@
+"""A run's folder: its record, its result tables, and what the studies said."""
+
+import json
+import os
+import re
+from collections.abc import Sequence
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from repana.errors import RepanaError
+from repana.files import FolderFormat, reading, write_json
+from repana.report.charts import Outcome, Plot, Series, gather
+from repana.report.results import read_table, write_table
+
+RUN = FolderFormat("run", "run.json", version=1)
+FIGURE_FORMATS = ("pdf", "png")
+
+
+def open_run(path: str | os.PathLike[str]) -> "Run":
+    """Opens the folder that `analyze` wrote."""
+    return Run(Path(path).expanduser())
+
+
+class Run:
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.record: dict[str, Any] = RUN.read(path)
+        with reading(path / RUN.record):
+            self.studies: list[str] = [_plain_name(name) for name in self.record["studies"]]
+
+    def __repr__(self) -> str:
+        return f"<Run {self.path}: {', '.join(self.results)}>"
+
+    @property
+    def report(self) -> Path:
+        return self.path / "report.html"
+
+    @property
+    def results(self) -> dict[str, pd.DataFrame]:
+        """The table of each study that was not skipped."""
+        return {study: self.table(study) for study in self.studies if self._has_table(study)}
+
+    @property
+    def skipped(self) -> dict[str, str]:
+        """Why a study has no table."""
+        reasons = {study: [one.skipped or "" for one in self.outcomes(study)] for study in self.studies}
+        return {study: " ".join(dict.fromkeys(found)) for study, found in reasons.items() if found and all(found)}
+
+    @property
+    def warnings(self) -> list[str]:
+        names = self.series_names()
+        return [f"{names[one.series]}: {text}" for study in self.studies for one in self.outcomes(study) for text in one.warnings]
+
+    def table(self, study: str) -> pd.DataFrame:
+        return read_table(self._file(study, "csv"))
+
+    def outcomes(self, study: str) -> list[Outcome]:
+        path = self._file(study, "json")
+        if not path.exists():
+            return []
+        with reading(path):
+            outcomes = [Outcome.from_json(one) for one in json.loads(path.read_text(encoding="utf-8"))["outcomes"]]
+            for chart in (chart for outcome in outcomes for chart in outcome.charts):
+                _plain_name(chart.name)
+        return outcomes
+
+    def plots(self, study: str) -> list[Plot]:
+        return gather(self.outcomes(study), self.table(study), self.series_names()) if self._has_table(study) else []
+
+    def series_names(self) -> dict[Series, str]:
+        """A stack is named only where its model has two."""
+        return {
+            (model["label"], stack): f"{model['label']} {stack}" if len(model["stacks"]) > 1 else model["label"]
+            for model in self.record["models"]
+            for stack in model["stacks"]
+        }
+
+    def figure_file(self, name: str, suffix: str) -> Path:
+        return self.path / "figures" / f"{name}.{suffix}"
+
+    def is_done(self, study: str, series: Series) -> bool:
+        has_file = self._file(study, "csv").exists()
+        return any(one.series == series and (one.skipped or has_file) for one in self.outcomes(study))
+
+    def add(self, study: str, outcome: Outcome, rows: Sequence[dict[str, Any]]) -> None:
+        """The outcome is written last: it marks the rows as whole, and rows without it are replaced."""
+        path, others = self._file(study, "csv"), [one for one in self.outcomes(study) if one.series != outcome.series]
+        others = [one for one in others if one.skipped or path.exists()]
+        if rows:
+            table = pd.DataFrame(rows)
+            if any(not one.skipped for one in others):
+                before = self.table(study)
+                keep = (before["model"] != outcome.model) | (before["stack"] != outcome.stack)
+                table = pd.concat([before[keep], table], ignore_index=True)
+            write_table(path, table)
+        content = {"format_version": RUN.version, "outcomes": [asdict(one) for one in (*others, outcome)]}
+        write_json(self._file(study, "json"), content)
+
+    def forget(self, study: str) -> None:
+        """Deletes a study's files and no others."""
+        try:
+            names = [chart.name for outcome in self.outcomes(study) for chart in outcome.charts]
+        except RepanaError:
+            names = []
+        figures = (self.figure_file(name, suffix) for name in names for suffix in FIGURE_FORMATS)
+        for path in (*figures, self._file(study, "json"), self._file(study, "csv")):
+            path.unlink(missing_ok=True)
+
+    def _has_table(self, study: str) -> bool:
+        return any(not outcome.skipped for outcome in self.outcomes(study))
+
+    def _file(self, study: str, suffix: str) -> Path:
+        return self.path / "results" / f"{study}.{suffix}"
+
+
+def _plain_name(name: str) -> str:
+    """Names from a run's files become paths, and a run may come from someone else."""
+    if not re.fullmatch(r"[\w-]+", name):
+        raise ValueError(name)
+    return name

@@ -1,0 +1,50 @@
+"""What a study is, and what it gives back."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any
+
+from repana.measures.jackknife import GROUPS
+from repana.report.charts import Chart, Outcome
+from repana.studies.subject import Subject
+
+BANDS = f"Bands are 95% jackknife intervals over {GROUPS} groups of sentences."
+MORE_TEXT = "Use a larger corpus, or raise --max-tokens."
+_FEWEST_SENTENCES = 2 * GROUPS
+
+
+class Skip(Exception):
+    """The study would have to guess. The message says why, and what would fix it."""
+
+
+@dataclass
+class Findings:
+    rows: list[dict[str, Any]] = field(default_factory=list)
+    charts: list[Chart] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
+    omissions: list[str] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
+class Study:
+    compute: Callable[[Subject], Findings]
+    needs_tokens: bool = True
+    """Whether it needs every token's states in every numbered layer it reports, rather than pooled ones."""
+
+    def run(self, subject: Subject) -> tuple[Outcome, list[dict[str, Any]]]:
+        about = (subject.label, subject.stack.name, subject.stack.num_layers - 1)
+        try:
+            self._check(subject)
+            found = self.compute(subject)
+        except Skip as reason:
+            return Outcome(*about, skipped=str(reason)), []
+        return Outcome(*about, tuple(found.charts), tuple(found.warnings), tuple(found.omissions)), found.rows
+
+    def _check(self, subject: Subject) -> None:
+        distinct = subject.store.sentences["text"].nunique()
+        if distinct < _FEWEST_SENTENCES:
+            raise Skip(f"An interval needs {_FEWEST_SENTENCES} different sentences, and there are {distinct}. {MORE_TEXT}")
+        if self.needs_tokens and subject.stack.poolings:
+            raise Skip("The store holds pooled states only. Capture without --pool.")
+        if not (subject.layers if self.needs_tokens else subject.sites):
+            raise Skip("No numbered layer of this stack was chosen. Add some to --layers.")

@@ -1,0 +1,142 @@
+"""One stack of one model, as the studies see it."""
+
+import math
+import zlib
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, TypeVar
+
+import numpy as np
+import pandas as pd
+import torch
+from torch import Tensor
+
+from repana.measures import jackknife
+from repana.measures.arrays import BLOCK_ROWS
+from repana.progress import track
+from repana.states.layers import FINAL, Layer
+from repana.states.store import StackStates, Store
+
+T = TypeVar("T")
+_SCALING_ROWS = 20_000
+
+
+@dataclass(frozen=True)
+class Settings:
+    seed: int = 0
+    standardize: bool = False
+    types: int | None = None
+    clusters: int | None = None
+
+
+class Subject:
+    def __init__(self, label: str, store: Store, stack: StackStates, sites: list[Layer], settings: Settings) -> None:
+        self.label, self.store, self.stack, self.settings = label, store, stack, settings
+        self.sites = sites
+        """The chosen layers, with `final` if it is one."""
+        self.layers = [layer for layer in sites if isinstance(layer, int)]
+        self.precision: float = store.manifest["precision"]
+        self._scalings: dict[Layer, tuple[Tensor, Tensor]] = {}
+
+    @property
+    def tokens(self) -> pd.DataFrame:
+        return self.stack.tokens
+
+    @cached_property
+    def ordinary(self) -> np.ndarray:
+        """The rows that are not special tokens."""
+        return np.flatnonzero(~self.tokens["special"].to_numpy())
+
+    @cached_property
+    def token_ids(self) -> np.ndarray:
+        return self.tokens["token_id"].to_numpy()
+
+    @cached_property
+    def frequencies(self) -> pd.Series:
+        """How often each ordinary token type occurs, commonest first."""
+        return pd.Series(self.token_ids[self.ordinary]).value_counts().sort_index().sort_values(ascending=False, kind="stable")
+
+    def adjacent_ids(self, step: int) -> np.ndarray:
+        """The id of the token `step` places on from each row, or -1 beyond the sentence's edge."""
+        return self.tokens.groupby("sentence")["token_id"].shift(-step, fill_value=-1).to_numpy()
+
+    @cached_property
+    def sentence_groups(self) -> np.ndarray:
+        """Each sentence's jackknife group. Repeats of a sentence stay together, since they are no new evidence."""
+        codes, distinct = pd.factorize(self.store.sentences["text"])
+        return self.rng("groups").permutation(len(distinct))[codes] % jackknife.GROUPS
+
+    @cached_property
+    def groups(self) -> np.ndarray:
+        """Each row's jackknife group."""
+        return self.sentence_groups[self.tokens["sentence"].to_numpy()]
+
+    def rng(self, purpose: str) -> np.random.Generator:
+        """A stream of its own for each purpose, so that no table depends on which other studies ran."""
+        return np.random.default_rng([self.settings.seed, zlib.crc32(purpose.encode())])
+
+    def draw(self, rows: np.ndarray, most: int, purpose: str) -> np.ndarray:
+        """Up to `most` of the rows, in random order."""
+        return self.rng(purpose).permutation(rows)[:most]
+
+    def states(self, layer: Layer, rows: np.ndarray) -> Tensor:
+        return self._scaled(layer, self.stack.rows(layer, rows))
+
+    def stream(self, layer: Layer, rows: np.ndarray) -> Iterator[Tensor]:
+        """The same states in pieces, for work that must not hold them all."""
+        for start in range(0, max(1, len(rows)), 4 * BLOCK_ROWS):
+            yield self.states(layer, rows[start : start + 4 * BLOCK_ROWS])
+
+    def pooled(self, layer: Layer, how: str) -> Tensor:
+        return self._scaled(layer, self.stack.layer(layer, pool=how))
+
+    def track(self, items: Sequence[T], work: str) -> Iterator[T]:
+        stack = f" {self.stack.name}" if len(self.store.stacks) > 1 else ""
+        return track(items, f"{work}: {self.label}{stack}")
+
+    def row(
+        self,
+        layer: Layer,
+        measure: str,
+        replicates: Sequence[float] | np.ndarray,
+        chance: float,
+        n: int,
+        group: str = "all",
+        bounds: tuple[float, float] = (0, math.inf),
+        **own_columns: Any,
+    ) -> dict[str, Any]:
+        """One row of a result table, from jackknife replicates. A lone value has no interval."""
+        low, high = np.clip(jackknife.interval(replicates), *bounds) if len(replicates) > 1 else (math.nan, math.nan)
+        return {
+            "model": self.label,
+            "stack": self.stack.name,
+            "site": FINAL if layer == FINAL else "block",
+            "layer": self.stack.num_layers - 1 if layer == FINAL else layer,
+            "measure": measure,
+            "group": group,
+            "value": float(np.clip(replicates[0], *bounds)),
+            "low": float(low),
+            "high": float(high),
+            "chance": float(chance),
+            "n": int(n),
+            **own_columns,
+        }
+
+    @property
+    def scaling_note(self) -> str:
+        return " Each dimension is standardised." if self.settings.standardize else ""
+
+    def _scaled(self, layer: Layer, states: Tensor) -> Tensor:
+        """With --standardize, each dimension of a layer's token states gets mean 0 and variance 1."""
+        if not self.settings.standardize:
+            return states
+        if layer not in self._scalings:
+            if self.stack.poolings:
+                sample = self.stack.layer(layer, pool=self.stack.poolings[0])
+            else:
+                sample = self.stack.rows(layer, self.draw(self.ordinary, _SCALING_ROWS, "scaling"))
+            spread, mean = torch.std_mean(sample, dim=0)
+            self._scalings[layer] = mean, torch.where(spread > self.precision * mean.abs(), spread, 1)
+        mean, spread = self._scalings[layer]
+        return (states - mean).div_(spread)
