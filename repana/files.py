@@ -88,24 +88,24 @@ class FolderFormat:
             )
 
     def resume(self, folder: Path, identity: Mapping[str, Any], overwrite: bool) -> dict[str, Any] | None:
-        """The folder's record if it is of this same work, or None if the work starts afresh."""
+        """The folder's record if the same work was begun there, or None if it starts afresh."""
         self.check_usable(folder, overwrite)
-        if not self.holds(folder):
+        if overwrite or not self.holds(folder):
             return None
-        try:
-            record = self.read(folder)
-        except RepanaError:
-            if overwrite:
-                return None
-            raise
-        before = record.get("identity", {})
-        changed = [key for key, value in json.loads(json.dumps(identity)).items() if before.get(key) != value]
-        if changed and not overwrite:
+        record = self.read(folder)
+        self.require_same(folder, record.get("identity", {}), identity)
+        return record
+
+    def require_same(self, folder: Path, before: Mapping[str, Any], now: Mapping[str, Any]) -> None:
+        # An option that an older release did not record counts as switched off.
+        changed = [
+            key for key, value in json.loads(json.dumps(now)).items() if (before.get(key) or None) != (value or None)
+        ]
+        if changed:
             raise RepanaError(
                 f"{folder}: holds another {self.kind}, which differs in: {', '.join(changed)}. "
                 "Choose another --out, or pass --overwrite to replace it."
             )
-        return None if changed else record
 
 
 @contextmanager

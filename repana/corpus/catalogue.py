@@ -66,7 +66,11 @@ def catalogue() -> dict[str, Entry]:
     for source in content["sources"]:
         for name, sha256 in source["sha256"].items():
             members = source.get("members", [])
-            downloads.setdefault(source["folder"], {})[members[0] if members else name] = [source["url"] + name, sha256, *members]
+            downloads.setdefault(source["folder"], {})[members[0] if members else name] = [
+                source["url"] + name,
+                sha256,
+                *members,
+            ]
     return {
         name: Entry(**{**entry, "columns": Columns(**entry.get("columns", {}))}, files=downloads[entry["folder"]])
         for name, entry in content["corpora"].items()

@@ -9,7 +9,16 @@ from repana.corpus.words import Span, join, locate, tagged_sentence
 
 _RAW_SENTENCE = re.compile(r"#\s*raw sent\s*=\s*(.*)")
 _LEAF = re.compile(r"\(<L (\S+) (\S+) \S+ (\S+) \S+?>\)")
-_PENN_ESCAPES = {"-LRB-": "(", "-RRB-": ")", "-LCB-": "{", "-RCB-": "}", "-LSB-": "[", "-RSB-": "]", "``": '"', "''": '"'}
+_PENN_ESCAPES = {
+    "-LRB-": "(",
+    "-RRB-": ")",
+    "-LCB-": "{",
+    "-RCB-": "}",
+    "-LSB-": "[",
+    "-RSB-": "]",
+    "``": '"',
+    "''": '"',
+}
 
 
 def read_pmb(file: TextFile) -> Iterator[Sentence]:
@@ -43,7 +52,9 @@ def read_auto(file: TextFile) -> Iterator[Sentence]:
             leaves = _LEAF.findall(line)
             tree = re.sub(r"<T \S+ \d \d>", "", _LEAF.sub("", line))
             if not leaves or tree.strip("() \t") or tree.count("(") != tree.count(")"):
-                raise file.fault(number, "not a whole derivation. Each leaf reads (<L category POS POS word category>).")
+                raise file.fault(
+                    number, "not a whole derivation. Each leaf reads (<L category POS POS word category>)."
+                )
             yield _from_penn_tokens([(form, pos, category) for category, pos, form in leaves])
 
 

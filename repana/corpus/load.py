@@ -54,7 +54,11 @@ def _from_file(
     columns = Columns(text_column)
     kind = format or formats.detect(file, columns)
     if isinstance(target, str) and kind in (*formats.TABLE_READERS, "parallel") and not _file(target):
-        kind, columns, target = format or formats.detect(file, Columns(text_column, target)), Columns(text_column, target), None
+        kind, columns, target = (
+            format or formats.detect(file, Columns(text_column, target)),
+            Columns(text_column, target),
+            None,
+        )
     if target is not None:
         read = _paired(str(file.path), _reader(file, kind, columns, aligned=True), target, encoding)
     else:
@@ -100,7 +104,9 @@ def _paired(name: str, read: Reader, target: CorpusSource, encoding: str | None)
     if path is None:
         raise RepanaError(f"{os.fspath(target)}: no such file of targets. Check the path.")
     file = TextFile.open(path, encoding)
-    return _zipped(read, _reader(file, formats.detect(file, Columns()), Columns(), aligned=True), names=(name, str(path)))
+    return _zipped(
+        read, _reader(file, formats.detect(file, Columns()), Columns(), aligned=True), names=(name, str(path))
+    )
 
 
 def _zipped(*sides: Reader, names: tuple[str, str]) -> Reader:

@@ -16,7 +16,9 @@ def read_pairs(file: TextFile) -> Iterator[Sentence]:
             if "\t" not in line:
                 raise file.fault(number, "no tab between source and target. Add it, or pass --format lines.")
             source, target, *others = (cell.strip() for cell in line.split("\t"))
-            yield Sentence(source, target=target, fields={f"column_{n}": cell for n, cell in enumerate(others, 3) if cell})
+            yield Sentence(
+                source, target=target, fields={f"column_{n}": cell for n, cell in enumerate(others, 3) if cell}
+            )
 
 
 def read_aligned(file: TextFile) -> Iterator[Sentence]:

@@ -42,6 +42,8 @@ class Corpus:
     """The other columns, each bool, int, float or str."""
     parallel: bool
     notes: tuple[str, ...]
+    sample: str | None = None
+    """Identifies the sentences that were drawn, if this is only a part of the corpus."""
 
     @classmethod
     def survey(cls, name: str, read: Callable[[], Iterator[Sentence]], notes: tuple[str, ...] = ()) -> "Corpus":

@@ -88,7 +88,9 @@ def read_csv(file: TextFile, columns: Columns) -> Iterator[Sentence]:
             elif number[1]:
                 types[name] = float
     for record in records():
-        yield _sentence({name: types.get(name, str)(cell) if cell else None for name, cell in record.items()}, text, target)
+        yield _sentence(
+            {name: types.get(name, str)(cell) if cell else None for name, cell in record.items()}, text, target
+        )
 
 
 def _header(file: TextFile, columns: Columns) -> tuple[str, int, list[str]]:

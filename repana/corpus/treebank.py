@@ -44,7 +44,9 @@ def read_conllu(file: TextFile) -> Iterator[Sentence]:
         spans = locate(forms, text)
         if spans is None:
             text, spans = join(forms, [token.space_after for token in tokens])
-        yield Sentence(text, tuple(word for token, span in zip(tokens, spans, strict=True) for word in token.words(span[0])))
+        yield Sentence(
+            text, tuple(word for token, span in zip(tokens, spans, strict=True) for word in token.words(span[0]))
+        )
 
 
 def _tokens(file: TextFile, lines: list[Line]) -> list[_Token]:
@@ -64,7 +66,9 @@ def _tokens(file: TextFile, lines: list[Line]) -> list[_Token]:
         if kind == ".":
             continue  # an empty node stands for nothing in the text
         if first != expected:
-            raise file.fault(number, f"ID {cells[0]} where {expected} is due. Renumber, or add the blank line before it.")
+            raise file.fault(
+                number, f"ID {cells[0]} where {expected} is due. Renumber, or add the blank line before it."
+            )
         if kind or not tokens or tokens[-1].last_id < first:
             if tokens and tokens[-1].last_id >= first:
                 raise file.fault(number, f"the range {cells[0]} overlaps the one before. Mend it.")

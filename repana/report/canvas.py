@@ -62,4 +62,8 @@ def log_axis(axes: Axes) -> None:
 def layer_ticks(layers: Sequence[int], most: int) -> list[int]:
     """At most about `most` of the layers, evenly spaced."""
     step = math.ceil((max(layers) - min(layers) + 1) / most)
-    return sorted(layers) if len(layers) <= most // 2 else [n for n in range(min(layers), max(layers) + 1) if n % step == 0]
+    return (
+        sorted(layers)
+        if len(layers) <= most // 2
+        else [n for n in range(min(layers), max(layers) + 1) if n % step == 0]
+    )

@@ -23,7 +23,9 @@ def draw(plot: Plot) -> Figure:
     drawn = []
     for axes, panel in zip(panels, plot.chart.panels, strict=True):
         curves = [(rows, plot.blocks[series], canvas.look(order.index(series))) for series, rows in plot.curves(panel)]
-        draw_panel(axes, panel, curves, relative=len(set(plot.blocks.values())) > 1, most_ticks=13 if len(panels) < 3 else 8)
+        draw_panel(
+            axes, panel, curves, relative=len(set(plot.blocks.values())) > 1, most_ticks=13 if len(panels) < 3 else 8
+        )
         axes.set_title(canvas.literal(panel.title))
         drawn += [rows for rows, _, _ in curves]
     entries = [(Line2D([], [], **canvas.look(order.index(series))), plot.names[series]) for series in plot.samples]
@@ -72,8 +74,16 @@ def key(rows: pd.DataFrame) -> list[tuple[Artist, str]]:
     marks: list[tuple[Artist, str, bool]] = [
         (Patch(color=canvas.GREY, alpha=0.25, linewidth=0), "95% interval", rows["low"].notna().any()),
         (Line2D([], [], color=canvas.GREY, linestyle="--", linewidth=0.8), "chance", rows["chance"].notna().any()),
-        (Line2D([], [], color=canvas.GREY, linestyle=":", linewidth=0.8), "ceiling", "ceiling" in rows and rows["ceiling"].notna().any()),
-        (Line2D([], [], color=canvas.GREY, linestyle="", marker="o", markerfacecolor="white"), "saturated", _saturated(rows).any()),
+        (
+            Line2D([], [], color=canvas.GREY, linestyle=":", linewidth=0.8),
+            "ceiling",
+            "ceiling" in rows and rows["ceiling"].notna().any(),
+        ),
+        (
+            Line2D([], [], color=canvas.GREY, linestyle="", marker="o", markerfacecolor="white"),
+            "saturated",
+            _saturated(rows).any(),
+        ),
     ]
     return [(artist, label) for artist, label, present in marks if present]
 
@@ -85,9 +95,15 @@ def _saturated(rows: pd.DataFrame) -> pd.Series:
 def describe(plot: Plot) -> str:
     """Up to three panels for one model, and the first panel for several."""
     if len(plot.samples) == 1:
-        return sentence(f"{panel.title}: {trend(rows)}" for panel in plot.chart.panels[:3] for _, rows in plot.curves(panel))
+        return sentence(
+            f"{panel.title}: {trend(rows)}" for panel in plot.chart.panels[:3] for _, rows in plot.curves(panel)
+        )
     panel = plot.chart.panels[0]
-    return f"{panel.title}: " + "; ".join(f"{plot.names[series]} {trend(rows)}" for series, rows in plot.curves(panel)) + "."
+    return (
+        f"{panel.title}: "
+        + "; ".join(f"{plot.names[series]} {trend(rows)}" for series, rows in plot.curves(panel))
+        + "."
+    )
 
 
 def trend(rows: pd.DataFrame) -> str:
@@ -113,7 +129,8 @@ def _turns(points: list[Any]) -> tuple[Any, ...]:
     extremes = [
         point
         for index, point in enumerate(points)
-        if index in (0, len(points) - 1) or (point.value - points[index - 1].value) * (points[index + 1].value - point.value) <= 0
+        if index in (0, len(points) - 1)
+        or (point.value - points[index - 1].value) * (points[index + 1].value - point.value) <= 0
     ]
     best: tuple[Any, ...] = ()
     furthest = 0.0
@@ -128,4 +145,6 @@ def _turns(points: list[Any]) -> tuple[Any, ...]:
 
 def _at(point: Any) -> str:
     place = "the output" if point.site == "final" else f"layer {point.layer}"
-    return f"{number(point.value)} at {place}" + (", where it is saturated" if getattr(point, "saturated", False) is True else "")
+    return f"{number(point.value)} at {place}" + (
+        ", where it is saturated" if getattr(point, "saturated", False) is True else ""
+    )

@@ -4,6 +4,7 @@ import json
 import os
 import re
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
@@ -16,6 +17,7 @@ from repana.report.charts import Outcome, Plot, Series, gather
 from repana.report.results import read_table, write_table
 
 RUN = FolderFormat("run", "run.json", version=1)
+REPORT = "report.html"
 FIGURE_FORMATS = ("pdf", "png")
 
 
@@ -36,7 +38,7 @@ class Run:
 
     @property
     def report(self) -> Path:
-        return self.path / "report.html"
+        return self.path / REPORT
 
     @property
     def results(self) -> dict[str, pd.DataFrame]:
@@ -52,20 +54,18 @@ class Run:
     @property
     def warnings(self) -> list[str]:
         names = self.series_names()
-        return [f"{names[one.series]}: {text}" for study in self.studies for one in self.outcomes(study) for text in one.warnings]
+        return [
+            f"{names[one.series]}: {text}"
+            for study in self.studies
+            for one in self.outcomes(study)
+            for text in one.warnings
+        ]
 
     def table(self, study: str) -> pd.DataFrame:
         return read_table(self._file(study, "csv"))
 
     def outcomes(self, study: str) -> list[Outcome]:
-        path = self._file(study, "json")
-        if not path.exists():
-            return []
-        with reading(path):
-            outcomes = [Outcome.from_json(one) for one in json.loads(path.read_text(encoding="utf-8"))["outcomes"]]
-            for chart in (chart for outcome in outcomes for chart in outcome.charts):
-                _plain_name(chart.name)
-        return outcomes
+        return _read_outcomes(self._file(study, "json"))
 
     def plots(self, study: str) -> list[Plot]:
         return gather(self.outcomes(study), self.table(study), self.series_names()) if self._has_table(study) else []
@@ -99,21 +99,32 @@ class Run:
         content = {"format_version": RUN.version, "outcomes": [asdict(one) for one in (*others, outcome)]}
         write_json(self._file(study, "json"), content)
 
-    def forget(self, study: str) -> None:
-        """Deletes a study's files and no others."""
-        try:
-            names = [chart.name for outcome in self.outcomes(study) for chart in outcome.charts]
-        except RepanaError:
-            names = []
-        figures = (self.figure_file(name, suffix) for name in names for suffix in FIGURE_FORMATS)
-        for path in (*figures, self._file(study, "json"), self._file(study, "csv")):
-            path.unlink(missing_ok=True)
-
     def _has_table(self, study: str) -> bool:
         return any(not outcome.skipped for outcome in self.outcomes(study))
 
     def _file(self, study: str, suffix: str) -> Path:
         return self.path / "results" / f"{study}.{suffix}"
+
+
+def forget(folder: Path, study: str) -> None:
+    """Deletes a study's files from a run's folder, and no others."""
+    outcomes = folder / "results" / f"{study}.json"
+    names = []
+    with suppress(RepanaError):
+        names = [chart.name for outcome in _read_outcomes(outcomes) for chart in outcome.charts]
+    figures = (folder / "figures" / f"{name}.{suffix}" for name in names for suffix in FIGURE_FORMATS)
+    for path in (*figures, outcomes, outcomes.with_suffix(".csv")):
+        path.unlink(missing_ok=True)
+
+
+def _read_outcomes(path: Path) -> list[Outcome]:
+    if not path.exists():
+        return []
+    with reading(path):
+        outcomes = [Outcome.from_json(one) for one in json.loads(path.read_text(encoding="utf-8"))["outcomes"]]
+        for chart in (chart for outcome in outcomes for chart in outcome.charts):
+            _plain_name(chart.name)
+    return outcomes
 
 
 def _plain_name(name: str) -> str:

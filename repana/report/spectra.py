@@ -51,5 +51,7 @@ def describe(plot: Plot) -> str:
         values = rows[rows["value"] > 0].groupby(["site", "layer"])["value"]
         (site, layer), ratio = max((values.max() / values.median()).items(), key=lambda item: item[1])
         place = "its output" if site == "final" else f"layer {layer}"
-        clauses.append(f"{plot.names[series]} is steepest at {place}, where the largest is {number(ratio)} times the median")
+        clauses.append(
+            f"{plot.names[series]} is steepest at {place}, where the largest is {number(ratio)} times the median"
+        )
     return f"{panel.title}: {sentence(clauses)}"

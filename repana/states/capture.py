@@ -46,7 +46,6 @@ class Capture:
     network: Network
     encoder: Encoder
     corpus: Corpus
-    sample: dict[str, int] | None
     layers: dict[str, list[Layer]]
     poolings: list[str]
     dtype: str
@@ -57,7 +56,7 @@ class Capture:
         return {
             **self.checkpoint.hashes(),
             "corpus": self.corpus.sha256,
-            "sample": self.sample,
+            "sample": self.corpus.sample,
             "blocks": [names[block] for stack in self.network.stacks for block in stack.blocks],
             "layers": self.layers,
             "max_length": self.encoder.limit,
@@ -107,7 +106,8 @@ class Capture:
             pooling=self.poolings,
             dtype=self.dtype,
             precision=max(self.network.precision, torch.finfo(DTYPES[self.dtype]).eps),
-            notes=[*self.corpus.notes, *notes],
+            corpus_notes=self.corpus.notes,
+            notes=notes,
             shard_tokens=max(1, SHARD_BYTES // row_bytes),
             shards=[],
         )
@@ -117,7 +117,9 @@ class Capture:
     def _fill(self, folder: Path, manifest: dict[str, Any]) -> None:
         examples = self._examples(folder)
         lengths = np.stack([own.lengths for own in examples], axis=1)
-        plan = {shard_file(index): chosen for index, chosen in enumerate(plan_shards(lengths, manifest["shard_tokens"]))}
+        plan = {
+            shard_file(index): chosen for index, chosen in enumerate(plan_shards(lengths, manifest["shard_tokens"]))
+        }
         sizes = {path.name: path.stat().st_size for path in folder.iterdir()}
         done = {shard["file"]: shard for shard in manifest["shards"] if sizes.get(shard["file"]) == shard["bytes"]}
         todo = {file: chosen for file, chosen in plan.items() if file not in done}
@@ -157,7 +159,9 @@ class Capture:
                 tensors |= {f"{stack}/rows": torch.from_numpy(own.rows(chosen)), f"{stack}/lengths": own_lengths}
             for layer in layers:
                 states = torch.cat(parts.pop((stack, layer)))
-                pooled = {states_key(stack, layer, how): pooling.pool(states, own_lengths, how) for how in self.poolings}
+                pooled = {
+                    states_key(stack, layer, how): pooling.pool(states, own_lengths, how) for how in self.poolings
+                }
                 tensors |= pooled or {states_key(stack, layer): states}
         return tensors
 
@@ -167,7 +171,9 @@ class Capture:
         stored = {}
         for stack in self.network.stacks:
             final = stack.depth if stack.output is None else FINAL
-            stored[stack.name] = list(dict.fromkeys(final if layer == FINAL else layer for layer in self.layers[stack.name]))
+            stored[stack.name] = list(
+                dict.fromkeys(final if layer == FINAL else layer for layer in self.layers[stack.name])
+            )
         return stored
 
     def _examples(self, folder: Path) -> list[Examples]:

@@ -24,7 +24,9 @@ class Address:
 
     label: str
     name: str
-    revision: str | None = None
+    revision: str | None
+    labelled: bool
+    """Whether the label is the user's own."""
 
     @classmethod
     def parse(cls, source: str | os.PathLike[str]) -> "Address":
@@ -36,8 +38,10 @@ class Address:
             name, revision = name.rsplit("@", 1)
         if _is_local(name):
             folder = Path(name).expanduser()
-            return cls(label or folder.resolve().name, str(folder))
-        return cls(label or name.rsplit("/", 1)[-1] + (revision and f"@{revision}"), name, revision or None)
+            return cls(label or folder.resolve().name, str(folder), None, bool(label))
+        return cls(
+            label or name.rsplit("/", 1)[-1] + (revision and f"@{revision}"), name, revision or None, bool(label)
+        )
 
 
 @dataclass(frozen=True)
@@ -54,6 +58,14 @@ class Checkpoint:
         return {"weights": _hash_weights(self.model), "tokenizer": _hash_tokenizer(self.tokenizer)}
 
 
+def label_of(source: CheckpointSource) -> str:
+    if isinstance(source, nn.Module):
+        return Path(getattr(source, "name_or_path", "")).name or type(source).__name__
+    if not isinstance(source, str | os.PathLike):
+        raise RepanaError(f"The checkpoint is a {type(source).__name__}. Pass a name, a folder or a torch.nn.Module.")
+    return Address.parse(source).label
+
+
 def load_checkpoint(
     source: CheckpointSource, tokenizer: Any = None, *, trust_remote_code: bool = False, allow_pickle: bool = False
 ) -> Checkpoint:
@@ -61,9 +73,7 @@ def load_checkpoint(
         if tokenizer is None:
             raise RepanaError("A live model needs its tokenizer. Pass tokenizer=.")
         name = getattr(source, "name_or_path", "") or type(source).__name__
-        return Checkpoint(Path(name).name or name, name, source, _as_tokenizer(tokenizer, trust_remote_code))
-    if not isinstance(source, str | os.PathLike):
-        raise RepanaError(f"The checkpoint is a {type(source).__name__}. Pass a name, a folder or a torch.nn.Module.")
+        return Checkpoint(label_of(source), name, source, _as_tokenizer(tokenizer, trust_remote_code))
 
     from transformers import AutoModel
 
@@ -150,7 +160,9 @@ def _loading(name: str, part: str) -> Iterator[None]:
         yield
     except Exception as error:  # each file format and model family fails in its own way
         if "trust_remote_code" in str(error):
-            raise RepanaError(f"{name}: needs to run code of its own. If you trust it, pass --trust-remote-code.") from None
+            raise RepanaError(
+                f"{name}: needs to run code of its own. If you trust it, pass --trust-remote-code."
+            ) from None
         fix = "name one with --tokenizer" if part == "tokenizer" else "check that its files are whole and agree"
         raise RepanaError(f"{name}: cannot load the {part} ({first_line(error)}); {fix}.") from error
 

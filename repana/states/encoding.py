@@ -1,5 +1,6 @@
 """From sentences to tokens that know their words."""
 
+import hashlib
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import islice
@@ -60,12 +61,16 @@ class Encoder:
         # The unknown token stands for a piece of the text, so it is not special here.
         specials = set(tokenizer.all_special_ids) - {tokenizer.unk_token_id}
         encoded = []
-        for index, (text, ids, added) in enumerate(zip(texts, batch["input_ids"], batch["special_tokens_mask"], strict=True)):
+        for index, (text, ids, added) in enumerate(
+            zip(texts, batch["input_ids"], batch["special_tokens_mask"], strict=True)
+        ):
             if tokenizer.is_fast:
                 pieces, offsets = batch.tokens(index), batch["offset_mapping"][index]
             else:
                 pieces = tokenizer.convert_ids_to_tokens(ids)
-                found = iter(find_offsets(text, [piece for piece, extra in zip(pieces, added, strict=True) if not extra]))
+                found = iter(
+                    find_offsets(text, [piece for piece, extra in zip(pieces, added, strict=True) if not extra])
+                )
                 offsets = [(0, 0) if extra else next(found) for extra in added]
             tokens = [
                 Token(token_id, piece, *span, bool(extra) or token_id in specials)
@@ -106,7 +111,10 @@ def sample(corpus: Corpus, encoder: Encoder, max_tokens: int | None, seed: int) 
         f"This is a random sample of {len(chosen):,} of the {corpus.size:,} sentences, within {max_tokens:,} tokens. "
         "--max-tokens sets its size, and 0 takes everything."
     )
-    return replace(corpus, read=lambda: iter(sentences), size=len(sentences), notes=(*corpus.notes, note))
+    digest = hashlib.sha256(str(sorted(chosen)).encode()).hexdigest()
+    return replace(
+        corpus, read=lambda: iter(sentences), size=len(sentences), notes=(*corpus.notes, note), sample=digest
+    )
 
 
 def windows(items: Iterable[T]) -> Iterator[list[T]]:

@@ -45,7 +45,9 @@ def watching(stack: Stack, see: Callable[[Layer, Tensor], None]) -> Iterator[Non
 def states_in(values: Iterable[Any]) -> Tensor:
     """The first batch of states among a block's arguments or results, be they tensors, tuples or mappings."""
     for value in values:
-        for item in value.values() if isinstance(value, Mapping) else value if isinstance(value, tuple | list) else [value]:
+        for item in (
+            value.values() if isinstance(value, Mapping) else value if isinstance(value, tuple | list) else [value]
+        ):
             if isinstance(item, Tensor) and item.is_floating_point() and item.ndim == 3:
                 return item
     raise RepanaError("A block takes or returns no (batch, length, width) states. Name other ones with blocks=[...].")

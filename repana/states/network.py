@@ -69,7 +69,9 @@ class Network:
     def layers(self) -> dict[str, list[Layer]]:
         return {stack.name: [*range(stack.depth + 1), FINAL] for stack in self.stacks}
 
-    def run(self, batch: Batch, wanted: Mapping[str, Sequence[Layer]], keep: Callable[[str, Layer, Tensor], None]) -> None:
+    def run(
+        self, batch: Batch, wanted: Mapping[str, Sequence[Layer]], keep: Callable[[str, Layer, Tensor], None]
+    ) -> None:
         """Calls `keep(stack, layer, states)` with a copy of the (tokens, width) states of each wanted layer, padding
         left out. The pass ends at the last of them, so neither higher blocks nor the output head run."""
         device = device_of(self.model)
@@ -90,12 +92,16 @@ class Network:
             with fast_products(device):
                 _forward(self.model, batch)
         if pending:
-            raise RepanaError("The model skipped a block on some inputs. Name blocks that always run with blocks=[...].")
+            raise RepanaError(
+                "The model skipped a block on some inputs. Name blocks that always run with blocks=[...]."
+            )
 
 
 def _has_decoder_input(model: nn.Module) -> bool:
     config = structure.config_of(model)
-    return bool(config and config.is_encoder_decoder and any(name.endswith("decoder") for name, _ in model.named_modules()))
+    return bool(
+        config and config.is_encoder_decoder and any(name.endswith("decoder") for name, _ in model.named_modules())
+    )
 
 
 def _pad(examples: Sequence[np.ndarray], device: torch.device) -> tuple[Tensor, Tensor]:
@@ -147,8 +153,12 @@ def _running(model: nn.Module, stacks: list[Stack], ids: np.ndarray) -> list[Sta
     norms: list[tuple[nn.Module, Tensor]] = []
     with ExitStack() as hooks:
         for norm in filter(structure.is_norm, model.modules()):
-            hooks.enter_context(norm.register_forward_pre_hook(lambda module, args: norms.extend((module, a) for a in args[:1])))
-        trials = [(stack, seen) for stack, seen in zip(stacks, _trial(model, stacks, [ids[:5]]), strict=True) if 0 in seen]
+            hooks.enter_context(
+                norm.register_forward_pre_hook(lambda module, args: norms.extend((module, a) for a in args[:1]))
+            )
+        trials = [
+            (stack, seen) for stack, seen in zip(stacks, _trial(model, stacks, [ids[:5]]), strict=True) if 0 in seen
+        ]
     if not 1 <= len(trials) <= 1 + _has_decoder_input(model):
         raise RepanaError(
             f"{type(model).__name__}: text passes through {len(trials)} lists of blocks, where one is expected. "

@@ -35,7 +35,9 @@ def write_shard(path: Path, tensors: dict[str, Tensor], dtype: str = "float32") 
         try:
             save_file(stored, temporary)
         except SafetensorError as error:
-            raise RepanaError(f"{path}: cannot be written ({first_line(error)}). Free space, and repeat the command.") from None
+            raise RepanaError(
+                f"{path}: cannot be written ({first_line(error)}). Free space, and repeat the command."
+            ) from None
 
 
 class Shard:

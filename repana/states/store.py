@@ -78,7 +78,7 @@ class Store:
     @property
     def notes(self) -> list[str]:
         """What was sampled, cut or left out."""
-        return list(self.manifest["notes"])
+        return [*self.manifest["corpus_notes"], *self.manifest["notes"]]
 
     def layer(self, layer: Layer, *, pool: str | None = None, stack: str | None = None) -> Tensor:
         """(tokens, width) float32 states, rows as in `tokens`; with `pool` ("mean", "cls", "last"), one a sentence."""
@@ -107,7 +107,9 @@ class StackStates:
             return self.rows(layer, np.arange(self._record["tokens"]))
         pooling.parse_poolings([pool])
         if self.poolings and pool not in self.poolings:
-            raise RepanaError(f"{self._store.path}: holds only {', '.join(self.poolings)} pooling. Capture with {pool}.")
+            raise RepanaError(
+                f"{self._store.path}: holds only {', '.join(self.poolings)} pooling. Capture with {pool}."
+            )
         layer = self._resolve(layer)
         sentences, parts = [], []
         for path in self._shards:

@@ -62,7 +62,11 @@ def position_limit(model: nn.Module) -> int | None:
             limits.append(module.num_embeddings - (0 if module.padding_idx is None else module.padding_idx + 1))
     if config is None:
         tables = (*model.named_parameters(), *model.named_buffers())
-        limits += [t.squeeze().shape[0] for name, t in tables if name.startswith(("pos", "pe")) and "." not in name and t.squeeze().ndim == 2]
+        limits += [
+            t.squeeze().shape[0]
+            for name, t in tables
+            if name.startswith(("pos", "pe")) and "." not in name and t.squeeze().ndim == 2
+        ]
     return min((limit for limit in limits if isinstance(limit, int) and limit > 0), default=None)
 
 
@@ -81,7 +85,9 @@ def embedding_table(model: nn.Module, stack: Stack) -> Tensor | None:
 def decoder_start(model: nn.Module) -> int:
     configs = (config_of(model), getattr(model, "generation_config", None))
     keys = ("decoder_start_token_id", "eos_token_id", "pad_token_id")
-    return next((value for key in keys for config in configs if isinstance(value := getattr(config, key, None), int)), 0)
+    return next(
+        (value for key in keys for config in configs if isinstance(value := getattr(config, key, None), int)), 0
+    )
 
 
 def is_norm(module: nn.Module) -> bool:

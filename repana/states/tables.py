@@ -37,7 +37,9 @@ def write_tables(folder: Path, corpus: Corpus, encoder: Encoder, stacks: Sequenc
     """Returns notes on whatever of the corpus did not reach the tables. A second stack reads the targets."""
     own_columns = ["text", *["target"] * corpus.parallel]
     schemas = {
-        SENTENCES_FILE: _schema(dict.fromkeys(own_columns, pa.string()), {k: _ARROW_TYPES[t] for k, t in corpus.fields.items()}),
+        SENTENCES_FILE: _schema(
+            dict.fromkeys(own_columns, pa.string()), {k: _ARROW_TYPES[t] for k, t in corpus.fields.items()}
+        ),
         tokens_file(stacks[0]): _schema(_TOKEN_COLUMNS, dict.fromkeys(corpus.tags, pa.string())),
         **{tokens_file(stack): _schema(_TOKEN_COLUMNS, {}) for stack in stacks[1:]},
     }
@@ -55,7 +57,9 @@ def write_tables(folder: Path, corpus: Corpus, encoder: Encoder, stacks: Sequenc
             if sentences:
                 tables = [
                     [_sentence_row(sentence, corpus) for sentence in sentences],
-                    _token_rows(sentences, [source for source in sources if source.tokens], written, corpus.tags, losses),
+                    _token_rows(
+                        sentences, [source for source in sources if source.tokens], written, corpus.tags, losses
+                    ),
                 ]
                 if len(stacks) > 1:
                     targets = [Sentence(sentence.target or "") for sentence in sentences]

@@ -46,7 +46,13 @@ def _steps(subject: Subject, views: list[LayerView], rows: np.ndarray) -> Iterat
         distances = 1 - np.array(both)
         for side, measure in enumerate(("pwcca_distance", "pwcca_distance_reversed")):
             yield subject.row(
-                upper.layer, measure, distances[:, side], 1 - chance[side], len(rows), bounds=(0, 1), other_layer=lower.layer
+                upper.layer,
+                measure,
+                distances[:, side],
+                1 - chance[side],
+                len(rows),
+                bounds=(0, 1),
+                other_layer=lower.layer,
             )
 
 

@@ -78,7 +78,9 @@ def _clouds(subject: Subject) -> Iterator[Cloud]:
         rows = subject.draw(subject.ordinary, MOST_ROWS, "geometry tokens")
         first = subject.tokens["position"].to_numpy()[rows] == 0
         read = partial(subject.states, rows=rows)
-        yield Cloud("tokens", read, subject.groups[rows], f"{len(rows):,} tokens", first if 0 < first.mean() < 1 else None)
+        yield Cloud(
+            "tokens", read, subject.groups[rows], f"{len(rows):,} tokens", first if 0 < first.mean() < 1 else None
+        )
     how = "cls" if stack.has_cls else "mean"
     how = how if not stack.poolings or how in stack.poolings else stack.poolings[0]
     # A repeated sentence would count as a collapse of the space.
@@ -86,7 +88,9 @@ def _clouds(subject: Subject) -> Iterator[Cloud]:
     chosen = subject.draw(distinct, MOST_ROWS, "geometry sentences")
     summary = {"cls": "first token, [CLS]", "mean": "mean", "last": "last token"}[how]
     description = f"{len(chosen):,} different sentences (the {summary} of each)"
-    yield Cloud("sentences", lambda layer: subject.pooled(layer, how)[chosen], subject.sentence_groups[chosen], description)
+    yield Cloud(
+        "sentences", lambda layer: subject.pooled(layer, how)[chosen], subject.sentence_groups[chosen], description
+    )
 
 
 def _measure(states: Tensor, groups: np.ndarray, first: np.ndarray | None) -> dict[str, np.ndarray]:
@@ -126,7 +130,11 @@ def _rows(
 
 
 def _warnings(table: pd.DataFrame, standardized: bool) -> Iterator[str]:
-    fix = "" if standardized else " Run again with --standardize, which gives every dimension the same weight, and compare."
+    fix = (
+        ""
+        if standardized
+        else " Run again with --standardize, which gives every dimension the same weight, and compare."
+    )
     effects = {
         "top_variance_share": f"the {LARGEST_DIMENSIONS} largest dimensions hold up to {{share}} of the variance",
         "first_position_share": "the first token of each sentence holds up to {share} of the states' squared length",
@@ -154,7 +162,10 @@ def _charts(measured: set[tuple[str, str]], sample: str) -> Iterator[Chart]:
         name="geometry_uniformity",
         kind="curves",
         title="How evenly the states spread",
-        panels=panels(*both("uniformity", "Uniformity", "Uniformity (lower is more even)"), *both("mean_cosine", "Mean cosine", "Cosine")),
+        panels=panels(
+            *both("uniformity", "Uniformity", "Uniformity (lower is more even)"),
+            *both("mean_cosine", "Mean cosine", "Cosine"),
+        ),
         caption="Uniformity, ln mean exp(−2‖u − v‖²) over pairs of states scaled to length 1, and the mean cosine of "
         f"the same pairs. {chance}",
         reading="Uniformity is 0 when all states point one way, and nears −4 when they cover the sphere. A high mean "

@@ -39,7 +39,9 @@ def run(subject: Subject) -> Findings:
         clustering = kmeans(subject.states(layer, rows), clusters, subject.settings.seed)
         for measure, label in labels.items():
             known = label >= 0
-            score = _score(subject, layer, measure, clustering.labels.numpy()[known], label[known], subject.groups[rows][known])
+            score = _score(
+                subject, layer, measure, clustering.labels.numpy()[known], label[known], subject.groups[rows][known]
+            )
             found.rows.append(score | {"types": types, "clusters": clusters, "clusters_used": clustering.clusters_used})
 
     if len(rows) < FEWEST_ROWS_PER_CLUSTER * clusters:

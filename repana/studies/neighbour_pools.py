@@ -36,7 +36,9 @@ def contrastive_pools(subject: Subject) -> list[Pool]:
     size = int(np.clip(counts.iloc[:_CANDIDATE_TYPES].min() if len(counts) else 0, 10, MOST_OCCURRENCES))
     types = counts.index[counts >= size].to_numpy()[:2000]
     if len(types) <= CONTRASTIVE_TYPES:
-        raise Skip(f"It needs {CONTRASTIVE_TYPES + 1} tokens that occur {size} times, and there are {len(types)}. {MORE_TEXT}")
+        raise Skip(
+            f"It needs {CONTRASTIVE_TYPES + 1} tokens that occur {size} times, and there are {len(types)}. {MORE_TEXT}"
+        )
     occurrences = _occurrences(subject, subject.ordinary)
     vectors = torch.nn.functional.normalize(_embeddings(subject, types, occurrences), dim=1)
     rng = subject.rng("contrastive pools")

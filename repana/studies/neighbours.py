@@ -37,7 +37,9 @@ def run(subject: Subject) -> Findings:
             found.omissions.append(f"{name}. {reason}")
     if not tests:
         raise Skip(f"It needs a token that occurs 20 times. {MORE_TEXT}")
-    chances = [{measure: _chance(test.pools, measure, values) for measure, values in test.values.items()} for test in tests]
+    chances = [
+        {measure: _chance(test.pools, measure, values) for measure, values in test.values.items()} for test in tests
+    ]
     for layer in subject.track(subject.layers, "neighbours"):
         for test, chance in zip(tests, chances, strict=True):
             found.rows += _score(subject, layer, test, chance)
@@ -165,7 +167,9 @@ def _tag_test(subject: Subject, name: str, title: str, values: dict[Panel, np.nd
         caption=f"Among the occurrences of one token: how often nearest neighbours have the same tag. {_METHOD}",
         reading="The token is the same throughout a pool, so any gain over chance comes from context: the layer tells "
         "the uses of one word apart. It is a test of what organises the space, not of what a probe could extract.",
-        sample=_sample(subject, pools, "types whose tag varies" if len(ambiguous) else "types, none of which varies in tag"),
+        sample=_sample(
+            subject, pools, "types whose tag varies" if len(ambiguous) else "types, none of which varies in tag"
+        ),
     )
     return Test(pools, {panel.measure: codes for panel, codes in values.items()}, chart)
 

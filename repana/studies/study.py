@@ -43,7 +43,9 @@ class Study:
     def _check(self, subject: Subject) -> None:
         distinct = subject.store.sentences["text"].nunique()
         if distinct < _FEWEST_SENTENCES:
-            raise Skip(f"An interval needs {_FEWEST_SENTENCES} different sentences, and there are {distinct}. {MORE_TEXT}")
+            raise Skip(
+                f"An interval needs {_FEWEST_SENTENCES} different sentences, and there are {distinct}. {MORE_TEXT}"
+            )
         if self.needs_tokens and subject.stack.poolings:
             raise Skip("The store holds pooled states only. Capture without --pool.")
         if not (subject.layers if self.needs_tokens else subject.sites):

@@ -55,7 +55,12 @@ class Subject:
     @cached_property
     def frequencies(self) -> pd.Series:
         """How often each ordinary token type occurs, commonest first."""
-        return pd.Series(self.token_ids[self.ordinary]).value_counts().sort_index().sort_values(ascending=False, kind="stable")
+        return (
+            pd.Series(self.token_ids[self.ordinary])
+            .value_counts()
+            .sort_index()
+            .sort_values(ascending=False, kind="stable")
+        )
 
     def adjacent_ids(self, step: int) -> np.ndarray:
         """The id of the token `step` places on from each row, or -1 beyond the sentence's edge."""

@@ -3,7 +3,6 @@
 import os
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from pathlib import Path
 from typing import Unpack
 
 from torch import nn
@@ -13,7 +12,7 @@ from repana.corpus.sentence import Corpus
 from repana.errors import RepanaError
 from repana.states import structure
 from repana.states.capture import Capture
-from repana.states.checkpoint import Checkpoint, CheckpointSource, load_checkpoint
+from repana.states.checkpoint import Checkpoint, CheckpointSource, label_of, load_checkpoint
 from repana.states.devices import evaluating, pick_device
 from repana.states.encoding import Encoder, sample
 from repana.states.layers import choose_layers, parse_layers
@@ -21,7 +20,7 @@ from repana.states.network import Network
 from repana.states.pooling import parse_poolings
 from repana.states.store import STORE, Store
 from repana.workflows.options import InputOptions, Inputs
-from repana.workflows.places import default_folder
+from repana.workflows.places import output_folder
 
 _NO_LIMIT = 1_000_000  # tokenizers without a limit declare a huge one
 
@@ -42,11 +41,10 @@ def capture(
     are those of the command line; see docs/python.md.
     """
     inputs, poolings = Inputs(**options), parse_poolings(pool)
-    if out is not None:
-        STORE.check_usable(Path(out).expanduser(), overwrite)
-    with planned_capture(checkpoint, inputs.read(corpus), inputs, poolings) as job:
-        folder = Path(out).expanduser() if out is not None else default_folder("states", job.checkpoint.label, job.corpus.name)
-        STORE.check_usable(folder, overwrite)
+    text = inputs.read(corpus)
+    folder = output_folder(out, "states", [label_of(checkpoint)], text.name)
+    STORE.check_usable(folder, overwrite)
+    with planned_capture(checkpoint, text, inputs, poolings) as job:
         return job.write(folder, overwrite)
 
 
@@ -69,8 +67,7 @@ def planned_capture(
         encoder = Encoder(checkpoint.tokenizer, limit, structure.decoder_start(checkpoint.model))
         chosen_layers = choose_layers(layers, network.layers(), checkpoint.label)
         sampled = sample(corpus, encoder, inputs.max_tokens, inputs.seed)
-        draw = None if sampled is corpus else {"sentences": sampled.size, "seed": int(inputs.seed)}
-        yield Capture(checkpoint, network, encoder, sampled, draw, chosen_layers, list(poolings), inputs.store_dtype)
+        yield Capture(checkpoint, network, encoder, sampled, chosen_layers, list(poolings), inputs.store_dtype)
 
 
 def _refuse_fresh_weights(checkpoint: Checkpoint, network: Network) -> None:

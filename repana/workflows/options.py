@@ -8,6 +8,7 @@ from typing import Any, TypedDict
 from repana.corpus.load import CorpusSource, load_corpus
 from repana.corpus.sentence import Corpus
 from repana.errors import RepanaError
+from repana.states.layers import parse_layers
 
 
 class InputOptions(TypedDict, total=False):
@@ -51,6 +52,7 @@ class Inputs:
     def __post_init__(self) -> None:
         require_at_least(0, max_tokens=self.max_tokens, seed=self.seed)
         require_at_least(4, max_length=self.max_length)
+        object.__setattr__(self, "layers", parse_layers(self.layers))  # an iterator can be read only once
         if self.store_dtype not in ("float32", "float16"):
             raise RepanaError(f"--store-dtype {self.store_dtype}: not a kind of store. Use float32 or float16.")
 

@@ -1,0 +1,28 @@
+"""The `repana` command: parse, call a workflow, print."""
+
+import os
+from collections.abc import Sequence
+
+import typer
+
+from repana.cli.commands import app
+from repana.cli.terminal import complain
+from repana.errors import RepanaError
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    """Runs a command and returns its exit status. Bad input ends in one line, without a traceback."""
+    os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")  # large tensors on huge pages: far fewer page faults
+    try:
+        return app(arguments, prog_name="repana", standalone_mode=False) or 0
+    except RepanaError as error:
+        complain(str(error))
+        return 1
+    except OSError as error:
+        complain(f"{error.filename or 'output'}: {error.strerror or error}. Mend that, and repeat the command.")
+        return 1
+    except typer.Abort:
+        return 130
+    except typer.TyperException as error:
+        complain(f"{getattr(error, 'format_message', error.__str__)()} See repana --help.")
+        return 2

@@ -1,0 +1,58 @@
+"""The commands. Each imports its workflow when it runs, so that the others need not wait for torch."""
+
+from typing import Annotated, Any
+
+import typer
+
+import repana
+from repana.cli import terminal
+from repana.cli.options import INPUTS, STUDIES, with_flags
+
+app = typer.Typer(
+    add_completion=False, pretty_exceptions_enable=False, context_settings={"help_option_names": ["-h", "--help"]}
+)
+
+Checkpoint = Annotated[
+    str,
+    typer.Argument(
+        metavar="CHECKPOINT", help="A hub name or a folder, as LABEL=NAME@REVISION with label and revision optional."
+    ),
+]
+
+
+@app.callback(invoke_without_command=True)
+def overview(
+    context: typer.Context, version: Annotated[bool, typer.Option("--version", help="Show the version.")] = False
+) -> None:
+    """What each layer of a Transformer holds about its tokens."""
+    if version or context.invoked_subcommand is None:
+        print(f"repana {repana.__version__}" if version else context.get_help())
+        raise typer.Exit
+
+
+@app.command()
+@with_flags(*INPUTS, *STUDIES)
+def analyze(checkpoint: Checkpoint, **options: Any) -> None:
+    """From a checkpoint, or a store of its states, to tables, figures and a report."""
+    terminal.show_run(repana.analyze(checkpoint, **options))
+
+
+@app.command()
+@with_flags(*INPUTS)
+def capture(
+    checkpoint: Checkpoint,
+    pool: Annotated[
+        str | None, typer.Option(metavar="HOW,...", help="Store sentence states only: mean, cls, last.")
+    ] = None,
+    **options: Any,
+) -> None:
+    """Store every layer's state of every token."""
+    terminal.show_store(repana.capture(checkpoint, pool=pool, **options))
+
+
+@app.command()
+def figures(run: Annotated[str, typer.Argument(metavar="RUN", help="The folder of a run.")]) -> None:
+    """Redraw a run's figures and report from its tables."""
+    from repana.workflows.figures import redraw
+
+    terminal.show_run(redraw(run))
