@@ -1,6 +1,7 @@
 """Output folders that survive a kill, and are never overwritten by accident."""
 
 import json
+import os
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -13,6 +14,15 @@ from repana.errors import RepanaError
 
 LOCK = ".lock"
 UNFINISHED = ".part"
+
+
+def existing(name: str | os.PathLike[str]) -> Path | None:
+    """The path, if there is anything there. The name may be any string, even one too long to be a path."""
+    try:
+        path = Path(name).expanduser()
+        return path if os.fspath(name) and path.exists() else None
+    except (OSError, RuntimeError):
+        return None
 
 
 @contextmanager

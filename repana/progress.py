@@ -14,7 +14,7 @@ T = TypeVar("T")
 def progress(description: str, total: int) -> Iterator[Callable[[int], None]]:
     """Shows a bar, and yields the function that advances it."""
     columns = (
-        TextColumn("{task.description:<28}", markup=False),
+        TextColumn("{task.description:<40}", markup=False),
         BarColumn(bar_width=30),
         TaskProgressColumn(),
         TimeRemainingColumn(elapsed_when_finished=True),

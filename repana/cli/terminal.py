@@ -21,7 +21,7 @@ def show_run(run: "Run") -> None:
         _item("note", note)
     for study in run.studies:
         if plots := run.plots(study):
-            _item(study, describe(plots[0]))
+            _item(study, describe(plots[0], brief=True))
         elif study in run.skipped:
             _item(study, f"Skipped. {run.skipped[study]}")
     for warning in run.warnings:

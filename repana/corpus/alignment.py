@@ -43,7 +43,8 @@ def find_offsets(text: str, pieces: Sequence[str]) -> list[Span]:
     cursor = lost = 0
 
     def span(start: int, end: int) -> Span:
-        return places[start], places[end - 1] + 1 if end > start else places[start]
+        # A bare word marker takes the next character, as in the tokenizers that give offsets.
+        return places[start], min(len(text), places[max(start, end - 1)] + 1)
 
     for piece in pieces:
         wanted = _fold(_MARKERS.sub("", piece))

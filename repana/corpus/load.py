@@ -13,6 +13,7 @@ from repana.corpus.sentence import Corpus, Sentence
 from repana.corpus.tables import Columns
 from repana.corpus.textfile import TextFile
 from repana.errors import RepanaError
+from repana.files import existing
 
 CorpusSource = str | os.PathLike[str] | Iterable[str]
 Reader = Callable[[], Iterator[Sentence]]
@@ -73,7 +74,7 @@ def _named(source: str | None) -> Corpus:
         return Corpus.survey("python-manual", prose.read_python_manual, (DEFAULT_NOTE,))
     name, _, split = source.partition(":")
     if name not in catalogue():
-        if Path(source).expanduser().exists():
+        if existing(source):
             raise RepanaError(f"{source}: a folder or a pipe, where a file is needed. Save the text as one file.")
         close = get_close_matches(name, catalogue(), n=1)
         hint = f"Did you mean {close[0]}?" if close else f"Check the path, or choose from: {', '.join(catalogue())}."
@@ -125,5 +126,5 @@ def _strings(source: Iterable[str], argument: str) -> Reader:
 
 def _file(source: str | os.PathLike[str]) -> Path | None:
     """The file of that name, or its gzipped twin."""
-    path = os.path.expanduser(source)  # noqa: PTH111 - unlike Path's, these take any string, however long
-    return next((Path(name) for name in (path, f"{path}.gz") if os.path.isfile(name)), None)  # noqa: PTH113
+    found = (existing(source), existing(f"{os.fspath(source)}.gz"))
+    return next((path for path in found if path and path.is_file()), None)

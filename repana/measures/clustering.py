@@ -44,13 +44,15 @@ def kmeans(x: Array, k: int, seed: int = 0) -> Clustering:
     rows = rows - centre
     centroids = _seed(rows, k, np.random.default_rng(seed))
     labels = search(rows, centroids, 1)[:, 0]
+    sums = _sums(rows, labels, k)
     for _ in range(_MAX_ITERATIONS):
-        centroids = _move(rows, centroids, labels)
+        centroids = _move(rows, centroids, labels, sums)
         before, labels = labels, search(rows, centroids, 1)[:, 0]
-        if (labels != before).sum() <= _SETTLED * len(rows):
+        changed = (labels != before).nonzero()[:, 0]
+        if len(changed) <= _SETTLED * len(rows):
             break
-    _, errors = _residuals(rows, centroids, labels)
-    inertia = float(errors.cpu().double().sum())
+        sums += _sums(rows[changed], labels[changed], k) - _sums(rows[changed], before[changed], k)
+    inertia = float(_errors(rows, centroids, labels).sum(dtype=torch.float64))
     return Clustering(like(x, centroids + centre), like(x, labels), inertia, len(labels.unique()))
 
 
@@ -73,22 +75,26 @@ def _seed(rows: Tensor, k: int, rng: np.random.Generator) -> Tensor:
     return sample[chosen + [0] * (k - len(chosen))]
 
 
-def _move(rows: Tensor, centroids: Tensor, labels: Tensor) -> Tensor:
+def _move(rows: Tensor, centroids: Tensor, labels: Tensor, sums: Tensor) -> Tensor:
     """Each centroid goes to the mean of its rows, and one without rows goes to a row that is badly served."""
-    sums, errors = _residuals(rows, centroids, labels)
-    counts = labels.bincount(minlength=len(centroids))
-    moved = centroids + sums / counts.clamp(min=1)[:, None]
+    counts = labels.bincount(minlength=len(centroids))[:, None]
+    moved = torch.where(counts > 0, (sums / counts).to(rows.dtype), centroids)
     empty = (counts == 0).nonzero()[:, 0]
-    worst = errors.topk(min(len(empty), int((errors > 0).sum()))).indices
-    moved[empty[: len(worst)]] = rows[worst]
+    if len(empty):
+        errors = _errors(rows, moved, labels)
+        worst = errors.topk(min(len(empty), int((errors > 0).sum()))).indices
+        moved[empty[: len(worst)]] = rows[worst]
     return moved
 
 
-def _residuals(rows: Tensor, centroids: Tensor, labels: Tensor) -> tuple[Tensor, Tensor]:
-    """Each cluster's sum of residuals and each row's squared distance: exactly 0 for rows on their centroid."""
-    sums, errors = torch.zeros_like(centroids), []
+def _sums(rows: Tensor, labels: Tensor, k: int) -> Tensor:
+    """In float64, so that rows can come and go without drift, and the mean of equal rows is that row."""
+    sums = rows.new_zeros(k, rows.shape[1], dtype=torch.float64)
     for block, own in zip(rows.split(BLOCK_ROWS), labels.split(BLOCK_ROWS), strict=True):
-        residuals = block - centroids[own]
-        sums.index_add_(0, own, residuals)
-        errors.append(residuals.square_().sum(1))
-    return sums, torch.cat(errors)
+        sums.index_add_(0, own, block.double())
+    return sums
+
+
+def _errors(rows: Tensor, centroids: Tensor, labels: Tensor) -> Tensor:
+    blocks = zip(rows.split(BLOCK_ROWS), labels.split(BLOCK_ROWS), strict=True)
+    return torch.cat([(block - centroids[own]).square_().sum(1) for block, own in blocks])

@@ -71,13 +71,13 @@ def centre_of(x: Tensor) -> Tensor:
 
 def search(queries: Tensor, pool: Tensor, k: int) -> Tensor:
     """Indices of the `k` Euclidean neighbours of each query, nearest first. Centre both sides before."""
-    norms = pool.square().sum(1)
+    norms, doubled = pool.square().sum(1), -2 * pool
     found = []
     for block in queries.split(max(64, min(BLOCK_ROWS, _BLOCK_ENTRIES // len(pool)))):
-        scores = inner(-2 * block, pool, norms)
+        scores = inner(block, doubled, norms)
         best, indices = scores.min(1, keepdim=True) if k == 1 else scores.topk(k, largest=False)
-        if block.dtype == torch.float32 and not block.is_mps:
-            own = block.square().sum(1)
+        if block.dtype == torch.float32:
+            own = block.norm(dim=1).square()
             doubtful = best[:, -1] + own < _CANCELLATION * own
             if doubtful.any():
                 indices[doubtful] = search(block[doubtful].double(), pool.double(), k)

@@ -28,5 +28,5 @@ def suits_onednn(a: Tensor, b: Tensor) -> bool:
 def inner(a: Tensor, b: Tensor, bias: Tensor | None = None) -> Tensor:
     """`a @ b.T + bias`: the inner product of every row of `a` with every row of `b`. It records no gradient."""
     if suits_onednn(a, b):
-        return torch.ops.mkldnn._linear_pointwise(a, b, bias, "none", [], "")
+        return torch.ops.mkldnn._linear_pointwise(a, b, None if bias is None else bias.contiguous(), "none", [], "")
     return torch.nn.functional.linear(a, b, bias)

@@ -57,6 +57,7 @@ def cka(x: Array, y: Array) -> float:
 class View:
     """One side of a canonical correlation analysis, prepared once however many others it meets."""
 
+    mean: Tensor
     covariance: Tensor
     whitener: Tensor
     """(width, rank): maps centred rows to uncorrelated columns of variance 1."""
@@ -74,7 +75,7 @@ class View:
         real = eigenvalues > rounding.clamp(min=_RANK_CUT * eigenvalues[-1])
         if not real.any():
             raise RepanaError("All rows of one view are the same, so no correlation is defined. Pass rows that vary.")
-        return cls(covariance, scale[:, None] * directions[:, real] * eigenvalues[real].rsqrt())
+        return cls(moments.mean_x, covariance, scale[:, None] * directions[:, real] * eigenvalues[real].rsqrt())
 
     @property
     def rank(self) -> int:
@@ -87,9 +88,20 @@ class View:
 
 def pwcca_both_ways(x: View, y: View, cross: Tensor) -> tuple[float, float]:
     """PWCCA weighted by `x`, and weighted by `y`, from their cross-covariance."""
-    left, correlations, right = torch.linalg.svd(x.whitener.T @ cross @ y.whitener, full_matrices=False)
+    left, correlations, right = _canonical(x.whitener.T @ cross @ y.whitener)
     correlations = correlations.clamp(0, 1)
-    return x.weighted_mean(correlations, left), y.weighted_mean(correlations, right.T)
+    return x.weighted_mean(correlations, left), y.weighted_mean(correlations, right)
+
+
+def _canonical(whitened: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    """The thin SVD, as U, s, V. An eigendecomposition is twice as fast, and serves unless a correlation is near 0."""
+    if len(whitened) > whitened.shape[1]:
+        return _canonical(whitened.T)[::-1]
+    squares, left = torch.linalg.eigh(whitened @ whitened.T)
+    if squares[0] > 1e-12:
+        return left, squares.sqrt(), whitened.T @ left * squares.rsqrt()
+    left, correlations, right = torch.linalg.svd(whitened, full_matrices=False)
+    return left, correlations, right.T
 
 
 def cka_of(xx: Tensor, yy: Tensor, xy: Tensor) -> float:

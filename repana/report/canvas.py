@@ -1,4 +1,4 @@
-"""What every kind of figure shares: size, colours, labels and axes."""
+"""What every kind of figure shares: size, colours, labels, numbers and axes."""
 
 import math
 import textwrap
@@ -36,6 +36,11 @@ def literal(text: str, width: int = 34) -> str:
     """Users' text for a label: wrapped, printable, and never read as mathematics."""
     printable = "".join(character if character.isprintable() else "\ufffd" for character in text)
     return textwrap.fill(printable, width).replace("$", r"\$")
+
+
+def number(value: float) -> str:
+    """Three digits, or as many as stand before the point."""
+    return f"{value:,.0f}" if abs(value) >= 99.95 else "0" if abs(value) < 1e-4 else f"{value:#.3g}"
 
 
 def legend(figure: Figure, entries: Sequence[tuple[Artist, str]]) -> None:

@@ -11,8 +11,8 @@ from matplotlib.lines import Line2D
 from matplotlib.patches import Patch
 
 from repana.report import canvas
+from repana.report.canvas import number
 from repana.report.charts import Panel, Plot
-from repana.report.wording import number, sentence
 
 _NOTABLE = 0.08  # a turn is worth telling if it spans this share of the curve's range
 
@@ -56,7 +56,7 @@ def _draw_curve(axes: Axes, rows: pd.DataFrame, look: dict[str, Any]) -> None:
     colour = look["color"]
     for _, part in rows.groupby("site"):
         alone = len(part) == 1
-        axes.plot(part["x"], part["value"], **look, clip_on=False)
+        axes.plot(part["x"], part["value"], **look)
         if alone:
             axes.vlines(part["x"], part["low"], part["high"], color=colour, alpha=0.3, linewidth=4)
         else:
@@ -66,7 +66,7 @@ def _draw_curve(axes: Axes, rows: pd.DataFrame, look: dict[str, Any]) -> None:
                 mark: dict[str, Any] = {"marker": "_", "markersize": 7} if alone else {}
                 axes.plot(part["x"], part[level], color=colour, linestyle=dashes, linewidth=0.8, **mark)
     saturated = rows[_saturated(rows)]
-    axes.plot(saturated["x"], saturated["value"], **look, linestyle="", markerfacecolor="white", clip_on=False)
+    axes.plot(saturated["x"], saturated["value"], **look, linestyle="", markerfacecolor="white")
 
 
 def key(rows: pd.DataFrame) -> list[tuple[Artist, str]]:
@@ -92,18 +92,13 @@ def _saturated(rows: pd.DataFrame) -> pd.Series:
     return rows["saturated"].eq(True) if "saturated" in rows else pd.Series(False, index=rows.index)
 
 
-def describe(plot: Plot) -> str:
+def describe(plot: Plot) -> list[str]:
     """Up to three panels for one model, and the first panel for several."""
+    panels = plot.chart.panels
     if len(plot.samples) == 1:
-        return sentence(
-            f"{panel.title}: {trend(rows)}" for panel in plot.chart.panels[:3] for _, rows in plot.curves(panel)
-        )
-    panel = plot.chart.panels[0]
-    return (
-        f"{panel.title}: "
-        + "; ".join(f"{plot.names[series]} {trend(rows)}" for series, rows in plot.curves(panel))
-        + "."
-    )
+        told = panels if len(panels) <= 3 else panels[:2]
+        return [f"{panel.title}: {trend(rows)}" for panel in told for _, rows in plot.curves(panel)]
+    return [f"{panels[0].title}, {plot.names[series]}: {trend(rows)}" for series, rows in plot.curves(panels[0])]
 
 
 def trend(rows: pd.DataFrame) -> str:
@@ -145,6 +140,4 @@ def _turns(points: list[Any]) -> tuple[Any, ...]:
 
 def _at(point: Any) -> str:
     place = "the output" if point.site == "final" else f"layer {point.layer}"
-    return f"{number(point.value)} at {place}" + (
-        ", where it is saturated" if getattr(point, "saturated", False) is True else ""
-    )
+    return f"{number(point.value)}{' (saturated)' if getattr(point, 'saturated', False) is True else ''} at {place}"

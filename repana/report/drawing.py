@@ -17,7 +17,7 @@ from repana.report.charts import Plot
 
 class Kind(NamedTuple):
     draw: Callable[[Plot], Figure]
-    describe: Callable[[Plot], str]
+    describe: Callable[[Plot], list[str]]
 
 
 KINDS = {
@@ -32,8 +32,9 @@ def draw(plot: Plot) -> Figure:
         return _kind(plot).draw(plot)
 
 
-def describe(plot: Plot) -> str:
-    return _kind(plot).describe(plot)
+def describe(plot: Plot, brief: bool = False) -> str:
+    """One sentence on what the figure shows. A brief one has a clause for each model."""
+    return "; ".join(_kind(plot).describe(plot)[: len(plot.samples) if brief else None]) + "."
 
 
 def save(figure: Figure, path: Path) -> None:

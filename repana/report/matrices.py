@@ -3,8 +3,8 @@
 from matplotlib.figure import Figure
 
 from repana.report import canvas
+from repana.report.canvas import number
 from repana.report.charts import Plot
-from repana.report.wording import number, sentence
 
 
 def draw(plot: Plot) -> Figure:
@@ -21,7 +21,7 @@ def draw(plot: Plot) -> Figure:
     return figure
 
 
-def describe(plot: Plot) -> str:
+def describe(plot: Plot) -> list[str]:
     clauses = []
     for panel in plot.chart.panels[: 2 if len(plot.samples) == 1 else 1]:
         for series, rows in plot.curves(panel):
@@ -31,4 +31,4 @@ def describe(plot: Plot) -> str:
                 f"{panel.title}: layers {pair[0]} and {pair[1]} of {plot.names[series]} are the least alike, "
                 f"at {number(least['value'])} (chance {number(least['chance'])})"
             )
-    return sentence(clauses)
+    return clauses

@@ -9,8 +9,8 @@ from matplotlib.patches import Patch
 from matplotlib.ticker import FuncFormatter, MaxNLocator
 
 from repana.report import canvas
+from repana.report.canvas import number
 from repana.report.charts import Plot
-from repana.report.wording import number, sentence
 
 _FINAL = "#D55E00"
 
@@ -45,13 +45,14 @@ def draw(plot: Plot) -> Figure:
     return figure
 
 
-def describe(plot: Plot) -> str:
+def describe(plot: Plot) -> list[str]:
     panel, clauses = plot.chart.panels[0], []
     for series, rows in plot.curves(panel):
         values = rows[rows["value"] > 0].groupby(["site", "layer"])["value"]
         (site, layer), ratio = max((values.max() / values.median()).items(), key=lambda item: item[1])
         place = "its output" if site == "final" else f"layer {layer}"
         clauses.append(
-            f"{plot.names[series]} is steepest at {place}, where the largest is {number(ratio)} times the median"
+            f"{panel.title}, {plot.names[series]}: steepest at {place}, where the first value is "
+            f"{number(ratio)} times the median of those drawn"
         )
-    return f"{panel.title}: {sentence(clauses)}"
+    return clauses

@@ -14,6 +14,7 @@ import torch
 from torch import nn
 
 from repana.errors import RepanaError, first_line
+from repana.files import existing
 
 CheckpointSource = str | os.PathLike[str] | nn.Module
 
@@ -32,12 +33,11 @@ class Address:
     def parse(cls, source: str | os.PathLike[str]) -> "Address":
         label, name, revision = "", os.fspath(source), ""
         # A folder's own name may hold = or @, as in `lr=0.1`.
-        if not _is_local(name) and "=" in name:
+        if not existing(name) and "=" in name:
             label, name = name.split("=", 1)
-        if not _is_local(name) and "@" in name:
+        if not existing(name) and "@" in name:
             name, revision = name.rsplit("@", 1)
-        if _is_local(name):
-            folder = Path(name).expanduser()
+        if folder := existing(name):
             return cls(label or folder.resolve().name, str(folder), None, bool(label))
         return cls(
             label or name.rsplit("/", 1)[-1] + (revision and f"@{revision}"), name, revision or None, bool(label)
@@ -89,19 +89,15 @@ def load_checkpoint(
             )
         if tokenizer is None:
             tokenizer = _load_tokenizer(address.name, **options)
-    commit = None if _is_local(address.name) else config_file.parent.name
+    commit = None if existing(address.name) else config_file.parent.name
     tokenizer = _as_tokenizer(tokenizer, trust_remote_code)
     return Checkpoint(address.label, address.name, model, tokenizer, commit, tuple(sorted(report["missing_keys"])))
-
-
-def _is_local(name: str) -> bool:
-    return os.path.exists(os.path.expanduser(name))  # noqa: PTH110, PTH111 - these take any string, however long
 
 
 def _config_file(address: Address) -> Path:
     from transformers.utils import cached_file
 
-    if _is_local(address.name):
+    if existing(address.name):
         config = Path(address.name) / "config.json"
         if not config.is_file():
             raise RepanaError(f"{address.name}: not a folder with a config.json. Give one from save_pretrained().")

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
+from functools import partial
 from itertools import chain
 from typing import Any
 
@@ -31,13 +32,21 @@ def evaluating(model: nn.Module, device: torch.device | None) -> Iterator[None]:
     """The model in evaluation mode on `device`, or where it is. Afterwards it is as the user left it."""
     home, modes = device_of(model), {module: module.training for module in model.modules()}
     moves = device is not None and device != home
+    # GPT-2 spells its activation out in eight passes over memory. torch has the same function in one.
+    unfused = [
+        module for module in modes if type(module).__name__ == "NewGELUActivation" and "forward" not in vars(module)
+    ]
     try:
         model.eval()
+        for module in unfused:
+            vars(module)["forward"] = partial(nn.functional.gelu, approximate="tanh")
         if moves:
             model.to(device)
         with torch.no_grad():
             yield
     finally:
+        for module in unfused:
+            vars(module).pop("forward", None)
         if moves:
             model.to(home)
         for module, training in modes.items():

@@ -7,6 +7,7 @@ from typing import Any
 from torch import Tensor, nn
 
 from repana.errors import RepanaError
+from repana.states.layers import Layer
 
 Blocks = Sequence[nn.Module | str] | nn.Module | str
 
@@ -25,7 +26,11 @@ class Stack:
     """Calls, not modules: ALBERT calls one block many times."""
     width: int = 0
     causal: bool = False
-    time_first: bool = False
+    time_first: frozenset[Layer] = frozenset()
+    """The layers whose states are (length, batch, width)."""
+
+    def batch_first(self, layer: Layer, states: Tensor) -> Tensor:
+        return states.transpose(0, 1) if layer in self.time_first else states
 
 
 def find_stacks(model: nn.Module, blocks: Blocks | None = None) -> list[Stack]:
@@ -34,7 +39,8 @@ def find_stacks(model: nn.Module, blocks: Blocks | None = None) -> list[Stack]:
         found = [tuple(modules) for modules in _block_lists(model)]
         if not found:
             raise RepanaError(
-                f"{type(model).__name__}: found no list of blocks with attention. From Python, name them with blocks=[...]."
+                f"{type(model).__name__}: found no list of blocks with attention. "
+                "From Python, name them with blocks=[...]."
             )
         return [Stack(modules, _owner(model, modules[0]), whole=True) for modules in found]
     by_owner: dict[nn.Module | None, list[nn.Module]] = {}
@@ -51,6 +57,13 @@ def config_of(model: nn.Module) -> Any:
     return config if isinstance(config, PreTrainedConfig) else None
 
 
+def has_decoder_input(model: nn.Module) -> bool:
+    config = config_of(model)
+    return bool(
+        config and config.is_encoder_decoder and any(name.endswith("decoder") for name, _ in model.named_modules())
+    )
+
+
 def position_limit(model: nn.Module) -> int | None:
     """The longest input that the model has positions for, if it says."""
     config = config_of(model)
@@ -60,13 +73,6 @@ def position_limit(model: nn.Module) -> int | None:
         if isinstance(module, nn.Embedding) and own_name.startswith(("pos", "wpe")):
             # RoBERTa counts positions from just after its padding index.
             limits.append(module.num_embeddings - (0 if module.padding_idx is None else module.padding_idx + 1))
-    if config is None:
-        tables = (*model.named_parameters(), *model.named_buffers())
-        limits += [
-            t.squeeze().shape[0]
-            for name, t in tables
-            if name.startswith(("pos", "pe")) and "." not in name and t.squeeze().ndim == 2
-        ]
     return min((limit for limit in limits if isinstance(limit, int) and limit > 0), default=None)
 
 

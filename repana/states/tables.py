@@ -71,7 +71,7 @@ def write_tables(folder: Path, corpus: Corpus, encoder: Encoder, stacks: Sequenc
         if not written:
             raise RepanaError(f"{corpus.name}: the tokenizer makes no token of it. Check that the two belong together.")
     notes = {
-        "cut": f"Sentences cut at the limit of {encoder.limit} tokens: {losses['cut']:,}. Their last words have no rows.",
+        "cut": f"Sentences cut at the limit of {encoder.limit} tokens: {losses['cut']:,}. Their ends have no rows.",
         "lost": f"Words with no token of their own, and so with no rows: {losses['lost']:,}.",
         "empty": f"Sentences left out because the tokenizer makes no token of them: {losses['empty']:,}.",
     }

@@ -11,7 +11,14 @@ from repana.measures.similarity import ROWS_PER_DIMENSION, cka_of, pwcca_both_wa
 from repana.report.charts import Chart, Panel
 from repana.studies.study import BANDS, Findings, Skip
 from repana.studies.subject import Subject
-from repana.studies.views import LayerView, components_for, cross_moments, projection_note, split_by_group
+from repana.studies.views import (
+    LayerView,
+    components_for,
+    cross_moments,
+    projection_note,
+    shuffled_covariance,
+    split_by_group,
+)
 
 MOST_ROWS = 100_000
 MOST_MATRIX_LAYERS = 17
@@ -36,13 +43,14 @@ def run(subject: Subject) -> Findings:
 
 def _steps(subject: Subject, views: list[LayerView], rows: np.ndarray) -> Iterator[dict[str, Any]]:
     groups = split_by_group(subject, rows)
-    shuffled = subject.rng("change shuffle").permutation(rows)
     above = views[0].replicates(groups)
     for lower, upper in subject.track(list(pairwise(views)), "change"):
         below, above = above, upper.replicates(groups)
-        crosses = jackknife.over_sums([cross_moments(lower, upper, group, group) for group in groups])
+        crosses = jackknife.over_sums([cross_moments(lower, upper, group) for group in groups])
         both = [pwcca_both_ways(x, y, cross.covariance) for x, y, cross in zip(below, above, crosses, strict=True)]
-        chance = pwcca_both_ways(below[0], above[0], cross_moments(lower, upper, rows, shuffled).covariance)
+        chance = pwcca_both_ways(
+            below[0], above[0], shuffled_covariance(lower, upper, rows, (below[0].mean, above[0].mean))
+        )
         distances = 1 - np.array(both)
         for side, measure in enumerate(("pwcca_distance", "pwcca_distance_reversed")):
             yield subject.row(
@@ -57,13 +65,12 @@ def _steps(subject: Subject, views: list[LayerView], rows: np.ndarray) -> Iterat
 
 
 def _matrices(subject: Subject, views: list[LayerView], rows: np.ndarray) -> Iterator[dict[str, Any]]:
-    shuffled = subject.rng("matrix shuffle").permutation(rows)
     whitened = {view.layer: view.whiten(view.moments(rows)) for view in views}
     pairs = [*combinations(views, 2), *zip(views, views, strict=True)]
     for a, b in subject.track(pairs, "change, all pairs"):
         x, y = whitened[a.layer], whitened[b.layer]
-        crosses = [x.covariance if a is b else cross_moments(a, b, rows, rows).covariance]
-        crosses.append(cross_moments(a, b, rows, shuffled).covariance)
+        crosses = [x.covariance if a is b else cross_moments(a, b, rows).covariance]
+        crosses.append(shuffled_covariance(a, b, rows, (x.mean, y.mean)))
         pwcca, pwcca_chance = (pwcca_both_ways(x, y, cross) for cross in crosses)
         cka, cka_chance = (cka_of(x.covariance, y.covariance, cross) for cross in crosses)
         for side, (layer, other) in enumerate(dict.fromkeys([(a.layer, b.layer), (b.layer, a.layer)])):

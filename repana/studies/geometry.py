@@ -155,7 +155,7 @@ def _charts(measured: set[tuple[str, str]], sample: str) -> Iterator[Chart]:
         return tuple(panel for panel in wanted if (panel.measure, panel.group) in measured)
 
     def both(measure: str, title: str, axis: str, log: bool = False) -> list[Panel]:
-        return [Panel(measure, f"{title} of {group}", axis, group, log) for group in ("tokens", "sentences")]
+        return [Panel(measure, f"{title}, {group}", axis, group, log) for group in ("tokens", "sentences")]
 
     chance = f"Chance is Gaussian noise of the same shape. {BANDS}"
     yield Chart(
@@ -163,7 +163,7 @@ def _charts(measured: set[tuple[str, str]], sample: str) -> Iterator[Chart]:
         kind="curves",
         title="How evenly the states spread",
         panels=panels(
-            *both("uniformity", "Uniformity", "Uniformity (lower is more even)"),
+            *both("uniformity", "Uniformity", "Uniformity"),
             *both("mean_cosine", "Mean cosine", "Cosine"),
         ),
         caption="Uniformity, ln mean exp(−2‖u − v‖²) over pairs of states scaled to length 1, and the mean cosine of "
@@ -179,7 +179,7 @@ def _charts(measured: set[tuple[str, str]], sample: str) -> Iterator[Chart]:
         title="How many directions are in use",
         panels=panels(
             *both("effective_rank", "Effective rank", "Directions"),
-            *both("top_variance_share", f"Largest {LARGEST_DIMENSIONS} dimensions", "Share of the variance"),
+            *both("top_variance_share", f"Top {LARGEST_DIMENSIONS} dimensions", "Share of the variance"),
             Panel("first_position_share", "First position", "Share of the squared length", "tokens"),
         ),
         caption="The effective rank is the exponential of the entropy of the singular values, without centring. The "

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from torch import Tensor
 
 from repana.corpus.ccg import split_category
 from repana.measures import jackknife
@@ -16,6 +17,7 @@ from repana.studies.study import BANDS, MORE_TEXT, Findings, Skip
 from repana.studies.subject import Subject
 
 SATURATED = 0.99
+_ROWS_PER_READ = 30_000
 _SHARE = "Share of neighbours"
 _METHOD = f"Neighbours are by cosine, and types count equally. Chance is the score of random neighbours. {BANDS}"
 
@@ -50,8 +52,8 @@ def run(subject: Subject) -> Findings:
 def _score(subject: Subject, layer: int, test: Test, chance: dict[str, float]) -> Iterator[dict[str, Any]]:
     """A query and its neighbour both come from the sample, so their pair leaves the jackknife with either one."""
     by_type: dict[str, list[np.ndarray]] = {measure: [] for measure in test.values}
-    for pool in test.pools:
-        nearest = pool.rows[nearest_others(subject.states(layer, pool.rows), pool.k, pool.queries).numpy()]
+    for pool, states in _with_states(subject, layer, test.pools):
+        nearest = pool.rows[nearest_others(states, pool.k, pool.queries).numpy()]
         queries = pool.rows[pool.queries, None]
         cells = (subject.groups[queries] * jackknife.GROUPS + subject.groups[nearest]).ravel()
         counts = _replicated_total(cells)
@@ -70,6 +72,14 @@ def _score(subject: Subject, layer: int, test: Test, chance: dict[str, float]) -
             saturated=bool(is_share and replicates[0] >= SATURATED),
             types=len(test.pools),
         )
+
+
+def _with_states(subject: Subject, layer: int, pools: list[Pool]) -> Iterator[tuple[Pool, Tensor]]:
+    """Small pools are read many at a time, since each read opens every shard."""
+    step = max(1, _ROWS_PER_READ // max(len(pool.rows) for pool in pools))
+    for some in (pools[start : start + step] for start in range(0, len(pools), step)):
+        states = subject.states(layer, np.concatenate([pool.rows for pool in some]))
+        yield from zip(some, states.split([len(pool.rows) for pool in some]), strict=True)
 
 
 def _replicated_total(cells: np.ndarray, weights: np.ndarray | None = None) -> np.ndarray:

@@ -10,6 +10,7 @@ from torch import Tensor
 from repana.errors import RepanaError
 from repana.measures import jackknife
 from repana.measures.moments import Moments, total
+from repana.measures.products import inner
 from repana.measures.similarity import ROWS_PER_DIMENSION, View
 from repana.states.layers import Layer
 from repana.studies.study import MORE_TEXT, Skip
@@ -69,8 +70,15 @@ class LayerView:
         return [self.whiten(moments) for moments in jackknife.over_sums([self.moments(rows) for rows in groups])]
 
 
-def cross_moments(x: LayerView, y: LayerView, rows_x: np.ndarray, rows_y: np.ndarray) -> Moments:
-    return total(map(Moments.of, x.stream(rows_x), y.stream(rows_y)))
+def cross_moments(x: LayerView, y: LayerView, rows: np.ndarray) -> Moments:
+    return total(map(Moments.of, x.stream(rows), y.stream(rows)))
+
+
+def shuffled_covariance(x: LayerView, y: LayerView, rows: np.ndarray, means: tuple[Tensor, Tensor]) -> Tensor:
+    """The cross-covariance with the pairing destroyed. It is sampling noise, which float32 holds well enough."""
+    pieces = zip(x.stream(rows), y.stream(x.subject.rng("pairing").permutation(rows)), strict=True)
+    centred = ([(side.float() - mean.float()).T for side, mean in zip(pair, means, strict=True)] for pair in pieces)
+    return torch.stack([inner(a.contiguous(), b).double() for a, b in centred]).sum(0) / (len(rows) - 1)
 
 
 def split_by_group(subject: Subject, rows: np.ndarray) -> list[np.ndarray]:

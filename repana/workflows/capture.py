@@ -15,6 +15,7 @@ from repana.states.capture import Capture
 from repana.states.checkpoint import Checkpoint, CheckpointSource, label_of, load_checkpoint
 from repana.states.devices import evaluating, pick_device
 from repana.states.encoding import Encoder, sample
+from repana.states.inspection import inspect
 from repana.states.layers import choose_layers, parse_layers
 from repana.states.network import Network
 from repana.states.pooling import parse_poolings
@@ -60,7 +61,7 @@ def planned_capture(
         source, inputs.tokenizer, trust_remote_code=inputs.trust_remote_code, allow_pickle=inputs.allow_pickle
     )
     with evaluating(checkpoint.model, device):
-        network = Network.inspect(checkpoint, inputs.blocks, corpus.parallel)
+        network = inspect(checkpoint, inputs.blocks, corpus.parallel)
         _refuse_fresh_weights(checkpoint, network)
         limits = (structure.position_limit(checkpoint.model), checkpoint.tokenizer.model_max_length, inputs.max_length)
         limit = min((int(limit) for limit in limits if limit and limit < _NO_LIMIT), default=None)

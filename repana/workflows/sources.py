@@ -2,9 +2,9 @@
 
 import os
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
+from repana.files import existing
 from repana.states.checkpoint import Address, CheckpointSource, label_of
 from repana.states.store import STORE, Store
 
@@ -23,12 +23,9 @@ class Source:
             return cls(model.manifest["model"]["label"], model)
         if isinstance(model, str | os.PathLike):
             address = Address.parse(model)
-            if os.path.isdir(address.name) and STORE.holds(Path(address.name)) and not _has_config(address.name):  # noqa: PTH112
-                store = Store(Path(address.name))
+            folder = existing(address.name)
+            # A checkpoint may have a manifest.json of its own.
+            if folder and STORE.holds(folder) and not (folder / "config.json").exists():
+                store = Store(folder)
                 return cls(address.label if address.labelled else store.manifest["model"]["label"], store)
         return cls(label_of(model), model, tokenizer)
-
-
-def _has_config(folder: str) -> bool:
-    """A checkpoint may have a manifest.json of its own."""
-    return (Path(folder) / "config.json").exists()

@@ -1,0 +1,1 @@
+"""Experiments and benchmarks on repana's public API. They run from a checkout."""

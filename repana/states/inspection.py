@@ -1,0 +1,125 @@
+"""A few trial passes, which measure rather than assume a model's depth, layout and direction of attention."""
+
+from collections.abc import Sequence
+from contextlib import ExitStack, suppress
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from repana.errors import RepanaError, first_line
+from repana.states import structure
+from repana.states.checkpoint import Checkpoint
+from repana.states.hooks import Enough, watching
+from repana.states.layers import FINAL, Layer
+from repana.states.network import Batch, Network, forward
+from repana.states.structure import Blocks, Stack
+
+Seen = dict[Layer, Tensor]
+_LENGTH = 5  # of a trial example; unlike the batch's size of 2, so that the two axes can be told apart
+
+
+def inspect(checkpoint: Checkpoint, blocks: Blocks | None, with_targets: bool) -> Network:
+    model = checkpoint.model
+    stacks = structure.find_stacks(model, blocks)
+    if structure.has_decoder_input(model) and not with_targets:
+        stacks = stacks[:1]
+    ids = _trial_ids(checkpoint, structure.embedding_table(model, stacks[0]))
+    usual = [ids[:_LENGTH], ids[-_LENGTH:]]
+    other_end = [np.append(ids[: _LENGTH - 1], ids[_LENGTH]), usual[1]]
+    try:
+        stacks = _running(model, stacks, usual)
+        plain = _trial(model, stacks, [usual] * len(stacks))
+        changed = [
+            _trial(model, stacks, [other_end if s is stack else usual for s in stacks])[n]
+            for n, stack in enumerate(stacks)
+        ]
+        padded = _trial(model, stacks, [[usual[0], ids]] * len(stacks)) if structure.config_of(model) else None
+    except RepanaError:
+        raise
+    except Exception as error:
+        raise RepanaError(
+            f"{checkpoint.name}: does not run on token ids alone ({first_line(error)}). "
+            "Choose a text model, or wrap it in a module that takes a batch of ids."
+        ) from error
+
+    precision = max(torch.finfo(torch.float32).eps, torch.finfo(plain[0][0].dtype).eps)
+    embeddings = tuple(structure.embedding_table(model, stack) for stack in stacks)
+    stacks = [_describe(*trials, checkpoint.name) for trials in zip(stacks, plain, changed, strict=True)]
+    if len(stacks) == 2:
+        stacks = [replace(stacks[0], name="encoder"), replace(stacks[1], name="decoder")]
+    pads = padded is not None and all(
+        _difference(*trials, _LENGTH) < max(1e-4, 4 * precision) for trials in zip(stacks, plain, padded, strict=True)
+    )
+    return Network(model, tuple(stacks), embeddings, pads, precision)
+
+
+def _trial_ids(checkpoint: Checkpoint, table: Tensor | None) -> np.ndarray:
+    size = min(len(checkpoint.tokenizer), len(table)) if table is not None else len(checkpoint.tokenizer)
+    ordinary = np.setdiff1d(np.arange(size), checkpoint.tokenizer.all_special_ids)
+    return np.resize(np.random.default_rng(0).permutation(ordinary), _LENGTH + 3)
+
+
+def _trial(model: nn.Module, stacks: Sequence[Stack], batch: Batch) -> list[Seen]:
+    seen: list[Seen] = [{} for _ in stacks]
+
+    def see(index: int, layer: Layer, states: Tensor) -> None:
+        seen[index][layer] = states.clone()
+        if layer == FINAL and index == len(stacks) - 1:
+            raise Enough
+
+    with ExitStack() as hooks, suppress(Enough):
+        for index, stack in enumerate(stacks):
+            hooks.enter_context(watching(stack, partial(see, index)))
+        forward(model, batch)
+    return seen
+
+
+def _running(model: nn.Module, stacks: list[Stack], examples: list[np.ndarray]) -> list[Stack]:
+    """The stacks that text passes through, which leaves out a vision tower. A plain module's gets its final norm."""
+    norms: list[tuple[nn.Module, Tensor]] = []
+
+    def note(norm: nn.Module, args: tuple[Any, ...]) -> None:
+        norms.extend((norm, given) for given in args[:1])
+
+    with ExitStack() as hooks:
+        for norm in filter(structure.is_norm, model.modules()):
+            hooks.enter_context(norm.register_forward_pre_hook(note))
+        trials = zip(stacks, _trial(model, stacks, [examples] * len(stacks)), strict=True)
+    running = [(stack, seen) for stack, seen in trials if 0 in seen]
+    if not 1 <= len(running) <= 1 + structure.has_decoder_input(model):
+        raise RepanaError(
+            f"{type(model).__name__}: text passes through {len(running)} lists of blocks, where one is expected. "
+            "From Python, name the blocks with blocks=[...]."
+        )
+    stack, seen = running[0]
+    if stack.output is None and norms and torch.equal(norms[-1][1], seen[len(seen) - 1]):
+        return [replace(stack, output=norms[-1][0])]
+    return [stack for stack, _ in running]
+
+
+def _describe(stack: Stack, plain: Seen, changed: Seen, name: str) -> Stack:
+    """In `changed`, the first example ends in another token than in `plain`."""
+    depth = len(plain) - 1 - (FINAL in plain)
+    time_first = frozenset(layer for layer, states in plain.items() if len(states) != 2)
+    stack = replace(stack, depth=depth, width=plain[depth].shape[-1], time_first=time_first)
+    plain_rows = {layer: stack.batch_first(layer, states) for layer, states in plain.items()}
+    moved = (stack.batch_first(0, changed[0]) - plain_rows[0])[0].float().norm(dim=1).argmax()
+    for size, length, _ in (states.shape for states in plain_rows.values()):
+        # Longer is fine where the model pads on the right by itself, so that the last token keeps its row.
+        if size != 2 or length < _LENGTH or (length > _LENGTH and moved != _LENGTH - 1):
+            raise RepanaError(
+                f"{name}: its blocks do not keep one state for each token. Name others with blocks=[...]."
+            )
+    causal = _difference(stack, plain, changed, _LENGTH - 1) < 1e-5
+    output = None if FINAL not in plain or torch.equal(plain_rows[FINAL], plain_rows[depth]) else stack.output
+    return replace(stack, name="decoder" if causal else "encoder", causal=causal, output=output)
+
+
+def _difference(stack: Stack, a: Seen, b: Seen, tokens: int) -> float:
+    """The largest relative change in the first example's first tokens, over all layers."""
+    pairs = ([stack.batch_first(layer, seen[layer])[0, :tokens].float() for seen in (a, b)] for layer in a)
+    return max(float(((x - y).norm(dim=1) / x.norm(dim=1).clamp(min=1e-30)).nan_to_num().max()) for x, y in pairs)

@@ -1,0 +1,120 @@
+import csv
+import gzip
+import hashlib
+import io
+import os
+import threading
+import zipfile
+from dataclasses import replace
+from http.server import BaseHTTPRequestHandler, HTTPServer
+from pathlib import Path
+
+import pytest
+
+from repana import RepanaError
+from repana.corpus.catalogue import Entry, catalogue
+from repana.corpus.load import load_corpus
+from tests.support import needs_data, write
+
+TEXT = b"One sentence.\nAnother.\n"
+
+
+@pytest.fixture
+def server(tmp_path, monkeypatch):
+    """Serves the catalogue entry `toy` on loopback, and counts its requests."""
+
+    class Handler(BaseHTTPRequestHandler):
+        def do_GET(self):
+            httpd.requests += 1
+            self.send_response(200 if httpd.body else 404)
+            self.end_headers()
+            self.wfile.write(httpd.body)
+
+        def log_message(self, *_):
+            pass
+
+    httpd = HTTPServer(("127.0.0.1", 0), Handler)
+    httpd.body, httpd.requests, httpd.url = TEXT, 0, f"http://127.0.0.1:{httpd.server_port}/"
+    files = {"toy.txt": [httpd.url + "toy.txt", hashlib.sha256(TEXT).hexdigest()]}
+    monkeypatch.setitem(catalogue(), "toy", Entry("a toy", "nobody", "lines", "toy", {"all": ["toy.txt"]}, files))
+    monkeypatch.setenv("REPANA_CACHE", str(tmp_path / "cache"))
+    monkeypatch.delenv("REPANA_DATA", raising=False)
+    threading.Thread(target=httpd.serve_forever, args=(0.01,), daemon=True).start()
+    yield httpd
+    httpd.shutdown()
+    httpd.server_close()
+
+
+def test_a_corpus_is_downloaded_once(server):
+    assert load_corpus("toy").size == load_corpus("toy:all").size == 2
+    assert server.requests == 1
+
+
+@pytest.mark.parametrize(("body", "message"), [(TEXT[:5], "checksum"), (b"", "404")])
+def test_a_bad_download_is_not_kept(server, body, message):
+    server.body = body
+    with pytest.raises(RepanaError, match=message):
+        load_corpus("toy")
+    server.body = TEXT
+    assert load_corpus("toy").size == 2
+
+
+def test_a_member_is_taken_from_a_zip(server):
+    archive = io.BytesIO()
+    with zipfile.ZipFile(archive, "w") as members:
+        members.writestr("toy.txt", TEXT)
+    server.body = archive.getvalue()
+    files = {"toy.txt": [server.url + "toy.zip", hashlib.sha256(server.body).hexdigest(), "toy.txt"]}
+    catalogue()["toy"] = replace(catalogue()["toy"], files=files)
+    assert load_corpus("toy").size == 2
+
+
+def test_a_local_copy_comes_before_any_download(server, tmp_path, monkeypatch):
+    (tmp_path / "toy").mkdir()
+    write(tmp_path / "toy" / "toy.txt.gz", gzip.compress(b"Only one.\n"))
+    monkeypatch.setenv("REPANA_DATA", str(tmp_path))
+    assert (load_corpus("toy").size, server.requests) == (1, 0)
+
+
+def test_an_unknown_split_lists_the_known_ones():
+    with pytest.raises(RepanaError, match="train, dev, test"):
+        load_corpus("ud-ewt:valid")
+
+
+@needs_data
+def test_addresses_and_checksums_are_the_published_ones():
+    with (Path(os.environ["REPANA_DATA"]) / "SOURCES.tsv").open() as sources:
+        published = {row["url"]: row["sha256"] for row in csv.DictReader(sources, delimiter="\t")}
+    for entry in catalogue().values():
+        for file in (file for group in entry.splits.values() for file in group):
+            url, sha256, *_ = entry.files[file]
+            assert published[url] == sha256
+
+
+@needs_data
+@pytest.mark.parametrize(
+    ("name", "size"),
+    [
+        ("ud-ewt:dev", 2001),
+        ("ud-pud", 1000),
+        ("ud-pud-de", 1000),
+        ("pmb-ccg", 9972),
+        ("streusle", 554 + 535),
+        ("multi30k:train", 29_000),
+        ("wmt-newstest", 32_241),
+        ("tatoeba-challenge", 17_565),
+        ("tatoeba-manythings", 169_197),
+        ("stsb:dev", 1500),
+        ("sick", 4500 + 500 + 4927),
+    ],
+)
+def test_real_corpora_have_their_published_sizes(name, size):
+    assert load_corpus(name).size == size
+
+
+@needs_data
+def test_real_prose_is_split_into_sentences():
+    for name in ("books:11", "wikitext-2:valid"):
+        texts = [sentence.text for sentence in load_corpus(name).read()]
+        assert 10 < sum(len(text.split()) for text in texts) / len(texts) < 30
+        assert not any("@-@" in text or (text.startswith("= ") and text.endswith(" =")) for text in texts)

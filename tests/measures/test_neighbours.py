@@ -1,0 +1,64 @@
+import numpy as np
+import pytest
+import torch
+from sklearn.neighbors import NearestNeighbors
+
+from repana import RepanaError, measures
+from repana.measures.neighbours import nearest_others
+from repana.measures.products import inner
+
+
+@pytest.mark.parametrize("metric", ["cosine", "euclidean"])
+def test_agrees_with_scikit_learn(metric):
+    rng = np.random.default_rng(0)
+    queries, pool = rng.normal(size=(900, 32)).astype(np.float32), rng.normal(size=(6000, 32)).astype(np.float32)
+    distances, indices = (
+        NearestNeighbors(n_neighbors=7, metric=metric).fit(pool.astype(float)).kneighbors(queries.astype(float))
+    )
+    found = measures.nearest_neighbours(queries, pool, 7, metric)
+    np.testing.assert_allclose(found.distances, distances, rtol=1e-5)
+    assert (found.indices == indices).mean() > 0.999  # the rest are ties in float32
+
+
+@pytest.mark.parametrize(("large", "gap"), [(32090, 1), (1858, 0.1)])
+def test_expanded_squares_do_not_cancel_even_far_from_the_centre(large, gap):
+    pool = np.float32([[0, 0]] * 5 + [[large, 3 * gap], [large, 2 * gap], [large, gap]])
+    found = measures.nearest_neighbours(np.float32([[large, 0]]), pool, 1, "euclidean")
+    assert found.indices.tolist() == [[7]]
+    assert found.distances[0, 0] == pytest.approx(gap)
+
+
+def test_a_large_offset_changes_no_neighbour():
+    x = np.random.default_rng(0).integers(0, 10, (200, 4)).astype(np.float32)
+    before, after = (measures.nearest_neighbours(v, v, 5, "euclidean") for v in (x, x + np.float32([32090, 0, 0, 0])))
+    assert (before.indices == after.indices).all()
+
+
+def test_self_is_left_out_by_row_number_and_a_twin_stays():
+    x = torch.tensor([[1.0, 0], [1, 0], [0, 1], [-1, 0.2], [0.1, -1]])
+    found = nearest_others(x, 2)
+    assert found[:2, 0].tolist() == [1, 0]
+    assert not (found == torch.arange(5)[:, None]).any()
+    assert not (nearest_others(torch.ones(9, 2), 2) == torch.arange(9)[:, None]).any()
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        lambda x: nearest_others(x, 5),
+        lambda x: measures.nearest_neighbours(x, x, 10),
+        lambda x: measures.nearest_neighbours(x, x, 1, "manhattan"),
+        lambda x: measures.nearest_neighbours(x, x[:, :3], 1),
+        lambda x: measures.nearest_neighbours(0 * x, x, 1),
+    ],
+)
+def test_impossible_searches_are_refused(call):
+    with pytest.raises(RepanaError):
+        call(torch.eye(5))
+
+
+@pytest.mark.parametrize("arrange", [lambda t: t, lambda t: t.T.contiguous().T, lambda t: t.repeat(1, 2)[:, :256]])
+def test_the_fast_product_is_a_float32_product_in_any_layout(arrange):
+    a, b = torch.randn(2, 600, 256, generator=torch.Generator().manual_seed(0))
+    exact = a.double() @ b.double().T + b[:, 0]
+    assert (inner(arrange(a), arrange(b), b[:, 0]) - exact).abs().max() < 2e-4

@@ -1,0 +1,237 @@
+"""Text, tokenizers and models that are made on the spot, so that most tests need no download."""
+
+import os
+from functools import cache
+
+import numpy as np
+import pytest
+import torch
+import transformers as hf
+from safetensors.torch import load_file, save_file
+from tokenizers import Tokenizer, models, normalizers, pre_tokenizers, processors, trainers
+from torch import nn
+
+import repana
+
+needs_data = pytest.mark.skipif(not os.environ.get("REPANA_DATA"), reason="REPANA_DATA names no copy of the corpora")
+
+LEXICON = {
+    "DET": ["the", "a", "this", "every"],
+    "ADJ": ["red", "old", "quick", "light", "small"],
+    "NOUN": ["fox", "cat", "dog", "saw", "light", "watch", "river", "walk", "stone"],
+    "VERB": ["saw", "watch", "walk", "likes", "finds", "light"],
+    "ADP": ["near", "with", "under"],
+}
+SUPERTAGS = {"DET": "NP/N", "ADJ": "N/N", "NOUN": "N", "VERB": r"(S\NP)/NP", "ADP": r"(NP\NP)/NP"}
+SPECIALS = {
+    "pad_token": "[PAD]",
+    "unk_token": "[UNK]",
+    "cls_token": "[CLS]",
+    "sep_token": "[SEP]",
+    "mask_token": "[MASK]",
+}
+VOCABULARY = 400
+
+
+def tagged_sentences(count, seed=0):
+    """Lists of (word, part of speech) from a small grammar in which some words have several."""
+    rng = np.random.default_rng(seed)
+
+    def phrase():
+        return ["DET", *["ADJ"] * rng.integers(3), "NOUN"]
+
+    patterns = ([*phrase(), "VERB", *phrase(), *["ADP", *phrase()] * rng.integers(2)] for _ in range(count))
+    return [[(str(rng.choice(LEXICON[tag])), tag) for tag in pattern] for pattern in patterns]
+
+
+def sentences(count, seed=0):
+    return [" ".join(word for word, _ in sentence) for sentence in tagged_sentences(count, seed)]
+
+
+def conllu(tagged):
+    """Words are (form, tag), or (id, form, tag)."""
+    blocks = []
+    for sentence in tagged:
+        words = [word if len(word) == 3 else (number, *word) for number, word in enumerate(sentence, 1)]
+        blocks.append("".join(f"{number}\t{form}\t_\t{tag}\t_\t_\t_\t_\t_\t_\n" for number, form, tag in words))
+    return "\n".join(blocks)
+
+
+def stagged(tagged):
+    return "".join(" ".join(f"{word}|{tag}|{SUPERTAGS[tag]}" for word, tag in sentence) + "\n" for sentence in tagged)
+
+
+def write(path, text):
+    path.write_bytes(text if isinstance(text, bytes) else text.encode())
+    return path
+
+
+@cache
+def _trained(kind):
+    text = [*sentences(200), "a well-known 21st try. Voy al mar, Hi _ ( )"]
+    specials = list(SPECIALS.values())
+    if kind == "wordpiece":
+        # Built by hand, since WordPiece training is not repeatable.
+        letters = sorted(set("".join(text)) - {" "})
+        words = sorted({word for group in LEXICON.values() for word in group})
+        pieces = dict.fromkeys([*specials, *words, *letters, *(f"##{letter}" for letter in letters)])
+        tokenizer = Tokenizer(models.WordPiece({piece: id for id, piece in enumerate(pieces)}, unk_token="[UNK]"))
+        tokenizer.normalizer = normalizers.BertNormalizer(lowercase=False)
+        tokenizer.pre_tokenizer = pre_tokenizers.BertPreTokenizer()
+        tokenizer.post_processor = processors.BertProcessing(("[SEP]", 3), ("[CLS]", 2))
+    elif kind == "bytes":
+        tokenizer = Tokenizer(models.BPE())
+        tokenizer.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False)
+        alphabet = pre_tokenizers.ByteLevel.alphabet()
+        tokenizer.train_from_iterator(text, trainers.BpeTrainer(vocab_size=340, initial_alphabet=alphabet))
+    else:
+        tokenizer = Tokenizer(models.Unigram())
+        tokenizer.pre_tokenizer = pre_tokenizers.Metaspace()
+        tokenizer.train_from_iterator(
+            text, trainers.UnigramTrainer(vocab_size=90, special_tokens=specials, unk_token="[UNK]")
+        )
+        tokenizer.post_processor = processors.TemplateProcessing("$A [SEP]", special_tokens=[("[SEP]", 3)])
+    return tokenizer.to_str()
+
+
+def tokenizer(kind="wordpiece", **options):
+    """`wordpiece` as in BERT, `bytes` as in GPT-2 (no special tokens), or `unigram` as in T5."""
+    specials = {} if kind == "bytes" else SPECIALS
+    return hf.PreTrainedTokenizerFast(tokenizer_object=Tokenizer.from_str(_trained(kind)), **specials, **options)
+
+
+_SIZE = {"hidden_size": 16, "num_hidden_layers": 3, "num_attention_heads": 2, "intermediate_size": 24}
+_IDS = {"pad_token_id": 0, "bos_token_id": 2, "eos_token_id": 3}
+_SEQ2SEQ = {
+    "d_model": 16,
+    "encoder_layers": 3,
+    "decoder_layers": 2,
+    "encoder_attention_heads": 2,
+    "decoder_attention_heads": 2,
+    "encoder_ffn_dim": 24,
+    "decoder_ffn_dim": 24,
+    "decoder_start_token_id": 0,
+}
+FAMILIES = {
+    "bert": _SIZE,
+    "roberta": _SIZE,
+    "distilbert": {"dim": 16, "n_layers": 3, "n_heads": 2, "hidden_dim": 24},
+    "albert": {**_SIZE, "num_hidden_layers": 4, "embedding_size": 8},
+    "deberta-v2": {**_SIZE, "relative_attention": True, "pos_att_type": ["p2c", "c2p"]},
+    "deberta-v2+conv": {**_SIZE, "conv_kernel_size": 3},
+    "modernbert": {**_SIZE, "cls_token_id": 2, "sep_token_id": 3, "local_attention": 4},
+    "electra": {**_SIZE, "embedding_size": 8},
+    "mpnet": _SIZE,
+    "xlnet": {"d_model": 16, "n_layer": 3, "n_head": 2, "d_inner": 24},
+    "gpt2": {"n_embd": 16, "n_layer": 3, "n_head": 2},
+    "gpt_neox": _SIZE,
+    "llama": _SIZE,
+    "qwen2": {**_SIZE, "num_key_value_heads": 1},
+    "bloom": {"hidden_size": 16, "n_layer": 3, "n_head": 2},
+    "opt": {
+        "hidden_size": 16,
+        "num_hidden_layers": 3,
+        "num_attention_heads": 2,
+        "ffn_dim": 24,
+        "word_embed_proj_dim": 8,
+    },
+    "t5": {
+        "d_model": 16,
+        "d_kv": 8,
+        "d_ff": 24,
+        "num_layers": 3,
+        "num_decoder_layers": 2,
+        "num_heads": 2,
+        "decoder_start_token_id": 0,
+    },
+    "bart": _SEQ2SEQ,
+    "marian": _SEQ2SEQ,
+}
+CAUSAL = {"gpt2", "gpt_neox", "llama", "qwen2", "bloom", "opt"}
+
+
+def model(family, auto=hf.AutoModel, seed=0, **changes):
+    config = hf.AutoConfig.for_model(
+        family.partition("+")[0], **{"vocab_size": VOCABULARY, **_IDS, **FAMILIES[family], **changes}
+    )
+    torch.manual_seed(seed)
+    built = auto.from_config(config).eval()
+    with torch.no_grad():  # untrained norms are all alike, which would hide a mix-up of `final` and the last layer
+        for weight in built.parameters():
+            weight.add_(0.1 * torch.randn_like(weight))
+    assert sum(weight.numel() for weight in built.parameters()) < 100_000
+    return built
+
+
+def save_checkpoint(folder, family="bert", kind="wordpiece", **changes):
+    model(family, **changes).save_pretrained(folder)
+    tokenizer(kind).save_pretrained(folder)
+    return folder
+
+
+class Plain(nn.Module):
+    """An embedding and blocks, with nothing of Hugging Face."""
+
+    def __init__(self, blocks, width=8):
+        super().__init__()
+        torch.manual_seed(0)
+        self.embed, self.blocks = nn.Embedding(VOCABULARY, width), nn.ModuleList(blocks)
+
+    def forward(self, ids):
+        states = self.embed(ids)
+        for block in self.blocks:
+            states = block(states)
+            states = states[0] if isinstance(states, tuple) else states
+        return states
+
+
+def planted_store(folder, corpus, plant, layers=2, width=16):
+    """A real store whose states are replaced by `plant(tokens, rng)`: a (tokens, width) array for each layer."""
+    carrier = Plain([nn.Identity() for _ in range(layers - 1)], width)
+    store = repana.capture(carrier, corpus, folder, tokenizer=tokenizer(), blocks=carrier.blocks)
+    planted = plant(store.tokens, np.random.default_rng(0))
+    for path in folder.glob("shard-*"):
+        tensors = {key: tensor.clone() for key, tensor in load_file(path).items()}
+        for layer, states in enumerate(planted):
+            tensors[f"decoder/{layer}"] = torch.tensor(states, dtype=torch.float32)[tensors["decoder/rows"]]
+        save_file(tensors, path)
+    return repana.open_store(folder)
+
+
+def encode(labels, rng, width=16, noise=0.01):
+    """States that hold the labels and nothing else: a random direction for each."""
+    codes = np.unique(np.asarray(labels, dtype=str), return_inverse=True)[1]
+    return rng.normal(size=(codes.max() + 1, width))[codes] + noise * rng.normal(size=(len(codes), width))
+
+
+def noise(tokens, rng, width=16):
+    return rng.normal(size=(len(tokens), width))
+
+
+def study(name, store, **settings):
+    """One study's outcome and table, without drawing."""
+    import pandas as pd
+
+    from repana.studies import STUDIES
+    from repana.studies.subject import Settings, Subject
+
+    outcome, rows = STUDIES[name].run(Subject("model", store, store.stack(), store.layers, Settings(**settings)))
+    return outcome, pd.DataFrame(rows)
+
+
+def cell(table, measure, layer, group="all", site="block", **others):
+    for column, value in {"measure": measure, "layer": layer, "group": group, "site": site, **others}.items():
+        table = table[table[column] == value]
+    assert len(table) == 1
+    return table.iloc[0]
+
+
+def from_hub(name):
+    """Skips the test where the hub cannot be reached."""
+    from huggingface_hub import hf_hub_download
+
+    try:
+        hf_hub_download(name, "config.json")
+    except Exception as error:
+        pytest.skip(f"the hub does not give {name}: {type(error).__name__}")
+    return name
