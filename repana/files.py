@@ -49,11 +49,12 @@ def write_json(path: Path, content: Mapping[str, Any]) -> None:
 @contextmanager
 def reading(path: Path, *faults: type[Exception]) -> Iterator[None]:
     """Turns a failure to read one of our own files into a message that names it."""
+    faults += (OSError, ValueError, KeyError, TypeError)
     try:
         yield
     except RepanaError:
         raise
-    except (OSError, ValueError, KeyError, TypeError, *faults) as error:
+    except faults as error:
         raise RepanaError(
             f"{path}: missing or damaged. Restore it, or repeat the command that made it with --overwrite."
         ) from error

@@ -120,7 +120,7 @@ def _header(file: TextFile, columns: Columns) -> tuple[str, int, list[str]]:
 def _rows(file: TextFile, delimiter: str, after: int, quoted: bool) -> Iterator[Row]:
     csv.field_size_limit(max(csv.field_size_limit(), LONGEST_LINE))
     lines = (line + "\n" for _, line in dropwhile(lambda line: line[0] <= after, file.lines()))
-    quoting = csv.QUOTE_MINIMAL if quoted else csv.QUOTE_NONE
+    quoting: Any = csv.QUOTE_MINIMAL if quoted else csv.QUOTE_NONE
     reader = csv.reader(lines, delimiter=delimiter, quoting=quoting, strict=True, skipinitialspace=True)
     start = after + 1
     try:

@@ -16,7 +16,7 @@ BLOCK_ROWS = 4096  # rows handled at once, so that temporaries stay small
 def as_matrix(x: Array, name: str) -> Tensor:
     """A finite floating-point matrix, in the precision it came in. It may share memory with `x`."""
     # torch shares neither read-only nor reversed arrays, so those are copied.
-    matrix = x.detach() if isinstance(x, Tensor) else torch.from_numpy(np.require(x, requirements="CW"))
+    matrix = x.detach() if isinstance(x, Tensor) else torch.from_numpy(np.require(x, requirements=("C", "W")))
     if matrix.ndim != 2 or not matrix.numel():
         raise RepanaError(f"{name} has shape {tuple(matrix.shape)}. Pass a (rows, columns) matrix that is not empty.")
     if not matrix.is_floating_point():

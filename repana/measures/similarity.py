@@ -36,8 +36,8 @@ def pwcca(x: Array, y: Array) -> float:
         )
     if len(x) < ROWS_PER_DIMENSION * width:
         warnings.warn(f"PWCCA of {len(x)} rows is high by chance alone: {enough}.", stacklevel=2)
-    views = (View.of(Moments.of(side), torch.finfo(side.dtype).eps) for side in (x, y))
-    return pwcca_both_ways(*views, cross=Moments.of(x, y).covariance)[0]
+    first, second = (View.of(Moments.of(side), torch.finfo(side.dtype).eps) for side in (x, y))
+    return pwcca_both_ways(first, second, Moments.of(x, y).covariance)[0]
 
 
 def cka(x: Array, y: Array) -> float:

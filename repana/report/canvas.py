@@ -55,6 +55,13 @@ def legend(figure: Figure, entries: Sequence[tuple[Artist, str]]) -> None:
         box.remove()
 
 
+def share_limits(panels: Sequence[Axes]) -> None:
+    """Panels of one quantity get one range, so that they can be compared by eye."""
+    for axes in panels:
+        limits = [other.get_ylim() for other in panels if other.get_ylabel() == axes.get_ylabel()]
+        axes.set_ylim(min(low for low, _ in limits), max(high for _, high in limits))
+
+
 def log_axis(axes: Axes) -> None:
     """A logarithmic y axis, labelled with plain numbers."""
     axes.set_yscale("log", nonpositive="mask")

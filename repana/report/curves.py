@@ -28,6 +28,7 @@ def draw(plot: Plot) -> Figure:
         )
         axes.set_title(canvas.literal(panel.title))
         drawn += [rows for rows, _, _ in curves]
+    canvas.share_limits(panels)
     entries = [(Line2D([], [], **canvas.look(order.index(series))), plot.names[series]) for series in plot.samples]
     canvas.legend(figure, [*entries, *key(pd.concat(drawn))])
     return figure

@@ -186,7 +186,7 @@ class Capture:
         return examples
 
     def _write_embeddings(self, folder: Path, examples: list[Examples]) -> None:
-        tensors = {}
+        tensors: dict[str, Tensor] = {}
         for stack, table, own in zip(self.network.stacks, self.network.embeddings, examples, strict=True):
             if table is None:
                 continue

@@ -15,6 +15,7 @@ from torch import nn
 
 from repana.errors import RepanaError, first_line
 from repana.files import existing
+from repana.states.structure import config_of
 
 CheckpointSource = str | os.PathLike[str] | nn.Module
 
@@ -180,7 +181,7 @@ def _quiet_transformers() -> Iterator[None]:
 
 def _hash_weights(model: nn.Module) -> str:
     """Of the structure, the configuration and the weights."""
-    config = model.config.to_dict() if hasattr(getattr(model, "config", None), "to_dict") else {}
+    config = config_of(model).to_dict() if config_of(model) else {}
     config = {key: value for key, value in config.items() if not key.startswith(("_", "transformers_version"))}
     structure = re.sub(r" at 0x[0-9a-f]+", "", repr(model))
     digest = hashlib.sha256(json.dumps([structure, config], sort_keys=True, default=str).encode())

@@ -73,8 +73,8 @@ class Encoder:
                 )
                 offsets = [(0, 0) if extra else next(found) for extra in added]
             tokens = [
-                Token(token_id, piece, *span, bool(extra) or token_id in specials)
-                for token_id, piece, span, extra in zip(ids, pieces, offsets, added, strict=True)
+                Token(token_id, piece, start, end, bool(extra) or token_id in specials)
+                for token_id, piece, (start, end), extra in zip(ids, pieces, offsets, added, strict=True)
             ]
             encoded.append(self._cut(tokens, added))
         return encoded

@@ -1,6 +1,6 @@
 """What a model's tree of modules says about it. All knowledge of how families are built is here."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -125,7 +125,7 @@ def _owner(model: nn.Module, block: nn.Module) -> nn.Module | None:
 
 def _named_blocks(model: nn.Module, blocks: Blocks) -> list[nn.Module]:
     found: list[nn.Module] = []
-    for block in [blocks] if isinstance(blocks, str | nn.ModuleList) or not hasattr(blocks, "__iter__") else blocks:
+    for block in blocks if isinstance(blocks, Iterable) and not isinstance(blocks, str) else [blocks]:
         module = dict(model.named_modules(remove_duplicate=False)).get(block) if isinstance(block, str) else block
         if not isinstance(module, nn.Module) or module not in model.modules():
             shown = block if isinstance(block, str) else type(block).__name__

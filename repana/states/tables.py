@@ -55,7 +55,7 @@ def write_tables(folder: Path, corpus: Corpus, encoder: Encoder, stacks: Sequenc
             sentences = [sentence for sentence, source in zip(window, sources, strict=True) if source.tokens]
             losses["empty"] += len(window) - len(sentences)
             if sentences:
-                tables = [
+                tables: list[Sequence[Sequence[Any]]] = [
                     [_sentence_row(sentence, corpus) for sentence in sentences],
                     _token_rows(
                         sentences, [source for source in sources if source.tokens], written, corpus.tags, losses

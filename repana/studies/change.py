@@ -99,7 +99,7 @@ def _matrix_chart(sample: str) -> Chart:
         kind="matrix",
         title="Which layers are alike",
         panels=(Panel("pwcca", "PWCCA", "Similarity"), Panel("cka", "Linear CKA", "Similarity")),
-        caption="Similarity of every pair of layers, without intervals. PWCCA is weighted by the row's layer. The table "
+        caption="Similarity of each pair of layers, with no intervals. PWCCA is weighted by the row's layer. The table "
         "gives each cell's chance level.",
         reading="Bright squares along the diagonal are runs of layers that hold much the same. PWCCA counts every "
         "direction. CKA follows the directions with most variance, so a few huge dimensions can make it 1 or 0 by "

@@ -85,7 +85,8 @@ def test_a_label_reads_back_unchanged(finished_run, tmp_path, label):
         (
             [3, 4, 2, 3],
             0.1,
-            "rises from 3.00 at layer 0 to 4.00 at layer 1, then falls to 2.00 at layer 2, then rises to 3.00 at layer 3 (chance 0.500)",
+            "rises from 3.00 at layer 0 to 4.00 at layer 1, then falls to 2.00 at layer 2, "
+            "then rises to 3.00 at layer 3 (chance 0.500)",
         ),
         ([3, 4, 2, 3], 2, "shows no clear change, between 2.00 and 4.00 (chance 0.500)"),
         ([3], 0.1, "is 3.00 at layer 0 (chance 0.500)"),
