@@ -8,19 +8,45 @@ from repana.version import __version__
 
 if TYPE_CHECKING:
     from repana import measures
+    from repana.report.charts import Chart, Panel
     from repana.report.run import open_run
     from repana.states.store import open_store
-    from repana.workflows.analyze import analyze
+    from repana.studies import register_study
+    from repana.studies.study import Findings, Skip
+    from repana.workflows.analyze import analyze, compare
+    from repana.workflows.annotate import annotate
     from repana.workflows.capture import capture
 
-__all__ = ["RepanaError", "__version__", "analyze", "capture", "measures", "open_run", "open_store"]
+__all__ = [
+    "Chart",
+    "Findings",
+    "Panel",
+    "RepanaError",
+    "Skip",
+    "__version__",
+    "analyze",
+    "annotate",
+    "capture",
+    "compare",
+    "measures",
+    "open_run",
+    "open_store",
+    "register_study",
+]
 
 # Imported on first use, so that `repana --help` and `repana figures` do not wait for torch.
 _HOMES = {
+    "Chart": "repana.report.charts",
+    "Findings": "repana.studies.study",
+    "Panel": "repana.report.charts",
+    "Skip": "repana.studies.study",
     "analyze": "repana.workflows.analyze",
+    "annotate": "repana.workflows.annotate",
     "capture": "repana.workflows.capture",
+    "compare": "repana.workflows.analyze",
     "open_run": "repana.report.run",
     "open_store": "repana.states.store",
+    "register_study": "repana.studies",
 }
 
 

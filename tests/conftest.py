@@ -1,10 +1,19 @@
 import pytest
 from hypothesis import settings
 
+import repana
+from repana.studies import projection
 from tests import support
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
 settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def small_pictures():
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(projection, "MOST_POINTS", 120)
+        yield
 
 
 @pytest.fixture(scope="session")
@@ -22,6 +31,17 @@ def treebank(tmp_path_factory):
 @pytest.fixture(scope="session")
 def finished_run(tmp_path_factory, checkpoint, treebank):
     """Shared by many tests, which copy it before they change it."""
-    import repana
 
     return repana.analyze(checkpoint, treebank, tmp_path_factory.mktemp("runs") / "run")
+
+
+@pytest.fixture(scope="session")
+def comparison(tmp_path_factory, checkpoint, treebank):
+    """Three objectives, tokenizers, and two widths and depths."""
+
+    folder = tmp_path_factory.mktemp("comparison")
+    mlm = support.save_checkpoint(folder / "b", "bert", num_hidden_layers=2, hidden_size=24)
+    mt = support.save_checkpoint(folder / "t", "t5", "unigram")
+    return repana.compare(
+        f"lm={checkpoint}", f"mlm={mlm}", f"mt={mt}", corpus=treebank, out=folder / "run", max_tokens=4000
+    )

@@ -208,15 +208,32 @@ def noise(tokens, rng, width=16):
     return rng.normal(size=(len(tokens), width))
 
 
-def study(name, store, **settings):
+def study(name, store, replay=None, others=(), **settings):
     """One study's outcome and table, without drawing."""
     import pandas as pd
 
     from repana.studies import STUDIES
-    from repana.studies.subject import Settings, Subject
+    from repana.studies.settings import Settings
+    from repana.studies.subject import Subject
 
-    outcome, rows = STUDIES[name].run(Subject("model", store, store.stack(), store.layers, Settings(**settings)))
-    return outcome, pd.DataFrame(rows)
+    models = [
+        Subject(f"model {n}", one, one.stack(), one.layers, Settings(**settings))
+        for n, one in enumerate([store, *others])
+    ]
+    models[0].replay, models[0].models = replay, models
+    outcome, found = STUDIES[name].run(models[0])
+    return outcome, pd.DataFrame(found.rows)
+
+
+def live_study(name, model, corpus, folder, kind="wordpiece", inputs=None, **settings):
+    """The same for a study that runs the model."""
+    from repana.workflows.capture import planned_capture
+    from repana.workflows.options import Inputs
+
+    options = Inputs(tokenizer=tokenizer(kind), **inputs or {})
+    with planned_capture(model, options.read(corpus), options) as job:
+        store = job.write(folder, overwrite=False)
+        return study(name, store, replay=job.replay(store, store.stacks[0]), **settings)
 
 
 def cell(table, measure, layer, group="all", site="block", **others):

@@ -6,7 +6,7 @@ import typer
 
 import repana
 from repana.cli import terminal
-from repana.cli.options import INPUTS, STUDIES, with_flags
+from repana.cli.options import DEVICE, INPUTS, OVERWRITE, READING, STUDIES, TAGGING, with_flags
 
 app = typer.Typer(
     add_completion=False, pretty_exceptions_enable=False, context_settings={"help_option_names": ["-h", "--help"]}
@@ -35,6 +35,45 @@ def overview(
 def analyze(checkpoint: Checkpoint, **options: Any) -> None:
     """From a checkpoint, or a store of its states, to tables, figures and a report."""
     terminal.show_run(repana.analyze(checkpoint, **options))
+
+
+@app.command()
+@with_flags(*INPUTS, *STUDIES)
+def compare(
+    checkpoints: Annotated[list[str], typer.Argument(metavar="A B ...", help="Two checkpoints or stores, or more.")],
+    **options: Any,
+) -> None:
+    """The same studies on several checkpoints, overlaid, and the similarity of their layers."""
+    terminal.show_run(repana.compare(checkpoints, **options))
+
+
+@app.command()
+@with_flags(*READING, *TAGGING, *DEVICE, *OVERWRITE)
+def annotate(
+    corpus: Annotated[str, typer.Argument(metavar="FILE", help="A file, or a corpus's name.")],
+    out: Annotated[str, typer.Option(metavar="FILE.conllu", help="The file to write.")],
+    **options: Any,
+) -> None:
+    """Tag text with parts of speech and CCG supertags."""
+    terminal.show_path("Model-labelled corpus", repana.annotate(corpus, out, **options))
+
+
+@app.command()
+@with_flags(*DEVICE, *OVERWRITE)
+def supertagger(
+    out: Annotated[
+        str | None, typer.Option(metavar="FOLDER", help="In place of the cache, where annotate looks.")
+    ] = None,
+    encoder: Annotated[str, typer.Option(metavar="CHECKPOINT")] = "distilbert/distilbert-base-uncased",
+    train: Annotated[str, typer.Option(metavar="X")] = "pmb-ccg:train",
+    test: Annotated[str, typer.Option(metavar="X")] = "pmb-ccg:test",
+    seed: Annotated[int, typer.Option(metavar="N")] = 0,
+    **options: Any,
+) -> None:
+    """Train the CCG supertagger, and report its accuracy."""
+    from repana.workflows.supertagger import train_supertagger
+
+    terminal.show_supertagger(train_supertagger(out, encoder=encoder, train=train, test=test, seed=seed, **options))
 
 
 @app.command()

@@ -7,73 +7,92 @@ from typing import Annotated, Any, TypeVar
 
 import typer
 
+Flag = Callable[[str], inspect.Parameter]
 Command = TypeVar("Command", bound=Callable[..., None])
 
 
-def _flag(name: str, kind: Any, default: Any, panel: str, text: str, metavar: str | None = None) -> inspect.Parameter:
-    option = typer.Option(f"--{name.replace('_', '-')}", help=text, metavar=metavar, rich_help_panel=panel)
-    return inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=default, annotation=Annotated[kind, option])
+def _flag(name: str, text: str, kind: Any = str | None, default: Any = None, value: str | None = None) -> Flag:
+    return lambda panel: inspect.Parameter(
+        name,
+        inspect.Parameter.KEYWORD_ONLY,
+        default=default,
+        annotation=Annotated[
+            kind, typer.Option(f"--{name.replace('_', '-')}", help=text, metavar=value, rich_help_panel=panel)
+        ],
+    )
 
 
-READING = (
-    _flag(
-        "format",
-        str | None,
-        None,
-        "Corpus",
-        "lines, paragraphs, wikitext, conllu, pmb, auto, stagged, parallel, csv or jsonl. Detected if not given.",
-        "NAME",
-    ),
-    _flag(
-        "text_column", str | None, None, "Corpus", "The column of a CSV or JSON Lines file that holds the text.", "NAME"
-    ),
-    _flag("encoding", str | None, None, "Corpus", "The file's encoding, if it is not detected.", "NAME"),
+def _switch(name: str, text: str) -> Flag:
+    return _flag(name, text, bool, False)
+
+
+def _number(name: str, text: str, default: int | None = None) -> Flag:
+    return _flag(name, text, int | None, default, "N")
+
+
+def _panel(title: str, *flags: Flag) -> list[inspect.Parameter]:
+    return [flag(title) for flag in flags]
+
+
+READING = _panel(
+    "Corpus",
+    _flag("format", "lines, paragraphs, wikitext, conllu, pmb, auto, stagged, parallel, csv or jsonl.", value="NAME"),
+    _flag("text_column", "The column of a CSV or JSON Lines file that holds the text.", value="NAME"),
+    _flag("encoding", "The file's encoding, if it is not detected.", value="NAME"),
 )
-INPUTS = (
-    _flag(
-        "corpus",
-        str | None,
-        None,
+DEVICE = _panel("Model", _flag("device", "cpu, cuda, cuda:1 or mps.", str, "auto", "D"))
+OVERWRITE = _panel("Output", _switch("overwrite", "Start afresh where something else is in the way."))
+INPUTS = [
+    *_panel(
         "Corpus",
-        "A file, or a name such as ud-ewt, pmb-ccg or books. Python's own manual if not given.",
-        "X",
+        _flag("corpus", "A file, or a name such as ud-ewt. Python's own manual if not given.", value="X"),
+        _flag("target", "Translations for a decoder: an aligned file, or a column.", value="X"),
+        _number("max_tokens", "Sample whole sentences up to N tokens; 0 is all. Studies take 50,000, capture all."),
+        _number("seed", "Seeds the sample and every study.", 0),
     ),
-    _flag("target", str | None, None, "Corpus", "Translations for a decoder: an aligned file, or a column.", "X"),
     *READING,
-    _flag(
-        "max_tokens",
-        int | None,
-        None,
-        "Corpus",
-        "Sample whole sentences up to N tokens; 0 takes all. Studies default to 100,000, capture to all.",
-        "N",
+    *_panel(
+        "Model",
+        _flag("layers", "Only these, such as 0,2,4-6,final.", value="L,..."),
+        _flag("tokenizer", "A name or folder, if the checkpoint has no tokenizer.", value="NAME"),
+        _number("max_length", "Cut sentences at N tokens, below the model's own limit."),
+        _switch("trust_remote_code", "Run the checkpoint's own code."),
+        _switch("allow_pickle", "Read pytorch_model.bin, with torch's tensors-only loader."),
     ),
-    _flag("seed", int, 0, "Corpus", "Seeds the sample and every study.", "S"),
-    _flag("layers", str | None, None, "Model", "Only these, such as 0,2,4-6,final.", "L,..."),
-    _flag("device", str, "auto", "Model", "cpu, cuda, cuda:1 or mps.", "D"),
-    _flag("tokenizer", str | None, None, "Model", "A name or folder, if the checkpoint has no tokenizer.", "NAME"),
-    _flag("max_length", int | None, None, "Model", "Cut sentences at N tokens, below the model's own limit.", "N"),
-    _flag("trust_remote_code", bool, False, "Model", "Run the checkpoint's own code."),
-    _flag("allow_pickle", bool, False, "Model", "Read pytorch_model.bin, with torch's tensors-only loader."),
-    _flag(
-        "out", str | None, None, "Output", "The folder to write. Named after model and corpus if not given.", "FOLDER"
+    *DEVICE,
+    *_panel(
+        "Output",
+        _flag("out", "The folder to write. Named after model and corpus if not given.", value="FOLDER"),
+        _flag("store_dtype", "float16 halves the size of the states on disk.", str, "float32", "TYPE"),
     ),
-    _flag("store_dtype", str, "float32", "Output", "float16 halves the size of the states on disk.", "TYPE"),
-    _flag("overwrite", bool, False, "Output", "Start afresh in a folder that holds something else."),
+    *OVERWRITE,
+]
+TAGGING = _panel(
+    "Tagging",
+    _flag("tags", "Predict only upos, or only ccg.", value="KIND"),
+    _flag("lang", "The text's language, as Stanza names it.", str, "en", "CODE"),
+    _flag("stanza_dir", "Local Stanza models, in place of its download.", value="FOLDER"),
+    _flag("supertagger", "A folder from repana supertagger, in place of the cached one.", value="FOLDER"),
 )
-STUDIES = (
-    _flag("only", str | None, None, "Studies", "Only these: information, change, neighbours, geometry.", "STUDY,..."),
-    _flag(
-        "types",
-        int | None,
-        None,
+STUDIES = [
+    *_panel(
         "Studies",
-        "Token types for information. Fitted to the corpus; the paper has 1000.",
-        "N",
+        _flag(
+            "only",
+            "Some of: information, change, neighbours, geometry, influence, projection, probes, similarity.",
+            value="STUDY,...",
+        ),
+        _switch("standardize", "Give each dimension mean 0 and variance 1 before measuring."),
+        _number("types", "Token types for information. Fitted to the corpus; the paper has 1000."),
+        _number("clusters", "Clusters for information. Three a type; the paper has 10000."),
+        _flag("words", "The words to project, such as is,are,was,were.", value="WORD,..."),
+        _flag("label", "The word labels to probe for. upos and ccg if not given.", value="COLUMN,..."),
+        _flag("subwords", "A word's state in probes and similarity: first, last or mean.", str, "mean", "HOW"),
+        _switch("later_only", "In a causal model, measure influence on later tokens alone."),
     ),
-    _flag("clusters", int | None, None, "Studies", "Clusters for information. Three a type; the paper has 10000.", "N"),
-    _flag("standardize", bool, False, "Studies", "Give each dimension mean 0 and variance 1 before measuring."),
-)
+    *_panel("Tagging", _switch("annotate", "Predict the parts of speech and CCG supertags that the corpus lacks.")),
+    *TAGGING,
+]
 
 
 def with_flags(*flags: inspect.Parameter) -> Callable[[Command], Callable[..., None]]:

@@ -3,6 +3,7 @@
 import shutil
 import sys
 import textwrap
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
@@ -26,7 +27,7 @@ def show_run(run: "Run") -> None:
             _item(study, f"Skipped. {run.skipped[study]}")
     for warning in run.warnings:
         _item("warning", warning)
-    print(f"\nReport: {_printable(str(run.report))}")
+    show_path("Report", run.report)
 
 
 def show_store(store: "Store") -> None:
@@ -35,7 +36,23 @@ def show_store(store: "Store") -> None:
     for stack in map(store.stack, store.stacks):
         layers = ", ".join(map(str, stack.layers)) or "none"
         _item(stack.name, f"{len(stack.tokens):,} tokens of {len(store.sentences):,} sentences; layers {layers}.")
-    print(f"\nStore: {_printable(str(store.path))}")
+    show_path("Store", store.path)
+
+
+def show_supertagger(folder: Path) -> None:
+    from repana.tagging.supertagger import SUPERTAGGER
+
+    scores = SUPERTAGGER.read(folder)["scores"]
+    for name, what in (("accuracy", "the supertagger"), ("baseline", "each word's commonest tag")):
+        value, low, high = scores[name]
+        _item(
+            name, f"{value:.1%} ({low:.1%} to {high:.1%}) for {what}, on {scores['words']:,} words of {scores['test']}."
+        )
+    show_path("Supertagger", folder)
+
+
+def show_path(name: str, path: Path) -> None:
+    print(f"\n{name}: {_printable(str(path))}")
 
 
 def _item(name: str, text: str) -> None:

@@ -44,7 +44,7 @@ class Entry:
 
     def _download(self, file: str) -> Path:
         url, sha256, *members = self.files[file]
-        folder = Path(os.environ.get("REPANA_CACHE") or pooch.os_cache("repana")).expanduser() / self.folder
+        folder = cache_folder() / self.folder
         fix = f"Try again, or put a copy at $REPANA_DATA/{self.folder}/{file}."
         pooch.get_logger().setLevel("WARNING")
         try:
@@ -57,6 +57,10 @@ class Entry:
         except ValueError:
             raise RepanaError(f"{url}: the download does not match its checksum and was discarded. {fix}") from None
         return Path(fetched[0] if members else fetched)
+
+
+def cache_folder() -> Path:
+    return Path(os.environ.get("REPANA_CACHE") or pooch.os_cache("repana")).expanduser()
 
 
 @cache

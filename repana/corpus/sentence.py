@@ -26,6 +26,12 @@ class Sentence:
     target: str | None = None
     fields: Mapping[str, Any] = field(default_factory=dict)
     """The other columns of the user's file."""
+    model_labelled: tuple[str, ...] = ()
+    """The tags that a model predicted."""
+
+    @property
+    def forms(self) -> list[str]:
+        return [self.text[word.start : word.end] for word in self.words or ()]
 
 
 @dataclass(frozen=True)
@@ -40,6 +46,7 @@ class Corpus:
     tags: tuple[str, ...]
     fields: Mapping[str, type]
     """The other columns, each bool, int, float or str."""
+    model_labelled: tuple[str, ...]
     parallel: bool
     notes: tuple[str, ...]
     sample: str | None = None
@@ -50,6 +57,7 @@ class Corpus:
         """Reads everything once, so that a fault on the last line shows before any long work."""
         digest, size, blank, targets = hashlib.sha256(), 0, 0, 0
         tags: set[str] = set()
+        predicted: set[str] = set()
         kinds: dict[str, set[type]] = defaultdict(set)
         for sentence in read():
             if _is_blank(sentence):
@@ -58,12 +66,13 @@ class Corpus:
             size += 1
             targets += sentence.target is not None
             try:
-                content = (sentence.text, sentence.words, sentence.target, sentence.fields)
+                content = (sentence.text, sentence.words, sentence.target, sentence.fields, sentence.model_labelled)
                 digest.update(json.dumps(content, ensure_ascii=False).encode())
             except UnicodeEncodeError:
                 raise RepanaError(
                     f"{name}, sentence {size + blank}: holds half a surrogate pair, which is no character. Remove it."
                 ) from None
+            predicted.update(sentence.model_labelled)
             for word in sentence.words or ():
                 tags.update(word.tags)
             for column, value in sentence.fields.items():
@@ -81,6 +90,7 @@ class Corpus:
             sha256=digest.hexdigest(),
             tags=tuple(sorted(tags)),
             fields={column: _common_type(found) for column, found in kinds.items()},
+            model_labelled=tuple(sorted(predicted)),
             parallel=bool(targets),
             notes=notes,
         )

@@ -4,16 +4,17 @@ import csv
 import json
 import re
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import dropwhile, islice
 from typing import Any
 
 from repana.corpus.sentence import Sentence
 from repana.corpus.textfile import LONGEST_LINE, TextFile
+from repana.corpus.words import join, tagged_sentence
 
 _SOURCE_NAMES = ("source", "src")
 _TARGET_NAMES = ("target", "tgt", "trg")
-_TEXT_NAMES = ("text", "sentence", "content", *_SOURCE_NAMES)
+_TEXT_NAMES = ("text", "sentence", "content", *_SOURCE_NAMES, "tokens", "words")
 _DELIMITERS = (",", ";", "\t", "|")
 _TITLE_ROWS = 20  # how far down a header is looked for
 _NUMBER = re.compile(r"-?(?:0|[1-9][0-9]{0,17})(\.[0-9]+(?:[eE][-+]?[0-9]{1,2})?)?")  # 007 is a name
@@ -60,6 +61,9 @@ def read_jsonl(file: TextFile, columns: Columns) -> Iterator[Sentence]:
         if not isinstance(record, dict):
             raise file.fault(number, 'not a JSON object. Write each line like {"text": "A sentence."}.')
         names = names or columns.resolve(list(record), file, number)
+        if isinstance(record.get(names[0]), list) and not names[1]:
+            yield _from_words(record, names[0], file, number)
+            continue
         for name in filter(None, names):
             if not isinstance(record.get(name, 0), str | None):
                 raise file.fault(number, f"{name!r} is missing or is not a string. Give every line its text.")
@@ -143,6 +147,20 @@ def _tabs_are_quoted(file: TextFile) -> bool:
 def _sentence(record: Mapping[str, Any], text: str, target: str | None) -> Sentence:
     fields = {name: value for name, value in record.items() if name not in (text, target)}
     return Sentence(record[text] or "", target=(record[target] or "") if target else None, fields=fields)
+
+
+def _from_words(record: Mapping[str, Any], text: str, file: TextFile, number: int) -> Sentence:
+    """The text is a list of words, and each other list is a label for every word."""
+    forms = record[text]
+    labels = {name: value for name, value in record.items() if isinstance(value, list) and name != text}
+    if not all(isinstance(form, str) and form.strip() for form in forms):
+        raise file.fault(number, f"{text!r} holds something other than words. List each word as a string.")
+    for name, values in labels.items():
+        if len(values) != len(forms):
+            raise file.fault(number, f"{len(values)} {name!r} for {len(forms)} words. Give each word one, or null.")
+    tags = [{name: str(own[n]) for name, own in labels.items() if own[n] is not None} for n in range(len(forms))]
+    fields = {name: value for name, value in record.items() if not isinstance(value, list)}
+    return replace(tagged_sentence(*join(forms), tags), fields=fields)
 
 
 def _find(names: Sequence[str], wanted: Sequence[str]) -> str | None:

@@ -11,8 +11,9 @@ from repana.corpus.sentence import Sentence, Word
 from repana.corpus.textfile import Line, TextFile
 from repana.corpus.words import join, locate
 
-_TAG_COLUMNS = {"lemma": 2, "upos": 3, "xpos": 4, "deprel": 7}
-_TEXT = re.compile(r"#\s*text\s*=\s*(.*)")
+_COLUMNS = ["id", "form", "lemma", "upos", "xpos", "feats", "head", "deprel", "deps", "misc"]
+_TAG_COLUMNS = ("lemma", "upos", "xpos", "deprel")
+_COMMENT = re.compile(r"#\s*([\w.]+)\s*=(.*)")
 
 
 @dataclass
@@ -35,21 +36,57 @@ class _Token:
 
 
 def read_conllu(file: TextFile) -> Iterator[Sentence]:
+    extra_names: list[str] = []
     for block in file.blocks():
-        tokens = _tokens(file, [line for line in block if not line[1].startswith("#")])
+        comments = {found[1]: found[2].strip() for _, line in block if (found := _COMMENT.match(line))}
+        if "global.columns" in comments:
+            names = comments["global.columns"].lower().split()
+            if names[:10] != _COLUMNS:
+                raise file.fault(
+                    block[0][0], "global.columns must begin with CoNLL-U's ten. Put further ones after them."
+                )
+            extra_names = names[10:]
+        tokens = _tokens(file, [line for line in block if not line[1].startswith("#")], extra_names)
         if not tokens:
             continue
-        forms = [token.form for token in tokens]
-        text = next((found[1].strip() for _, line in block if (found := _TEXT.match(line))), "")
+        forms, text = [token.form for token in tokens], comments.get("text", "")
         spans = locate(forms, text)
         if spans is None:
             text, spans = join(forms, [token.space_after for token in tokens])
-        yield Sentence(
-            text, tuple(word for token, span in zip(tokens, spans, strict=True) for word in token.words(span[0]))
-        )
+        words = tuple(word for token, span in zip(tokens, spans, strict=True) for word in token.words(span[0]))
+        yield Sentence(text, words, model_labelled=tuple(comments.get("model_labelled", "").split()))
 
 
-def _tokens(file: TextFile, lines: list[Line]) -> list[_Token]:
+def as_conllu(sentence: Sentence, number: int) -> str:
+    """A sentence that has its words. Tags without a column of their own go to MISC."""
+    text = re.sub(r"[^\S \xa0]", " ", sentence.text)  # tabs and line breaks would break the format
+    lines = [f"# sent_id = {number}", f"# text = {text.strip()}"]
+    if sentence.model_labelled:
+        lines.append(f"# model_labelled = {' '.join(sentence.model_labelled)}")
+    for place, word in enumerate(sentence.words or (), start=1):
+        misc = [
+            f"{name.upper()}={tag.replace('|', '/')}" for name, tag in word.tags.items() if name not in _TAG_COLUMNS
+        ]
+        misc += ["SpaceAfter=No"] * bool(text[word.end : word.end + 1].strip())
+        cells = {**word.tags, "id": str(place), "form": text[word.start : word.end], "misc": "|".join(misc)}
+        lines.append("\t".join(cells.get(name) or "_" for name in _COLUMNS))
+    return "\n".join(lines) + "\n\n"
+
+
+def _tags(cells: list[str], extra_names: list[str]) -> dict[str, str]:
+    """The standard tags, the user's own in MISC as Name=value, and those in further columns."""
+    tags = {
+        name.lower(): value
+        for name, _, value in (item.partition("=") for item in cells[9].split("|"))
+        if name and not name.startswith("Space")
+    }
+    tags |= {name: cells[_COLUMNS.index(name)] for name in _TAG_COLUMNS}
+    for place, cell in enumerate(cells[10:]):
+        tags[extra_names[place] if place < len(extra_names) else f"column_{place + 11}"] = cell
+    return {name: tag for name, tag in tags.items() if tag not in ("_", "")}
+
+
+def _tokens(file: TextFile, lines: list[Line], extra_names: list[str]) -> list[_Token]:
     tokens: list[_Token] = []
     expected = 1
     for number, line in lines:
@@ -74,8 +111,7 @@ def _tokens(file: TextFile, lines: list[Line]) -> list[_Token]:
                 raise file.fault(number, f"the range {cells[0]} overlaps the one before. Mend it.")
             tokens.append(_Token(cells[1], "SpaceAfter=No" not in cells[9].split("|"), last))
         if not kind:
-            tags = {name: cells[column] for name, column in _TAG_COLUMNS.items() if cells[column] not in ("_", "")}
-            tokens[-1].parts.append((cells[1], tags))
+            tokens[-1].parts.append((cells[1], _tags(cells, extra_names)))
             expected += 1
     if tokens and tokens[-1].last_id >= expected:
         raise file.fault(lines[-1][0], f"the sentence ends inside the range of {tokens[-1].form!r}. Add its words.")

@@ -3,6 +3,7 @@
 import re
 import unicodedata
 from collections.abc import Mapping, Sequence
+from itertools import pairwise
 
 from repana.corpus.sentence import Sentence, Word
 
@@ -10,11 +11,15 @@ Span = tuple[int, int]
 
 _CHUNK = re.compile(r"\S+")
 _JOINS_LEFT = re.compile(r"[.,;:!?%)\]}”’']+|n['’]t|['’](?:s|m|d|re|ve|ll)", re.IGNORECASE)
+_CLITIC = re.compile(r"(?:n['’]t|['’](?:s|m|d|re|ve|ll))$", re.IGNORECASE)
 _JOINS_RIGHT = re.compile(r"[(\[{“‘$£€]")
 
 
-def split_words(text: str) -> tuple[Word, ...]:
-    """The words of plain text: what lies between spaces, with the punctuation at either end as words of its own."""
+def split_words(text: str, clitics: bool = False) -> tuple[Word, ...]:
+    """The words of plain text: what lies between spaces, with the punctuation at either end as words of its own.
+
+    With `clitics`, English endings such as n't and 's are words too, as they are in the treebanks that taggers learn.
+    """
     words = []
     for chunk in _CHUNK.finditer(text):
         start, end = first, last = chunk.span()
@@ -22,7 +27,15 @@ def split_words(text: str) -> tuple[Word, ...]:
             first += 1
         while first < last and _is_punctuation(text[last - 1]):
             last -= 1
-        words += [Word(a, b) for a, b in ((start, first), (first, last), (last, end)) if a < b]
+        cuts = [start, first, last, end]
+        if clitics:
+            ending = _CLITIC.search(text, first + 1, last)
+            # Taggers know `?"` as two words, and `...` as one.
+            marks = [
+                index for index in (*range(start + 1, first), *range(last + 1, end)) if text[index] != text[index - 1]
+            ]
+            cuts = sorted([*cuts, *marks, *([ending.start()] if ending else [])])
+        words += [Word(a, b) for a, b in pairwise(cuts) if a < b]
     return tuple(words)
 
 

@@ -14,6 +14,11 @@ ROWS_PER_DIMENSION = 20  # with fewer, canonical correlations are mostly chance
 _RANK_CUT = 1e-10
 
 
+class ConstantStates(RepanaError):
+    def __init__(self) -> None:
+        super().__init__("All rows of one view are the same, so no similarity is defined. Pass rows that vary.")
+
+
 def pwcca(x: Array, y: Array) -> float:
     """Projection-weighted canonical correlation (Morcos et al. 2018) of `x` (n, a) and `y` (n, b), in [0, 1].
 
@@ -74,7 +79,7 @@ class View:
         rounding = (precision / 2) ** 2 * ((variances + moments.mean_x**2) * scale**2) @ directions**2
         real = eigenvalues > rounding.clamp(min=_RANK_CUT * eigenvalues[-1])
         if not real.any():
-            raise RepanaError("All rows of one view are the same, so no correlation is defined. Pass rows that vary.")
+            raise ConstantStates
         return cls(moments.mean_x, covariance, scale[:, None] * directions[:, real] * eigenvalues[real].rsqrt())
 
     @property
@@ -107,7 +112,7 @@ def _canonical(whitened: Tensor) -> tuple[Tensor, Tensor, Tensor]:
 def cka_of(xx: Tensor, yy: Tensor, xy: Tensor) -> float:
     """Linear CKA from covariances."""
     if not (xx.any() and yy.any()):
-        raise RepanaError("All rows of one view are the same, so CKA is not defined. Pass rows that vary.")
+        raise ConstantStates
     return min(1.0, float((xy.norm() / xx.norm()) * (xy.norm() / yy.norm())))
 
 

@@ -3,6 +3,7 @@
 import math
 import textwrap
 from collections.abc import Sequence
+from io import BytesIO
 from typing import Any
 
 from matplotlib.artist import Artist
@@ -12,9 +13,30 @@ from matplotlib.ticker import FuncFormatter, LogLocator, NullFormatter
 
 COLUMN_WIDTH, PAGE_WIDTH = 3.3, 6.8  # inches, as printed
 GREY = "0.35"
-# Okabe and Ito's colour-blind-safe palette. Markers tell series apart without it.
-_COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000")
+# Okabe and Ito's colour-blind-safe palette, then three of Tol's. Markers tell series apart without it.
+_COLOURS = (
+    "#0072B2",
+    "#D55E00",
+    "#009E73",
+    "#CC79A7",
+    "#E69F00",
+    "#56B4E9",
+    "#000000",
+    "#999999",
+    "#882255",
+    "#999933",
+    "#332288",
+)
 _MARKERS = "os^DvPX<>*"
+
+
+class Sheet(Figure):
+    """A figure that a notebook shows by itself, without pyplot."""
+
+    def _repr_png_(self) -> bytes:
+        picture = BytesIO()
+        self.savefig(picture, format="png", dpi=130)
+        return picture.getvalue()
 
 
 def look(index: int) -> dict[str, Any]:
@@ -25,7 +47,7 @@ def grid(count: int, height: float = 2.1, columns: int | None = None, **shared: 
     """A figure of `count` panels: one column wide for a single panel, and a page wide for more."""
     columns = columns or (2 if count == 4 else min(count, 3))
     rows = math.ceil(count / columns)
-    figure = Figure(figsize=(COLUMN_WIDTH if columns == 1 else PAGE_WIDTH, rows * height + 0.3))
+    figure = Sheet(figsize=(COLUMN_WIDTH if columns == 1 else PAGE_WIDTH, rows * height + 0.3))
     panels = list(figure.subplots(rows, columns, squeeze=False, **shared).flat)
     for unused in panels[count:]:
         unused.remove()
@@ -58,13 +80,20 @@ def legend(figure: Figure, entries: Sequence[tuple[Artist, str]]) -> None:
 def share_limits(panels: Sequence[Axes]) -> None:
     """Panels of one quantity get one range, so that they can be compared by eye."""
     for axes in panels:
-        limits = [other.get_ylim() for other in panels if other.get_ylabel() == axes.get_ylabel()]
+        limits = [
+            other.get_ylim()
+            for other in panels
+            if other.get_ylabel() == axes.get_ylabel() and other.get_yscale() == axes.get_yscale()
+        ]
         axes.set_ylim(min(low for low, _ in limits), max(high for _, high in limits))
+        if axes.get_yscale() == "log":
+            log_axis(axes)
 
 
 def log_axis(axes: Axes) -> None:
     """A logarithmic y axis, labelled with plain numbers."""
-    axes.set_yscale("log", nonpositive="mask")
+    if axes.get_yscale() != "log":
+        axes.set_yscale("log", nonpositive="mask")
     low, high = axes.get_ylim()
     axes.yaxis.set_major_locator(LogLocator(subs=(1,) if high > 300 * low else (1, 2, 5) if high > 5 * low else "all"))
     axes.yaxis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:,.10g}"))

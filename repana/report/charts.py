@@ -20,12 +20,17 @@ class Panel:
     log: bool = False
     above_chance: bool = False
     """Draws the value less its chance level, for a chance level that moves from layer to layer."""
+    where: tuple[str, ...] = ()
+    """A column and its value, which pick the rows in place of `group`."""
+    colour: str = ""
+    """The column that colours points."""
 
     def rows(self, table: pd.DataFrame, series: Series) -> pd.DataFrame:
         model, stack = series
+        column, value = self.where or ("group", self.group)
         rows = table[
             (table["measure"] == self.measure)
-            & (table["group"] == self.group)
+            & (table[column] == value)
             & (table["model"] == model)
             & (table["stack"] == stack)
         ].sort_values(["site", "layer"], kind="stable")
@@ -51,7 +56,12 @@ class Chart:
 
     @classmethod
     def from_json(cls, content: dict[str, Any]) -> "Chart":
-        return cls(**{**content, "panels": tuple(Panel(**panel) for panel in content["panels"])})
+        return cls(
+            **{
+                **content,
+                "panels": tuple(Panel(**{**panel, "where": tuple(panel["where"])}) for panel in content["panels"]),
+            }
+        )
 
 
 @dataclass(frozen=True)
@@ -60,7 +70,6 @@ class Outcome:
 
     model: str
     stack: str
-    blocks: int
     charts: tuple[Chart, ...] = ()
     warnings: tuple[str, ...] = ()
     omissions: tuple[str, ...] = ()
@@ -85,23 +94,30 @@ class Plot:
     table: pd.DataFrame
     names: dict[Series, str]
     """Every series of the run, in the order that gives their colours."""
-    blocks: dict[Series, int] = field(default_factory=dict)
+    blocks: dict[Series, int]
+    stamp: str
+    """A line for the figure's corner, such as a recipe's preset."""
     samples: dict[Series, str] = field(default_factory=dict)
+
+    @property
+    def depths_differ(self) -> bool:
+        return len({self.blocks[series] for series in self.samples}) > 1
 
     def curves(self, panel: Panel) -> list[tuple[Series, pd.DataFrame]]:
         return [(series, rows) for series in self.samples if len(rows := panel.rows(self.table, series))]
 
 
-def gather(outcomes: Iterable[Outcome], table: pd.DataFrame, names: dict[Series, str]) -> list[Plot]:
+def gather(
+    outcomes: Iterable[Outcome], table: pd.DataFrame, names: dict[Series, str], blocks: dict[Series, int], stamp: str
+) -> list[Plot]:
     """Charts of one name become one plot, with the panels of all of them."""
     plots: dict[str, Plot] = {}
     for outcome in outcomes:
         for chart in outcome.charts:
-            plot = plots.get(chart.name, Plot(chart, table, names))
+            plot = plots.get(chart.name, Plot(chart, table, names, blocks, stamp))
             plots[chart.name] = replace(
                 plot,
                 chart=replace(plot.chart, panels=tuple(dict.fromkeys(plot.chart.panels + chart.panels))),
-                blocks={**plot.blocks, outcome.series: outcome.blocks},
                 samples={**plot.samples, outcome.series: chart.sample},
             )
     return list(plots.values())

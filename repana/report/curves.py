@@ -23,9 +23,7 @@ def draw(plot: Plot) -> Figure:
     drawn = []
     for axes, panel in zip(panels, plot.chart.panels, strict=True):
         curves = [(rows, plot.blocks[series], canvas.look(order.index(series))) for series, rows in plot.curves(panel)]
-        draw_panel(
-            axes, panel, curves, relative=len(set(plot.blocks.values())) > 1, most_ticks=13 if len(panels) < 3 else 8
-        )
+        draw_panel(axes, panel, curves, relative=plot.depths_differ, most_ticks=13 if len(panels) < 3 else 8)
         axes.set_title(canvas.literal(panel.title))
         drawn += [rows for rows, _, _ in curves]
     canvas.share_limits(panels)
@@ -42,19 +40,22 @@ def draw_panel(
     layers = sorted(set(everything["layer"][everything["site"] == "block"]))
     ticks: list[float] = [0, 0.5, 1] if relative else [*canvas.layer_ticks(layers, most_ticks)] if layers else []
     final_at = 1.2 if relative else max(layers, default=0) + max(1.0, 1.6 * max(layers, default=0) / most_ticks)
+    log = panel.log and bool((everything["value"] > 0).all())
     for rows, blocks, look in curves:
         rows = rows.assign(x=(rows["layer"] / (blocks if relative else 1)).where(rows["site"] == "block", final_at))
-        _draw_curve(axes, rows, look)
+        _draw_curve(axes, rows, look, log)
     has_final = bool((everything["site"] == "final").any())
     axes.set_xticks([*ticks, *[final_at] * has_final], [*(f"{tick:g}" for tick in ticks), *["final"] * has_final])
     axes.set_xlabel("Relative depth" if relative else "Layer")
     axes.set_ylabel(canvas.literal(panel.axis, 30))
-    if panel.log and (everything["value"] > 0).all():
+    if log:
         canvas.log_axis(axes)
 
 
-def _draw_curve(axes: Axes, rows: pd.DataFrame, look: dict[str, Any]) -> None:
+def _draw_curve(axes: Axes, rows: pd.DataFrame, look: dict[str, Any], log: bool) -> None:
     colour = look["color"]
+    if log:  # a band that reaches 0 has no end on a logarithmic axis
+        rows = rows.assign(low=rows["low"].clip(lower=rows["value"] / 4))
     for _, part in rows.groupby("site"):
         alone = len(part) == 1
         axes.plot(part["x"], part["value"], **look)
@@ -100,6 +101,20 @@ def describe(plot: Plot) -> list[str]:
         told = panels if len(panels) <= 3 else panels[:2]
         return [f"{panel.title}: {trend(rows)}" for panel in told for _, rows in plot.curves(panel)]
     return [f"{panels[0].title}, {plot.names[series]}: {trend(rows)}" for series, rows in plot.curves(panels[0])]
+
+
+def describe_best(plot: Plot) -> list[str]:
+    """The highest layer of the first panel, and those that the table says tie with it."""
+    panel, clauses = plot.chart.panels[0], []
+    for series, rows in plot.curves(panel):
+        best = next(rows.sort_values("value", ascending=False, kind="stable").itertuples())
+        tied = rows[rows["ties_best"].eq(True)].drop(best.Index, errors="ignore")
+        others = ", ".join("final" if row.site == "final" else str(row.layer) for row in tied.itertuples())
+        ties = f"tied with {others}" if others else "with no tie"
+        clauses.append(
+            f"{panel.title}, {plot.names[series]}: best with {_at(best)}, {ties} (chance {number(best.chance)})"
+        )
+    return clauses
 
 
 def trend(rows: pd.DataFrame) -> str:

@@ -11,7 +11,7 @@ from matplotlib.figure import Figure
 
 from repana.errors import RepanaError
 from repana.files import replacing
-from repana.report import curves, matrices, spectra
+from repana.report import canvas, curves, groups, matrices, points, spectra
 from repana.report.charts import Plot
 
 
@@ -22,6 +22,9 @@ class Kind(NamedTuple):
 
 KINDS = {
     "curves": Kind(curves.draw, curves.describe),
+    "best_layer": Kind(curves.draw, curves.describe_best),
+    "groups": Kind(groups.draw, groups.describe),
+    "points": Kind(points.draw, points.describe),
     "matrix": Kind(matrices.draw, matrices.describe),
     "spectrum": Kind(spectra.draw, spectra.describe),
 }
@@ -29,7 +32,11 @@ KINDS = {
 
 def draw(plot: Plot) -> Figure:
     with _paper_style():
-        return _kind(plot).draw(plot)
+        figure = _kind(plot).draw(plot)
+        if plot.stamp:
+            figure.suptitle(canvas.literal(plot.stamp, 60), x=0.995, ha="right", fontsize=7, color=canvas.GREY)
+            figure.set_figheight(figure.get_figheight() + 0.2)
+        return figure
 
 
 def describe(plot: Plot, brief: bool = False) -> str:

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from repana.files import reading, write_text
+from repana.progress import track
 from repana.report import drawing
 from repana.report.charts import Chart, Plot
 from repana.report.run import FIGURE_FORMATS, RUN, Run
@@ -13,6 +14,7 @@ from repana.report.run import FIGURE_FORMATS, RUN, Run
 
 @dataclass(frozen=True)
 class Shown:
+    study: str
     chart: Chart
     caption: str
     finding: str
@@ -20,25 +22,23 @@ class Shown:
     inches: float
 
 
-def write_report(run: Run) -> dict[str, list[Shown]]:
-    """Draws every figure, writes the page, and returns what it shows for each study."""
-    shown = {}
-    for study in run.studies:
-        with reading(run.path / "results" / f"{study}.csv"):
-            drawn = [(plot, drawing.draw(plot), drawing.describe(plot)) for plot in run.plots(study)]
-        for plot, figure, _ in drawn:
-            for suffix in FIGURE_FORMATS:
-                drawing.save(figure, run.figure_file(plot.chart.name, suffix))
-        shown[study] = [_show(run, plot, finding, figure.get_figwidth()) for plot, figure, finding in drawn]
+def write_report(run: Run) -> None:
+    plots = [(study, plot) for study in run.studies for plot in run.plots(study)]
+    shown = [_write_figure(run, study, plot) for study, plot in track(plots, "Drawing")] if plots else []
     templates = Environment(loader=PackageLoader("repana.report", "."), autoescape=True, undefined=StrictUndefined)
     with reading(run.path / RUN.record):
-        page = templates.get_template("report.html").render(run=run, shown=shown, names=run.series_names())
+        page = templates.get_template("report.html").render(
+            run=run, shown=shown, names=run.series_names(), examples=run.examples()
+        )
     write_text(run.report, page)
-    return shown
 
 
-def _show(run: Run, plot: Plot, finding: str, inches: float) -> Shown:
+def _write_figure(run: Run, study: str, plot: Plot) -> Shown:
+    with reading(run.path / "results" / f"{study}.csv"):
+        figure, finding = drawing.draw(plot), drawing.describe(plot)
+    for suffix in FIGURE_FORMATS:
+        drawing.save(figure, run.figure_file(plot.chart.name, suffix))
     samples = " ".join(f"{plot.names[series]}: {sample}" for series, sample in plot.samples.items())
     caption = f"{plot.chart.caption} Corpus: {run.record['corpus']['name']}. {samples}"
     png = b64encode(run.figure_file(plot.chart.name, "png").read_bytes()).decode()
-    return Shown(plot.chart, caption, finding, png, inches)
+    return Shown(study, plot.chart, caption, finding, png, figure.get_figwidth())

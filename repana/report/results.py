@@ -7,7 +7,7 @@ import pandas as pd
 from repana.files import reading, write_text
 
 COLUMNS = ("model", "stack", "site", "layer", "measure", "group", "value", "low", "high", "chance", "n")
-_TEXT = ("model", "stack", "site", "measure", "group")
+_TEXT = ("model", "stack", "site", "measure", "group", "other_model", "type", "upos", "ccg")
 _FORMULA = r"'*[=+\-@\t\r]"  # a spreadsheet would run a cell that starts like this
 
 

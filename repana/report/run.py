@@ -1,5 +1,6 @@
 """A run's folder: its record, its result tables, and what the studies said."""
 
+import html
 import json
 import os
 import re
@@ -7,14 +8,17 @@ from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import asdict
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
 from repana.errors import RepanaError
-from repana.files import FolderFormat, reading, write_json
+from repana.files import FolderFormat, reading, write_json, write_text
 from repana.report.charts import Outcome, Plot, Series, gather
 from repana.report.results import read_table, write_table
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
 
 RUN = FolderFormat("run", "run.json", version=1)
 REPORT = "report.html"
@@ -22,7 +26,7 @@ FIGURE_FORMATS = ("pdf", "png")
 
 
 def open_run(path: str | os.PathLike[str]) -> "Run":
-    """Opens the folder that `analyze` wrote."""
+    """Opens the folder that `analyze` or `compare` wrote."""
     return Run(Path(path).expanduser())
 
 
@@ -67,8 +71,44 @@ class Run:
     def outcomes(self, study: str) -> list[Outcome]:
         return _read_outcomes(self._file(study, "json"))
 
+    @property
+    def figures(self) -> list[str]:
+        """The names that `figure` takes."""
+        return [plot.chart.name for study in self.studies for plot in self.plots(study)]
+
+    def figure(self, name: str) -> "Figure":
+        """A new matplotlib figure, drawn from the saved table, to restyle and save as you like."""
+        from repana.report.drawing import draw
+
+        for study in self.studies:
+            if any(chart.name == name for outcome in self.outcomes(study) for chart in outcome.charts):
+                return draw(next(plot for plot in self.plots(study) if plot.chart.name == name))
+        raise RepanaError(f"{self.path}: has no figure {name!r}. Choose from: {', '.join(self.figures)}.")
+
+    def _repr_html_(self) -> str | None:
+        """A notebook shows the report, in a frame that keeps the two pages' styles and scripts apart."""
+        if not self.report.exists():
+            return None
+        page = html.escape(self.report.read_text(encoding="utf-8"))
+        return f'<iframe srcdoc="{page}" sandbox="allow-scripts" style="width: 100%; height: 80vh; border: 0"></iframe>'
+
     def plots(self, study: str) -> list[Plot]:
-        return gather(self.outcomes(study), self.table(study), self.series_names()) if self._has_table(study) else []
+        if not self._has_table(study):
+            return []
+        blocks = {(model["label"], stack): n for model in self.record["models"] for stack, n in model["stacks"].items()}
+        return gather(
+            self.outcomes(study), self.table(study), self.series_names(), blocks, self.record.get("stamp", "")
+        )
+
+    def examples(self) -> list[dict[str, Any]]:
+        """Nearest neighbours in their sentences, for each series that has them."""
+        found = []
+        for series, name in self.series_names().items():
+            path = self._examples_file("neighbours", series)
+            if path.exists():
+                with reading(path):
+                    found.append(json.loads(path.read_text(encoding="utf-8")) | {"name": name})
+        return found
 
     def series_names(self) -> dict[Series, str]:
         """A stack is named only where its model has two."""
@@ -85,7 +125,9 @@ class Run:
         has_file = self._file(study, "csv").exists()
         return any(one.series == series and (one.skipped or has_file) for one in self.outcomes(study))
 
-    def add(self, study: str, outcome: Outcome, rows: Sequence[dict[str, Any]]) -> None:
+    def add(
+        self, study: str, outcome: Outcome, rows: Sequence[dict[str, Any]], examples: dict[str, Any] | None
+    ) -> None:
         """The outcome is written last: it marks the rows as whole, and rows without it are replaced."""
         path, others = self._file(study, "csv"), [one for one in self.outcomes(study) if one.series != outcome.series]
         others = [one for one in others if one.skipped or path.exists()]
@@ -96,11 +138,18 @@ class Run:
                 keep = (before["model"] != outcome.model) | (before["stack"] != outcome.stack)
                 table = pd.concat([before[keep], table], ignore_index=True)
             write_table(path, table)
+        if examples:
+            write_text(
+                self._examples_file(study, outcome.series), json.dumps({"format_version": RUN.version, **examples})
+            )
         content = {"format_version": RUN.version, "outcomes": [asdict(one) for one in (*others, outcome)]}
         write_json(self._file(study, "json"), content)
 
     def _has_table(self, study: str) -> bool:
         return any(not outcome.skipped for outcome in self.outcomes(study))
+
+    def _examples_file(self, study: str, series: Series) -> Path:
+        return self.path / "examples" / f"{study}-{list(self.series_names()).index(series) + 1}.json"
 
     def _file(self, study: str, suffix: str) -> Path:
         return self.path / "results" / f"{study}.{suffix}"
@@ -113,7 +162,7 @@ def forget(folder: Path, study: str) -> None:
     with suppress(RepanaError):
         names = [chart.name for outcome in _read_outcomes(outcomes) for chart in outcome.charts]
     figures = (folder / "figures" / f"{name}.{suffix}" for name in names for suffix in FIGURE_FORMATS)
-    for path in (*figures, outcomes, outcomes.with_suffix(".csv")):
+    for path in (*figures, *folder.glob(f"examples/{study}-[0-9]*.json"), outcomes, outcomes.with_suffix(".csv")):
         path.unlink(missing_ok=True)
 
 

@@ -18,8 +18,8 @@ _FINAL = "#D55E00"
 def draw(plot: Plot) -> Figure:
     spectra = [(panel, series, rows) for panel in plot.chart.panels for series, rows in plot.curves(panel)]
     figure, panels = canvas.grid(len(spectra), height=2.3, sharex=True, sharey=True)
-    relative = len(set(plot.blocks.values())) > 1
-    colours = ScalarMappable(Normalize(0, 1 if relative else max(plot.blocks.values())), colormaps["viridis"])
+    relative = plot.depths_differ
+    colours = ScalarMappable(Normalize(0, 1 if relative else plot.blocks[spectra[0][1]]), colormaps["viridis"])
     for axes, (panel, series, rows) in zip(panels, spectra, strict=True):
         for (site, layer), line in rows[rows["value"] > 0].groupby(["site", "layer"]):
             colour = _FINAL if site == "final" else colours.to_rgba(layer / plot.blocks[series] if relative else layer)

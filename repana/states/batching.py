@@ -24,6 +24,9 @@ class Examples:
     def take(self, chosen: np.ndarray) -> list[np.ndarray]:
         return [self.ids[self.starts[index] : self.starts[index] + self.lengths[index]] for index in chosen]
 
+    def example_of(self, rows: np.ndarray) -> np.ndarray:
+        return np.searchsorted(self.starts, rows, side="right") - 1
+
     def rows(self, chosen: np.ndarray) -> np.ndarray:
         lengths = self.lengths[chosen]
         return np.arange(lengths.sum()) + np.repeat(self.starts[chosen] - (lengths.cumsum() - lengths), lengths)

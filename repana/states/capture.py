@@ -22,18 +22,18 @@ from repana.progress import progress
 from repana.states import pooling
 from repana.states.batching import Examples, plan_batches, plan_shards
 from repana.states.checkpoint import Checkpoint
-from repana.states.devices import device_of
+from repana.states.devices import batch_tokens
 from repana.states.encoding import Encoder
 from repana.states.layers import FINAL, Layer
 from repana.states.network import Network
+from repana.states.replay import Replay
 from repana.states.shards import DTYPES, shard_file, states_key, write_shard
 from repana.states.store import EMBEDDINGS_FILE, STORE, Store, tokens_file
+from repana.states.structure import Stack, has_decoder_input
 from repana.states.tables import write_tables
 from repana.version import __version__
 
 SHARD_BYTES = 1 << 27
-CPU_BATCH_TOKENS = 1024  # larger batches fall out of the cache, and are slower
-GPU_BATCH_TOKENS = 8192
 _EMBEDDED_TYPES = 5000
 _OWN_FILES = re.compile(r"shard-\d+\.safetensors|embeddings\.safetensors|(sentences|tokens-(en|de)coder)\.parquet")
 
@@ -73,6 +73,20 @@ class Capture:
             self._fill(folder, manifest)
         return Store(folder)
 
+    def replay(self, store: Store, stack: str) -> Replay:
+        index = store.stacks.index(stack)
+        return Replay(self.network, self._examples(store.path), index, self._mask_id(self.network.stacks[index]))
+
+    def _mask_id(self, stack: Stack) -> int | None:
+        masked = not stack.causal and not has_decoder_input(self.network.model)
+        return self.checkpoint.tokenizer.mask_token_id if masked else None
+
+    def _kind(self) -> str:
+        first = self.network.stacks[0]
+        if has_decoder_input(self.network.model):
+            return "encoder-decoder"
+        return "causal" if first.causal else "masked" if self._mask_id(first) is not None else "encoder"
+
     def _begin(self, folder: Path) -> dict[str, Any]:
         """Writes all but the shards."""
         checkpoint, stacks = self.checkpoint, self.network.stacks
@@ -87,8 +101,18 @@ class Capture:
         cls_id = checkpoint.tokenizer.cls_token_id
         row_bytes = 4 * max(stack.width * len(self.layers[stack.name]) for stack in stacks)
         manifest.update(
-            model={"label": checkpoint.label, "name": checkpoint.name, "commit": checkpoint.commit},
-            corpus={"name": self.corpus.name, "sha256": self.corpus.sha256, "sentences": len(examples[0].lengths)},
+            model={
+                "label": checkpoint.label,
+                "name": checkpoint.name,
+                "commit": checkpoint.commit,
+                "kind": self._kind(),
+            },
+            corpus={
+                "name": self.corpus.name,
+                "sha256": self.corpus.sha256,
+                "sentences": len(examples[0].lengths),
+                "model_labelled": self.corpus.model_labelled,
+            },
             stacks=[
                 {
                     "name": stack.name,
@@ -137,7 +161,6 @@ class Capture:
     def _shard(self, examples: list[Examples], chosen: np.ndarray, advance: Callable[[int], None]) -> dict[str, Tensor]:
         lengths = np.stack([own.lengths[chosen] for own in examples], axis=1)
         parts: dict[tuple[str, Layer], list[Tensor]] = defaultdict(list)
-        budget = CPU_BATCH_TOKENS if device_of(self.network.model).type == "cpu" else GPU_BATCH_TOKENS
 
         def keep(stack: str, layer: Layer, states: Tensor) -> None:
             states = states.to("cpu", torch.float32)
@@ -148,7 +171,7 @@ class Capture:
                 )
             parts[stack, layer].append(states)
 
-        for batch in plan_batches(lengths, budget, self.network.pads):
+        for batch in plan_batches(lengths, batch_tokens(self.network.model), self.network.pads):
             self.network.run([own.take(chosen[batch]) for own in examples], self._stored_layers, keep)
             advance(int(lengths[batch].sum()))
 

@@ -56,7 +56,11 @@ class Checkpoint:
     """Those that the files did not hold, and that were therefore drawn at random."""
 
     def hashes(self) -> dict[str, str]:
-        return {"weights": _hash_weights(self.model), "tokenizer": _hash_tokenizer(self.tokenizer)}
+        return {
+            "weights": _hash_weights(self.model),
+            "configuration": _hash_configuration(self.model),
+            "tokenizer": _hash_tokenizer(self.tokenizer),
+        }
 
 
 def label_of(source: CheckpointSource) -> str:
@@ -67,12 +71,25 @@ def label_of(source: CheckpointSource) -> str:
     return Address.parse(source).label
 
 
-def load_checkpoint(
-    source: CheckpointSource, tokenizer: Any = None, *, trust_remote_code: bool = False, allow_pickle: bool = False
-) -> Checkpoint:
+def check_reachable(source: CheckpointSource, tokenizer: Any, allow_pickle: bool) -> str | None:
+    """Fails as loading would on a wrong name or missing files, without loading. Returns a hub model's commit."""
     if isinstance(source, nn.Module):
         if tokenizer is None:
             raise RepanaError("A live model needs its tokenizer. Pass tokenizer=.")
+        return None
+    address = Address.parse(source)
+    with _quiet_transformers():
+        config_file = _config_file(address)
+        if not allow_pickle:
+            _require_safetensors(address)
+    return None if existing(address.name) else config_file.parent.name
+
+
+def load_checkpoint(
+    source: CheckpointSource, tokenizer: Any = None, *, trust_remote_code: bool = False, allow_pickle: bool = False
+) -> Checkpoint:
+    commit = check_reachable(source, tokenizer, allow_pickle)
+    if isinstance(source, nn.Module):
         name = getattr(source, "name_or_path", "") or type(source).__name__
         return Checkpoint(label_of(source), name, source, _as_tokenizer(tokenizer, trust_remote_code))
 
@@ -81,16 +98,12 @@ def load_checkpoint(
     address = Address.parse(source)
     options = {"revision": address.revision, "trust_remote_code": trust_remote_code}
     with _quiet_transformers():
-        config_file = _config_file(address)
-        if not allow_pickle:
-            _require_safetensors(address)
         with _loading(address.name, "model"):
             model, report = AutoModel.from_pretrained(
                 address.name, dtype=torch.float32, weights_only=True, output_loading_info=True, **options
             )
         if tokenizer is None:
             tokenizer = _load_tokenizer(address.name, **options)
-    commit = None if existing(address.name) else config_file.parent.name
     tokenizer = _as_tokenizer(tokenizer, trust_remote_code)
     return Checkpoint(address.label, address.name, model, tokenizer, commit, tuple(sorted(report["missing_keys"])))
 
@@ -180,17 +193,21 @@ def _quiet_transformers() -> Iterator[None]:
 
 
 def _hash_weights(model: nn.Module) -> str:
-    """Of the structure, the configuration and the weights."""
-    config = config_of(model).to_dict() if config_of(model) else {}
-    config = {key: value for key, value in config.items() if not key.startswith(("_", "transformers_version"))}
-    structure = re.sub(r" at 0x[0-9a-f]+", "", repr(model))
-    digest = hashlib.sha256(json.dumps([structure, config], sort_keys=True, default=str).encode())
-    for name, tensor in model.state_dict().items():
+    """Of the weights alone, which no upgrade of a library changes."""
+    digest = hashlib.sha256()
+    for name, tensor in sorted(model.state_dict().items()):
         # No state passes through a pooler, and a checkpoint that lacks one gets a new random one at each load.
         if isinstance(tensor, torch.Tensor) and "pooler" not in name:
             dense = tensor.dequantize() if tensor.is_quantized else tensor
             digest.update(dense.detach().cpu().contiguous().view(-1).view(torch.uint8).numpy().data)
     return digest.hexdigest()
+
+
+def _hash_configuration(model: nn.Module) -> str:
+    config = config_of(model).to_diff_dict() if config_of(model) else {}
+    config = {key: value for key, value in config.items() if not key.startswith(("_", "transformers_version"))}
+    structure = re.sub(r" at 0x[0-9a-f]+", "", repr(model))
+    return hashlib.sha256(json.dumps([structure, config], sort_keys=True, default=str).encode()).hexdigest()
 
 
 def _hash_tokenizer(tokenizer: Any) -> str:

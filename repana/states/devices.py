@@ -27,6 +27,11 @@ def device_of(model: nn.Module) -> torch.device:
     return next((tensor.device for tensor in chain(model.parameters(), model.buffers())), torch.device("cpu"))
 
 
+def batch_tokens(model: nn.Module) -> int:
+    """On a CPU, larger batches fall out of the cache and are slower."""
+    return 1024 if device_of(model).type == "cpu" else 8192
+
+
 @contextmanager
 def evaluating(model: nn.Module, device: torch.device | None) -> Iterator[None]:
     """The model in evaluation mode on `device`, or where it is. Afterwards it is as the user left it."""

@@ -11,8 +11,11 @@ import numpy as np
 from repana.corpus.alignment import find_offsets
 from repana.corpus.sentence import Corpus
 from repana.errors import RepanaError
+from repana.states import structure
+from repana.states.checkpoint import Checkpoint
 
 T = TypeVar("T")
+_NO_LIMIT = 1_000_000  # tokenizers without a limit declare a huge one
 WINDOW = 1024  # sentences tokenised at once
 
 
@@ -33,7 +36,13 @@ class Encoded(NamedTuple):
 class Encoder:
     tokenizer: Any
     limit: int | None
-    decoder_start: int = 0
+    decoder_start: int
+
+    @classmethod
+    def of(cls, checkpoint: Checkpoint, max_length: int | None = None) -> "Encoder":
+        limits = (structure.position_limit(checkpoint.model), checkpoint.tokenizer.model_max_length, max_length)
+        limit = min((int(limit) for limit in limits if limit and limit < _NO_LIMIT), default=None)
+        return cls(checkpoint.tokenizer, limit, structure.decoder_start(checkpoint.model))
 
     def sources(self, texts: Sequence[str]) -> list[Encoded]:
         return self._encode(texts, "text")

@@ -1,24 +1,47 @@
 """One file for each question. A study picks rows, calls measures, and returns a table with how to chart it."""
 
-from collections.abc import Iterable
+import re
+from collections.abc import Callable, Iterable
 
 from repana.errors import RepanaError
-from repana.studies import change, geometry, information, neighbours
-from repana.studies.study import Study
+from repana.studies import change, geometry, influence, information, neighbours, probes, projection, similarity
+from repana.studies.study import Findings, Study
+from repana.studies.subject import Subject
+
+Compute = Callable[[Subject], Findings]
 
 STUDIES: dict[str, Study] = {
     "information": Study(information.run),
     "change": Study(change.run),
     "neighbours": Study(neighbours.run),
     "geometry": Study(geometry.run, needs_tokens=False),
+    "influence": Study(influence.run, needs_model=True),
+    "projection": Study(projection.run),
+    "probes": Study(probes.run),
+    "similarity": Study(similarity.run, between_models=True),
 }
+_OWN = frozenset(STUDIES)
 
 
-def choose_studies(only: str | Iterable[str] | None) -> list[str]:
+def register_study(name: str) -> Callable[[Compute], Compute]:
+    """Adds the decorated function to the studies that `analyze` and `compare` run; see docs/extending.md."""
+    if name in _OWN or not re.fullmatch(r"[a-z][a-z0-9_]*", name):
+        raise RepanaError(f"{name!r} cannot name a study. Use small letters and _, and none of: {', '.join(_OWN)}.")
+
+    def register(compute: Compute) -> Compute:
+        STUDIES[name] = Study(compute)
+        return compute
+
+    return register
+
+
+def choose_studies(only: str | Iterable[str] | None, models: int) -> list[str]:
+    possible = [name for name, study in STUDIES.items() if models > 1 or not study.between_models]
     if only is None:
-        return list(STUDIES)
+        return possible
     names = [name.strip() for name in (only.split(",") if isinstance(only, str) else only)]
     for name in names or [""]:
-        if name not in STUDIES:
-            raise RepanaError(f"--only: there is no study {name!r}. Choose from: {', '.join(STUDIES)}.")
-    return [name for name in STUDIES if name in names]
+        if name not in possible:
+            problem = f"{name} needs repana compare" if name in STUDIES else f"there is no study {name!r}"
+            raise RepanaError(f"--only: {problem}. Choose from: {', '.join(possible)}.")
+    return [name for name in possible if name in names]

@@ -1,108 +1,114 @@
 """How much does each block change the states, and which layers are alike? (Voita et al. 2019)"""
 
 from collections.abc import Iterator
-from itertools import combinations, pairwise
+from itertools import combinations_with_replacement, pairwise
 from typing import Any
 
 import numpy as np
+import torch
 
-from repana.measures import jackknife
-from repana.measures.similarity import ROWS_PER_DIMENSION, cka_of, pwcca_both_ways
+from repana.measures.comparison import Pair, Prepared
+from repana.measures.similarity import ROWS_PER_DIMENSION
 from repana.report.charts import Chart, Panel
+from repana.studies import views
+from repana.studies.groups import Grouping, groupings
 from repana.studies.study import BANDS, Findings, Skip
 from repana.studies.subject import Subject
-from repana.studies.views import (
-    LayerView,
-    components_for,
-    cross_moments,
-    projection_note,
-    shuffled_covariance,
-    split_by_group,
-)
 
 MOST_ROWS = 100_000
-MOST_MATRIX_LAYERS = 17
-_MATRIX_ROWS = 10_000
+MOST_GROUP_ROWS = 4000
+_CAPTION = "PWCCA distance between each layer and the analysed layer below it, weighted by the lower one."
 
 
 def run(subject: Subject) -> Findings:
     if len(subject.layers) < 2:
         raise Skip("Change is measured between two layers. Add one to --layers.")
-    rows = subject.draw(subject.ordinary, max(MOST_ROWS, ROWS_PER_DIMENSION * subject.stack.width), "change")
-    components = components_for(len(rows), subject.stack.width)
-    views = [LayerView.of(subject, layer, components) for layer in subject.layers]
-    how = f"{projection_note(components)}.{subject.scaling_note}"
-
-    fewer = rows[: max(_MATRIX_ROWS, ROWS_PER_DIMENSION * subject.stack.width)]
-    spaced = np.unique(np.linspace(0, len(views) - 1, MOST_MATRIX_LAYERS).round().astype(int))
-    return Findings(
-        rows=[*_steps(subject, views, rows), *_matrices(subject, [views[index] for index in spaced], fewer)],
-        charts=[_step_chart(f"{len(rows):,} tokens{how}"), _matrix_chart(f"{len(fewer):,} tokens{how}")],
-    )
+    width, found = subject.stack.width, Findings()
+    rows = subject.draw(subject.ordinary, max(MOST_ROWS, ROWS_PER_DIMENSION * width), "change")
+    _steps(subject, rows, found)
+    for grouping in groupings(subject, views.fewest_rows(width), found):
+        _by_group(subject, grouping, found)
+    _matrices(subject, rows[: views.matrix_rows(width)], found)
+    return found
 
 
-def _steps(subject: Subject, views: list[LayerView], rows: np.ndarray) -> Iterator[dict[str, Any]]:
-    groups = split_by_group(subject, rows)
-    above = views[0].replicates(groups)
-    for lower, upper in subject.track(list(pairwise(views)), "change"):
-        below, above = above, upper.replicates(groups)
-        crosses = jackknife.over_sums([cross_moments(lower, upper, group) for group in groups])
-        both = [pwcca_both_ways(x, y, cross.covariance) for x, y, cross in zip(below, above, crosses, strict=True)]
-        chance = pwcca_both_ways(
-            below[0], above[0], shuffled_covariance(lower, upper, rows, (below[0].mean, above[0].mean))
+def _steps(subject: Subject, rows: np.ndarray, found: Findings) -> None:
+    components = views.components_for(len(rows), subject.stack.width)
+    groups = views.split_by_group(subject.groups[rows], rows)
+
+    def sides() -> Iterator[tuple[int, views.Side]]:
+        for layer in subject.track(subject.layers, "change"):
+            with views.varying(layer):
+                yield layer, views.Side.of(views.reader(subject, layer, components), groups, subject.precision)
+
+    for (lower, below), (upper, above) in pairwise(sides()):
+        both_ways = zip(
+            ("pwcca_distance", "pwcca_distance_reversed"), *below.distances(above, subject.rng("pairing")), strict=True
         )
-        distances = 1 - np.array(both)
-        for side, measure in enumerate(("pwcca_distance", "pwcca_distance_reversed")):
-            yield subject.row(
-                upper.layer,
-                measure,
-                distances[:, side],
-                1 - chance[side],
-                len(rows),
-                bounds=(0, 1),
-                other_layer=lower.layer,
+        for measure, distances, chance in both_ways:
+            found.rows.append(
+                subject.row(upper, measure, distances, chance, len(rows), bounds=(0, 1), other_layer=lower)
             )
-
-
-def _matrices(subject: Subject, views: list[LayerView], rows: np.ndarray) -> Iterator[dict[str, Any]]:
-    whitened = {view.layer: view.whiten(view.moments(rows)) for view in views}
-    pairs = [*combinations(views, 2), *zip(views, views, strict=True)]
-    for a, b in subject.track(pairs, "change, all pairs"):
-        x, y = whitened[a.layer], whitened[b.layer]
-        crosses = [x.covariance if a is b else cross_moments(a, b, rows).covariance]
-        crosses.append(shuffled_covariance(a, b, rows, (x.mean, y.mean)))
-        pwcca, pwcca_chance = (pwcca_both_ways(x, y, cross) for cross in crosses)
-        cka, cka_chance = (cka_of(x.covariance, y.covariance, cross) for cross in crosses)
-        for side, (layer, other) in enumerate(dict.fromkeys([(a.layer, b.layer), (b.layer, a.layer)])):
-            yield subject.row(layer, "pwcca", [pwcca[side]], pwcca_chance[side], len(rows), other_layer=other)
-            yield subject.row(layer, "cka", [cka], cka_chance, len(rows), other_layer=other)
-
-
-def _step_chart(sample: str) -> Chart:
-    return Chart(
+    chart = Chart(
         name="change",
         kind="curves",
         title="How much each block changes the states",
         panels=(Panel("pwcca_distance", "Change from the layer below", "PWCCA distance", log=True),),
-        caption="PWCCA distance between each layer and the analysed layer below it, weighted by the lower one. Chance "
-        f"is the same with the tokens of one layer shuffled. {BANDS}",
+        caption=f"{_CAPTION} Chance is the same with one layer's tokens shuffled. {BANDS}",
         reading="0 means that the new states are a linear map of the old ones, so rotation and scale do not count as "
         "change. Peaks mark the blocks that do most. The level depends on the width and the number of tokens: compare "
         "it only where those agree. The axis is logarithmic unless a distance is 0.",
-        sample=sample,
+        sample=f"{len(rows):,} tokens{views.projection_note(components)}.{subject.scaling_note}",
     )
+    found.charts.append(chart)
 
 
-def _matrix_chart(sample: str) -> Chart:
-    return Chart(
+def _by_group(subject: Subject, grouping: Grouping, found: Findings) -> None:
+    size = min(MOST_GROUP_ROWS, *map(len, grouping.rows.values()))
+    components = views.components_for(size, subject.stack.width)
+    made: list[dict[str, Any]] = []
+    for group in subject.track(list(grouping.rows), f"change by {grouping.title}"):
+        rows = subject.draw(grouping.rows[group], size, "change by group")
+        states = ((layer, views.reader(subject, layer, components)(rows)) for layer in subject.layers)
+        for (lower, x), (upper, y) in pairwise(states):
+            made += views.distance_row(
+                subject, upper, "pwcca_distance", x, y, rows, group=group, other_layer=lower, **grouping.columns
+            )
+    if made:
+        reading = (
+            "A higher line is a group whose states the blocks rework more. All groups of a model have the same number "
+            "of tokens and share their components, so they can be compared with each other, though not with the "
+            "figure for all tokens."
+        )
+        sample = f"{size:,} tokens in each{views.projection_note(components)}.{subject.scaling_note}"
+        found.rows += made
+        found.charts.append(grouping.chart("change", "Change", "pwcca_distance", _CAPTION, reading, sample))
+
+
+def _matrices(subject: Subject, rows: np.ndarray, found: Findings) -> None:
+    components = views.components_for(len(rows), subject.stack.width)
+    layers = subject.spaced_layers(views.MOST_MATRIX_LAYERS)
+    prepared = {
+        layer: Prepared.of(views.reader(subject, layer, components)(rows), subject.precision) for layer in layers
+    }
+    order = torch.from_numpy(subject.rng("pairing").permutation(len(rows)))
+    for a, b in subject.track(list(combinations_with_replacement(layers, 2)), "change, all pairs"):
+        pair, chance = Pair(prepared[a], prepared[b]), Pair(prepared[a], prepared[b], order)
+        for side, (layer, other) in enumerate(dict.fromkeys([(a, b), (b, a)])):
+            found.rows.append(
+                subject.row(layer, "pwcca", [pair.pwcca[side]], chance.pwcca[side], len(rows), other_layer=other)
+            )
+            found.rows.append(subject.row(layer, "cka", [pair.cka()], chance.cka(), len(rows), other_layer=other))
+    chart = Chart(
         name="change_matrix",
         kind="matrix",
         title="Which layers are alike",
         panels=(Panel("pwcca", "PWCCA", "Similarity"), Panel("cka", "Linear CKA", "Similarity")),
-        caption="Similarity of each pair of layers, with no intervals. PWCCA is weighted by the row's layer. The table "
-        "gives each cell's chance level.",
+        caption="Similarity of each pair of layers, with no intervals. PWCCA is weighted by the row's layer. "
+        "The table gives each cell's chance level.",
         reading="Bright squares along the diagonal are runs of layers that hold much the same. PWCCA counts every "
         "direction. CKA follows the directions with most variance, so a few huge dimensions can make it 1 or 0 by "
         "themselves; where the two disagree, see the geometry study.",
-        sample=sample,
+        sample=f"{len(rows):,} tokens{views.projection_note(components)}.{subject.scaling_note}",
     )
+    found.charts.append(chart)

@@ -1,13 +1,17 @@
 """How much does a layer say about the token it started from, and about the next one? (Voita et al. 2019)"""
 
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
+import pandas as pd
+import torch
+from torch import Tensor
 
-from repana.measures import jackknife
 from repana.measures.clustering import kmeans
 from repana.measures.information import entropy, mutual_information
 from repana.report.charts import Chart, Panel
+from repana.states.replay import Replay
 from repana.studies.study import BANDS, MORE_TEXT, Findings, Skip
 from repana.studies.subject import Subject
 
@@ -16,7 +20,13 @@ FEWEST_ROWS_PER_CLUSTER = 50
 MOST_ROWS_PER_CLUSTER = 500  # the paper's 5 million states in 10,000 clusters
 SATURATED = 0.99
 _TYPE_COUNTS = (1000, 500, 200, 100, 50, 20, 10, 5)  # round numbers, so that like runs get like settings
+REPLACED_SHARE = 0.15
 _SHUFFLES = 3
+_AXIS = "Mutual information (nats)"
+_METHOD = (
+    "Plug-in mutual information between a state's k-means cluster and a token. Chance is the same with the tokens "
+    f"shuffled, and the ceiling is their entropy. {BANDS}"
+)
 
 
 def run(subject: Subject) -> Findings:
@@ -35,14 +45,9 @@ def run(subject: Subject) -> Findings:
         if (labels["next_token"] >= 0).sum() < clusters:
             del labels["next_token"]
             found.omissions.append(f"the next token, as too few common tokens follow one another. {MORE_TEXT}")
+    settings = {"types": types, "clusters": clusters}
     for layer in subject.track(subject.layers, "information"):
-        clustering = kmeans(subject.states(layer, rows), clusters, subject.settings.seed)
-        for measure, label in labels.items():
-            known = label >= 0
-            score = _score(
-                subject, layer, measure, clustering.labels.numpy()[known], label[known], subject.groups[rows][known]
-            )
-            found.rows.append(score | {"types": types, "clusters": clusters, "clusters_used": clustering.clusters_used})
+        found.rows += _score(subject, layer, subject.states(layer, rows), rows, labels, settings)
 
     if len(rows) < FEWEST_ROWS_PER_CLUSTER * clusters:
         found.warnings.append(
@@ -53,6 +58,10 @@ def run(subject: Subject) -> Findings:
     if "next_token" in labels:
         sample += f"; the next token is scored on the {(labels['next_token'] >= 0).sum():,} that one of those follows"
     found.charts.append(_chart([*labels], f"{sample}.{subject.scaling_note}"))
+    if subject.replay is not None and subject.replay.mask_id is not None:
+        _replaced_tokens(subject, subject.replay, eligible, common.to_numpy(), settings, found)
+    elif subject.store.manifest["model"]["kind"] == "masked":
+        found.omissions.append("replaced tokens, which need the model. Analyse the checkpoint itself, not its store.")
     return found
 
 
@@ -76,22 +85,78 @@ def _fit_settings(subject: Subject) -> tuple[int, int]:
     return types, clusters or CLUSTERS_PER_TYPE * types
 
 
+def _replaced_tokens(
+    subject: Subject,
+    replay: Replay,
+    eligible: np.ndarray,
+    common: np.ndarray,
+    settings: dict[str, int],
+    found: Findings,
+) -> None:
+    """Swaps common tokens for others at random, and scores the swapped places against both the new and the old."""
+    rng, per_pass = subject.rng("replaced tokens"), round(REPLACED_SHARE * len(eligible))
+    wanted = FEWEST_ROWS_PER_CLUSTER * settings["clusters"]
+    # No place is swapped twice, and in a large corpus one pass over some of the sentences is enough.
+    if per_pass > wanted:
+        turn = rng.permutation(len(subject.store.sentences))[subject.tokens["sentence"].to_numpy()[eligible]]
+        eligible, per_pass = eligible[np.argsort(turn, kind="stable")][: round(wanted / REPLACED_SHARE)], wanted
+    rows = rng.permutation(eligible)[:wanted]
+    if len(rows) < 2 * settings["clusters"] or not per_pass:
+        return
+    original = subject.token_ids[rows]
+    replacement = common[
+        (pd.Index(common).get_indexer(original) + rng.integers(1, len(common), len(rows))) % len(common)
+    ]
+    cuts = [slice(start, start + per_pass) for start in range(0, len(rows), per_pass)]
+    passes = [
+        replay.with_tokens(rows[cut], replacement[cut], subject.layers)
+        for cut in subject.track(cuts, "replacing tokens")
+    ]
+    labels = {"replacement_token": replacement, "original_token": original}
+    for layer in subject.track(subject.layers, "information, replaced"):
+        states = subject.scaled(layer, torch.cat([one.pop(layer) for one in passes]))
+        found.rows += _score(subject, layer, states, rows, labels, settings)
+    chart = Chart(
+        name="information_replaced",
+        kind="curves",
+        title="Whether a masked model recovers a replaced token",
+        panels=(Panel("replacement_token", "The replacement", _AXIS), Panel("original_token", "The original", _AXIS)),
+        caption=f"{REPLACED_SHARE:.0%} of the common tokens are swapped for other common ones, and the states "
+        f"there are clustered. {_METHOD}",
+        reading="The replacement says nothing about the original, so that curve starts at chance. Where it rises, the "
+        "model is inferring from context what should have stood there; where the other falls, it is letting go of "
+        "what it was shown.",
+        sample=f"{len(rows):,} replaced tokens from {len(cuts)} passes, among {settings['types']:,} types, in "
+        f"{settings['clusters']:,} clusters.{subject.scaling_note}",
+    )
+    found.charts.append(chart)
+
+
 def _score(
-    subject: Subject, layer: int, measure: str, clusters: np.ndarray, labels: np.ndarray, groups: np.ndarray
-) -> dict[str, Any]:
-    replicates = jackknife.over_rows(mutual_information, groups, clusters, labels)
-    rng = subject.rng("information shuffles")
-    chance = float(np.mean([mutual_information(clusters, rng.permutation(labels)) for _ in range(_SHUFFLES)]))
-    ceiling = entropy(labels)
-    saturated = bool(replicates[0] >= SATURATED * ceiling)
-    return subject.row(layer, measure, replicates, chance, len(labels), ceiling=ceiling, saturated=saturated)
+    subject: Subject,
+    layer: int,
+    states: Tensor,
+    rows: np.ndarray,
+    labels: dict[str, np.ndarray],
+    settings: dict[str, int],
+) -> Iterator[dict[str, Any]]:
+    """One clustering against each labelling. A label of -1 leaves its row out."""
+    clustering = kmeans(states, settings["clusters"], subject.settings.seed)
+    for measure, label in labels.items():
+        known = label >= 0
+        clusters, label = clustering.labels.numpy()[known], label[known]
+        replicates = subject.replicates(mutual_information, rows[known], clusters, label)
+        rng = subject.rng("information shuffles")
+        chance = float(np.mean([mutual_information(clusters, rng.permutation(label)) for _ in range(_SHUFFLES)]))
+        limit = {"ceiling": entropy(label), "saturated": bool(replicates[0] >= SATURATED * entropy(label))}
+        row = subject.row(layer, measure, replicates, chance, len(label))
+        yield row | limit | settings | {"clusters_used": clustering.clusters_used}
 
 
 def _chart(measures: list[str], sample: str) -> Chart:
-    axis = "Mutual information (nats)"
     panels = [
-        Panel("input_token", "Input token", axis),
-        Panel("next_token", "Next token", axis),
+        Panel("input_token", "Input token", _AXIS),
+        Panel("next_token", "Next token", _AXIS),
         Panel("next_token", "Next token, above chance", "MI less chance (nats)", above_chance=True),
     ]
     return Chart(
@@ -99,8 +164,7 @@ def _chart(measures: list[str], sample: str) -> Chart:
         kind="curves",
         title="What each layer says about its token",
         panels=tuple(panel for panel in panels if panel.measure in measures),
-        caption="Plug-in mutual information between a state's k-means cluster and a token. Chance is the same with the "
-        f"tokens shuffled, and the ceiling is their entropy. {BANDS}",
+        caption=_METHOD,
         reading="A fall means that the layer groups its states less by which token they are, and more by something "
         "else. It does not mean that the token could not be recovered. Read each value against its chance level, which "
         "is far from zero, and compare only runs with the same numbers of types and clusters. An open marker is within "

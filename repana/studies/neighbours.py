@@ -1,7 +1,7 @@
 """What do nearby states have in common? (Voita et al. 2019)"""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -12,6 +12,7 @@ from repana.corpus.ccg import split_category
 from repana.measures import jackknife
 from repana.measures.neighbours import nearest_others
 from repana.report.charts import Chart, Panel
+from repana.studies.examples import neighbour_examples
 from repana.studies.neighbour_pools import Pool, ambiguous_rows, contrastive_pools, own_type_pools
 from repana.studies.study import BANDS, MORE_TEXT, Findings, Skip
 from repana.studies.subject import Subject
@@ -28,6 +29,7 @@ class Test:
     values: dict[str, np.ndarray]
     """For each measure, the value of every row that neighbours are compared on."""
     chart: Chart
+    columns: dict[str, str] = field(default_factory=dict)
 
 
 def run(subject: Subject) -> Findings:
@@ -46,6 +48,7 @@ def run(subject: Subject) -> Findings:
         for test, chance in zip(tests, chances, strict=True):
             found.rows += _score(subject, layer, test, chance)
     found.charts = [test.chart for test in tests]
+    found.examples = neighbour_examples(subject)
     return found
 
 
@@ -71,6 +74,7 @@ def _score(subject: Subject, layer: int, test: Test, chance: dict[str, float]) -
             bounds=(0, 1 if is_share else np.inf),
             saturated=bool(is_share and replicates[0] >= SATURATED),
             types=len(test.pools),
+            **test.columns,
         )
 
 
@@ -158,8 +162,8 @@ def _ccg(subject: Subject) -> Test:
 
 def _tags(subject: Subject, column: str, source: str) -> tuple[np.ndarray, list[str]]:
     """Each row's tag as a number, -1 for none, and the tags that the numbers stand for."""
-    if column not in subject.tokens or subject.tokens[column].isna().all():
-        raise Skip(f"These tokens have no such tags. Use --corpus {source}.")
+    if not subject.has_tags(column):
+        raise Skip(f"These tokens have no such tags. Use --corpus {source}, or pass --annotate.")
     codes, tags = pd.factorize(subject.tokens[column])
     return codes, list(tags)
 
@@ -178,10 +182,14 @@ def _tag_test(subject: Subject, name: str, title: str, values: dict[Panel, np.nd
         reading="The token is the same throughout a pool, so any gain over chance comes from context: the layer tells "
         "the uses of one word apart. It is a test of what organises the space, not of what a probe could extract.",
         sample=_sample(
-            subject, pools, "types whose tag varies" if len(ambiguous) else "types, none of which varies in tag"
+            subject,
+            pools,
+            ("types whose tag varies" if len(ambiguous) else "types of one tag each") + subject.origin_note(name),
         ),
     )
-    return Test(pools, {panel.measure: codes for panel, codes in values.items()}, chart)
+    return Test(
+        pools, {panel.measure: codes for panel, codes in values.items()}, chart, {"labels": subject.origin(name)}
+    )
 
 
 def _sample(subject: Subject, pools: list[Pool], types: str) -> str:

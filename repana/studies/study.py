@@ -23,22 +23,29 @@ class Findings:
     charts: list[Chart] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
     omissions: list[str] = field(default_factory=list)
+    examples: dict[str, Any] | None = None
+    """Passages of the corpus, which are kept apart from the tables."""
 
 
 @dataclass(frozen=True)
 class Study:
     compute: Callable[[Subject], Findings]
     needs_tokens: bool = True
-    """Whether it needs every token's states in every numbered layer it reports, rather than pooled ones."""
+    """Whether it needs the state of every token, rather than pooled ones."""
+    needs_model: bool = False
+    between_models: bool = False
 
-    def run(self, subject: Subject) -> tuple[Outcome, list[dict[str, Any]]]:
-        about = (subject.label, subject.stack.name, subject.stack.num_layers - 1)
+    def run(self, subject: Subject) -> tuple[Outcome, Findings]:
         try:
-            self._check(subject)
+            for one in subject.models:
+                self._check(one)
             found = self.compute(subject)
+            if not found.rows:
+                raise Skip("It found nothing to measure. Check that the states vary.")
         except Skip as reason:
-            return Outcome(*about, skipped=str(reason)), []
-        return Outcome(*about, tuple(found.charts), tuple(found.warnings), tuple(found.omissions)), found.rows
+            return Outcome(subject.label, subject.stack.name, skipped=str(reason)), Findings()
+        said = tuple(found.charts), tuple(found.warnings), tuple(found.omissions)
+        return Outcome(subject.label, subject.stack.name, *said), found
 
     def _check(self, subject: Subject) -> None:
         distinct = subject.store.sentences["text"].nunique()
@@ -48,5 +55,7 @@ class Study:
             )
         if self.needs_tokens and subject.stack.poolings:
             raise Skip("The store holds pooled states only. Capture without --pool.")
+        if self.needs_model and subject.replay is None:
+            raise Skip("It runs the model, and a store holds only states. Analyse the checkpoint itself.")
         if not (subject.layers if self.needs_tokens else subject.sites):
             raise Skip("No numbered layer of this stack was chosen. Add some to --layers.")

@@ -2,8 +2,7 @@
 
 import math
 import zlib
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property
 from typing import Any, TypeVar
 
@@ -13,30 +12,30 @@ import torch
 from torch import Tensor
 
 from repana.measures import jackknife
-from repana.measures.arrays import BLOCK_ROWS
+from repana.measures.moments import Moments
 from repana.progress import track
 from repana.states.layers import FINAL, Layer
+from repana.states.replay import Replay
 from repana.states.store import StackStates, Store
+from repana.studies.settings import Settings
 
 T = TypeVar("T")
 _SCALING_ROWS = 20_000
-
-
-@dataclass(frozen=True)
-class Settings:
-    seed: int = 0
-    standardize: bool = False
-    types: int | None = None
-    clusters: int | None = None
+_AXES_ROWS = 10_000
 
 
 class Subject:
     def __init__(self, label: str, store: Store, stack: StackStates, sites: list[Layer], settings: Settings) -> None:
         self.label, self.store, self.stack, self.settings = label, store, stack, settings
+        self.replay: Replay | None = None
+        """The live model, while there is one."""
+        self.models: list[Subject] = [self]
+        """For a study between models: the first stack of each."""
         self.sites = sites
         """The chosen layers, with `final` if it is one."""
         self.layers = [layer for layer in sites if isinstance(layer, int)]
         self.precision: float = store.manifest["precision"]
+        self._axes: dict[Layer, Tensor] = {}
         self._scalings: dict[Layer, tuple[Tensor, Tensor]] = {}
 
     @property
@@ -86,15 +85,38 @@ class Subject:
         return self.rng(purpose).permutation(rows)[:most]
 
     def states(self, layer: Layer, rows: np.ndarray) -> Tensor:
-        return self._scaled(layer, self.stack.rows(layer, rows))
+        return self.scaled(layer, self.stack.rows(layer, rows))
 
-    def stream(self, layer: Layer, rows: np.ndarray) -> Iterator[Tensor]:
-        """The same states in pieces, for work that must not hold them all."""
-        for start in range(0, max(1, len(rows)), 4 * BLOCK_ROWS):
-            yield self.states(layer, rows[start : start + 4 * BLOCK_ROWS])
+    def principal_axes(self, layer: Layer) -> Tensor:
+        """(width, rank), in order of variance. A direction that holds only rounding noise is left out."""
+        if layer not in self._axes:
+            rows = self.draw(self.ordinary, max(_AXES_ROWS, 2 * self.stack.width), "principal axes")
+            variances, axes = (
+                part.flip(-1) for part in torch.linalg.eigh(Moments.of(self.states(layer, rows)).covariance)
+            )
+            self._axes[layer] = axes[:, : int((variances >= 1e-12 * variances[0]).sum())]
+        return self._axes[layer]
+
+    def spaced_layers(self, most: int, lowest: int = 0) -> list[int]:
+        layers = [layer for layer in self.layers if layer >= lowest]
+        return [layers[round(place)] for place in np.linspace(0, len(layers) - 1, min(most, len(layers)))]
+
+    def has_tags(self, column: str) -> bool:
+        return column in self.tokens and bool(self.tokens[column].notna().any())
+
+    def origin(self, column: str) -> str:
+        """Where a tag comes from, for the result table."""
+        return "model-labelled" if column in self.store.manifest["corpus"]["model_labelled"] else "corpus"
+
+    def origin_note(self, column: str) -> str:
+        return " (the tags are model-labelled)" if self.origin(column) != "corpus" else ""
+
+    def replicates(self, statistic: Callable[..., float], rows: np.ndarray, *values: np.ndarray) -> np.ndarray:
+        """`statistic(*values)` on all `rows`, and then without each group of sentences: what `row` takes."""
+        return jackknife.over_rows(statistic, self.groups[rows], *values)
 
     def pooled(self, layer: Layer, how: str) -> Tensor:
-        return self._scaled(layer, self.stack.layer(layer, pool=how))
+        return self.scaled(layer, self.stack.layer(layer, pool=how))
 
     def track(self, items: Sequence[T], work: str) -> Iterator[T]:
         stack = f" {self.stack.name}" if len(self.store.stacks) > 1 else ""
@@ -132,7 +154,7 @@ class Subject:
     def scaling_note(self) -> str:
         return " Each dimension is standardised." if self.settings.standardize else ""
 
-    def _scaled(self, layer: Layer, states: Tensor) -> Tensor:
+    def scaled(self, layer: Layer, states: Tensor) -> Tensor:
         """With --standardize, each dimension of a layer's token states gets mean 0 and variance 1."""
         if not self.settings.standardize:
             return states

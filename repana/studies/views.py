@@ -1,85 +1,114 @@
-"""Layers prepared for canonical correlation: narrowed to what the sample can bear, and streamed into moments."""
+"""Layers prepared for canonical correlation: narrowed to what the sample can bear, with replicates and chance."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from repana.errors import RepanaError
 from repana.measures import jackknife
 from repana.measures.moments import Moments, total
 from repana.measures.products import inner
-from repana.measures.similarity import ROWS_PER_DIMENSION, View
+from repana.measures.similarity import ROWS_PER_DIMENSION, ConstantStates, View, pwcca_both_ways
 from repana.states.layers import Layer
 from repana.studies.study import MORE_TEXT, Skip
 from repana.studies.subject import Subject
 
 FEWEST_COMPONENTS = 64
-_BASIS_ROWS = 20_000
+MOST_MATRIX_LAYERS = 17
+_PIECE_ROWS = 16_384
+
+Reader = Callable[[np.ndarray], Tensor]
+"""Gives the states of some rows."""
+
+
+def fewest_rows(width: int) -> int:
+    return ROWS_PER_DIMENSION * min(width, FEWEST_COMPONENTS)
 
 
 def components_for(rows: int, width: int) -> int | None:
     """How many principal components `rows` rows allow, or None if they allow the whole width."""
-    needed = ROWS_PER_DIMENSION * min(width, FEWEST_COMPONENTS)
-    if rows < needed:
-        raise Skip(f"PWCCA needs {needed:,} tokens here, and there are {rows:,}. {MORE_TEXT}")
+    if rows < fewest_rows(width):
+        raise Skip(f"PWCCA needs {fewest_rows(width):,} tokens here, and there are {rows:,}. {MORE_TEXT}")
     return None if rows >= ROWS_PER_DIMENSION * width else rows // ROWS_PER_DIMENSION
 
 
+def matrix_rows(width: int) -> int:
+    """How many rows a layer-by-layer matrix takes. All its layers are held at once, so wide ones are projected."""
+    return int(np.clip(ROWS_PER_DIMENSION * width, 10_000, 20_480))
+
+
 def projection_note(components: int | None) -> str:
-    return f", each layer projected on its first {components} principal components" if components else ""
+    return f", on each layer's first {components} principal components" if components else ""
+
+
+def project(subject: Subject, layer: Layer, states: Tensor, components: int | None) -> Tensor:
+    """On the components of the layer as a whole, which all groups therefore share."""
+    return states if components is None else states.double() @ subject.principal_axes(layer)[:, :components]
+
+
+def reader(subject: Subject, layer: Layer, components: int | None) -> Reader:
+    return lambda rows: project(subject, layer, subject.states(layer, rows), components)
+
+
+@contextmanager
+def varying(layer: Layer) -> Iterator[None]:
+    """Skips the study if a layer turns out to be constant."""
+    try:
+        yield
+    except ConstantStates:
+        raise Skip(f"The states of layer {layer} do not vary. Leave it out with --layers.") from None
 
 
 @dataclass(frozen=True)
-class LayerView:
-    """One layer's states, on its leading principal components if it has a basis."""
+class Side:
+    """One side of a PWCCA distance, streamed from its reader and whitened for every jackknife replicate."""
 
-    subject: Subject
-    layer: Layer
-    basis: Tensor | None = None
+    read: Reader
+    groups: Sequence[np.ndarray]
+    replicates: list[View]
 
     @classmethod
-    def of(cls, subject: Subject, layer: Layer, components: int | None) -> "LayerView":
-        if components is None:
-            return cls(subject, layer)
-        covariance = cls(subject, layer).moments(subject.draw(subject.ordinary, _BASIS_ROWS, "basis")).covariance
-        variances, directions = torch.linalg.eigh(covariance)
-        # A layer of lower rank has fewer: the rest would be rounding noise.
-        real = int((variances > 1e-12 * variances[-1]).sum())
-        return cls(subject, layer, directions[:, -min(components, real) :])
+    def of(cls, read: Reader, groups: Sequence[np.ndarray], precision: float) -> "Side":
+        parts = [total(map(Moments.of, _stream(read, rows))) for rows in groups]
+        return cls(read, groups, [View.of(moments, precision) for moments in jackknife.over_sums(parts)])
 
-    def project(self, states: Tensor) -> Tensor:
-        return states if self.basis is None else states.double() @ self.basis
+    def distances(self, other: "Side", rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
+        """(2, replicates) distances weighted by this side and by the other, and their two chance levels."""
+        parts = [total(map(Moments.of, _stream(self.read, rows), _stream(other.read, rows))) for rows in self.groups]
+        sides = zip(self.replicates, other.replicates, jackknife.over_sums(parts), strict=True)
+        similarities = [pwcca_both_ways(x, y, cross.covariance) for x, y, cross in sides]
+        chance = pwcca_both_ways(self.replicates[0], other.replicates[0], self._shuffled(other, rng))
+        return 1 - np.array(similarities).T, 1 - np.array(chance)
 
-    def stream(self, rows: np.ndarray) -> Iterator[Tensor]:
-        return map(self.project, self.subject.stream(self.layer, rows))
-
-    def moments(self, rows: np.ndarray) -> Moments:
-        return total(map(Moments.of, self.stream(rows)))
-
-    def whiten(self, moments: Moments) -> View:
-        try:
-            return View.of(moments, self.subject.precision)
-        except RepanaError:
-            raise Skip(f"The states of layer {self.layer} do not vary. Leave it out with --layers.") from None
-
-    def replicates(self, groups: Sequence[np.ndarray]) -> list[View]:
-        """Whitened on all the rows, then without each group in turn."""
-        return [self.whiten(moments) for moments in jackknife.over_sums([self.moments(rows) for rows in groups])]
+    def _shuffled(self, other: "Side", rng: np.random.Generator) -> Tensor:
+        """The cross-covariance with the pairing destroyed. It is sampling noise, which float32 holds well enough."""
+        rows = np.concatenate(self.groups)
+        mean_x, mean_y = self.replicates[0].mean.float(), other.replicates[0].mean.float()
+        pieces = zip(_stream(self.read, rows), _stream(other.read, rng.permutation(rows)), strict=True)
+        products = (inner((x.float() - mean_x).T.contiguous(), (y.float() - mean_y).T) for x, y in pieces)
+        return torch.stack(list(products)).double().sum(0) / (len(rows) - 1)
 
 
-def cross_moments(x: LayerView, y: LayerView, rows: np.ndarray) -> Moments:
-    return total(map(Moments.of, x.stream(rows), y.stream(rows)))
+def distance_row(
+    subject: Subject, layer: int, measure: str, x: Tensor, y: Tensor, rows: np.ndarray, **columns: Any
+) -> list[dict[str, Any]]:
+    """The result row for two views, held in memory, of the same few `rows`. There is none if a view is constant."""
+    groups = split_by_group(subject.groups[rows], np.arange(len(rows)))
+    try:
+        first, second = (Side.of(view.__getitem__, groups, subject.precision) for view in (x, y))
+    except ConstantStates:
+        return []
+    distances, chance = first.distances(second, subject.rng("pairing"))
+    return [subject.row(layer, measure, distances[0], chance[0], len(rows), bounds=(0, 1), **columns)]
 
 
-def shuffled_covariance(x: LayerView, y: LayerView, rows: np.ndarray, means: tuple[Tensor, Tensor]) -> Tensor:
-    """The cross-covariance with the pairing destroyed. It is sampling noise, which float32 holds well enough."""
-    pieces = zip(x.stream(rows), y.stream(x.subject.rng("pairing").permutation(rows)), strict=True)
-    centred = ([(side.float() - mean.float()).T for side, mean in zip(pair, means, strict=True)] for pair in pieces)
-    return torch.stack([inner(a.contiguous(), b).double() for a, b in centred]).sum(0) / (len(rows) - 1)
+def split_by_group(groups: np.ndarray, rows: np.ndarray) -> list[np.ndarray]:
+    return [rows[groups == group] for group in range(jackknife.GROUPS)]
 
 
-def split_by_group(subject: Subject, rows: np.ndarray) -> list[np.ndarray]:
-    return [rows[subject.groups[rows] == group] for group in range(jackknife.GROUPS)]
+def _stream(read: Reader, rows: np.ndarray) -> Iterator[Tensor]:
+    return (read(rows[start : start + _PIECE_ROWS]) for start in range(0, max(1, len(rows)), _PIECE_ROWS))

@@ -1,29 +1,21 @@
-"""From a checkpoint and a corpus to tables, figures and a report."""
+"""From checkpoints and a corpus to tables, figures and a report."""
 
-import os
-from collections.abc import Iterable
-from typing import Unpack
+from collections.abc import Iterable, Mapping
+from typing import Any, Unpack
 
 from repana.corpus.load import CorpusSource
+from repana.errors import RepanaError
 from repana.report.run import Run
-from repana.studies import choose_studies
-from repana.studies.subject import Settings
-from repana.workflows.options import InputOptions, Inputs, require_at_least
+from repana.workflows.options import Folder, RunOptions
 from repana.workflows.runner import execute
-from repana.workflows.sources import ModelSource, Source
+from repana.workflows.sources import ModelSource, Source, labelled_sources
 
 
 def analyze(
     checkpoint: ModelSource,
     corpus: CorpusSource | None = None,
-    out: str | os.PathLike[str] | None = None,
-    *,
-    only: str | Iterable[str] | None = None,
-    types: int | None = None,
-    clusters: int | None = None,
-    standardize: bool = False,
-    overwrite: bool = False,
-    **options: Unpack[InputOptions],
+    out: Folder | None = None,
+    **options: Unpack[RunOptions],
 ) -> Run:
     """Runs the studies on a checkpoint, and writes their tables, figures and report to the folder `out`.
 
@@ -31,9 +23,21 @@ def analyze(
     catalogue name or strings. The same call goes on from wherever an earlier one stopped. The options are those of the
     command line; see docs/python.md.
     """
-    inputs = Inputs(**options)
-    require_at_least(2, types=types, clusters=clusters)
-    settings = Settings(int(inputs.seed), standardize, types, clusters)
-    return execute(
-        [Source.of(checkpoint, inputs.tokenizer)], corpus, out, choose_studies(only), settings, inputs, overwrite
-    )
+    return execute([Source.of(checkpoint, options.get("tokenizer"))], corpus, out, options)
+
+
+def compare(
+    *checkpoints: Iterable[Any] | Mapping[str, Any] | ModelSource,
+    corpus: CorpusSource | None = None,
+    out: Folder | None = None,
+    **options: Unpack[RunOptions],
+) -> Run:
+    """`analyze` for several checkpoints in the same figures, with the similarity of their layers.
+
+    Give them one by one, as a list, or as a dict from labels. A live model comes as `(model, tokenizer)`, unless all
+    share `tokenizer=`. Checkpoints that are given by name are in memory one at a time.
+    """
+    sources = labelled_sources(checkpoints, options.get("tokenizer"))
+    if len(sources) < 2:
+        raise RepanaError("compare needs two checkpoints or more. Use analyze for one.")
+    return execute(sources, corpus, out, options)

@@ -1,6 +1,5 @@
 """From a checkpoint and a corpus to a store."""
 
-import os
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Unpack
@@ -10,7 +9,6 @@ from torch import nn
 from repana.corpus.load import CorpusSource
 from repana.corpus.sentence import Corpus
 from repana.errors import RepanaError
-from repana.states import structure
 from repana.states.capture import Capture
 from repana.states.checkpoint import Checkpoint, CheckpointSource, label_of, load_checkpoint
 from repana.states.devices import evaluating, pick_device
@@ -20,16 +18,14 @@ from repana.states.layers import choose_layers, parse_layers
 from repana.states.network import Network
 from repana.states.pooling import parse_poolings
 from repana.states.store import STORE, Store
-from repana.workflows.options import InputOptions, Inputs
+from repana.workflows.options import Folder, InputOptions, Inputs, check_names
 from repana.workflows.places import output_folder
-
-_NO_LIMIT = 1_000_000  # tokenizers without a limit declare a huge one
 
 
 def capture(
     checkpoint: CheckpointSource,
     corpus: CorpusSource | None = None,
-    out: str | os.PathLike[str] | None = None,
+    out: Folder | None = None,
     *,
     pool: str | Iterable[str] | None = None,
     overwrite: bool = False,
@@ -41,6 +37,7 @@ def capture(
     or strings. With `pool` ("mean", "cls", "last", or several), only sentence states are stored. The other options
     are those of the command line; see docs/python.md.
     """
+    check_names(options, InputOptions)
     inputs, poolings = Inputs(**options), parse_poolings(pool)
     text = inputs.read(corpus)
     folder = output_folder(out, "states", [label_of(checkpoint)], text.name)
@@ -63,9 +60,7 @@ def planned_capture(
     with evaluating(checkpoint.model, device):
         network = inspect(checkpoint, inputs.blocks, corpus.parallel)
         _refuse_fresh_weights(checkpoint, network)
-        limits = (structure.position_limit(checkpoint.model), checkpoint.tokenizer.model_max_length, inputs.max_length)
-        limit = min((int(limit) for limit in limits if limit and limit < _NO_LIMIT), default=None)
-        encoder = Encoder(checkpoint.tokenizer, limit, structure.decoder_start(checkpoint.model))
+        encoder = Encoder.of(checkpoint, inputs.max_length)
         chosen_layers = choose_layers(layers, network.layers(), checkpoint.label)
         sampled = sample(corpus, encoder, inputs.max_tokens, inputs.seed)
         yield Capture(checkpoint, network, encoder, sampled, chosen_layers, list(poolings), inputs.store_dtype)

@@ -1,23 +1,27 @@
-"""The options that every job on a checkpoint and a corpus shares."""
+"""The options of the jobs on a checkpoint and a corpus. docs/python.md describes each."""
 
-from collections.abc import Iterable
-from dataclasses import dataclass
-from numbers import Integral
-from typing import Any, TypedDict
+import os
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, fields
+from typing import Any, TypedDict, TypeVar
 
 from repana.corpus.load import CorpusSource, load_corpus
 from repana.corpus.sentence import Corpus
-from repana.errors import RepanaError
+from repana.errors import RepanaError, require_at_least
 from repana.states.layers import parse_layers
 
+T = TypeVar("T")
+Folder = str | os.PathLike[str]
 
-class InputOptions(TypedDict, total=False):
-    """The keyword arguments behind `Inputs`, for type checkers and editors."""
 
-    target: CorpusSource | None
+class ReadingOptions(TypedDict, total=False):
     format: str | None
     text_column: str | None
     encoding: str | None
+
+
+class InputOptions(ReadingOptions, total=False):
+    target: CorpusSource | None
     tokenizer: Any
     blocks: Any
     layers: str | int | Iterable[int | str] | None
@@ -28,6 +32,37 @@ class InputOptions(TypedDict, total=False):
     seed: int
     trust_remote_code: bool
     allow_pickle: bool
+
+
+class TaggingOptions(TypedDict, total=False):
+    tags: str | Iterable[str] | None
+    lang: str
+    stanza_dir: Folder | None
+    supertagger: Folder | None
+
+
+class RunOptions(InputOptions, TaggingOptions, total=False):
+    only: str | Iterable[str] | None
+    types: int | None
+    clusters: int | None
+    standardize: bool
+    words: str | Iterable[str] | None
+    label: str | Iterable[str] | None
+    subwords: str
+    later_only: bool
+    annotate: bool
+    overwrite: bool
+
+
+def check_names(options: Mapping[str, Any], allowed: Any) -> None:
+    """A misspelt option must not pass for a default."""
+    for name in options.keys() - allowed.__annotations__.keys():
+        raise TypeError(f"There is no option {name!r}. Choose from: {', '.join(allowed.__annotations__)}.")
+
+
+def take(kind: type[T], options: Mapping[str, Any]) -> T:
+    """A dataclass, from those of the options that it has fields for."""
+    return kind(**{field.name: options[field.name] for field in fields(kind) if field.name in options})  # type: ignore[arg-type]
 
 
 @dataclass(frozen=True)
@@ -60,9 +95,3 @@ class Inputs:
         return load_corpus(
             corpus, target=self.target, format=self.format, text_column=self.text_column, encoding=self.encoding
         )
-
-
-def require_at_least(least: int, **values: int | None) -> None:
-    for name, value in values.items():
-        if value is not None and (not isinstance(value, Integral) or value < least):
-            raise RepanaError(f"--{name.replace('_', '-')} {value}: out of range. Give a whole number from {least} up.")

@@ -1,11 +1,10 @@
 """Carrying a run through, model by model and study by study, from wherever it stands."""
 
-import platform
-from collections.abc import Sequence
-from contextlib import ExitStack, suppress
+import gc
+from collections.abc import Mapping, Sequence
+from contextlib import ExitStack
 from dataclasses import asdict, replace
-from importlib.metadata import version
-from os import PathLike
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -14,47 +13,36 @@ from repana.corpus.sentence import Corpus
 from repana.errors import RepanaError
 from repana.files import locked
 from repana.report.page import write_report
-from repana.report.run import REPORT, RUN, Run, forget
+from repana.report.run import RUN, Run
 from repana.states.capture import Capture
+from repana.states.checkpoint import check_reachable
 from repana.states.layers import choose_layers, parse_layers
 from repana.states.store import Store
-from repana.studies import STUDIES
-from repana.studies.subject import Settings, Subject
-from repana.version import __version__
+from repana.studies import STUDIES, choose_studies
+from repana.studies.settings import Settings
+from repana.studies.subject import Subject
+from repana.workflows.annotate import Tagging
 from repana.workflows.capture import planned_capture
-from repana.workflows.options import Inputs
+from repana.workflows.options import Folder, Inputs, RunOptions, check_names, take
 from repana.workflows.places import output_folder, slug
+from repana.workflows.record import Record
 from repana.workflows.sources import Source
 
-DEFAULT_MAX_TOKENS = 100_000
-_LIBRARIES = ("torch", "transformers", "tokenizers", "numpy", "scipy", "pandas", "matplotlib")
+DEFAULT_MAX_TOKENS = 50_000
 
 
 def execute(
-    sources: Sequence[Source],
-    corpus: CorpusSource | None,
-    out: str | PathLike[str] | None,
-    studies: list[str],
-    settings: Settings,
-    inputs: Inputs,
-    overwrite: bool,
+    sources: Sequence[Source], corpus: CorpusSource | None, out: Folder | None, options: Mapping[str, Any]
 ) -> Run:
-    text = None
-    stores = [source.model for source in sources if isinstance(source.model, Store)]
-    if len(stores) == len(sources) and (corpus is not None or inputs.max_tokens or inputs.target is not None):
-        raise RepanaError(f"{stores[0].path}: a store has its sentences already. Drop --corpus and --max-tokens.")
-    if len(stores) < len(sources):
-        text = inputs.read(corpus)
-        inputs = replace(inputs, max_tokens=DEFAULT_MAX_TOKENS if inputs.max_tokens is None else inputs.max_tokens)
-    name = text.name if text else stores[0].manifest["corpus"]["name"]
-    folder = output_folder(out, "runs", [source.label for source in sources], name)
-    RUN.check_usable(folder, overwrite)
-
+    check_names(options, RunOptions)
     with ExitStack() as held:
-        runner = _Runner(folder, [source.label for source in sources], studies, settings, inputs, overwrite, held)
-        for source in sources:
-            text = runner.study(source, text)
-        run = Run(folder)
+        runner = _Runner(sources, corpus, out, options, held)
+        firsts = []
+        for number, source in enumerate(sources, start=1):
+            firsts.append(runner.study(source, f"{number}-" * (len(sources) > 1) + slug(source.label)))
+            gc.collect()  # the model must be gone before the next one loads
+        runner.compare(firsts)
+        run = Run(runner.folder)
         write_report(run)
     return run
 
@@ -62,95 +50,92 @@ def execute(
 class _Runner:
     def __init__(
         self,
-        folder: Path,
-        labels: list[str],
-        studies: list[str],
-        settings: Settings,
-        inputs: Inputs,
-        overwrite: bool,
+        sources: Sequence[Source],
+        corpus: CorpusSource | None,
+        out: Folder | None,
+        options: Mapping[str, Any],
         held: ExitStack,
     ) -> None:
-        self.folder, self.studies, self.settings, self.inputs, self.overwrite = (
-            folder,
-            studies,
-            settings,
-            inputs,
-            overwrite,
-        )
-        self.identity = {
-            "models": labels,
-            **asdict(settings),
-            "layers": parse_layers(inputs.layers),
-            "max_tokens": inputs.max_tokens,
-        }
-        self.held = held
-        self.record: dict[str, Any] = {}
+        """Checks all that can be checked without loading a model, and writes nothing."""
+        self.held, self.labels = held, [source.label for source in sources]
+        self.inputs, self.settings = take(Inputs, options), take(Settings, options)
+        self.studies = choose_studies(options.get("only"), len(sources))
+        self.overwrite: bool = options.get("overwrite", False)
+        self.tagging = take(Tagging, options) if options.get("annotate") else None
+        self.text: Corpus | None = None
+        self.sampled = False
+        stores = [source.model for source in sources if isinstance(source.model, Store)]
+        if len(stores) < len(sources):
+            self.text = self.inputs.read(corpus)
+            if self.inputs.max_tokens is None:
+                self.inputs = replace(self.inputs, max_tokens=DEFAULT_MAX_TOKENS)
+        elif corpus is not None or self.inputs.max_tokens or self.inputs.target is not None or self.tagging:
+            raise RepanaError(
+                f"{stores[0].path}: a store has its sentences. Drop --corpus, --max-tokens and --annotate."
+            )
+        self._check_labels(stores)
+        name = self.text.name if self.text else stores[0].manifest["corpus"]["name"]
+        self.folder: Path = output_folder(out, "runs", self.labels, name)
+        RUN.check_usable(self.folder, self.overwrite)
+        for source in sources:
+            if not isinstance(source.model, Store):
+                check_reachable(source.model, source.tokenizer, self.inputs.allow_pickle)
 
-    def study(self, source: Source, text: Corpus | None) -> Corpus | None:
-        """Returns the sentences that were used, so that the next model reads the same."""
-        if isinstance(source.model, Store):
-            self._admit(source.label, source.model.manifest["identity"])
-            self._measure(source.label, source.model, None)
-            return text
-        assert text is not None
-        inputs = replace(
-            self.inputs, tokenizer=source.tokenizer, max_tokens=None if self.record else self.inputs.max_tokens
-        )
-        with planned_capture(source.model, text, inputs) as job:
-            self._admit(source.label, job.identity)
-            self._measure(source.label, job.write(self.folder / "states" / slug(source.label), self.overwrite), job)
-            return job.corpus
-
-    def _admit(self, label: str, identity: dict[str, Any]) -> None:
+    @cached_property
+    def record(self) -> Record:
         """The folder is first touched here, once a model has loaded, so that bad input costs nothing."""
-        if not self.record:
-            self.held.enter_context(locked(self.folder))
-            self.record = RUN.resume(self.folder, self.identity, self.overwrite) or self._begin()
-            known = dict.fromkeys([*STUDIES, *self.record["studies"]])
-            self.record["studies"] = [name for name in known if name in (*self.studies, *self.record["studies"])]
-        if label in self.record["states"]:
-            RUN.require_same(self.folder, self.record["states"][label], identity)
-        self.record["states"][label] = identity
-        RUN.write(self.folder, self.record)
+        self.held.enter_context(locked(self.folder))
+        asked = {"layers": self.inputs.layers, "max_tokens": self.inputs.max_tokens}
+        return Record(
+            self.folder, {"models": self.labels, **asdict(self.settings), **asked}, self.studies, self.overwrite
+        )
 
-    def _begin(self) -> dict[str, Any]:
-        """Clears away what an earlier run wrote, and nothing else."""
-        earlier = []
-        with suppress(RepanaError):  # there may be none, or none that can be read
-            earlier = Run(self.folder).studies
-        versions = {
-            "repana": __version__,
-            "python": platform.python_version(),
-            **{name: version(name) for name in _LIBRARIES},
-        }
-        record = {
-            "identity": self.identity,
-            "versions": versions,
-            "studies": [],
-            "models": [],
-            "states": {},
-            "notes": [],
-        }
-        for study in {*earlier, *STUDIES}:
-            forget(self.folder, study)
-        (self.folder / REPORT).unlink(missing_ok=True)
-        return record
+    def study(self, source: Source, store_name: str) -> Subject:
+        """Runs the studies of one model, and returns its first stack without the model."""
+        if isinstance(source.model, Store):
+            self.record.admit(source.label, source.model.manifest["identity"])
+            return self._measure(source.label, source.model, None)
+        assert self.text is not None
+        # The first tokenizer draws the sample, and the other models read the same sentences.
+        inputs = replace(
+            self.inputs, tokenizer=source.tokenizer, max_tokens=None if self.sampled else self.inputs.max_tokens
+        )
+        with planned_capture(source.model, self.text, inputs) as job:
+            if self.tagging and not self.sampled:
+                job = replace(job, corpus=self.tagging.tag(job.corpus, self.inputs.device))
+            self.text, self.sampled = job.corpus, True
+            self.record.admit(source.label, job.identity)
+            return self._measure(source.label, job.write(self.folder / "states" / store_name, self.overwrite), job)
 
-    def _measure(self, label: str, store: Store, live: Capture | None) -> None:
+    def compare(self, firsts: list[Subject]) -> None:
+        for subject in firsts[:-1]:
+            subject.models = firsts
+            self._run_studies(subject, between_models=True)
+
+    def _measure(self, label: str, store: Store, job: Capture | None) -> Subject:
         held = {name: store.stack(name).layers for name in store.stacks}
         layers = choose_layers(parse_layers(self.inputs.layers), held, str(store.path))
-        manifest = store.manifest
-        model = {**manifest["model"], "label": label, "stacks": store.stacks, "tokens": manifest["stacks"][0]["tokens"]}
-        models = {known["label"]: known for known in self.record["models"]} | {label: model}
-        notes = [*manifest["corpus_notes"], *(f"{label}: {note}" for note in manifest["notes"])]
-        self.record.update(
-            models=[*models.values()], corpus=manifest["corpus"], notes=[*dict.fromkeys(self.record["notes"] + notes)]
-        )
-        RUN.write(self.folder, self.record)
+        self.record.describe(label, store)
+        subjects = [Subject(label, store, store.stack(stack), layers[stack], self.settings) for stack in store.stacks]
+        for subject in subjects:
+            subject.replay = job.replay(store, subject.stack.name) if job else None
+            self._run_studies(subject, between_models=False)
+            subject.replay = None
+        return subjects[0]
 
+    def _run_studies(self, subject: Subject, between_models: bool) -> None:
         run = Run(self.folder)
-        for stack in store.stacks:
-            subject = Subject(label, store, store.stack(stack), layers[stack], self.settings)
-            for study in self.studies:
-                if not run.is_done(study, (label, stack)):
-                    run.add(study, *STUDIES[study].run(subject))
+        for name in self.studies:
+            study = STUDIES[name]
+            if study.between_models == between_models and not run.is_done(name, (subject.label, subject.stack.name)):
+                outcome, found = study.run(subject)
+                run.add(name, outcome, found.rows, found.examples)
+
+    def _check_labels(self, stores: list[Store]) -> None:
+        known = (
+            [*self.text.tags, *(self.tagging.kinds if self.tagging else ())] if self.text else list(stores[0].tokens)
+        )
+        for label in self.settings.label:
+            if label not in known:
+                have = f"They have: {', '.join(known)}." if known else "Use a tagged corpus, or pass --annotate."
+                raise RepanaError(f"--label {label}: the words have no such column. {have}")

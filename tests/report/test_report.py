@@ -24,7 +24,7 @@ def plots(run):
 def test_each_figure_has_its_files_caption_reading_and_finding(finished_run):
     page = finished_run.report.read_text()
     count = len(plots(finished_run))
-    assert count >= 9
+    assert count >= 20
     for mark in ("<figcaption>", "How to read it.", 'class="finding"', 'src="data:image/png'):
         assert page.count(mark) == count
     assert not re.search(r'(?:src|href)="(?!data:|#)', page)
@@ -55,6 +55,7 @@ def test_figures_and_sentences_follow_the_table(finished_run, tmp_path):
     table = run.table("change")
     table.loc[table["measure"] == "pwcca_distance", ["value", "low", "high"]] = 0.777
     write_table(run.path / "results" / "change.csv", table)
+    run.studies = ["information", "change"]
     write_report(run)
     assert "between 0.777 and 0.777" in run.report.read_text()
     for name, same in (("change", False), ("information", True)):

@@ -43,7 +43,9 @@ def test_standardizing_undoes_a_huge_dimension(tmp_path):
     assert raw.value < 0.2 * raw.ceiling and scaled.value > 0.95 * scaled.ceiling
 
 
-@pytest.mark.parametrize("name", ["information", "change", "neighbours", "geometry"])
+@pytest.mark.parametrize(
+    "name", ["information", "change", "neighbours", "geometry", "influence", "projection", "probes"]
+)
 def test_too_little_text_is_skipped_with_the_fix(tmp_path, name):
     store = planted_store(tmp_path, sentences(10) * 50, lambda tokens, rng: [noise(tokens, rng)])
     outcome, table = study(name, store)

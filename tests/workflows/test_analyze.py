@@ -6,8 +6,9 @@ import pytest
 import repana
 from repana import RepanaError
 from repana.report.results import COLUMNS
-from repana.studies import STUDIES
 from tests import support
+
+STUDIES = ["information", "change", "neighbours", "geometry", "influence", "projection", "probes"]
 
 
 def tables(run):
@@ -15,11 +16,11 @@ def tables(run):
 
 
 def test_every_number_has_its_interval_chance_and_n(finished_run):
-    assert list(finished_run.results) == list(STUDIES) and not finished_run.skipped
+    assert list(finished_run.results) == STUDIES and not finished_run.skipped
     for table in finished_run.results.values():
         assert tuple(table.columns[: len(COLUMNS)]) == COLUMNS
         assert table[["value", "chance"]].notna().all().all() and (table["n"] > 0).all()
-        curves = table[~table["measure"].isin(["pwcca", "cka"])]
+        curves = table[~table["measure"].isin(["pwcca", "cka", "tsne", "umap"])]
         assert ((curves["low"] <= curves["value"]) & (curves["value"] <= curves["high"])).all()
     assert set(finished_run.results["geometry"]["site"]) == {"block", "final"}
     assert set(finished_run.results["information"]["measure"]) == {"input_token", "next_token"}
@@ -62,7 +63,7 @@ def test_both_stacks_of_a_translation_model(tmp_path):
 
 def test_a_tiny_corpus_gives_a_report_that_says_why(checkpoint, tmp_path):
     run = repana.analyze(checkpoint, ["One sentence.", "Another."], tmp_path)
-    assert not run.results and list(run.skipped) == list(STUDIES)
+    assert not run.results and list(run.skipped) == STUDIES
     assert run.report.read_text().count("Use a larger corpus") == len(STUDIES)
 
 

@@ -1,0 +1,54 @@
+"""A linear probe in closed form: linear discriminant analysis, cross-validated from moments."""
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from repana.measures.moments import Moments, total
+
+SHRINKAGE = 0.01
+
+
+class Probe:
+    """Cross-validation over fixed folds of some states, for any number of labellings.
+
+    Each class is a Gaussian with one shared covariance, so the decision is linear. Nothing is tuned, nothing is random,
+    and the costly part, the states' moments, serves every fold and every labelling.
+    """
+
+    def __init__(self, states: Tensor, folds: np.ndarray, shrinkage: float = SHRINKAGE) -> None:
+        self._places = [torch.from_numpy(np.flatnonzero(folds == fold)) for fold in np.unique(folds)]
+        self._states = [states[places].double() for places in self._places]
+        self._moments = [Moments.of(part) for part in self._states]
+        self._shrinkage = shrinkage
+
+    def predict(self, labels: np.ndarray) -> np.ndarray:
+        """Each row's class, from a fit on the other folds. Labels are numbers from 0."""
+        classes, given = int(labels.max()) + 1, torch.from_numpy(labels)
+        counts = [given[places].bincount(minlength=classes) for places in self._places]
+        sums = [
+            part.new_zeros(classes, part.shape[1]).index_add_(0, given[places], part)
+            for part, places in zip(self._states, self._places, strict=True)
+        ]
+        whole, all_counts, all_sums = total(self._moments), torch.stack(counts).sum(0), torch.stack(sums).sum(0)
+        predicted = torch.empty_like(given)
+        for fold, places in enumerate(self._places):
+            training = whole - self._moments[fold]
+            weights, bias = self._fit(training, all_counts - counts[fold], all_sums - sums[fold])
+            predicted[places] = ((self._states[fold] - training.mean_x) @ weights + bias).argmax(1)
+        return predicted.numpy()
+
+    def _fit(self, moments: Moments, counts: Tensor, sums: Tensor) -> tuple[Tensor, Tensor]:
+        means = sums / counts.clamp(min=1)[:, None] - moments.mean_x
+        within = (moments.scatter - means.T @ (counts[:, None] * means)) / moments.n
+        # Towards each column's own variance, so that the scale of a column does not matter.
+        variances = moments.covariance.diagonal()
+        within.diagonal().add_(torch.where(variances > 1e-14 * moments.mean_x**2, self._shrinkage * variances, 1))
+        weights = torch.linalg.solve(within, means.T)
+        return weights, (counts / moments.n).log() - (means.T * weights).sum(0) / 2
+
+
+def majority(labels: np.ndarray, folds: np.ndarray) -> np.ndarray:
+    """For each row, the commonest class of the other folds."""
+    guesses = {fold: np.bincount(labels[folds != fold]).argmax() for fold in np.unique(folds)}
+    return np.array([guesses[fold] for fold in folds])

@@ -1,0 +1,93 @@
+"""Grids of projected states: layers across, models down."""
+
+import numpy as np
+import pandas as pd
+from matplotlib.artist import Artist
+from matplotlib.cm import ScalarMappable
+from matplotlib.colors import Normalize, to_rgba
+from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
+from matplotlib.ticker import MaxNLocator
+
+from repana.report import canvas
+from repana.report.canvas import number
+from repana.report.charts import Plot
+
+_MOST_CLASSES = 7
+_OTHER = "0.75"
+_NEAR = 10
+
+
+def draw(plot: Plot) -> Figure:
+    (panel,) = plot.chart.panels
+    models = plot.curves(panel)
+    everything = pd.concat([rows for _, rows in models], ignore_index=True)
+    columns = max(rows["layer"].nunique() for _, rows in models)
+    width = canvas.PAGE_WIDTH if columns > 2 else canvas.COLUMN_WIDTH
+    figure = canvas.Sheet(figsize=(width, len(models) * (min(1.6, (width - 0.6) / columns) + 0.25) + 0.35))
+    grid = figure.subplots(len(models), columns, squeeze=False)
+    values = everything[panel.colour]
+    scale = ScalarMappable(Normalize(0, values.quantile(0.95)), "viridis") if panel.colour == "position" else None
+    classes = [] if scale else sorted(values.value_counts().index[:_MOST_CLASSES])
+    palette = {name: canvas.look(index)["color"] for index, name in enumerate(classes)}
+    for row, (series, rows) in zip(grid, models, strict=True):
+        for axes, (layer, points) in zip(row, rows.groupby("layer"), strict=False):
+            own = points[panel.colour]
+            colours = (
+                scale.to_rgba(own.to_numpy()) if scale else np.array([to_rgba(palette.get(v, _OTHER)) for v in own])
+            )
+            masked = points["masked"].eq(True).to_numpy()
+            for chosen, style in (
+                (~masked, {"s": 4, "linewidths": 0}),
+                (masked, {"s": 9, "marker": "x", "linewidths": 0.6}),
+            ):
+                axes.scatter(points["x"][chosen], points["y"][chosen], c=colours[chosen], rasterized=True, **style)
+            axes.set(xticks=[], yticks=[], title=f"Layer {layer}")
+            axes.spines[:].set(visible=True, color="0.8")
+        for unused in row[rows["layer"].nunique() :]:
+            unused.set_axis_off()
+        row[0].set_ylabel(canvas.literal(plot.names[series], 17))
+
+    def dot(colour: str, marker: str = "o") -> Artist:
+        return Line2D([], [], color=colour, marker=marker, linestyle="")
+
+    entries = [(dot(colour), name) for name, colour in palette.items()]
+    entries += [(dot(_OTHER), "other")] * bool(classes and not values.isin(classes).all())
+    entries += [(dot(canvas.GREY, "x"), "masked")] * bool(everything["masked"].eq(True).any())
+    if scale:
+        figure.colorbar(scale, ax=grid, label="Position (tokens)", extend="max", ticks=MaxNLocator(4, integer=True))
+    if entries:
+        canvas.legend(figure, entries)
+    return figure
+
+
+def describe(plot: Plot) -> list[str]:
+    """How far the colours sort the points, in the first and the last panel of each row."""
+    (panel,) = plot.chart.panels
+    clauses = []
+    for series, rows in plot.curves(panel):
+        scores = {layer: _likeness(points, panel.colour) for layer, points in rows.groupby("layer")}
+        ends = " and ".join(
+            f"{number(scores[layer][0])} at layer {layer}" for layer in sorted({min(scores), max(scores)})
+        )
+        what = (
+            "the mean difference in position to"
+            if panel.colour == "position"
+            else f"the share of the same {panel.axis} among"
+        )
+        chance = number(scores[max(scores)][1])
+        clauses.append(
+            f"{panel.title}, {plot.names[series]}: {what} the {_NEAR} nearest points is {ends} (chance {chance})"
+        )
+    return clauses
+
+
+def _likeness(points: pd.DataFrame, colour: str) -> tuple[float, float]:
+    """Of each point to its nearest, and to all others."""
+    points = points.dropna(subset=colour)
+    values, flat = points[colour].to_numpy(), points[["x", "y"]].to_numpy()
+    pairs = np.abs(values[:, None] - values) if colour == "position" else values[:, None] == values
+    distances = np.linalg.norm(flat[:, None] - flat, axis=2)
+    np.fill_diagonal(distances, np.inf)
+    nearest = distances.argsort(kind="stable")[:, :_NEAR]
+    return np.take_along_axis(pairs, nearest, 1).mean(), pairs[np.isfinite(distances)].mean()

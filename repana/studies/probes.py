@@ -1,0 +1,93 @@
+"""Which layer should I use? A linear probe for a word label, with a control task (Hewitt and Liang 2019)."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from repana.measures import jackknife
+from repana.measures.probing import Probe, majority
+from repana.report.charts import Chart, Panel
+from repana.states.layers import Layer
+from repana.studies.study import BANDS, MORE_TEXT, Findings, Skip
+from repana.studies.subject import Subject
+from repana.studies.words import subwords_note, word_states, word_table
+
+MOST_WORDS = 30_000
+FEWEST_WORDS = 500
+_USUAL_LABELS = ("upos", "ccg")
+
+
+def run(subject: Subject) -> Findings:
+    labels = subject.settings.label or [name for name in _USUAL_LABELS if subject.has_tags(name)]
+    if not labels:
+        raise Skip("The words have no labels. Use a tagged corpus such as ud-ewt, or pass --annotate or --label.")
+    found, words = Findings(), word_table(subject)
+    for number, label in enumerate(labels, start=1):
+        try:
+            _probe(subject, words, label, label if label.isascii() and label.isidentifier() else str(number), found)
+        except Skip as reason:
+            found.omissions.append(f"{label}. {reason}")
+    if not found.rows:
+        raise Skip(" ".join(found.omissions))
+    return found
+
+
+def _probe(subject: Subject, words: pd.DataFrame, label: str, name: str, found: Findings) -> None:
+    if not subject.has_tags(label):
+        raise Skip("These words have no such label. Check --label.")
+    words = words.iloc[subject.draw(np.flatnonzero(words[label].notna()), MOST_WORDS, "probes")]
+    truth, classes = pd.factorize(words[label])
+    folds = subject.groups[words["row"].to_numpy()]
+    if len(words) < FEWEST_WORDS or len(classes) < 2 or len(np.unique(folds)) < jackknife.GROUPS:
+        raise Skip(
+            f"A probe needs {FEWEST_WORDS} words of two classes or more, "
+            f"and there are {len(words):,} of {len(classes)}. {MORE_TEXT}"
+        )
+    # The control gives each word type one label, drawn as often as the real ones occur.
+    types, distinct = pd.factorize(words["word"])
+    control = subject.rng("control task").choice(truth, len(distinct))[types]
+
+    def accuracy(predicted: np.ndarray, labels: np.ndarray) -> np.ndarray:
+        return jackknife.over_rows(np.mean, folds, predicted == labels)
+
+    scores = {}
+    for layer in subject.track(subject.sites, f"probes for {label}"):
+        probe = Probe(word_states(subject, layer, words), folds)
+        scores[layer] = accuracy(probe.predict(truth), truth), accuracy(probe.predict(control), control)
+    baselines = [accuracy(majority(labels, folds), labels)[0] for labels in (truth, control)]
+    found.rows += _rows(subject, scores, baselines, len(words), label)
+    sample = f"{len(words):,} words, {subwords_note(subject)}, in {len(classes):,} classes{subject.origin_note(label)}."
+    found.charts.append(_chart(name, label, sample))
+
+
+def _rows(
+    subject: Subject, scores: dict[Layer, tuple[np.ndarray, np.ndarray]], baselines: list[float], n: int, label: str
+) -> Iterator[dict[str, Any]]:
+    best = max((real for real, _ in scores.values()), key=lambda replicates: replicates[0])
+    about: dict[str, Any] = {"n": n, "group": label, "labels": subject.origin(label)}
+    for layer, (real, control) in scores.items():
+        # The same words are behind every layer, so the difference has a far narrower interval than either side.
+        ties = jackknife.interval(best - real)[0] <= 0
+        yield subject.row(layer, "accuracy", real, baselines[0], bounds=(0, 1), ties_best=ties, **about)
+        yield subject.row(layer, "control_accuracy", control, baselines[1], bounds=(0, 1), **about)
+        yield subject.row(layer, "selectivity", real - control, baselines[0] - baselines[1], bounds=(-1, 1), **about)
+
+
+def _chart(name: str, label: str, sample: str) -> Chart:
+    return Chart(
+        name=f"probes_{name}",
+        kind="best_layer",
+        title=f"Which layer is best for {label}",
+        panels=(
+            Panel("accuracy", f"Probe for {label}", "Accuracy", label),
+            Panel("control_accuracy", "Control task", "Accuracy", label),
+            Panel("selectivity", "Probe less control", "Selectivity", label),
+        ),
+        caption=f"Accuracy of a linear discriminant on held-out sentences, in {jackknife.GROUPS} folds. The control "
+        f"gives each word type a random label. Chance is the majority class. {BANDS}",
+        reading="Use the most accurate layer, or any that ties with it. The control can be solved only by recognising "
+        "the word, so where it is high, so may the probe be for that reason alone; the difference is what remains.",
+        sample=sample,
+    )

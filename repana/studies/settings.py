@@ -1,0 +1,28 @@
+"""What the user can choose about the studies."""
+
+from dataclasses import dataclass
+
+from repana.errors import RepanaError, require_at_least
+
+SUBWORDS = ("first", "last", "mean")
+
+
+@dataclass(frozen=True)
+class Settings:
+    seed: int = 0
+    standardize: bool = False
+    types: int | None = None
+    clusters: int | None = None
+    words: tuple[str, ...] = ()
+    label: tuple[str, ...] = ()
+    subwords: str = "mean"
+    later_only: bool = False
+
+    def __post_init__(self) -> None:
+        require_at_least(2, types=self.types, clusters=self.clusters)
+        if self.subwords not in SUBWORDS:
+            raise RepanaError(f"--subwords {self.subwords}: not a choice. Use one of: {', '.join(SUBWORDS)}.")
+        for name in ("words", "label"):
+            given = getattr(self, name) or ()
+            items = (str(item).strip() for item in (given.split(",") if isinstance(given, str) else given))
+            object.__setattr__(self, name, tuple(dict.fromkeys(filter(None, items))))

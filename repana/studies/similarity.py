@@ -1,0 +1,81 @@
+"""Which layers of two models hold the same?"""
+
+from collections.abc import Callable
+from functools import reduce
+
+import numpy as np
+import pandas as pd
+import torch
+
+from repana.measures.comparison import OVERLAP_ROWS, Pair, Prepared
+from repana.report.charts import Chart, Panel
+from repana.studies import views
+from repana.studies.study import Findings
+from repana.studies.subject import Subject
+from repana.studies.words import subwords_note, word_states, word_table
+
+_KEY = ["sentence", "word_index"]
+_MEASURES: dict[str, tuple[str, Callable[[Pair], float]]] = {
+    "pwcca": ("PWCCA", lambda pair: float(np.mean(pair.pwcca))),
+    "svcca": ("SVCCA", Pair.svcca),
+    "cka": ("Linear CKA", Pair.cka),
+    "debiased_cka": ("Debiased CKA", Pair.debiased_cka),
+    "procrustes": ("Orthogonal Procrustes", Pair.procrustes),
+    "neighbour_overlap": ("Neighbour overlap", Pair.neighbour_overlap),
+}
+
+
+def run(subject: Subject) -> Findings:
+    """Compares this model with each that comes after it, on words that all models have."""
+    tables = {one: word_table(one).set_index(_KEY) for one in subject.models}
+    shared = reduce(pd.Index.intersection, (table.index for table in tables.values())).sort_values()
+    size = views.matrix_rows(max(one.stack.width for one in subject.models))
+    words = shared[subject.draw(np.arange(len(shared)), size, "similarity")]
+    order = torch.from_numpy(subject.rng("pairing").permutation(len(words)))
+
+    def prepare(one: Subject, layer: int) -> Prepared:
+        components = views.components_for(len(words), one.stack.width)
+        with views.varying(layer):
+            return Prepared.of(
+                views.project(one, layer, word_states(one, layer, tables[one].loc[words]), components), one.precision
+            )
+
+    found, place = Findings(), subject.models.index(subject)
+    mine = {layer: prepare(subject, layer) for layer in subject.spaced_layers(views.MOST_MATRIX_LAYERS)}
+    for number, other in enumerate(subject.models[place + 1 :], start=place + 2):
+        for other_layer in subject.track(other.spaced_layers(views.MOST_MATRIX_LAYERS), f"similarity to {other.label}"):
+            theirs = prepare(other, other_layer)
+            about = {"other_model": other.label, "other_stack": other.stack.name, "other_layer": other_layer}
+            for layer, prepared in mine.items():
+                pair, shuffled = Pair(prepared, theirs), Pair(prepared, theirs, order)
+                for measure, (_, compute) in _MEASURES.items():
+                    n = min(len(words), OVERLAP_ROWS) if measure == "neighbour_overlap" else len(words)
+                    found.rows.append(
+                        subject.row(layer, measure, [compute(pair)], compute(shuffled), n, bounds=(-1, 1), **about)
+                    )
+        components = views.components_for(len(words), max(subject.stack.width, other.stack.width))
+        sample = (
+            f"{len(words):,} words, {subwords_note(subject)}{views.projection_note(components)}; the overlap is of "
+            f"{theirs.neighbours.shape[1]} neighbours among {len(theirs.neighbours):,}.{subject.scaling_note}"
+        )
+        found.charts.append(_chart(f"similarity_{place + 1}_{number}", subject.label, other.label, sample))
+    return found
+
+
+def _chart(name: str, first: str, second: str, sample: str) -> Chart:
+    return Chart(
+        name=name,
+        kind="matrix",
+        title=f"{first} against {second}",
+        panels=tuple(
+            Panel(measure, title, "Similarity", where=("other_model", second))
+            for measure, (title, _) in _MEASURES.items()
+        ),
+        caption="Similarity of each layer of one model to each layer of the other, on the same words, with no "
+        "intervals. PWCCA is the mean of its two directions. The table gives each cell's chance level.",
+        reading="A bright diagonal means that the models build the same things in the same order. The measures have "
+        "scales and chance levels of their own, so compare cells within a panel. SVCCA, CKA and Procrustes follow the "
+        "directions with most variance, and a few huge dimensions can blind them; PWCCA and the overlap depend on "
+        "them less.",
+        sample=sample,
+    )

@@ -1,0 +1,1 @@
+"""Predicting parts of speech with Stanza, and CCG supertags with a tagger of our own."""

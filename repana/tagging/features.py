@@ -1,0 +1,59 @@
+"""A frozen encoder's view of each word."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from repana.corpus.alignment import NO_WORD, align
+from repana.corpus.sentence import Sentence
+from repana.states.batching import plan_batches
+from repana.states.checkpoint import Checkpoint, load_checkpoint
+from repana.states.devices import batch_tokens, evaluating
+from repana.states.encoding import Encoder
+from repana.states.inspection import inspect
+from repana.states.layers import Layer
+from repana.states.network import Network
+
+
+@dataclass(frozen=True)
+class WordEncoder:
+    checkpoint: Checkpoint
+    network: Network
+    layers: list[int]
+
+    @classmethod
+    def load(cls, name: str, device: torch.device, layers: list[int] | None = None) -> "WordEncoder":
+        """Unless told otherwise it reads two layers, a third and two thirds of the way up, where syntax is clearest."""
+        checkpoint = load_checkpoint(name)
+        checkpoint.model.to(device)
+        with evaluating(checkpoint.model, None):
+            network = inspect(checkpoint, None, with_targets=False)
+        depth = network.stacks[0].depth
+        return cls(checkpoint, network, layers or sorted({round(depth / 3), round(2 * depth / 3)}))
+
+    @torch.no_grad()
+    def encode(self, sentences: Sequence[Sentence]) -> Tensor:
+        """(words, layers x width): the mean of each word's subwords, or zeros for a word that has none."""
+        stack = self.network.stacks[0]
+        encoded = Encoder.of(self.checkpoint).sources([sentence.text for sentence in sentences])
+        owners, words = [], 0
+        for sentence, (tokens, _) in zip(sentences, encoded, strict=True):
+            own = np.array(align(sentence.text, sentence.words or (), [(token.start, token.end) for token in tokens]))
+            owners.append(np.where(own == NO_WORD, -1, own + words))
+            words += len(sentence.words or ())
+        ids = [np.array([token.id for token in tokens]) for tokens, _ in encoded]
+        lengths = np.array([[len(one)] for one in ids])
+        order = np.argsort(-lengths[:, 0], kind="stable")[: np.count_nonzero(lengths)]
+        sums = torch.zeros(len(self.layers), words + 1, stack.width)  # the last row collects what belongs to no word
+        for cut in plan_batches(lengths[order], batch_tokens(self.network.model), self.network.pads):
+            places = torch.from_numpy(np.concatenate([owners[index] for index in order[cut]])) % (words + 1)
+
+            def keep(_: str, layer: Layer, states: Tensor, places: Tensor = places) -> None:
+                sums[self.layers.index(int(layer))].index_add_(0, places, states.float().cpu())
+
+            self.network.run([[ids[index] for index in order[cut]]], {stack.name: self.layers}, keep)
+        counts = np.bincount(np.concatenate(owners).astype(int) % (words + 1), minlength=words + 1)
+        return torch.cat(list(sums), dim=1)[:words] / torch.from_numpy(counts[:words]).clamp(min=1)[:, None]

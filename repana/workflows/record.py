@@ -1,0 +1,66 @@
+"""Keeping run.json: what a run was asked, what it has read, and whether a folder holds that same run."""
+
+import platform
+from contextlib import suppress
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+from repana.errors import RepanaError
+from repana.report.run import REPORT, RUN, Run, forget
+from repana.states.store import Store
+from repana.studies import STUDIES
+from repana.version import __version__
+
+_LIBRARIES = ("torch", "transformers", "tokenizers", "numpy", "scipy", "scikit-learn", "pandas", "matplotlib")
+_KINDS = {
+    "causal": "a causal language model (LM)",
+    "masked": "a masked language model (MLM)",
+    "encoder": "an encoder that sees both ways",
+    "encoder-decoder": "an encoder-decoder; unless it was trained on translation alone, it is only a stand-in for MT",
+}
+
+
+class Record:
+    def __init__(self, folder: Path, identity: dict[str, Any], studies: list[str], overwrite: bool) -> None:
+        self.folder = folder
+        self.content = RUN.resume(folder, identity, overwrite) or self._begin(identity)
+        asked = (*studies, *self.content["studies"])
+        self.content["studies"] = [name for name in dict.fromkeys([*STUDIES, *asked]) if name in asked]
+
+    def admit(self, label: str, identity: dict[str, Any]) -> None:
+        """Refuses states that are not those which earlier tables came from, or of other sentences than the rest."""
+        states = self.content["states"]
+        RUN.require_same(self.folder, states.get(label, identity), identity)
+        for other, theirs in states.items():
+            if any(theirs[key] != identity[key] for key in ("corpus", "sample")):
+                raise RepanaError(
+                    f"{label} and {other} have not read the same sentences. Give the --corpus, --max-tokens and --seed "
+                    "that the store was made with, or compare the checkpoints themselves."
+                )
+        states[label] = identity
+        RUN.write(self.folder, self.content)
+
+    def describe(self, label: str, store: Store) -> None:
+        manifest, content = store.manifest, self.content
+        stacks = {stack["name"]: stack["blocks"] for stack in manifest["stacks"]}
+        model = {**manifest["model"], "label": label, "stacks": stacks, "tokens": manifest["stacks"][0]["tokens"]}
+        content["models"] = list(({known["label"]: known for known in content["models"]} | {label: model}).values())
+        notes = [*manifest["corpus_notes"], *(f"{label}: {note}" for note in manifest["notes"])]
+        if len(content["identity"]["models"]) > 1:
+            notes.append(f"{label} is {_KINDS[model['kind']]}.")
+        content.update(corpus=manifest["corpus"], notes=list(dict.fromkeys(content["notes"] + notes)))
+        RUN.write(self.folder, content)
+
+    def _begin(self, identity: dict[str, Any]) -> dict[str, Any]:
+        """Clears away what an earlier run wrote, and nothing else."""
+        earlier = []
+        with suppress(RepanaError):  # there may be none, or none that can be read
+            earlier = Run(self.folder).studies
+        for study in {*earlier, *STUDIES}:
+            forget(self.folder, study)
+        (self.folder / REPORT).unlink(missing_ok=True)
+        versions = {"repana": __version__, "python": platform.python_version()} | {
+            name: version(name) for name in _LIBRARIES
+        }
+        return {"identity": identity, "versions": versions, "studies": [], "models": [], "states": {}, "notes": []}

@@ -1,0 +1,39 @@
+from types import SimpleNamespace
+
+import numpy as np
+import pandas as pd
+
+from repana.studies.groups import _by_frequency
+from tests import support
+from tests.support import cell, noise, planted_store, study
+
+
+def test_finds_the_group_that_changes_at_equal_sizes(tmp_path, treebank):
+    def plant(tokens, rng):
+        first = noise(tokens, rng, 8)
+        return first, np.where((tokens[["upos"]] == "VERB").to_numpy(), noise(tokens, rng, 8), first)
+
+    _, table = study("change", planted_store(tmp_path, treebank, plant, width=8))
+    verbs = cell(table, "pwcca_distance", 1, "VERB")
+    assert verbs.low < verbs.chance < verbs.high
+    assert all(cell(table, "pwcca_distance", 1, tag).value < 1e-6 for tag in ("DET", "NOUN", "ADJ"))
+    assert table.groupby("grouping")["n"].nunique().to_dict() == {"frequency": 1, "pos": 1}
+
+
+def test_small_classes_are_merged_and_a_small_corpus_gets_fewer_bands(tmp_path):
+    corpus = support.write(tmp_path / "a.conllu", support.conllu(support.tagged_sentences(480)))
+    store = planted_store(
+        tmp_path / "s", corpus, lambda tokens, rng: [noise(tokens, rng, 64) for _ in range(2)], width=64
+    )
+    groups = study("change", store)[1].groupby("grouping")["group"].unique()
+    assert list(groups["pos"]) == ["content words", "function words"] and 2 <= len(groups["frequency"]) <= 3
+
+
+def test_the_papers_bands_where_the_corpus_fills_them():
+    ids = np.repeat(np.arange(12_000), 1 + 3000 // np.arange(1, 12_001))
+    subject = SimpleNamespace(token_ids=ids, ordinary=np.arange(len(ids)), frequencies=pd.Series(np.bincount(ids)))
+    bands = _by_frequency(subject, needed=1280).rows
+    assert list(bands)[:2] == ["ranks 1–10", "ranks 11–25"] and len(bands) == 11
+    assert set(ids[bands["ranks 11–25"]]) == set(range(10, 25))
+    masses = [len(rows) for rows in _by_frequency(subject, needed=5000).rows.values()]
+    assert len(masses) == 5 and sum(masses) == len(ids) and max(masses) < 1.1 * min(masses)

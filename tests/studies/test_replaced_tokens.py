@@ -1,0 +1,42 @@
+import numpy as np
+import torch
+from torch import nn
+
+from tests import support
+from tests.support import cell, live_study
+
+
+class Oracle(nn.Module):
+    """Forgets the token, and keeps only what follows it."""
+
+    def forward(self, states):
+        return states.roll(-1, dims=1)
+
+
+def test_the_replacement_is_held_at_first_and_the_original_only_through_context(tmp_path):
+    # In pairs of equal words, the second gives the first away.
+    words, rng = support.LEXICON["NOUN"], np.random.default_rng(0)
+    texts = [" ".join(np.repeat(rng.choice(words, 4), 2)) for _ in range(600)]
+    _, table = live_study("information", support.Plain([Oracle()]), texts, tmp_path, inputs={"blocks": "blocks"})
+    shown, hidden = cell(table, "replacement_token", 0), cell(table, "original_token", 0)
+    assert shown.saturated and shown.n == 50 * shown.clusters
+    # A token is never replaced by itself, which alone says ln(9/8) about it.
+    assert hidden.low < hidden.chance + np.log(9 / 8) < hidden.high
+    assert cell(table, "original_token", 1).low > hidden.high + 0.2
+    assert cell(table, "replacement_token", 1).high < 0.1
+
+
+def test_altered_states_equal_a_pass_over_the_altered_text(tmp_path):
+    from repana.workflows.capture import planned_capture
+    from repana.workflows.options import Inputs
+
+    model, tokenizer = support.model("bert"), support.tokenizer()
+    inputs = Inputs(tokenizer=tokenizer)
+    with planned_capture(model, inputs.read(["the cat", "a red fox"]), inputs) as job:
+        replay = job.replay(job.write(tmp_path, overwrite=False), "encoder")
+        states = replay.with_tokens(np.array([6, 1]), replay.mask_id, [3])[3]
+        expected = [
+            model(**tokenizer(text, return_tensors="pt"))[0][0, place]
+            for text, place in (("a [MASK] fox", 2), ("[MASK] cat", 1))
+        ]
+    torch.testing.assert_close(states, torch.stack(expected))

@@ -1,0 +1,78 @@
+import numpy as np
+import pytest
+import torch
+from scipy.linalg import subspace_angles
+from scipy.spatial import procrustes
+from scipy.stats import ortho_group
+from sklearn.decomposition import PCA
+from sklearn.neighbors import NearestNeighbors
+
+import repana
+from repana import measures
+from repana.measures.comparison import Pair, Prepared
+from tests import support
+from tests.support import cell, noise, planted_store, study
+
+
+def unbiased_hsic(x, y):
+    k, m, n = x @ x.T, y @ y.T, len(x)
+    np.fill_diagonal(k, 0)
+    np.fill_diagonal(m, 0)
+    return (k * m).sum() + k.sum() * m.sum() / ((n - 1) * (n - 2)) - 2 * k.sum(0) @ m.sum(0) / (n - 2)
+
+
+def test_each_measure_equals_its_textbook_form():
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=(400, 10)) * np.logspace(-1.5, 1, 10) + 2
+    y = x @ rng.normal(size=(10, 14)) + 5 * rng.normal(size=(400, 14))
+    order = rng.permutation(400)
+    prepared = [Prepared.of(torch.from_numpy(view), 1e-16) for view in (x, y)]
+    for pair, other in ((Pair(*prepared), y), (Pair(*prepared, torch.from_numpy(order)), y[order])):
+        kept = [PCA(0.99, svd_solver="full").fit_transform(view) for view in (x, other)]
+        assert kept[0].shape[1] < 10
+        assert pair.svcca() == pytest.approx(np.cos(subspace_angles(*kept)).mean(), abs=1e-6)
+        assert pair.pwcca == pytest.approx((measures.pwcca(x, other), measures.pwcca(other, x)), abs=1e-5)
+        assert pair.cka() == pytest.approx(measures.cka(x, other), abs=1e-6)
+        assert pair.debiased_cka() == pytest.approx(
+            unbiased_hsic(x, other) / np.sqrt(unbiased_hsic(x, x) * unbiased_hsic(other, other)), abs=1e-6
+        )
+        assert pair.procrustes() == pytest.approx(
+            np.sqrt(1 - procrustes(np.pad(x, ((0, 0), (0, 4))), other)[2]), abs=1e-6
+        )
+    near = [NearestNeighbors(n_neighbors=20, metric="cosine").fit(view).kneighbors()[1] for view in (x, y)]
+    assert Pair(*prepared).neighbour_overlap() == pytest.approx(
+        np.mean([len({*a} & {*b}) for a, b in zip(*near, strict=True)]) / 20, abs=1e-3
+    )
+
+
+def test_finds_the_one_pair_of_layers_that_is_a_rotation(tmp_path, treebank):
+    first = planted_store(tmp_path / "a", treebank, lambda tokens, rng: [noise(tokens, rng) for _ in range(2)])
+    rotated = 3 * first.layer(1).numpy() @ ortho_group.rvs(16, random_state=0)
+    second = planted_store(
+        tmp_path / "b", treebank, lambda tokens, _: [rotated, noise(tokens, np.random.default_rng(9))]
+    )
+    _, table = study("similarity", first, others=[second])
+    planted = (table["layer"] == 1) & (table["other_layer"] == 0)
+    assert table["measure"].nunique() == 6 and table[planted]["value"].min() > 0.999
+    assert (table[~planted]["value"] - table[~planted]["chance"]).abs().max() < 0.01
+
+
+@pytest.mark.parametrize(("subwords", "same"), [("last", True), ("first", False), ("mean", False)])
+def test_tokenizers_are_aligned_on_words(tmp_path, subwords, same):
+    """One model knows a word only at its last subword. The other has a token for each word."""
+    whole, pieces = support.Plain([torch.nn.Identity()]), support.Plain([torch.nn.Identity()])
+    tokenizers = support.tokenizer(), support.hf.ByT5Tokenizer()
+
+    words = ["fox", "cat", "dog", "saw", "red", "the", "quick", "watch", "river", "likes"]  # no two end alike
+    rng = np.random.default_rng(0)
+    texts = [" ".join(rng.choice(words, 6)) for _ in range(300)]
+    for word in words:
+        pieces.embed.weight.data[tokenizers[1].convert_tokens_to_ids(word[-1])] = whole.embed.weight.data[
+            tokenizers[0].vocab[word]
+        ]
+    stores = [
+        repana.capture(m, texts, tmp_path / str(n), tokenizer=t, blocks="blocks")
+        for n, (m, t) in enumerate(zip((whole, pieces), tokenizers, strict=True))
+    ]
+    row = cell(study("similarity", stores[0], others=stores[1:], subwords=subwords)[1], "procrustes", 0, other_layer=0)
+    assert row.n == 1800 and (row.value > 0.9999) == same
