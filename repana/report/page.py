@@ -23,14 +23,18 @@ class Shown:
 
 
 def write_report(run: Run) -> None:
-    plots = [(study, plot) for study in run.studies for plot in run.plots(study)]
-    shown = [_write_figure(run, study, plot) for study, plot in track(plots, "Drawing")] if plots else []
+    shown = write_figures(run)
     templates = Environment(loader=PackageLoader("repana.report", "."), autoescape=True, undefined=StrictUndefined)
     with reading(run.path / RUN.record):
         page = templates.get_template("report.html").render(
             run=run, shown=shown, names=run.series_names(), examples=run.examples()
         )
     write_text(run.report, page)
+
+
+def write_figures(run: Run) -> list[Shown]:
+    plots = [(study, plot) for study in run.studies for plot in run.plots(study)]
+    return [_write_figure(run, study, plot) for study, plot in track(plots, "Drawing")] if plots else []
 
 
 def _write_figure(run: Run, study: str, plot: Plot) -> Shown:

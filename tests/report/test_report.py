@@ -36,9 +36,10 @@ def test_each_figure_has_its_files_caption_reading_and_finding(finished_run):
 
 
 @pytest.mark.filterwarnings("error:constrained_layout")
-def test_text_is_legible_and_nothing_is_clipped_or_overlaps(finished_run):
+@pytest.mark.parametrize("run", ["finished_run", "comparison"])
+def test_text_is_legible_and_nothing_is_clipped_or_overlaps(request, run):
     before = dict(matplotlib.rcParams)
-    for plot in plots(finished_run):
+    for plot in plots(request.getfixturevalue(run)):
         figure = drawing.draw(plot)
         figure.draw_without_rendering()
         assert min(text.get_fontsize() for text in figure.findobj(Text) if text.get_text()) >= 7
@@ -60,6 +61,18 @@ def test_figures_and_sentences_follow_the_table(finished_run, tmp_path):
     assert "between 0.777 and 0.777" in run.report.read_text()
     for name, same in (("change", False), ("information", True)):
         assert (run.figure_file(name, "pdf").read_bytes() == finished_run.figure_file(name, "pdf").read_bytes()) == same
+
+
+def test_a_figure_can_be_restyled_and_shows_in_a_notebook(finished_run):
+    figure = finished_run.figure("information")
+    expected = finished_run.results["information"].query("measure == 'input_token'")["value"]
+    assert figure.axes[0].lines[0].get_ydata().tolist() == expected.tolist()
+    before = figure._repr_png_()
+    figure.axes[0].set_title("Mine")
+    assert before.startswith(b"\x89PNG") and figure._repr_png_() != before
+    assert finished_run.figure("information").axes[0].get_title() == "Input token"
+    with pytest.raises(repana.RepanaError, match="Choose from: information"):
+        finished_run.figure("nothing")
 
 
 def test_users_text_stays_text(checkpoint, tmp_path):

@@ -1,0 +1,117 @@
+"""Published claims as predicates on result tables, with the intervals taken into account."""
+
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass
+from itertools import combinations, pairwise
+from operator import attrgetter
+from pathlib import Path
+from typing import NamedTuple
+
+import pandas as pd
+
+from repana.files import write_text
+
+HOLDS, FAILS, INCONCLUSIVE = "holds", "fails", "inconclusive"
+_VALUE = attrgetter("value")
+
+
+class Verdict(NamedTuple):
+    verdict: str
+    evidence: str
+
+
+@dataclass(frozen=True)
+class Point:
+    name: str
+    value: float
+    low: float
+    high: float
+
+    def __str__(self) -> str:
+        return f"{self.name} {self.value:.3g} ({self.low:.3g} to {self.high:.3g})"
+
+
+class Curves:
+    """A run's curves by model, measure and group. One that was not measured raises LookupError."""
+
+    def __init__(self, results: Mapping[str, pd.DataFrame]) -> None:
+        self._table = pd.concat(results.values()).query("site == 'block'")
+
+    def __call__(self, model: str, measure: str, group: str = "all", less_chance: bool = False) -> list[Point]:
+        table = self._table
+        rows = table[(table["model"] == model) & (table["measure"] == measure) & (table["group"] == group)]
+        if rows.empty:
+            raise LookupError(measure)
+        numbers = rows[["value", "low", "high"]].to_numpy() - less_chance * rows[["chance"]].to_numpy()
+        about = f"{model} {measure}{' above chance' * less_chance}{f' of {group}' * (group != 'all')}"
+        return [Point(f"{about} at layer {layer}:", *row) for layer, row in zip(rows["layer"], numbers, strict=True)]
+
+    def middle(self, model: str, measure: str, group: str) -> Point:
+        curve = self(model, measure, group)
+        return curve[(len(curve) - 1) // 2]
+
+    def bands(self, model: str) -> list[str]:
+        """The frequency groups, commonest first."""
+        groups = self._table["group"][self._table["model"] == model].unique()
+        return [group for group in groups if group.startswith("ranks")]
+
+
+@dataclass(frozen=True)
+class Claim:
+    text: str
+    figure: str
+    test: Callable[[], Verdict]
+
+
+def above(a: Point, b: Point) -> Verdict:
+    """Decided only where the two intervals do not overlap."""
+    return Verdict(HOLDS if a.low > b.high else FAILS if a.high < b.low else INCONCLUSIVE, f"{a} against {b}")
+
+
+def descending(*points: Point) -> Verdict:
+    return all_of(above(a, b) for a, b in pairwise(points))
+
+
+def rises(curve: list[Point]) -> Verdict:
+    return above(curve[-1], curve[0])
+
+
+def dips(curve: list[Point]) -> Verdict:
+    lowest = sorted(curve[1:-1], key=_VALUE)[0]
+    return all_of([above(curve[0], lowest), above(curve[-1], lowest)])
+
+
+def peaks(curve: list[Point]) -> Verdict:
+    highest = sorted(curve[1:-1], key=_VALUE)[-1]
+    return all_of([above(highest, curve[0]), above(highest, curve[-1])])
+
+
+def never_rises(curve: list[Point], grace: int = 0) -> Verdict:
+    """Fails if a layer is clearly above a lower one, and holds if none is and the curve clearly falls.
+
+    It is judged from its peak within `grace` steps, since position weighs so much in layer 0 that the token may be
+    clearer just after it.
+    """
+    curve = curve[curve.index(max(curve[: grace + 1], key=_VALUE)) :]
+    for earlier, later in combinations(curve, 2):
+        if above(later, earlier).verdict == HOLDS:
+            return Verdict(FAILS, f"{later} is above {earlier}")
+    return above(curve[0], curve[-1])
+
+
+def all_of(verdicts: Iterable[Verdict]) -> Verdict:
+    """The worst of them, with the evidence for that."""
+    found = list(verdicts)
+    worst = next(kind for kind in (FAILS, INCONCLUSIVE, HOLDS) if any(one.verdict == kind for one in found))
+    return Verdict(worst, "; ".join(one.evidence for one in found if one.verdict == worst))
+
+
+def write_claims(path: Path, claims: Iterable[Claim]) -> None:
+    rows = []
+    for claim in claims:
+        try:
+            verdict = claim.test()
+        except LookupError:
+            verdict = Verdict(INCONCLUSIVE, "not measured at this size")
+        rows.append({"claim": claim.text, "figure": claim.figure, **verdict._asdict()})
+    write_text(path, pd.DataFrame(rows).to_csv(index=False, lineterminator="\n"))

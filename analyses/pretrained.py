@@ -1,0 +1,96 @@
+"""Three pretrained models, one for each objective, against the claims of Voita, Sennrich and Titov (2019).
+
+They differ in data, size and tokenizer as well as in objective, so this is an observation and not an experiment.
+"""
+
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import repana
+from analyses.claims import Claim, Curves, above, all_of, descending, dips, never_rises, peaks, rises
+
+LM, MLM, MT = "GPT-2 (LM)", "BERT (MLM)", "T5 (stand-in for MT)"
+CHECKPOINTS: dict[str, Any] = {
+    LM: "openai-community/gpt2",
+    MLM: "google-bert/bert-base-cased",
+    MT: "google-t5/t5-small",
+}
+PRESETS: dict[str, dict[str, Any]] = {
+    "smoke": {"corpus": "ud-ewt:dev", "max_tokens": 3000, "layers": "0-2", "only": "information,change"},
+    "small": {"corpus": "ud-ewt", "max_tokens": 50_000},
+    "paper": {"corpus": "books", "max_tokens": 0, "types": 1000, "clusters": 10_000, "store_dtype": "float16"},
+}
+
+
+def compute(preset: str, out: Path) -> None:
+    repana.compare(CHECKPOINTS, out=out, **PRESETS[preset])
+
+
+def claims(curve: Curves) -> Iterator[Claim]:
+    yield from _information(curve)
+    yield from _across_models(curve)
+    for model in (LM, MLM, MT):
+        yield from _within_each(curve, model)
+
+
+def _information(curve: Curves) -> Iterator[Claim]:
+    figure = "information"
+    yield Claim(f"{LM} never regains the input token", figure, lambda: never_rises(curve(LM, "input_token"), grace=2))
+    yield Claim(f"{MT} never regains the input token", figure, lambda: never_rises(curve(MT, "input_token"), grace=2))
+    yield Claim(f"{MLM} loses the input token, then regains it", figure, lambda: dips(curve(MLM, "input_token")))
+    yield Claim(f"{LM} gains the next token", figure, lambda: rises(curve(LM, "next_token", less_chance=True)))
+    figure = "information_replaced"
+    yield Claim(f"{MLM} loses a replacement", figure, lambda: rises(curve(MLM, "replacement_token")[::-1]))
+    yield Claim(f"{MLM} gains the original", figure, lambda: rises(curve(MLM, "original_token")))
+    yield Claim(
+        f"{MLM} ends with more of the original than of the replacement",
+        figure,
+        lambda: above(curve(MLM, "original_token")[-1], curve(MLM, "replacement_token")[-1]),
+    )
+
+
+def _across_models(curve: Curves) -> Iterator[Claim]:
+    yield Claim(f"{MT} changes less and less with depth", "change", lambda: never_rises(curve(MT, "pwcca_distance")))
+    yield Claim(
+        f"{MLM} changes more again in its last block", "change", lambda: rises(curve(MLM, "pwcca_distance")[-2:])
+    )
+    yield Claim(
+        "At the top, token identity is MLM > MT > LM",
+        "neighbours_identity",
+        lambda: descending(*(curve(model, "token_identity")[-1] for model in (MLM, MT, LM))),
+    )
+    figure = "neighbours_context"
+    yield Claim(f"{LM} holds the left token best at an inner layer", figure, lambda: peaks(curve(LM, "left_token")[1:]))
+    yield Claim(f"{LM} gains the right token", figure, lambda: rises(curve(LM, "right_token")[1:]))
+
+
+def _within_each(curve: Curves, model: str) -> Iterator[Claim]:
+    """The paper's layers 1 and 3 of 6 are read as the first layer and the middle one."""
+    yield Claim(f"{model} loses position", "neighbours_context", lambda: rises(curve(model, "position")[1:]))
+    yield Claim(
+        f"{model} changes frequent tokens more than rare ones, in the middle",
+        "change_by_frequency",
+        lambda: descending(*(curve.middle(model, "pwcca_distance", curve.bands(model)[end]) for end in (0, -1))),
+    )
+    yield Claim(
+        f"{model} changes function words more than nouns and adjectives, in the middle",
+        "change_by_pos",
+        lambda: all_of(
+            above(*(curve.middle(model, "pwcca_distance", tag) for tag in (function, content)))
+            for function in ("ADP", "DET")
+            for content in ("NOUN", "ADJ")
+        ),
+    )
+    yield Claim(
+        f"{model} is influenced more by rare tokens than by frequent ones, in layer 1",
+        "influence_by_frequency",
+        lambda: descending(*(curve(model, "influence", curve.bands(model)[end])[0] for end in (-1, 0))),
+    )
+    yield Claim(
+        f"{model} is influenced more by nouns than by determiners and punctuation, in layer 1",
+        "influence_by_pos",
+        lambda: all_of(
+            above(*(curve(model, "influence", tag)[0] for tag in ("NOUN", other))) for other in ("DET", "PUNCT")
+        ),
+    )

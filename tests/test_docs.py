@@ -1,0 +1,41 @@
+"""The manual's Python examples, run with a tiny model and a toy treebank in place of the named ones."""
+
+import re
+from pathlib import Path
+
+import pytest
+
+import repana
+from repana.cli import main
+from repana.studies import STUDIES
+
+DOCS = Path(__file__).parent.parent / "docs"
+
+
+@pytest.fixture
+def run_examples(checkpoint, treebank, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+    def run(page):
+        code = "\n".join(re.findall(r"```python\n(.*?)```", (DOCS / page).read_text(), re.DOTALL))
+        code = re.sub(r'"(distilbert|openai-community)/[\w-]+"', repr(str(checkpoint)), code)
+        names = {}
+        exec(code.replace('"ud-ewt"', repr(str(treebank))), names)
+        return names
+
+    yield run
+    STUDIES.pop("length", None)
+
+
+def test_a_study_of_ones_own(run_examples, tmp_path):
+    row = run_examples("extending.md")["run"].results["length"].iloc[2]
+    expected = repana.open_store("runs/length/states/tiny-gpt").layer(2).norm(dim=1).mean()
+    assert row.low < row.value == pytest.approx(float(expected)) and (tmp_path / "length.pdf").exists()
+    del STUDIES["length"]
+    assert main(["figures", "runs/length"]) == 0
+    assert "Length of the states: " in (tmp_path / "runs/length/report.html").read_text()
+
+
+def test_the_python_page(run_examples):
+    names = run_examples("python.md")
+    assert "similarity" in names["both"].results and names["plain"].num_layers == 3
