@@ -19,13 +19,14 @@ def main(arguments: Sequence[str] | None = None) -> None:
     parser = argparse.ArgumentParser(prog="python -m analyses", description="Regenerates the figures under figures/.")
     parser.add_argument("recipe", nargs="?", choices=RECIPES, help="all of them if not given")
     parser.add_argument("--recompute", action="store_true", help="run the models, going on from any earlier try")
-    parser.add_argument("--preset", choices=("smoke", "small", "paper"), default="small", help="for --recompute")
+    parser.add_argument("--preset", choices=("smoke", "small", "paper"), default="small")
     parser.add_argument("--runs", type=Path, default=ROOT / "runs", help="where the states and the report go")
-    parser.add_argument("--figures", type=Path, default=ROOT / "figures", help="where the tables and figures are")
+    parser.add_argument("--figures", type=Path, help="where the tables and figures go; figures/ for the small preset")
     options = parser.parse_args(arguments)
+    usual = ROOT / "figures" if options.preset == "small" else options.runs / f"figures-{options.preset}"
     try:
         for name in [options.recipe] if options.recipe else RECIPES:
-            folder = options.figures / name
+            folder = (options.figures or usual) / name
             if options.recompute:
                 run = options.runs / f"{name}-{options.preset}"
                 RUN.check_usable(folder, overwrite=False)

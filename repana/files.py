@@ -77,6 +77,10 @@ class FolderFormat:
             raise RepanaError(f"{folder}: not a repana {self.kind}, as it has no {self.record}. Check the path.")
         with reading(path):
             content: dict[str, Any] = json.loads(path.read_text(encoding="utf-8"))
+            if "format_version" not in content:
+                raise RepanaError(
+                    f"{path}: belongs to something other than a repana {self.kind}. Choose another folder."
+                )
             if content["format_version"] > self.version:
                 raise RepanaError(
                     f"{path}: {self.kind} format {content['format_version']} is newer than this repana reads "

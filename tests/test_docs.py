@@ -36,6 +36,19 @@ def test_a_study_of_ones_own(run_examples, tmp_path):
     assert "Length of the states: " in (tmp_path / "runs/length/report.html").read_text()
 
 
+def test_an_edited_study_is_computed_again_and_a_wrong_chart_is_named(run_examples, checkpoint, treebank):
+    def run(value, measure="constant"):
+        chart = repana.Chart("length", "curves", "", (repana.Panel(measure, "", ""),), "", "")
+        repana.register_study("length")(
+            lambda subject: repana.Findings([subject.row(0, "constant", [value], 0, 1)], [chart])
+        )
+        return repana.analyze(checkpoint, treebank, "run", only="length").results["length"]["value"].tolist()
+
+    assert (run(1), run(2)) == ([1], [2])
+    with pytest.raises(repana.RepanaError, match="no row has the measure 'typo'"):
+        run(3, "typo")
+
+
 def test_the_python_page(run_examples):
     names = run_examples("python.md")
     assert "similarity" in names["both"].results and names["plain"].num_layers == 3

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from io import BytesIO
 from typing import Any
 
+import pandas as pd
 from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
@@ -87,13 +88,19 @@ def share_limits(panels: Sequence[Axes]) -> None:
         ]
         axes.set_ylim(min(low for low, _ in limits), max(high for _, high in limits))
         if axes.get_yscale() == "log":
-            log_axis(axes)
+            _log_ticks(axes)
 
 
-def log_axis(axes: Axes) -> None:
-    """A logarithmic y axis, labelled with plain numbers."""
-    if axes.get_yscale() != "log":
-        axes.set_yscale("log", nonpositive="mask")
+def log_axis(axes: Axes, rows: pd.DataFrame) -> None:
+    """A logarithmic y axis for some result rows. A band that reaches towards 0 runs off its foot."""
+    axes.set_yscale("log")
+    foot = rows["low"].fillna(rows["value"]).clip(lower=rows["value"] / 4).min()
+    axes.set_ylim(foot / 1.2, 1.2 * max(axes.dataLim.ymax, rows["value"].max()))
+    _log_ticks(axes)
+
+
+def _log_ticks(axes: Axes) -> None:
+    """Plain numbers, as many as the range has room for."""
     low, high = axes.get_ylim()
     axes.yaxis.set_major_locator(LogLocator(subs=(1,) if high > 300 * low else (1, 2, 5) if high > 5 * low else "all"))
     axes.yaxis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:,.10g}"))

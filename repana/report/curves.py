@@ -1,5 +1,6 @@
 """A measure against depth: a panel for each measure, and a line for each model."""
 
+import math
 from itertools import combinations, pairwise
 from typing import Any
 
@@ -20,15 +21,17 @@ _NOTABLE = 0.08  # a turn is worth telling if it spans this share of the curve's
 def draw(plot: Plot) -> Figure:
     figure, panels = canvas.grid(len(plot.chart.panels))
     order = list(plot.names)
-    drawn = []
+    everything = pd.concat([rows for panel in plot.chart.panels for _, rows in plot.curves(panel)])
     for axes, panel in zip(panels, plot.chart.panels, strict=True):
-        curves = [(rows, plot.blocks[series], canvas.look(order.index(series))) for series, rows in plot.curves(panel)]
+        curves = [
+            (without_far_chance(rows, everything), plot.blocks[series], canvas.look(order.index(series)))
+            for series, rows in plot.curves(panel)
+        ]
         draw_panel(axes, panel, curves, relative=plot.depths_differ, most_ticks=13 if len(panels) < 3 else 8)
         axes.set_title(canvas.literal(panel.title))
-        drawn += [rows for rows, _, _ in curves]
     canvas.share_limits(panels)
     entries = [(Line2D([], [], **canvas.look(order.index(series))), plot.names[series]) for series in plot.samples]
-    canvas.legend(figure, [*entries, *key(pd.concat(drawn))])
+    canvas.legend(figure, [*entries, *key(everything)])
     return figure
 
 
@@ -43,19 +46,17 @@ def draw_panel(
     log = panel.log and bool((everything["value"] > 0).all())
     for rows, blocks, look in curves:
         rows = rows.assign(x=(rows["layer"] / (blocks if relative else 1)).where(rows["site"] == "block", final_at))
-        _draw_curve(axes, rows, look, log)
+        _draw_curve(axes, rows, look)
     has_final = bool((everything["site"] == "final").any())
     axes.set_xticks([*ticks, *[final_at] * has_final], [*(f"{tick:g}" for tick in ticks), *["final"] * has_final])
     axes.set_xlabel("Relative depth" if relative else "Layer")
     axes.set_ylabel(canvas.literal(panel.axis, 30))
     if log:
-        canvas.log_axis(axes)
+        canvas.log_axis(axes, everything)
 
 
-def _draw_curve(axes: Axes, rows: pd.DataFrame, look: dict[str, Any], log: bool) -> None:
+def _draw_curve(axes: Axes, rows: pd.DataFrame, look: dict[str, Any]) -> None:
     colour = look["color"]
-    if log:  # a band that reaches 0 has no end on a logarithmic axis
-        rows = rows.assign(low=rows["low"].clip(lower=rows["value"] / 4))
     for _, part in rows.groupby("site"):
         alone = len(part) == 1
         axes.plot(part["x"], part["value"], **look)
@@ -73,21 +74,35 @@ def _draw_curve(axes: Axes, rows: pd.DataFrame, look: dict[str, Any], log: bool)
 
 def key(rows: pd.DataFrame) -> list[tuple[Artist, str]]:
     """Legend entries for the marks that these rows bring."""
-    marks: list[tuple[Artist, str, bool]] = [
-        (Patch(color=canvas.GREY, alpha=0.25, linewidth=0), "95% interval", rows["low"].notna().any()),
-        (Line2D([], [], color=canvas.GREY, linestyle="--", linewidth=0.8), "chance", rows["chance"].notna().any()),
-        (
-            Line2D([], [], color=canvas.GREY, linestyle=":", linewidth=0.8),
-            "ceiling",
-            "ceiling" in rows and rows["ceiling"].notna().any(),
-        ),
-        (
-            Line2D([], [], color=canvas.GREY, linestyle="", marker="o", markerfacecolor="white"),
-            "saturated",
-            _saturated(rows).any(),
-        ),
-    ]
-    return [(artist, label) for artist, label, present in marks if present]
+
+    def line(**style: Any) -> Line2D:
+        return Line2D([], [], color=canvas.GREY, linewidth=0.8, **style)
+
+    entries: list[tuple[Artist, str]] = []
+    if rows["low"].notna().any():
+        entries.append((Patch(color=canvas.GREY, alpha=0.25, linewidth=0), "95% interval"))
+    if _chance_is_far(rows):
+        entries.append((line(linestyle=""), f"chance {_chance(rows)}, off the scale"))
+    elif rows["chance"].notna().any():
+        entries.append((line(linestyle="--"), "chance"))
+    if "ceiling" in rows and rows["ceiling"].notna().any():
+        entries.append((line(linestyle=":"), "ceiling"))
+    if _saturated(rows).any():
+        entries.append((line(linestyle="", marker="o", markerfacecolor="white"), "saturated"))
+    return entries
+
+
+def without_far_chance(rows: pd.DataFrame, everything: pd.DataFrame) -> pd.DataFrame:
+    """A chance level far above all that a figure shows would flatten its curves, so the legend gives it instead."""
+    return rows.assign(chance=math.nan) if _chance_is_far(everything) else rows
+
+
+def _chance_is_far(rows: pd.DataFrame) -> bool:
+    return bool(rows["chance"].min() > 10 * rows["value"].max() > 0)
+
+
+def _chance(rows: pd.DataFrame) -> str:
+    return " to ".join(dict.fromkeys(number(level) for level in (rows["chance"].min(), rows["chance"].max())))
 
 
 def _saturated(rows: pd.DataFrame) -> pd.Series:
@@ -121,8 +136,7 @@ def trend(rows: pd.DataFrame) -> str:
     """A curve in words, by its largest rises and falls between layers whose intervals do not overlap."""
     blocks = rows[rows["site"] == "block"]
     points = list((blocks if len(blocks) else rows).itertuples())
-    chance = [number(level) for level in (rows["chance"].min(), rows["chance"].max())]
-    beside = "" if rows["chance"].fillna(0).eq(0).all() else f" (chance {' to '.join(dict.fromkeys(chance))})"
+    beside = "" if rows["chance"].fillna(0).eq(0).all() else f" (chance {_chance(rows)})"
     turns = _turns(points)
     if len(points) == 1:
         return f"is {_at(points[0])}{beside}"

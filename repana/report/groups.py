@@ -37,6 +37,7 @@ def draw(plot: Plot) -> Figure:
                 handlelength=1.4,
                 columnspacing=0.8,
             )
+        rows = curves.without_far_chance(rows, everything)
         lines = [(rows[rows["group"] == group], plot.blocks[series], look) for group, look in looks.items()]
         curves.draw_panel(axes, panel, lines, relative=False, most_ticks=13 if len(panels) < 3 else 8)
         axes.set_title(canvas.literal(plot.names[series]))

@@ -55,7 +55,14 @@ def draw(plot: Plot) -> Figure:
     entries += [(dot(_OTHER), "other")] * bool(classes and not values.isin(classes).all())
     entries += [(dot(canvas.GREY, "x"), "masked")] * bool(everything["masked"].eq(True).any())
     if scale:
-        figure.colorbar(scale, ax=grid, label="Position (tokens)", extend="max", ticks=MaxNLocator(4, integer=True))
+        figure.colorbar(
+            scale,
+            ax=grid,
+            label="Position (tokens)",
+            extend="max",
+            aspect=12 * len(models),
+            ticks=MaxNLocator(4, integer=True),
+        )
     if entries:
         canvas.legend(figure, entries)
     return figure

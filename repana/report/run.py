@@ -47,7 +47,7 @@ class Run:
     @property
     def results(self) -> dict[str, pd.DataFrame]:
         """The table of each study that was not skipped."""
-        return {study: self.table(study) for study in self.studies if self._has_table(study)}
+        return {study: self.table(study) for study in self.studies if self.has_table(study)}
 
     @property
     def skipped(self) -> dict[str, str]:
@@ -93,7 +93,7 @@ class Run:
         return f'<iframe srcdoc="{page}" sandbox="allow-scripts" style="width: 100%; height: 80vh; border: 0"></iframe>'
 
     def plots(self, study: str) -> list[Plot]:
-        if not self._has_table(study):
+        if not self.has_table(study):
             return []
         blocks = {(model["label"], stack): n for model in self.record["models"] for stack, n in model["stacks"].items()}
         return gather(
@@ -122,30 +122,38 @@ class Run:
         return self.path / "figures" / f"{name}.{suffix}"
 
     def is_done(self, study: str, series: Series) -> bool:
-        has_file = self._file(study, "csv").exists()
-        return any(one.series == series and (one.skipped or has_file) for one in self.outcomes(study))
+        """A skipped study is not done: what it lacked may be there now."""
+        return self._file(study, "csv").exists() and any(
+            one.series == series and not one.skipped for one in self.outcomes(study)
+        )
+
+    def rows_of_others(self, study: str, series: Series) -> pd.DataFrame:
+        done = [other for other in self.series_names() if other != series and self.is_done(study, other)]
+        if not done:
+            return pd.DataFrame()
+        table = self.table(study)
+        return table[pd.MultiIndex.from_frame(table[["model", "stack"]]).isin(done)]
 
     def add(
         self, study: str, outcome: Outcome, rows: Sequence[dict[str, Any]], examples: dict[str, Any] | None
     ) -> None:
         """The outcome is written last: it marks the rows as whole, and rows without it are replaced."""
-        path, others = self._file(study, "csv"), [one for one in self.outcomes(study) if one.series != outcome.series]
-        others = [one for one in others if one.skipped or path.exists()]
+        path = self._file(study, "csv")
+        outcomes = {one.series: one for one in self.outcomes(study) if one.skipped or path.exists()} | {
+            outcome.series: outcome
+        }
         if rows:
-            table = pd.DataFrame(rows)
-            if any(not one.skipped for one in others):
-                before = self.table(study)
-                keep = (before["model"] != outcome.model) | (before["stack"] != outcome.stack)
-                table = pd.concat([before[keep], table], ignore_index=True)
-            write_table(path, table)
+            write_table(
+                path, pd.concat([self.rows_of_others(study, outcome.series), pd.DataFrame(rows)], ignore_index=True)
+            )
         if examples:
             write_text(
                 self._examples_file(study, outcome.series), json.dumps({"format_version": RUN.version, **examples})
             )
-        content = {"format_version": RUN.version, "outcomes": [asdict(one) for one in (*others, outcome)]}
+        content = {"format_version": RUN.version, "outcomes": [asdict(one) for one in outcomes.values()]}
         write_json(self._file(study, "json"), content)
 
-    def _has_table(self, study: str) -> bool:
+    def has_table(self, study: str) -> bool:
         return any(not outcome.skipped for outcome in self.outcomes(study))
 
     def _examples_file(self, study: str, series: Series) -> Path:

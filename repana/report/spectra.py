@@ -1,5 +1,6 @@
 """Singular values in order of size, with a line for each layer."""
 
+import pandas as pd
 from matplotlib import colormaps
 from matplotlib.cm import ScalarMappable
 from matplotlib.colors import Normalize
@@ -24,16 +25,14 @@ def draw(plot: Plot) -> Figure:
         for (site, layer), line in rows[rows["value"] > 0].groupby(["site", "layer"]):
             colour = _FINAL if site == "final" else colours.to_rgba(layer / plot.blocks[series] if relative else layer)
             axes.plot(line["index"], line["value"], color=colour, linewidth=0.8, marker="." if len(line) == 1 else "")
-            # A band that reaches below zero has no place on a logarithmic axis.
-            low = line["low"].clip(lower=line["value"] / 2)
-            axes.fill_between(line["index"], low, line["high"], color=colour, alpha=0.15, linewidth=0)
+            axes.fill_between(line["index"], line["low"], line["high"], color=colour, alpha=0.15, linewidth=0)
         chance = rows[rows["site"] == rows["site"].iloc[-1]]
         chance = chance[chance["layer"] == chance["layer"].max()]
         axes.plot(chance["index"], chance["chance"], color=canvas.GREY, linestyle="--", linewidth=0.8)
         axes.set(xscale="log", xlabel="Rank of the singular value", ylabel=panel.axis)
         axes.xaxis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:g}"))
         axes.set_title(f"{canvas.literal(plot.names[series])}\n{panel.title}")
-    canvas.log_axis(panels[0])
+    canvas.log_axis(panels[0], pd.concat([rows for _, _, rows in spectra]).query("value > 0"))
     label = "Relative depth" if relative else "Layer"
     figure.colorbar(colours, ax=panels, label=label, shrink=0.8, ticks=MaxNLocator(6, integer=not relative))
     entries = [

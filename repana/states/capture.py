@@ -1,6 +1,5 @@
 """Running a model over a corpus, and streaming its states into a store."""
 
-import re
 import shutil
 from collections import defaultdict
 from collections.abc import Callable
@@ -28,14 +27,13 @@ from repana.states.layers import FINAL, Layer
 from repana.states.network import Network
 from repana.states.replay import Replay
 from repana.states.shards import DTYPES, shard_file, states_key, write_shard
-from repana.states.store import EMBEDDINGS_FILE, STORE, Store, tokens_file
+from repana.states.store import EMBEDDINGS_FILE, STORE, Store, remove_contents, tokens_file
 from repana.states.structure import Stack, has_decoder_input
 from repana.states.tables import write_tables
 from repana.version import __version__
 
 SHARD_BYTES = 1 << 27
 _EMBEDDED_TYPES = 5000
-_OWN_FILES = re.compile(r"shard-\d+\.safetensors|embeddings\.safetensors|(sentences|tokens-(en|de)coder)\.parquet")
 
 
 @dataclass(frozen=True)
@@ -92,9 +90,7 @@ class Capture:
         checkpoint, stacks = self.checkpoint, self.network.stacks
         manifest: dict[str, Any] = {"complete": False, "repana": __version__, "identity": self.identity}
         STORE.write(folder, manifest)
-        for path in folder.iterdir():
-            if _OWN_FILES.fullmatch(path.name):
-                path.unlink()
+        remove_contents(folder)
         notes = write_tables(folder, self.corpus, self.encoder, [stack.name for stack in stacks])
         examples = self._examples(folder)
         self._write_embeddings(folder, examples)

@@ -93,19 +93,25 @@ def load_checkpoint(
         name = getattr(source, "name_or_path", "") or type(source).__name__
         return Checkpoint(label_of(source), name, source, _as_tokenizer(tokenizer, trust_remote_code))
 
-    from transformers import AutoModel
-
     address = Address.parse(source)
     options = {"revision": address.revision, "trust_remote_code": trust_remote_code}
     with _quiet_transformers():
         with _loading(address.name, "model"):
-            model, report = AutoModel.from_pretrained(
+            model, report = _model_class(address.name, options).from_pretrained(
                 address.name, dtype=torch.float32, weights_only=True, output_loading_info=True, **options
             )
         if tokenizer is None:
             tokenizer = _load_tokenizer(address.name, **options)
     tokenizer = _as_tokenizer(tokenizer, trust_remote_code)
     return Checkpoint(address.label, address.name, model, tokenizer, commit, tuple(sorted(report["missing_keys"])))
+
+
+def _model_class(name: str, options: dict[str, Any]) -> Any:
+    """The model without its head. AutoModel would add a decoder to a lone encoder such as sentence-T5."""
+    import transformers
+
+    saved_as = (transformers.AutoConfig.from_pretrained(name, **options).architectures or [""])[0]
+    return getattr(transformers, saved_as if saved_as.endswith("EncoderModel") else "AutoModel", transformers.AutoModel)
 
 
 def _config_file(address: Address) -> Path:

@@ -32,10 +32,12 @@ def parse_layers(choice: str | Layer | Iterable[Layer] | None) -> list[Layer] | 
     return [*sorted(numbers), *[FINAL] * final]
 
 
-def choose_layers(wanted: list[Layer] | None, held: dict[str, list[Layer]], owner: str) -> dict[str, list[Layer]]:
-    """The wanted layers that each stack has. A layer that no stack has is refused."""
+def choose_layers(
+    wanted: list[Layer] | None, held: dict[str, list[Layer]], owner: str, among_others: bool
+) -> dict[str, list[Layer]]:
+    """The wanted layers that each stack has. A layer that none has is refused, unless other models may have it."""
     everything = parse_layers({layer for layers in held.values() for layer in layers}) or []
     for layer in wanted or []:
-        if layer not in everything:
+        if layer not in everything and not (among_others and set(everything) & set(wanted or ())):
             raise RepanaError(f"--layers: {owner} has no layer {layer}. Choose from {', '.join(map(str, everything))}.")
     return {stack: [layer for layer in layers if wanted is None or layer in wanted] for stack, layers in held.items()}

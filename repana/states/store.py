@@ -1,6 +1,7 @@
 """Reading a store: captured states, with the tables that say what each row is."""
 
 import os
+import re
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -11,7 +12,7 @@ import torch
 from torch import Tensor
 
 from repana.errors import RepanaError
-from repana.files import FolderFormat, reading
+from repana.files import LOCK, FolderFormat, reading
 from repana.states import pooling
 from repana.states.layers import FINAL, Layer
 from repana.states.shards import open_shard, states_key
@@ -19,10 +20,27 @@ from repana.states.shards import open_shard, states_key
 STORE = FolderFormat("store", "manifest.json", version=1)
 SENTENCES_FILE = "sentences.parquet"
 EMBEDDINGS_FILE = "embeddings.safetensors"
+_CONTENTS = re.compile(r"(shard-\d+|embeddings)\.safetensors|(sentences|tokens-(en|de)coder)\.parquet")
 
 
 def tokens_file(stack: str) -> str:
     return f"tokens-{stack}.parquet"
+
+
+def remove_contents(folder: Path) -> None:
+    """Deletes a store's tables and states, and no other file."""
+    for path in folder.iterdir():
+        if _CONTENTS.fullmatch(path.name):
+            path.unlink()
+
+
+def remove_store(folder: Path) -> None:
+    STORE.read(folder)
+    remove_contents(folder)
+    for name in (STORE.record, LOCK):
+        (folder / name).unlink(missing_ok=True)
+    if not any(folder.iterdir()):
+        folder.rmdir()
 
 
 def open_store(path: str | os.PathLike[str]) -> "Store":

@@ -19,7 +19,7 @@ from repana.progress import progress
 from repana.states.encoding import Encoded, Encoder, windows
 from repana.states.store import SENTENCES_FILE, tokens_file
 
-_TOKEN_COLUMNS = {
+TOKEN_COLUMNS = {
     "sentence": pa.int64(),
     "position": pa.int64(),
     "start": pa.int64(),
@@ -40,8 +40,8 @@ def write_tables(folder: Path, corpus: Corpus, encoder: Encoder, stacks: Sequenc
         SENTENCES_FILE: _schema(
             dict.fromkeys(own_columns, pa.string()), {k: _ARROW_TYPES[t] for k, t in corpus.fields.items()}
         ),
-        tokens_file(stacks[0]): _schema(_TOKEN_COLUMNS, dict.fromkeys(corpus.tags, pa.string())),
-        **{tokens_file(stack): _schema(_TOKEN_COLUMNS, {}) for stack in stacks[1:]},
+        tokens_file(stacks[0]): _schema(TOKEN_COLUMNS, dict.fromkeys(corpus.tags, pa.string())),
+        **{tokens_file(stack): _schema(TOKEN_COLUMNS, {}) for stack in stacks[1:]},
     }
     losses: Counter[str] = Counter()
     written = 0

@@ -11,14 +11,14 @@ from repana.studies.subject import Subject
 Compute = Callable[[Subject], Findings]
 
 STUDIES: dict[str, Study] = {
-    "information": Study(information.run),
+    "information": Study(information.run, options=("types", "clusters")),
     "change": Study(change.run),
     "neighbours": Study(neighbours.run),
     "geometry": Study(geometry.run, needs_tokens=False),
-    "influence": Study(influence.run, needs_model=True),
-    "projection": Study(projection.run),
-    "probes": Study(probes.run),
-    "similarity": Study(similarity.run, between_models=True),
+    "influence": Study(influence.run, needs_model=True, options=("later_only",)),
+    "projection": Study(projection.run, options=("words",)),
+    "probes": Study(probes.run, options=("label", "subwords")),
+    "similarity": Study(similarity.run, between_models=True, options=("subwords",)),
 }
 _OWN = frozenset(STUDIES)
 
@@ -26,13 +26,27 @@ _OWN = frozenset(STUDIES)
 def register_study(name: str) -> Callable[[Compute], Compute]:
     """Adds the decorated function to the studies that `analyze` and `compare` run; see docs/extending.md."""
     if name in _OWN or not re.fullmatch(r"[a-z][a-z0-9_]*", name):
-        raise RepanaError(f"{name!r} cannot name a study. Use small letters and _, and none of: {', '.join(_OWN)}.")
+        raise RepanaError(
+            f"{name!r} cannot name a study. Use small letters and _, and none of: {', '.join(sorted(_OWN))}."
+        )
 
     def register(compute: Compute) -> Compute:
-        STUDIES[name] = Study(compute)
+        # The function may have been edited since its table was written.
+        STUDIES[name] = Study(lambda subject: _checked(name, compute(subject)), reusable=False)
         return compute
 
     return register
+
+
+def _checked(study: str, found: Findings) -> Findings:
+    measured = {(row["measure"], row["group"]) for row in found.rows}
+    for chart in found.charts:
+        if not re.fullmatch(r"[\w-]+", chart.name):
+            raise RepanaError(f"Study {study}: the chart {chart.name!r} names a file. Use letters, digits, _ and -.")
+        for panel in chart.panels:
+            if (panel.measure, panel.group) not in measured:
+                raise RepanaError(f"Study {study}: no row has the measure {panel.measure!r} of a panel. Check both.")
+    return found
 
 
 def choose_studies(only: str | Iterable[str] | None, models: int) -> list[str]:

@@ -26,8 +26,13 @@ def run(subject: Subject) -> Findings:
     width, found = subject.stack.width, Findings()
     rows = subject.draw(subject.ordinary, max(MOST_ROWS, ROWS_PER_DIMENSION * width), "change")
     _steps(subject, rows, found)
-    for grouping in groupings(subject, views.fewest_rows(width), found):
-        _by_group(subject, grouping, found)
+    # In layer 0 a group of few types spans few directions, which any layer above would seem to keep.
+    contextual = [layer for layer in subject.layers if layer]
+    if len(contextual) < 2:
+        found.omissions.append("groups, which need two layers above layer 0. Add some to --layers.")
+    else:
+        for grouping in groupings(subject, views.fewest_rows(width), found):
+            _by_group(subject, grouping, contextual, found)
     _matrices(subject, rows[: views.matrix_rows(width)], found)
     return found
 
@@ -63,13 +68,13 @@ def _steps(subject: Subject, rows: np.ndarray, found: Findings) -> None:
     found.charts.append(chart)
 
 
-def _by_group(subject: Subject, grouping: Grouping, found: Findings) -> None:
+def _by_group(subject: Subject, grouping: Grouping, layers: list[int], found: Findings) -> None:
     size = min(MOST_GROUP_ROWS, *map(len, grouping.rows.values()))
     components = views.components_for(size, subject.stack.width)
     made: list[dict[str, Any]] = []
     for group in subject.track(list(grouping.rows), f"change by {grouping.title}"):
         rows = subject.draw(grouping.rows[group], size, "change by group")
-        states = ((layer, views.reader(subject, layer, components)(rows)) for layer in subject.layers)
+        states = ((layer, views.reader(subject, layer, components)(rows)) for layer in layers)
         for (lower, x), (upper, y) in pairwise(states):
             made += views.distance_row(
                 subject, upper, "pwcca_distance", x, y, rows, group=group, other_layer=lower, **grouping.columns

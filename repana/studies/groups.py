@@ -46,7 +46,7 @@ def groupings(subject: Subject, needed: int, found: Findings) -> Iterator[Groupi
         ("part of speech", _by_tag(subject, needed)),
     ):
         if grouping is None:
-            found.omissions.append("groups by part of speech, as the tokens have no such tags. Pass --annotate.")
+            found.omissions.append(f"groups by part of speech, for want of tags. {subject.how_to_tag('ud-ewt')}")
         elif len(grouping.rows) < 2:
             found.omissions.append(f"groups by {title}, which need {needed:,} tokens each. {MORE_TEXT}")
         else:

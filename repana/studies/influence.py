@@ -70,6 +70,8 @@ def _measure(
     }
     if len(hidden) < min(2, len(groups)):
         raise Skip(f"PWCCA needs {views.fewest_rows(width):,} other tokens around the hidden ones. {MORE_TEXT}")
+    if left_out := [group for group in groups if group not in hidden]:
+        found.omissions.append(f"{', '.join(left_out)}, around which there are too few tokens. {MORE_TEXT}")
     size = min(MOST_ROWS, *(int(one.sum()) for one in hidden.values()))
     components = views.components_for(size, width)
     for group in subject.track(list(hidden), work):

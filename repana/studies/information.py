@@ -66,9 +66,11 @@ def run(subject: Subject) -> Findings:
 
 
 def _fit_settings(subject: Subject) -> tuple[int, int]:
-    """The most types whose occurrences fill their clusters, unless the user chose."""
+    """The user's choice, or the first model's so that curves compare, or the most types that fill their clusters."""
     occurrences = subject.frequencies.cumsum().to_numpy()
     types, clusters = subject.settings.types, subject.settings.clusters
+    if types is None and len(subject.earlier_rows):
+        types = int(subject.earlier_rows["types"].iloc[0])
     if types is None:
         candidates = [min(count, len(occurrences)) for count in _TYPE_COUNTS if len(occurrences)]
         needed = CLUSTERS_PER_TYPE * FEWEST_ROWS_PER_CLUSTER

@@ -147,12 +147,12 @@ def _context(subject: Subject) -> Test:
 
 
 def _upos(subject: Subject) -> Test:
-    codes, _ = _tags(subject, "upos", "ud-ewt or a CoNLL-U file")
+    codes, _ = _tags(subject, "upos", "ud-ewt")
     return _tag_test(subject, "upos", "Part of speech", {Panel("upos", "Same part of speech", _SHARE): codes})
 
 
 def _ccg(subject: Subject) -> Test:
-    codes, categories = _tags(subject, "ccg", "pmb-ccg or a CCGbank file")
+    codes, categories = _tags(subject, "ccg", "pmb-ccg")
     values = {Panel("ccg", "Same supertag", _SHARE): codes}
     for side, parts in zip(("left", "right"), zip(*map(split_category, categories), strict=True), strict=True):
         part_codes = pd.factorize(pd.Series([" ".join(part) for part in parts]))[0]
@@ -163,7 +163,7 @@ def _ccg(subject: Subject) -> Test:
 def _tags(subject: Subject, column: str, source: str) -> tuple[np.ndarray, list[str]]:
     """Each row's tag as a number, -1 for none, and the tags that the numbers stand for."""
     if not subject.has_tags(column):
-        raise Skip(f"These tokens have no such tags. Use --corpus {source}, or pass --annotate.")
+        raise Skip(f"These tokens have no such tags. {subject.how_to_tag(source)}")
     codes, tags = pd.factorize(subject.tokens[column])
     return codes, list(tags)
 

@@ -10,6 +10,7 @@ from repana.measures import jackknife
 from repana.measures.probing import Probe, majority
 from repana.report.charts import Chart, Panel
 from repana.states.layers import Layer
+from repana.states.tables import TOKEN_COLUMNS
 from repana.studies.study import BANDS, MORE_TEXT, Findings, Skip
 from repana.studies.subject import Subject
 from repana.studies.words import subwords_note, word_states, word_table
@@ -22,7 +23,7 @@ _USUAL_LABELS = ("upos", "ccg")
 def run(subject: Subject) -> Findings:
     labels = subject.settings.label or [name for name in _USUAL_LABELS if subject.has_tags(name)]
     if not labels:
-        raise Skip("The words have no labels. Use a tagged corpus such as ud-ewt, or pass --annotate or --label.")
+        raise Skip(f"The words have no upos or ccg tags, and no --label was given. {subject.how_to_tag('ud-ewt')}")
     found, words = Findings(), word_table(subject)
     for number, label in enumerate(labels, start=1):
         try:
@@ -35,10 +36,11 @@ def run(subject: Subject) -> Findings:
 
 
 def _probe(subject: Subject, words: pd.DataFrame, label: str, name: str, found: Findings) -> None:
-    if not subject.has_tags(label):
+    column = f"{label}_" if label in TOKEN_COLUMNS else label
+    if not subject.has_tags(column):
         raise Skip("These words have no such label. Check --label.")
-    words = words.iloc[subject.draw(np.flatnonzero(words[label].notna()), MOST_WORDS, "probes")]
-    truth, classes = pd.factorize(words[label])
+    words = words.iloc[subject.draw(np.flatnonzero(words[column].notna()), MOST_WORDS, "probes")]
+    truth, classes = pd.factorize(words[column])
     folds = subject.groups[words["row"].to_numpy()]
     if len(words) < FEWEST_WORDS or len(classes) < 2 or len(np.unique(folds)) < jackknife.GROUPS:
         raise Skip(

@@ -14,7 +14,6 @@ from repana.studies.study import Findings
 from repana.studies.subject import Subject
 from repana.studies.words import subwords_note, word_states, word_table
 
-_KEY = ["sentence", "word_index"]
 _MEASURES: dict[str, tuple[str, Callable[[Pair], float]]] = {
     "pwcca": ("PWCCA", lambda pair: float(np.mean(pair.pwcca))),
     "svcca": ("SVCCA", Pair.svcca),
@@ -27,7 +26,7 @@ _MEASURES: dict[str, tuple[str, Callable[[Pair], float]]] = {
 
 def run(subject: Subject) -> Findings:
     """Compares this model with each that comes after it, on words that all models have."""
-    tables = {one: word_table(one).set_index(_KEY) for one in subject.models}
+    tables = {one: _keyed_words(one) for one in subject.models}
     shared = reduce(pd.Index.intersection, (table.index for table in tables.values())).sort_values()
     size = views.matrix_rows(max(one.stack.width for one in subject.models))
     words = shared[subject.draw(np.arange(len(shared)), size, "similarity")]
@@ -60,6 +59,13 @@ def run(subject: Subject) -> Findings:
         )
         found.charts.append(_chart(f"similarity_{place + 1}_{number}", subject.label, other.label, sample))
     return found
+
+
+def _keyed_words(subject: Subject) -> pd.DataFrame:
+    """By their sentence's text, since a tokenizer may drop a sentence and so shift the numbers."""
+    texts, words = subject.store.sentences["text"], word_table(subject)
+    keys = (texts + "\n" + texts.groupby(texts).cumcount().astype(str)).to_numpy()
+    return words.set_index([keys[words["sentence"]], "word_index"])
 
 
 def _chart(name: str, first: str, second: str, sample: str) -> Chart:

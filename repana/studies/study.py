@@ -34,6 +34,10 @@ class Study:
     """Whether it needs the state of every token, rather than pooled ones."""
     needs_model: bool = False
     between_models: bool = False
+    options: tuple[str, ...] = ()
+    """The settings that only it depends on."""
+    reusable: bool = True
+    """Whether a table from an earlier call still stands."""
 
     def run(self, subject: Subject) -> tuple[Outcome, Findings]:
         try:

@@ -29,6 +29,8 @@ class Subject:
         self.label, self.store, self.stack, self.settings = label, store, stack, settings
         self.replay: Replay | None = None
         """The live model, while there is one."""
+        self.earlier_rows = pd.DataFrame()
+        """What the study at hand found for the models before this one."""
         self.models: list[Subject] = [self]
         """For a study between models: the first stack of each."""
         self.sites = sites
@@ -103,6 +105,11 @@ class Subject:
 
     def has_tags(self, column: str) -> bool:
         return column in self.tokens and bool(self.tokens[column].notna().any())
+
+    def how_to_tag(self, corpus: str) -> str:
+        if self.stack.name != self.store.stacks[0]:
+            return "Targets are never tagged."
+        return f"Use a tagged corpus such as {corpus}, or pass --annotate."
 
     def origin(self, column: str) -> str:
         """Where a tag comes from, for the result table."""

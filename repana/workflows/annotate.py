@@ -1,5 +1,6 @@
 """Tagging plain text with parts of speech and CCG supertags."""
 
+import os
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -10,7 +11,7 @@ from repana.corpus.sentence import Corpus, Sentence
 from repana.corpus.treebank import as_conllu
 from repana.corpus.words import split_words
 from repana.errors import RepanaError
-from repana.files import replacing
+from repana.files import existing, replacing
 from repana.progress import progress
 from repana.states.encoding import windows
 from repana.tagging.stanza_tagger import stanza_tagger
@@ -34,6 +35,8 @@ def annotate(corpus: CorpusSource, out: Folder, **options: Unpack[AnnotateOption
     """
     check_names(options, AnnotateOptions)
     path, tagging = Path(out).expanduser(), take(Tagging, options)
+    if isinstance(corpus, str | os.PathLike) and (source := existing(corpus)) and source.resolve() == path.resolve():
+        raise RepanaError(f"{path}: is the input, and only its words and tags would be kept. Choose another --out.")
     if path.is_dir() or (path.exists() and not options.get("overwrite")):
         raise RepanaError(f"{path}: exists already. Choose another --out, or pass --overwrite to replace a file.")
     text = load_corpus(

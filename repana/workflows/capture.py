@@ -48,7 +48,7 @@ def capture(
 
 @contextmanager
 def planned_capture(
-    source: CheckpointSource, corpus: Corpus, inputs: Inputs, poolings: Sequence[str] = ()
+    source: CheckpointSource, corpus: Corpus, inputs: Inputs, poolings: Sequence[str] = (), among_others: bool = False
 ) -> Iterator[Capture]:
     """Loads and inspects the model. It is ready to run inside the block, and a live one is as it was afterwards."""
     layers = parse_layers(inputs.layers)
@@ -61,7 +61,7 @@ def planned_capture(
         network = inspect(checkpoint, inputs.blocks, corpus.parallel)
         _refuse_fresh_weights(checkpoint, network)
         encoder = Encoder.of(checkpoint, inputs.max_length)
-        chosen_layers = choose_layers(layers, network.layers(), checkpoint.label)
+        chosen_layers = choose_layers(layers, network.layers(), checkpoint.label, among_others)
         sampled = sample(corpus, encoder, inputs.max_tokens, inputs.seed)
         yield Capture(checkpoint, network, encoder, sampled, chosen_layers, list(poolings), inputs.store_dtype)
 

@@ -2,14 +2,16 @@
 
 import platform
 from contextlib import suppress
+from dataclasses import asdict
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
 from repana.errors import RepanaError
 from repana.report.run import REPORT, RUN, Run, forget
-from repana.states.store import Store
+from repana.states.store import Store, remove_store
 from repana.studies import STUDIES
+from repana.studies.settings import Settings
 from repana.version import __version__
 
 _LIBRARIES = ("torch", "transformers", "tokenizers", "numpy", "scipy", "scikit-learn", "pandas", "matplotlib")
@@ -22,11 +24,28 @@ _KINDS = {
 
 
 class Record:
-    def __init__(self, folder: Path, identity: dict[str, Any], studies: list[str], overwrite: bool) -> None:
+    def __init__(
+        self,
+        folder: Path,
+        asked: dict[str, Any],
+        settings: Settings,
+        studies: list[str],
+        overwrite: bool,
+        inputs: list[Path],
+    ) -> None:
+        """`inputs` are the stores that the run reads, which are kept whatever else is overwritten."""
         self.folder = folder
-        self.content = RUN.resume(folder, identity, overwrite) or self._begin(identity)
-        asked = (*studies, *self.content["studies"])
-        self.content["studies"] = [name for name in dict.fromkeys([*STUDIES, *asked]) if name in asked]
+        values, own = asdict(settings), {option for study in STUDIES.values() for option in study.options}
+        identity = asked | {name: value for name, value in values.items() if name not in own}
+        self.content = RUN.resume(folder, identity, overwrite) or self._begin(identity, studies, inputs)
+        # A study's own option is open until some table depends on it.
+        finished = [name for name in self.content["studies"] if name in STUDIES and Run(folder).has_table(name)]
+        fixed = {option for name in finished for option in STUDIES[name].options}
+        options = {option: values[option] for name in studies for option in STUDIES[name].options}
+        RUN.require_same(folder, self.content["options"], {name: options[name] for name in options if name in fixed})
+        self.content["options"] |= options
+        wanted = (*studies, *self.content["studies"])
+        self.content["studies"] = [name for name in dict.fromkeys([*STUDIES, *wanted]) if name in wanted]
 
     def admit(self, label: str, identity: dict[str, Any]) -> None:
         """Refuses states that are not those which earlier tables came from, or of other sentences than the rest."""
@@ -52,15 +71,27 @@ class Record:
         content.update(corpus=manifest["corpus"], notes=list(dict.fromkeys(content["notes"] + notes)))
         RUN.write(self.folder, content)
 
-    def _begin(self, identity: dict[str, Any]) -> dict[str, Any]:
+    def _begin(self, identity: dict[str, Any], studies: list[str], inputs: list[Path]) -> dict[str, Any]:
         """Clears away what an earlier run wrote, and nothing else."""
         earlier = []
         with suppress(RepanaError):  # there may be none, or none that can be read
             earlier = Run(self.folder).studies
-        for study in {*earlier, *STUDIES}:
+        for study in {*earlier, *studies}:
             forget(self.folder, study)
+        for store in self.folder.glob("states/*") if earlier else ():
+            if store.resolve() not in [path.resolve() for path in inputs]:
+                with suppress(RepanaError):  # not a store, so not ours
+                    remove_store(store)
         (self.folder / REPORT).unlink(missing_ok=True)
         versions = {"repana": __version__, "python": platform.python_version()} | {
             name: version(name) for name in _LIBRARIES
         }
-        return {"identity": identity, "versions": versions, "studies": [], "models": [], "states": {}, "notes": []}
+        return {
+            "identity": identity,
+            "options": {},
+            "versions": versions,
+            "studies": [],
+            "models": [],
+            "states": {},
+            "notes": [],
+        }

@@ -3,7 +3,7 @@
 import gc
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
-from dataclasses import asdict, replace
+from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -73,6 +73,7 @@ class _Runner:
             raise RepanaError(
                 f"{stores[0].path}: a store has its sentences. Drop --corpus, --max-tokens and --annotate."
             )
+        self.store_paths = [store.path for store in stores]
         self._check_labels(stores)
         name = self.text.name if self.text else stores[0].manifest["corpus"]["name"]
         self.folder: Path = output_folder(out, "runs", self.labels, name)
@@ -85,10 +86,8 @@ class _Runner:
     def record(self) -> Record:
         """The folder is first touched here, once a model has loaded, so that bad input costs nothing."""
         self.held.enter_context(locked(self.folder))
-        asked = {"layers": self.inputs.layers, "max_tokens": self.inputs.max_tokens}
-        return Record(
-            self.folder, {"models": self.labels, **asdict(self.settings), **asked}, self.studies, self.overwrite
-        )
+        asked = {"models": self.labels, "layers": self.inputs.layers, "max_tokens": self.inputs.max_tokens}
+        return Record(self.folder, asked, self.settings, self.studies, self.overwrite, self.store_paths)
 
     def study(self, source: Source, store_name: str) -> Subject:
         """Runs the studies of one model, and returns its first stack without the model."""
@@ -100,7 +99,7 @@ class _Runner:
         inputs = replace(
             self.inputs, tokenizer=source.tokenizer, max_tokens=None if self.sampled else self.inputs.max_tokens
         )
-        with planned_capture(source.model, self.text, inputs) as job:
+        with planned_capture(source.model, self.text, inputs, among_others=len(self.labels) > 1) as job:
             if self.tagging and not self.sampled:
                 job = replace(job, corpus=self.tagging.tag(job.corpus, self.inputs.device))
             self.text, self.sampled = job.corpus, True
@@ -114,7 +113,7 @@ class _Runner:
 
     def _measure(self, label: str, store: Store, job: Capture | None) -> Subject:
         held = {name: store.stack(name).layers for name in store.stacks}
-        layers = choose_layers(parse_layers(self.inputs.layers), held, str(store.path))
+        layers = choose_layers(parse_layers(self.inputs.layers), held, str(store.path), len(self.labels) > 1)
         self.record.describe(label, store)
         subjects = [Subject(label, store, store.stack(stack), layers[stack], self.settings) for stack in store.stacks]
         for subject in subjects:
@@ -124,10 +123,11 @@ class _Runner:
         return subjects[0]
 
     def _run_studies(self, subject: Subject, between_models: bool) -> None:
-        run = Run(self.folder)
+        run, series = Run(self.folder), (subject.label, subject.stack.name)
         for name in self.studies:
             study = STUDIES[name]
-            if study.between_models == between_models and not run.is_done(name, (subject.label, subject.stack.name)):
+            if study.between_models == between_models and not (study.reusable and run.is_done(name, series)):
+                subject.earlier_rows = run.rows_of_others(name, series)
                 outcome, found = study.run(subject)
                 run.add(name, outcome, found.rows, found.examples)
 

@@ -87,6 +87,13 @@ def test_the_output_head_never_runs(tmp_path, family, auto, head):
     )
 
 
+def test_an_encoder_that_was_saved_without_its_decoder(tmp_path):
+    model = hf.T5EncoderModel(support.model("t5").config).eval()
+    model.save_pretrained(tmp_path / "encoder")
+    store = repana.capture(tmp_path / "encoder", SOURCES[:1], tmp_path / "store", tokenizer=support.tokenizer())
+    torch.testing.assert_close(store.layer("final"), model(torch.tensor([store.tokens["token_id"].tolist()]))[0][0])
+
+
 def test_left_padding_shifts_no_position(tmp_path):
     model, tokenizer = support.model("gpt2"), support.tokenizer("bytes", padding_side="left")
     alone = repana.capture(model, ["Hi."], tmp_path / "alone", tokenizer=tokenizer)

@@ -11,19 +11,20 @@ from tests.support import cell, noise, planted_store, study
 def test_finds_the_group_that_changes_at_equal_sizes(tmp_path, treebank):
     def plant(tokens, rng):
         first = noise(tokens, rng, 8)
-        return first, np.where((tokens[["upos"]] == "VERB").to_numpy(), noise(tokens, rng, 8), first)
+        return first, first, np.where((tokens[["upos"]] == "VERB").to_numpy(), noise(tokens, rng, 8), first)
 
-    _, table = study("change", planted_store(tmp_path, treebank, plant, width=8))
-    verbs = cell(table, "pwcca_distance", 1, "VERB")
+    _, table = study("change", planted_store(tmp_path, treebank, plant, layers=3, width=8))
+    verbs = cell(table, "pwcca_distance", 2, "VERB")
     assert verbs.low < verbs.chance < verbs.high
-    assert all(cell(table, "pwcca_distance", 1, tag).value < 1e-6 for tag in ("DET", "NOUN", "ADJ"))
+    assert all(cell(table, "pwcca_distance", 2, tag).value < 1e-6 for tag in ("DET", "NOUN", "ADJ"))
     assert table.groupby("grouping")["n"].nunique().to_dict() == {"frequency": 1, "pos": 1}
+    assert set(table.dropna(subset="grouping")["layer"]) == {2}
 
 
 def test_small_classes_are_merged_and_a_small_corpus_gets_fewer_bands(tmp_path):
     corpus = support.write(tmp_path / "a.conllu", support.conllu(support.tagged_sentences(480)))
     store = planted_store(
-        tmp_path / "s", corpus, lambda tokens, rng: [noise(tokens, rng, 64) for _ in range(2)], width=64
+        tmp_path / "s", corpus, lambda tokens, rng: [noise(tokens, rng, 64) for _ in range(3)], layers=3, width=64
     )
     groups = study("change", store)[1].groupby("grouping")["group"].unique()
     assert list(groups["pos"]) == ["content words", "function words"] and 2 <= len(groups["frequency"]) <= 3

@@ -52,12 +52,16 @@ def test_no_sentence_is_on_both_sides(tmp_path):
     """Each sentence has a label and a state of its own, which only a leak could connect."""
     rng = np.random.default_rng(0)
     texts = list(dict.fromkeys(support.sentences(80)))
-    lines = [json.dumps({"tokens": text.split(), "mine": [int(rng.integers(2))] * len(text.split())}) for text in texts]
+    lines = [
+        json.dumps({"tokens": text.split(), "position": [int(rng.integers(2))] * len(text.split())}) for text in texts
+    ]
     corpus = support.write(tmp_path / "a.jsonl", "\n".join(lines * 2))
     store = planted_store(
         tmp_path / "s", corpus, lambda tokens, rng: [encode(tokens["sentence"] % len(texts), rng, 128)], width=128
     )
-    assert cell(study("probes", store, label="mine")[1], "accuracy", 0, "mine").value < 0.7
+    assert cell(study("probes", store, label="position")[1], "accuracy", 0, "position").value < 0.7
+    # The user's label is meant, not the token table's own column of that name.
+    assert "in 2 classes" in study("probes", store, label="position")[0].charts[0].sample
 
 
 @pytest.mark.parametrize("column", ["misc", "extra"])
@@ -67,7 +71,7 @@ def test_a_column_of_the_users(tmp_path, checkpoint, column):
         size = line and ("long" if len(line.split("\t")[1]) > 3 else "short")
         lines.append(line and (f"{line[:-1]}Size={size}" if column == "misc" else f"{line}\t{size}"))
     corpus = support.write(tmp_path / "a.conllu", "\n".join(lines))
-    with pytest.raises(repana.RepanaError, match="no such column. They have: size, upos"):
+    with pytest.raises(repana.RepanaError, match=r"no such column\. They have: size, upos"):
         repana.analyze(checkpoint, corpus, tmp_path / "run", label="sise")
     run = repana.analyze(checkpoint, corpus, tmp_path / "run", only="probes", label="size")
     assert set(run.results["probes"]["group"]) == {"size"} and "best with" in run.report.read_text()

@@ -1,6 +1,7 @@
 """The real Stanza pipeline and the real supertagger, both trained here on a toy grammar."""
 
 import json
+import re
 import shutil
 import sys
 from pathlib import Path
@@ -23,9 +24,14 @@ def stanza_dir(tmp_path_factory):
     from stanza.models import tagger
 
     folder = tmp_path_factory.mktemp("stanza")
-    data = support.write(
-        folder / "toy.conllu", support.conllu(TRAINING[:300]).replace("\t_\t_\t_\t_\n", "\t0\troot\t_\t_\n") + "\n"
+    # Stanza's scorer wants trees, so every word hangs from the first.
+    trees = re.sub(
+        r"^(\d+)(.*)(\t_){4}$",
+        lambda word: f"{word[1]}{word[2]}\t{int(word[1] != '1')}\tdep\t_\t_",
+        support.conllu(TRAINING[:300]),
+        flags=re.MULTILINE,
     )
+    data = support.write(folder / "toy.conllu", trees + "\n")
     settings = (
         "--lang en --shorthand en_toy --save_name tagger.pt --no_pretrain --hidden_dim 32 --num_layers 1 --no_char "
         "--word_emb_dim 16 --transformed_dim 8 --tag_emb_dim 4 --deep_biaff_hidden_dim 16 --dropout 0 --lr 0.02 "
@@ -79,12 +85,12 @@ def test_plain_text_through_annotate_and_analyze(plain, taggers, checkpoint, tmp
     assert reported["accuracy"][1] > reported["baseline"][2]
 
     studies = "neighbours,probes,change"
-    run = repana.analyze(checkpoint, out, tmp_path / "a", only=studies, layers="0,1")
+    run = repana.analyze(checkpoint, out, tmp_path / "a", only=studies, layers="1,2")
     assert {"neighbours_upos", "neighbours_ccg", "probes_upos", "probes_ccg", "change_by_pos"} <= set(run.figures)
     for table in run.results.values():
         assert set(table["labels"].dropna()) == {"model-labelled"}
     assert run.report.read_text().count("(the tags are model-labelled)") == 5
-    direct = repana.analyze(checkpoint, plain, tmp_path / "b", only=studies, layers="0,1", annotate=True, **taggers)
+    direct = repana.analyze(checkpoint, plain, tmp_path / "b", only=studies, layers="1,2", annotate=True, **taggers)
     assert all(direct.results[study].equals(run.results[study]) for study in run.results)
 
 
@@ -130,9 +136,11 @@ def test_a_missing_tagger_writes_nothing(plain, taggers, tmp_path, options, mess
     assert list(tmp_path.iterdir()) == [plain]
 
 
-def test_an_existing_file_is_kept(plain):
+def test_an_existing_file_is_kept_and_the_input_always(plain):
     with pytest.raises(RepanaError, match="--overwrite"):
-        repana.annotate(plain, plain)
+        repana.annotate(["A sentence."], plain)
+    with pytest.raises(RepanaError, match="is the input"):
+        repana.annotate(plain, plain, overwrite=True)
 
 
 def test_without_stanza_the_message_names_the_install(plain, tmp_path, monkeypatch):

@@ -81,6 +81,24 @@ def test_another_run_is_replaced_only_when_asked(finished_run, checkpoint, treeb
     assert mine.exists() and not list(folder.glob("*/geometry*"))
 
 
+def test_overwriting_removes_old_stores_but_no_input_and_no_file_of_the_users(finished_run, checkpoint, tmp_path):
+    folder = shutil.copytree(finished_run.path, tmp_path / "run")
+    mine, store = support.write(folder / "results" / "similarity.csv", "mine"), folder / "states" / "tiny-gpt"
+    assert repana.analyze(store, out=folder, only="information", overwrite=True).results
+    repana.analyze(f"other={checkpoint}", ["A sentence."], folder, overwrite=True)
+    assert mine.exists() and not store.exists()
+
+
+def test_a_study_can_be_added_with_its_own_option_and_a_skip_is_tried_again(checkpoint, treebank, tmp_path):
+    store = repana.capture(checkpoint, treebank, tmp_path / "store", layers=[1])
+    assert repana.analyze(store, out=tmp_path / "run", only="influence,information", layers=[1], types=5).skipped
+    options = {"corpus": treebank, "out": tmp_path / "run", "max_tokens": 0, "layers": [1]}
+    run = repana.analyze(checkpoint, only="influence,probes", label="upos", **options)
+    assert list(run.results) == ["information", "influence", "probes"]
+    with pytest.raises(RepanaError, match="differs in: types"):
+        repana.analyze(checkpoint, only="information", **options)
+
+
 @support.needs_data
 def test_a_pretrained_model_on_a_real_treebank(tmp_path):
     run = repana.analyze(

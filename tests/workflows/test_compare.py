@@ -3,6 +3,7 @@ import weakref
 
 import pandas as pd
 import pytest
+import torch
 
 import repana
 from repana import RepanaError
@@ -26,6 +27,31 @@ def test_every_study_overlays_every_model(comparison):
         line.get_xdata().max() for line in axes.lines if len(line.get_xdata())
     } == {1}
     assert "only a stand-in for MT" in comparison.report.read_text()
+
+
+def test_information_has_one_setting_for_all_models(comparison):
+    types = comparison.results["information"].groupby("model")["types"].max()
+    assert types["lm"] == types["mt"] > types["mlm"] == 22  # which is all that its tokenizer finds here
+
+
+def test_a_shallow_model_takes_the_layers_that_it_has(checkpoint, treebank, tmp_path):
+    shallow = support.save_checkpoint(tmp_path / "shallow", num_hidden_layers=1)
+    run = repana.compare(checkpoint, shallow, corpus=treebank, out=tmp_path / "run", only="similarity", layers="1,3")
+    assert set(zip(run.results["similarity"]["layer"], run.results["similarity"]["other_layer"], strict=True)) == {
+        (1, 1),
+        (3, 1),
+    }
+
+
+def test_a_sentence_that_one_tokenizer_drops_shifts_nothing(tmp_path):
+    bare = support.tokenizer().backend_tokenizer
+    bare.post_processor = None
+    model = support.Plain([torch.nn.Identity()])
+    models = {"keeps": (model, support.tokenizer()), "drops": (model, bare)}
+    texts = ["\u200b", *support.sentences(100)]
+    run = repana.compare(models, corpus=texts, out=tmp_path, only="similarity", blocks="blocks")
+    assert "drops: Sentences left out" in run.report.read_text()
+    assert run.results["similarity"].query("measure == 'cka'")["value"].min() > 0.9999
 
 
 def test_all_models_read_the_same_sample(comparison):
