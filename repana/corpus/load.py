@@ -66,6 +66,8 @@ def _from_file(
         read = _reader(file, kind, columns)
         if not format and kind in ("paragraphs", "wikitext", "parallel"):
             notes.append(f"{file.path}: read as --format {kind}. To take each line as it is, pass --format lines.")
+        elif not format and kind == "lines" and file.suffix == ".tsv":
+            notes.append(f"{file.path}: has no tabs, so each line was read as one sentence.")
     return Corpus.survey(str(file.path), read, tuple(notes))
 
 

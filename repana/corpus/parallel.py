@@ -1,5 +1,6 @@
 """Sentences with their translations."""
 
+import re
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from itertools import zip_longest
@@ -8,17 +9,30 @@ from repana.corpus.sentence import Sentence
 from repana.corpus.textfile import TextFile
 from repana.errors import RepanaError
 
+_QUOTED = re.compile(r'"(?:[^"]|"")*+"')
+
 
 def read_pairs(file: TextFile) -> Iterator[Sentence]:
-    """`source<TAB>target`, with no header and no quoting. Further columns are kept."""
+    """`source<TAB>target`, with no header. Further columns are kept."""
+    quoted = _saved_with_quotes(file)
     for number, line in file.lines():
         if line.strip():
             if "\t" not in line:
                 raise file.fault(number, "no tab between source and target. Add it, or pass --format lines.")
-            source, target, *others = (cell.strip() for cell in line.split("\t"))
+            cells = [cell.strip() for cell in line.split("\t")]
+            if quoted:
+                cells = [cell[1:-1].replace('""', '"') if _QUOTED.fullmatch(cell) else cell for cell in cells]
+            source, target, *others = cells
             yield Sentence(
                 source, target=target, fields={f"column_{n}": cell for n, cell in enumerate(others, 3) if cell}
             )
+
+
+def _saved_with_quotes(file: TextFile) -> bool:
+    """A spreadsheet quotes every cell, or those with a quote inside, which it doubles. In a corpus, quotes are text."""
+    cells = [cell for line in file.head(1000) if line.strip() for cell in line.split("\t")]
+    marked = [cell for cell in cells if '"' in cell]
+    return all(map(_QUOTED.fullmatch, marked)) and (marked == cells or any('""' in cell for cell in marked))
 
 
 def read_aligned(file: TextFile) -> Iterator[Sentence]:

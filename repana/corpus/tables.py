@@ -66,7 +66,7 @@ def read_jsonl(file: TextFile, columns: Columns) -> Iterator[Sentence]:
             continue
         for name in filter(None, names):
             if not isinstance(record.get(name, 0), str | None):
-                raise file.fault(number, f"{name!r} is missing or is not a string. Give every line its text.")
+                raise file.fault(number, f"{name!r} is missing or is not a string. Mend it, or pass --text-column.")
         yield _sentence(record, *names)
 
 

@@ -59,7 +59,7 @@ def _by_frequency(subject: Subject, needed: int) -> Grouping:
     candidates = [np.minimum(PAPERS_BANDS, len(mass) - 1)]
     for count in range(MOST_BANDS, 1, -1):
         candidates.append(np.searchsorted(mass, np.linspace(0, mass[-1], count + 1)))
-    bounds = next((one for one in candidates if np.diff(mass[one]).min() >= needed), [])
+    bounds: Any = next((one for one in candidates if np.diff(mass[one]).min() >= needed), [])
     ranks = subject.frequencies.index.get_indexer(subject.token_ids[subject.ordinary])
     rows = {
         f"ranks {low + 1}–{high}": subject.ordinary[(low <= ranks) & (ranks < high)] for low, high in pairwise(bounds)

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from functools import reduce
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -44,7 +45,11 @@ def run(subject: Subject) -> Findings:
     for number, other in enumerate(subject.models[place + 1 :], start=place + 2):
         for other_layer in subject.track(other.spaced_layers(views.MOST_MATRIX_LAYERS), f"similarity to {other.label}"):
             theirs = prepare(other, other_layer)
-            about = {"other_model": other.label, "other_stack": other.stack.name, "other_layer": other_layer}
+            about: dict[str, Any] = {
+                "other_model": other.label,
+                "other_stack": other.stack.name,
+                "other_layer": other_layer,
+            }
             for layer, prepared in mine.items():
                 pair, shuffled = Pair(prepared, theirs), Pair(prepared, theirs, order)
                 for measure, (_, compute) in _MEASURES.items():

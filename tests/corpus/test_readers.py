@@ -65,6 +65,8 @@ SAMPLES = {
     "bank.auto": (AUTO, ["Zoë put (it)"]),
     "tags.txt": ("Zoë|NNP|NP does|VBZ|S\\NP n't|RB|S\\S .|.|.\n", ["Zoë doesn't."]),
     "pairs.tsv": ('"Hi," I said.\tHallo\nBye now\tTschüss\n', ['"Hi," I said.', "Bye now"]),
+    "excel.tsv": ('"""Hi,"" I said."\tHallo\nBye now\tTschüss\n', ['"Hi," I said.', "Bye now"]),
+    "quoted.tsv": ('"Hi there"\t"Hallo"\n"Bye now"\t"Tschüss"\n', ["Hi there", "Bye now"]),
     "table.csv": ('id,Text\n1,"Café, ""shut"""\n2,null\n', ['Café, "shut"', "null"]),
     "table.tsv": ('id\tsentence\n1\t"Café" it said\n2\tNA\n', ['"Café" it said', "NA"]),
     "records.jsonl": ('{"text": "Café", "id": 1}\n\n{"text": "null"}\n', ["Café", "null"]),
