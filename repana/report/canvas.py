@@ -103,7 +103,9 @@ def _log_ticks(axes: Axes) -> None:
     """Plain numbers, as many as the range has room for."""
     low, high = axes.get_ylim()
     axes.yaxis.set_major_locator(LogLocator(subs=(1,) if high > 300 * low else (1, 2, 5) if high > 5 * low else "all"))
-    axes.yaxis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:,.10g}"))
+    axes.yaxis.set_major_formatter(
+        FuncFormatter(lambda value, _: f"{value:,.8f}".rstrip("0").rstrip(".") if value >= 1e-6 else f"{value:.0e}")
+    )
     axes.yaxis.set_minor_formatter(NullFormatter())
 
 
