@@ -29,8 +29,9 @@ def draw(plot: Plot) -> Figure:
 
 
 def describe(plot: Plot) -> list[str]:
+    """By the first measure alone: the others' extremes are often those of a few huge dimensions."""
     clauses = []
-    for panel, series, other, rows in _maps(plot, plot.chart.panels[: 2 if len(plot.samples) == 1 else 1]):
+    for panel, series, other, rows in _maps(plot, plot.chart.panels[:1]):
         cell = rows.loc[rows["value"].idxmin() if other == series else rows["value"].idxmax()]
         mine, theirs = int(cell["layer"]), int(cell["other_layer"])
         if other == series:
