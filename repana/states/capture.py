@@ -142,13 +142,13 @@ class Capture:
         }
         sizes = {path.name: path.stat().st_size for path in folder.iterdir()}
         done = {shard["file"]: shard for shard in manifest["shards"] if sizes.get(shard["file"]) == shard["bytes"]}
-        todo = {file: chosen for file, chosen in plan.items() if file not in done}
-        if not todo:
+        missing = {file: chosen for file, chosen in plan.items() if file not in done}
+        if not missing:
             return
-        left = lengths[np.concatenate(list(todo.values()))]
+        left = lengths[np.concatenate(list(missing.values()))]
         self._check_space(folder, left)
         with progress(f"Capturing {self.checkpoint.label}", int(left.sum())) as advance:
-            for file, chosen in todo.items():
+            for file, chosen in missing.items():
                 write_shard(folder / file, self._shard(examples, chosen, advance), self.dtype)
                 done[file] = {"file": file, "bytes": (folder / file).stat().st_size}
                 manifest.update(shards=[done[name] for name in plan if name in done], complete=len(done) == len(plan))

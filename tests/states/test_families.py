@@ -122,3 +122,17 @@ def test_a_pretrained_checkpoint_by_name(tmp_path, name):
     expected = torch.cat([out.hidden_states[5][0] for out in outputs])
     assert ((store.layer(5) - expected).norm(dim=1) / expected.norm(dim=1)).max() < 1e-5
     assert len(store.manifest["model"]["commit"]) == 40
+
+
+@pytest.mark.parametrize(
+    "config",
+    [
+        hf.FunnelConfig(vocab_size=400, block_sizes=[1, 1], d_model=16, n_head=2, d_head=8, d_inner=24),
+        hf.XLMConfig(vocab_size=400, emb_dim=16, n_layers=2, n_heads=2),
+    ],
+    ids=["funnel", "xlm"],
+)
+def test_a_model_without_plain_blocks_is_refused(tmp_path, config):
+    model = getattr(hf, type(config).__name__.replace("Config", "Model"))(config)
+    with pytest.raises(repana.RepanaError, match="blocks="):
+        repana.capture(model, SOURCES, tmp_path, tokenizer=support.tokenizer())
