@@ -104,7 +104,8 @@ def _block_lists(module: nn.Module) -> Iterator[nn.ModuleList | nn.Sequential]:
     if isinstance(module, nn.ModuleList | nn.Sequential) and len(module):
         # A Sequential may also hold embeddings and a head, while a hybrid's ModuleList mixes kinds of block.
         holds = any if isinstance(module, nn.ModuleList) else all
-        if holds(map(_holds_attention, module)):
+        # A list of lists is never called itself, so the search goes on into its parts.
+        if holds(map(_holds_attention, module)) and not any(isinstance(part, nn.ModuleList) for part in module):
             yield module
             return
     for child in module.children():
