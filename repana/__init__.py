@@ -15,7 +15,10 @@ if TYPE_CHECKING:
     from repana.studies.study import Findings, Skip
     from repana.workflows.analyze import analyze, compare
     from repana.workflows.annotate import annotate
+    from repana.workflows.arrays import store_from_arrays
     from repana.workflows.capture import capture
+    from repana.workflows.train import train
+    from repana.workflows.translate import translate
 
 __all__ = [
     "Chart",
@@ -32,6 +35,9 @@ __all__ = [
     "open_run",
     "open_store",
     "register_study",
+    "store_from_arrays",
+    "train",
+    "translate",
 ]
 
 # Imported on first use, so that `repana --help` and `repana figures` do not wait for torch.
@@ -47,6 +53,9 @@ _HOMES = {
     "open_run": "repana.report.run",
     "open_store": "repana.states.store",
     "register_study": "repana.studies",
+    "store_from_arrays": "repana.workflows.arrays",
+    "train": "repana.workflows.train",
+    "translate": "repana.workflows.translate",
 }
 
 

@@ -11,17 +11,18 @@ T = TypeVar("T")
 
 
 @contextmanager
-def progress(description: str, total: int) -> Iterator[Callable[[int], None]]:
-    """Shows a bar, and yields the function that advances it."""
+def progress(description: str, total: int, done: int = 0, shown: bool = True) -> Iterator[Callable[..., None]]:
+    """Shows a bar, and yields `advance(amount, remark="")`."""
     columns = (
         TextColumn("{task.description:<40}", markup=False),
         BarColumn(bar_width=30),
         TaskProgressColumn(),
         TimeRemainingColumn(elapsed_when_finished=True),
+        TextColumn("{task.fields[remark]}", markup=False),
     )
-    with Progress(*columns, console=Console(stderr=True), refresh_per_second=2) as bar:
-        task = bar.add_task(description, total=total)
-        yield lambda amount: bar.advance(task, amount)
+    with Progress(*columns, console=Console(stderr=True), refresh_per_second=2, disable=not shown) as bar:
+        task = bar.add_task(description, total=total, completed=done, remark="")
+        yield lambda amount, remark="": bar.update(task, advance=amount, remark=remark)
 
 
 def track(items: Sequence[T], description: str) -> Iterator[T]:

@@ -222,7 +222,7 @@ def study(name, store, replay=None, others=(), **settings):
     ]
     models[0].replay, models[0].models = replay, models
     outcome, found = STUDIES[name].run(models[0])
-    return outcome, pd.DataFrame(found.rows)
+    return outcome, pd.DataFrame(found.rows).drop(columns="replicates", errors="ignore")
 
 
 def live_study(name, model, corpus, folder, kind="wordpiece", inputs=None, **settings):

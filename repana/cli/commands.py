@@ -6,7 +6,7 @@ import typer
 
 import repana
 from repana.cli import terminal
-from repana.cli.options import DEVICE, INPUTS, OVERWRITE, READING, STUDIES, TAGGING, with_flags
+from repana.cli.options import DEVICE, INPUTS, OVERWRITE, READING, STUDIES, TAGGING, TRAINING, TRANSLATING, with_flags
 
 app = typer.Typer(
     add_completion=False, pretty_exceptions_enable=False, context_settings={"help_option_names": ["-h", "--help"]}
@@ -41,10 +41,16 @@ def analyze(checkpoint: Checkpoint, **options: Any) -> None:
 @with_flags(*INPUTS, *STUDIES)
 def compare(
     checkpoints: Annotated[list[str], typer.Argument(metavar="A B ...", help="Two checkpoints or stores, or more.")],
+    reference: Annotated[
+        str | None, typer.Option(metavar="A", help="Add each model's differences, drift and KL from this one.")
+    ] = None,
+    series: Annotated[
+        bool, typer.Option("--series", help="They are steps of one run: a folder of checkpoint-*, or NAME@step1000 ...")
+    ] = False,
     **options: Any,
 ) -> None:
     """The same studies on several checkpoints, overlaid, and the similarity of their layers."""
-    terminal.show_run(repana.compare(checkpoints, **options))
+    terminal.show_run(repana.compare(checkpoints, reference=reference, series=series, **options))
 
 
 @app.command()
@@ -87,6 +93,30 @@ def capture(
 ) -> None:
     """Store every layer's state of every token."""
     terminal.show_store(repana.capture(checkpoint, pool=pool, **options))
+
+
+@app.command()
+@with_flags(*TRAINING, *OVERWRITE)
+def train(
+    recipe: Annotated[str | None, typer.Argument(metavar="[RECIPE.toml]", help="Sets any of the flags.")] = None,
+    **options: Any,
+) -> None:
+    """Train a Transformer to translate, to predict the next token, or to fill masks."""
+    terminal.show_training(repana.train(recipe, **options))
+
+
+@app.command()
+@with_flags(*TRANSLATING, *DEVICE, *OVERWRITE)
+def translate(
+    checkpoint: Checkpoint,
+    corpus: Annotated[str, typer.Option(metavar="X", help="A file, or a name such as multi30k:val.")],
+    target: Annotated[str | None, typer.Option(metavar="X", help="References to score against.")] = None,
+    out: Annotated[str | None, typer.Option(metavar="FILE", help="In place of standard output.")] = None,
+    beam: Annotated[int, typer.Option(metavar="N", help="The beam's width; 1 is greedy search.")] = 4,
+    **options: Any,
+) -> None:
+    """Translate text, and score it by BLEU and chrF where there are references."""
+    terminal.show_translations(repana.translate(checkpoint, corpus, out, beam=beam, target=target, **options), out)
 
 
 @app.command()

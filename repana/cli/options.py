@@ -2,10 +2,13 @@
 
 import inspect
 from collections.abc import Callable
+from dataclasses import MISSING, Field
 from functools import wraps
 from typing import Annotated, Any, TypeVar
 
 import typer
+
+from repana.training.recipe import KEYS, flag
 
 Flag = Callable[[str], inspect.Parameter]
 Command = TypeVar("Command", bound=Callable[..., None])
@@ -79,20 +82,49 @@ STUDIES = [
         "Studies",
         _flag(
             "only",
-            "Some of: information, change, neighbours, geometry, influence, projection, probes, similarity.",
+            "Some of: information, change, neighbours, geometry, influence, projection, probes, relatedness, "
+            "retrieval, predictions, similarity, drift.",
             value="STUDY,...",
         ),
         _switch("standardize", "Give each dimension mean 0 and variance 1 before measuring."),
         _number("types", "Token types for information. Fitted to the corpus; the paper has 1000."),
         _number("clusters", "Clusters for information. Three a type; the paper has 10000."),
         _flag("words", "The words to project, such as is,are,was,were.", value="WORD,..."),
-        _flag("label", "The word labels to probe for. upos and ccg if not given.", value="COLUMN,..."),
+        _flag("label", "Labels of words or of sentences to probe for. upos and ccg if not given.", value="COLUMN,..."),
+        _flag("split_by", "Keep the sentences of each value, such as an author, in one fold.", value="COLUMN"),
+        _flag("pair", "Each pair's second sentence, if it is not called sentence2.", value="COLUMN"),
+        _flag("group_by", "Also measure by these columns. In a chat, by role if not given.", value="COLUMN,..."),
         _flag("subwords", "A word's state in probes and similarity: first, last or mean.", str, "mean", "HOW"),
         _switch("later_only", "In a causal model, measure influence on later tokens alone."),
     ),
     *_panel("Tagging", _switch("annotate", "Predict the parts of speech and CCG supertags that the corpus lacks.")),
     *TAGGING,
 ]
+
+
+TRANSLATING = [
+    one
+    for one in INPUTS
+    if one.name in (*(own.name for own in READING), "tokenizer", "trust_remote_code", "allow_pickle")
+]
+
+
+def _recipe_flag(key: Field[Any]) -> inspect.Parameter:
+    """None stands for a flag that is not given, and so leaves the recipe's value."""
+    kind, name = key.metadata["kind"], flag(key.name)
+    usual = "" if key.default in (None, MISSING) or kind is bool else f" Usually {key.default}."
+    option = typer.Option(
+        f"{name}/--no-{name[2:]}" if kind is bool else name,
+        help=key.metadata["text"] + usual,
+        metavar={int: "N", bool: None}.get(kind, "X"),
+        rich_help_panel=key.metadata["section"],
+    )
+    return inspect.Parameter(
+        key.name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=Annotated[kind | None, option]
+    )
+
+
+TRAINING = [_recipe_flag(key) for key in KEYS.values()]
 
 
 def with_flags(*flags: inspect.Parameter) -> Callable[[Command], Callable[..., None]]:

@@ -1,14 +1,17 @@
 """What the commands print."""
 
+import os
 import shutil
 import sys
 import textwrap
+from contextlib import redirect_stdout
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from repana.report.run import Run
     from repana.states.store import Store
+    from repana.workflows.translate import Translations
 
 
 def complain(message: str) -> None:
@@ -22,9 +25,12 @@ def show_run(run: "Run") -> None:
         _item("note", note)
     for study in run.studies:
         if plots := run.plots(study):
-            _item(study, describe(plots[0], brief=True))
+            for plot in [plot for plot in plots if plot.chart.kind == "best_layer"] or plots[:1]:
+                _item(study, describe(plot, brief=True))
         elif study in run.skipped:
             _item(study, f"Skipped. {run.skipped[study]}")
+    for moved in run.moved.groupby("model").head(3 if len(run.record["models"]) == 2 else 1).itertuples():
+        _item("moved most", f"{moved.model}, by {moved.drift:.3g}: {textwrap.shorten(moved.text, 200)}")
     for warning in run.warnings:
         _item("warning", warning)
     show_path("Report", run.report)
@@ -49,6 +55,40 @@ def show_supertagger(folder: Path) -> None:
             name, f"{value:.1%} ({low:.1%} to {high:.1%}) for {what}, on {scores['words']:,} words of {scores['test']}."
         )
     show_path("Supertagger", folder)
+
+
+def show_training(path: Path) -> None:
+    from repana.training.folder import TrainingFolder
+
+    if os.environ.get("RANK", "0") != "0":  # one of several processes speaks
+        return
+    record, last = TrainingFolder(path).record(), TrainingFolder(path).losses().iloc[-1]
+    for note in record["notes"]:
+        _item("note", note)
+    for part, counts in record["data"].items():
+        left_out = f"; {counts['too_long']:,} more were over --max-length" * bool(counts["too_long"])
+        _item(part, f"{counts['sentences']:,} sentences of {counts['tokens']:,} tokens{left_out}.")
+    _item(
+        "loss",
+        f"{last.held_out:.3f} ({last.low:.3f} to {last.high:.3f}) nats a held-out token after {last.step:,.0f} steps "
+        f"(a uniform guess has {last.chance:.2f}). The curve is in losses.png.",
+    )
+    show_path("Checkpoint", path)
+
+
+def show_translations(found: "Translations", out: str | None) -> None:
+    """Standard output holds the translations alone, if it holds them."""
+    for text in () if out else found.texts:
+        print(_printable(text))
+    with redirect_stdout(sys.stdout if out else sys.stderr):
+        for note in found.notes:
+            _item("note", note)
+        for row in () if found.scores is None else found.scores.itertuples():
+            interval = f" ({row.low:.1f} to {row.high:.1f})" if row.low == row.low else ""
+            name = {"bleu": "BLEU", "chrf": "chrF"}[row.measure]
+            _item(name, f"{row.value:.1f}{interval} on {row.n:,} sentences (chance {row.chance:.1f}). {row.signature}")
+        if out:
+            show_path("Translations", Path(out))
 
 
 def show_path(name: str, path: Path) -> None:

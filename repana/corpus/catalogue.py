@@ -10,7 +10,7 @@ from pathlib import Path
 
 import pooch
 
-from repana.corpus.tables import Columns
+from repana.corpus.columns import Columns
 from repana.errors import RepanaError, first_line
 from repana.progress import track
 

@@ -3,7 +3,8 @@
 import re
 from collections.abc import Callable, Iterator
 
-from repana.corpus import ccg, parallel, prose, tables, treebank
+from repana.corpus import ccg, parallel, prose, records, tables, treebank
+from repana.corpus.columns import Columns
 from repana.corpus.sentence import Sentence
 from repana.corpus.textfile import TextFile
 
@@ -17,9 +18,9 @@ TEXT_READERS: dict[str, Callable[[TextFile], Iterator[Sentence]]] = {
     "stagged": ccg.read_stagged,
     "parallel": parallel.read_pairs,
 }
-TABLE_READERS: dict[str, Callable[[TextFile, tables.Columns], Iterator[Sentence]]] = {
+TABLE_READERS: dict[str, Callable[[TextFile, Columns], Iterator[Sentence]]] = {
     "csv": tables.read_csv,
-    "jsonl": tables.read_jsonl,
+    "jsonl": records.read_jsonl,
 }
 FORMATS = (*TEXT_READERS, *TABLE_READERS)
 
@@ -42,7 +43,7 @@ _BY_LINE = {
 }
 
 
-def detect(file: TextFile, columns: tables.Columns) -> str:
+def detect(file: TextFile, columns: Columns) -> str:
     """By the file's extension where that settles it, and otherwise by most of its first lines."""
     if file.suffix in _BY_SUFFIX:
         return _BY_SUFFIX[file.suffix]
@@ -63,7 +64,7 @@ def detect(file: TextFile, columns: tables.Columns) -> str:
     return "paragraphs" if prose.looks_wrapped(head) else "lines"
 
 
-def _table_or_pairs(file: TextFile, rows: list[list[str]], columns: tables.Columns) -> str:
+def _table_or_pairs(file: TextFile, rows: list[list[str]], columns: Columns) -> str:
     if any(columns.find_text(row) for row in rows[:5]):
         return "csv"
     if all(len(row) == 1 for row in rows):

@@ -7,15 +7,15 @@ from functools import partial
 from itertools import chain
 from pathlib import Path
 
-from repana.corpus import formats, parallel, prose
+from repana.corpus import formats, frames, parallel, prose
 from repana.corpus.catalogue import catalogue
+from repana.corpus.columns import Columns
 from repana.corpus.sentence import Corpus, Sentence
-from repana.corpus.tables import Columns
 from repana.corpus.textfile import TextFile
 from repana.errors import RepanaError
 from repana.files import existing
 
-CorpusSource = str | os.PathLike[str] | Iterable[str]
+CorpusSource = str | os.PathLike[str] | Iterable[Any]
 Reader = Callable[[], Iterator[Sentence]]
 
 DEFAULT_NOTE = (
@@ -32,7 +32,7 @@ def load_corpus(
     text_column: str | None = None,
     encoding: str | None = None,
 ) -> Corpus:
-    """`source` is a file, a catalogue name or strings; `target` is a file, a column of `source` or strings."""
+    """`source` is a file, a catalogue name, strings or a table; `target` is a file, a column of it, or strings."""
     if isinstance(source, Corpus):
         return source
     if format is not None and format not in formats.FORMATS:
@@ -44,7 +44,13 @@ def load_corpus(
         if target is not None or format or text_column or encoding:
             raise RepanaError("--target, --format, --text-column and --encoding describe a file. Give one as --corpus.")
         return corpus
-    name, read = "the given text", _strings(source, "corpus")
+    name = "the given text"
+    source = list(source) if isinstance(source, Iterator) else source  # a generator can be read only once
+    if frames.is_table(source):
+        column = target if isinstance(target, str) and not _file(target) else None
+        read, target = frames.reader(source, Columns(text_column, column)), None if column else target
+    else:
+        read = _strings(source, "corpus")
     return Corpus.survey(name, read if target is None else _paired(name, read, target, encoding))
 
 
@@ -118,7 +124,7 @@ def _zipped(*sides: Reader, names: tuple[str, str]) -> Reader:
 
 def _strings(source: Iterable[str], argument: str) -> Reader:
     if not isinstance(source, Iterable) or isinstance(source, Mapping) or hasattr(source, "columns"):
-        raise RepanaError(f"{argument} is a {type(source).__name__}. Pass a file, or strings such as one text column.")
+        raise RepanaError(f"{argument} is a {type(source).__name__}. Pass a file, strings, a DataFrame or a dataset.")
     texts = list(source)  # a generator can be read only once
     for index, text in enumerate(texts):
         if not isinstance(text, str):

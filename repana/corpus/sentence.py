@@ -18,6 +18,14 @@ class Word(NamedTuple):
     tags: Mapping[str, str] = {}
 
 
+class Turn(NamedTuple):
+    """A message of a conversation, and the span of the sentence's text that is its content."""
+
+    start: int
+    end: int
+    message: Mapping[str, Any]
+
+
 @dataclass(frozen=True)
 class Sentence:
     text: str
@@ -28,6 +36,8 @@ class Sentence:
     """The other columns of the user's file."""
     model_labelled: tuple[str, ...] = ()
     """The tags that a model predicted."""
+    turns: tuple[Turn, ...] = ()
+    """If it is a conversation."""
 
     @property
     def forms(self) -> list[str]:
@@ -51,11 +61,12 @@ class Corpus:
     notes: tuple[str, ...]
     sample: str | None = None
     """Identifies the sentences that were drawn, if this is only a part of the corpus."""
+    chat: bool = False
 
     @classmethod
     def survey(cls, name: str, read: Callable[[], Iterator[Sentence]], notes: tuple[str, ...] = ()) -> "Corpus":
         """Reads everything once, so that a fault on the last line shows before any long work."""
-        digest, size, blank, targets = hashlib.sha256(), 0, 0, 0
+        digest, size, blank, targets, chat = hashlib.sha256(), 0, 0, 0, False
         tags: set[str] = set()
         predicted: set[str] = set()
         kinds: dict[str, set[type]] = defaultdict(set)
@@ -65,9 +76,10 @@ class Corpus:
                 continue
             size += 1
             targets += sentence.target is not None
+            chat |= bool(sentence.turns)
             try:
                 content = (sentence.text, sentence.words, sentence.target, sentence.fields, sentence.model_labelled)
-                digest.update(json.dumps(content, ensure_ascii=False).encode())
+                digest.update(json.dumps((*content, *sentence.turns), ensure_ascii=False).encode())
             except UnicodeEncodeError:
                 raise RepanaError(
                     f"{name}, sentence {size + blank}: holds half a surrogate pair, which is no character. Remove it."
@@ -93,6 +105,7 @@ class Corpus:
             model_labelled=tuple(sorted(predicted)),
             parallel=bool(targets),
             notes=notes,
+            chat=chat,
         )
 
 

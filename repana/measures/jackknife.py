@@ -32,6 +32,12 @@ def over_rows(statistic: Callable[..., float], groups: np.ndarray, *columns: np.
     return np.array([statistic(*(column[mask] for column in columns)) for mask in masks])
 
 
+def over_folds(statistic: Callable[..., float], folds: np.ndarray, *columns: np.ndarray) -> np.ndarray:
+    """The same for however many groups there are."""
+    masks = [np.ones(len(folds), dtype=bool), *(folds != fold for fold in np.unique(folds))]
+    return np.array([statistic(*(column[mask] for column in columns)) for mask in masks])
+
+
 def over_sums(parts: Sequence[Any]) -> Iterator[Any]:
     """Replicates of a total, from each group's part of it: numbers, arrays or moments."""
     whole = reduce(add, parts)

@@ -64,6 +64,12 @@ def nearest_others(x: Tensor, k: int, queries: Array = slice(None)) -> Tensor:
     return found.gather(1, is_self.to(torch.uint8).argsort(dim=1, stable=True)[:, :k])
 
 
+def nearest_cosine(queries: Tensor, pool: Tensor) -> Tensor:
+    """Each query's one nearest row of the pool. A zero row is allowed, and is near to nothing."""
+    queries, pool = (torch.nn.functional.normalize(x, dim=1) for x in (queries, pool))
+    return search(queries - centre_of(pool), pool - centre_of(pool), 1)[:, 0]
+
+
 def centre_of(x: Tensor) -> Tensor:
     """A central point. Outliers do not move a median, and it is one of the values, so subtracting it is often exact."""
     return x[:: max(1, len(x) // 255)].median(0).values

@@ -1,7 +1,8 @@
-"""A linear probe in closed form: linear discriminant analysis, cross-validated from moments."""
+"""Linear probes in closed form: a linear discriminant and a ridge regression, cross-validated from moments."""
 
 import numpy as np
 import torch
+from scipy.stats import spearmanr
 from torch import Tensor
 
 from repana.measures.moments import Moments, total
@@ -38,14 +39,32 @@ class Probe:
             predicted[places] = ((self._states[fold] - training.mean_x) @ weights + bias).argmax(1)
         return predicted.numpy()
 
+    def regress(self, values: np.ndarray) -> np.ndarray:
+        """Each row's value, from a ridge regression on the other folds."""
+        given = torch.from_numpy(values).double()[:, None]
+        crosses = [Moments.of(part, given[places]) for part, places in zip(self._states, self._places, strict=True)]
+        whole, whole_cross, predicted = total(self._moments), total(crosses), torch.empty_like(given)
+        for fold, places in enumerate(self._places):
+            training, cross = whole - self._moments[fold], whole_cross - crosses[fold]
+            weights = torch.linalg.solve(self._shrunk(training.covariance, training), cross.covariance)
+            predicted[places] = (self._states[fold] - training.mean_x) @ weights + cross.mean_y
+        return predicted[:, 0].numpy()
+
+    def _shrunk(self, covariance: Tensor, moments: Moments) -> Tensor:
+        """Towards each column's own variance, so that the scale of a column does not matter."""
+        variances = moments.covariance.diagonal()
+        return covariance + torch.where(variances > 1e-14 * moments.mean_x**2, self._shrinkage * variances, 1).diag()
+
     def _fit(self, moments: Moments, counts: Tensor, sums: Tensor) -> tuple[Tensor, Tensor]:
         means = sums / counts.clamp(min=1)[:, None] - moments.mean_x
         within = (moments.scatter - means.T @ (counts[:, None] * means)) / moments.n
-        # Towards each column's own variance, so that the scale of a column does not matter.
-        variances = moments.covariance.diagonal()
-        within.diagonal().add_(torch.where(variances > 1e-14 * moments.mean_x**2, self._shrinkage * variances, 1))
-        weights = torch.linalg.solve(within, means.T)
+        weights = torch.linalg.solve(self._shrunk(within, moments), means.T)
         return weights, (counts / moments.n).log() - (means.T * weights).sum(0) / 2
+
+
+def spearman(a: np.ndarray, b: np.ndarray) -> float:
+    """0 where a side is constant."""
+    return float(spearmanr(a, b).statistic) if np.ptp(a) and np.ptp(b) else 0.0
 
 
 def majority(labels: np.ndarray, folds: np.ndarray) -> np.ndarray:

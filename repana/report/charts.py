@@ -1,5 +1,7 @@
 """How to chart a table, as plain data that is saved beside it."""
 
+import re
+import zlib
 from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -8,6 +10,12 @@ import pandas as pd
 
 Series = tuple[str, str]
 """A model and one of its stacks."""
+
+
+def file_name(column: str) -> str:
+    """A user's name for a column, fit to be part of a chart's."""
+    plain = re.sub(r"[^A-Za-z0-9_]+", "_", column)[:40]
+    return plain if plain == column else f"{plain}_{zlib.crc32(column.encode()):08x}"
 
 
 @dataclass(frozen=True)
@@ -21,19 +29,17 @@ class Panel:
     above_chance: bool = False
     """Draws the value less its chance level, for a chance level that moves from layer to layer."""
     where: tuple[str, ...] = ()
-    """A column and its value, which pick the rows in place of `group`."""
+    """Columns, each followed by its value, which pick the rows in place of `group`."""
     colour: str = ""
     """The column that colours points."""
 
     def rows(self, table: pd.DataFrame, series: Series) -> pd.DataFrame:
         model, stack = series
-        column, value = self.where or ("group", self.group)
-        rows = table[
-            (table["measure"] == self.measure)
-            & (table[column] == value)
-            & (table["model"] == model)
-            & (table["stack"] == stack)
-        ].sort_values(["site", "layer"], kind="stable")
+        where = self.where or ("group", self.group)
+        rows = table[(table["measure"] == self.measure) & (table["model"] == model) & (table["stack"] == stack)]
+        for column, value in zip(where[::2], where[1::2], strict=True):
+            rows = rows[rows[column] == value] if column in rows else rows[:0]
+        rows = rows.sort_values(["site", "layer"], kind="stable")
         if self.above_chance:
             shifted = {name: rows[name] - rows["chance"] for name in ("value", "low", "high", "chance")}
             rows = rows.drop(columns="ceiling", errors="ignore").assign(**shifted)
@@ -98,6 +104,8 @@ class Plot:
     stamp: str
     """A line for the figure's corner, such as a recipe's preset."""
     samples: dict[Series, str] = field(default_factory=dict)
+    steps: dict[str, int] = field(default_factory=dict)
+    """Of each model, if they are the checkpoints of one training run."""
 
     @property
     def depths_differ(self) -> bool:

@@ -46,7 +46,7 @@ def draw_panel(
     log = panel.log and bool((everything["value"] > 0).all())
     for rows, blocks, look in curves:
         rows = rows.assign(x=(rows["layer"] / (blocks if relative else 1)).where(rows["site"] == "block", final_at))
-        _draw_curve(axes, rows, look)
+        draw_curve(axes, rows, look)
     has_final = bool((everything["site"] == "final").any())
     axes.set_xticks([*ticks, *[final_at] * has_final], [*(f"{tick:g}" for tick in ticks), *["final"] * has_final])
     axes.set_xlabel("Relative depth" if relative else "Layer")
@@ -55,7 +55,7 @@ def draw_panel(
         canvas.log_axis(axes, everything)
 
 
-def _draw_curve(axes: Axes, rows: pd.DataFrame, look: dict[str, Any]) -> None:
+def draw_curve(axes: Axes, rows: pd.DataFrame, look: dict[str, Any]) -> None:
     colour = look["color"]
     for _, part in rows.groupby("site"):
         alone = len(part) == 1
@@ -81,8 +81,8 @@ def key(rows: pd.DataFrame) -> list[tuple[Artist, str]]:
     entries: list[tuple[Artist, str]] = []
     if rows["low"].notna().any():
         entries.append((Patch(color=canvas.GREY, alpha=0.25, linewidth=0), "95% interval"))
-    if _chance_is_far(rows):
-        entries.append((line(linestyle=""), f"chance {_chance(rows)}, off the scale"))
+    if chance_is_far(rows):
+        entries.append((line(linestyle=""), f"chance {chance_range(rows)}, off the scale"))
     elif rows["chance"].notna().any():
         entries.append((line(linestyle="--"), "chance"))
     if "ceiling" in rows and rows["ceiling"].notna().any():
@@ -94,14 +94,14 @@ def key(rows: pd.DataFrame) -> list[tuple[Artist, str]]:
 
 def without_far_chance(rows: pd.DataFrame, everything: pd.DataFrame) -> pd.DataFrame:
     """A chance level far above all that a figure shows would flatten its curves, so the legend gives it instead."""
-    return rows.assign(chance=math.nan) if _chance_is_far(everything) else rows
+    return rows.assign(chance=math.nan) if chance_is_far(everything) else rows
 
 
-def _chance_is_far(rows: pd.DataFrame) -> bool:
+def chance_is_far(rows: pd.DataFrame) -> bool:
     return bool(rows["chance"].min() > 10 * rows["value"].max() > 0)
 
 
-def _chance(rows: pd.DataFrame) -> str:
+def chance_range(rows: pd.DataFrame) -> str:
     return " to ".join(dict.fromkeys(number(level) for level in (rows["chance"].min(), rows["chance"].max())))
 
 
@@ -119,15 +119,21 @@ def describe(plot: Plot) -> list[str]:
 
 
 def describe_best(plot: Plot) -> list[str]:
-    """The highest layer of the first panel, and those that the table says tie with it."""
-    panel, clauses = plot.chart.panels[0], []
-    for series, rows in plot.curves(panel):
+    """The highest layer in the panels of the first measure, and those that the table says tie with it."""
+    panels = [panel for panel in plot.chart.panels if panel.measure == plot.chart.panels[0].measure]
+    clauses = []
+    for series in plot.samples:
+        rows = pd.concat([panel.rows(plot.table, series).assign(panel=panel.title) for panel in panels])
         best = next(rows.sort_values("value", ascending=False, kind="stable").itertuples())
-        tied = rows[rows["ties_best"].eq(True)].drop(best.Index, errors="ignore")
-        others = ", ".join("final" if row.site == "final" else str(row.layer) for row in tied.itertuples())
-        ties = f"tied with {others}" if others else "with no tie"
+        ties = []
+        for title, tied in (
+            rows[rows["ties_best"].eq(True)].drop(best.Index, errors="ignore").groupby("panel", sort=False)
+        ):
+            layers = ", ".join("final" if row.site == "final" else str(row.layer) for row in tied.itertuples())
+            ties.append(layers + f" ({title})" * (len(panels) > 1))
+        told = f"tied with {' and '.join(ties)}" if ties else "with no tie"
         clauses.append(
-            f"{panel.title}, {plot.names[series]}: best with {_at(best)}, {ties} (chance {number(best.chance)})"
+            f"{best.panel}, {plot.names[series]}: best with {_at(best)}, {told} (chance {number(best.chance)})"
         )
     return clauses
 
@@ -136,7 +142,7 @@ def trend(rows: pd.DataFrame) -> str:
     """A curve in words, by its largest rises and falls between layers whose intervals do not overlap."""
     blocks = rows[rows["site"] == "block"]
     points = list((blocks if len(blocks) else rows).itertuples())
-    beside = "" if rows["chance"].fillna(0).eq(0).all() else f" (chance {_chance(rows)})"
+    beside = "" if rows["chance"].fillna(0).eq(0).all() else f" (chance {chance_range(rows)})"
     turns = _turns(points)
     if len(points) == 1:
         return f"is {_at(points[0])}{beside}"

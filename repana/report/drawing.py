@@ -11,7 +11,7 @@ from matplotlib.figure import Figure
 
 from repana.errors import RepanaError
 from repana.files import replacing
-from repana.report import canvas, curves, groups, matrices, points, spectra
+from repana.report import canvas, curves, dots, groups, matrices, points, spectra, steps
 from repana.report.charts import Plot
 
 
@@ -27,12 +27,18 @@ KINDS = {
     "points": Kind(points.draw, points.describe),
     "matrix": Kind(matrices.draw, matrices.describe),
     "spectrum": Kind(spectra.draw, spectra.describe),
+    "dots": Kind(dots.draw, dots.describe),
+}
+_IN_A_SERIES = {
+    "curves": Kind(steps.draw_maps, steps.describe),
+    "best_layer": Kind(steps.draw_maps, steps.describe),
+    "dots": Kind(steps.draw_lines, steps.describe),
 }
 
 
 def draw(plot: Plot) -> Figure:
-    with _paper_style():
-        figure = _kind(plot).draw(plot)
+    with paper_style():
+        figure = _kind(plot).draw(as_shown(plot))
         if plot.stamp:
             figure.suptitle(canvas.literal(plot.stamp, 60), x=0.995, ha="right", fontsize=7, color=canvas.GREY)
             figure.set_figheight(figure.get_figheight() + 0.2)
@@ -41,24 +47,28 @@ def draw(plot: Plot) -> Figure:
 
 def describe(plot: Plot, brief: bool = False) -> str:
     """One sentence on what the figure shows. A brief one has a clause for each model."""
-    return "; ".join(_kind(plot).describe(plot)[: len(plot.samples) if brief else None]) + "."
+    return "; ".join(_kind(plot).describe(as_shown(plot))[: len(plot.samples) if brief else None]) + "."
+
+
+def as_shown(plot: Plot) -> Plot:
+    return steps.few(plot) if plot.steps and plot.chart.kind not in _IN_A_SERIES else plot
 
 
 def save(figure: Figure, path: Path) -> None:
     """Without a date inside, so that the same table gives the same bytes."""
     kind = path.suffix[1:]
-    with _paper_style(), replacing(path) as temporary:
+    with paper_style(), replacing(path) as temporary:
         figure.savefig(temporary, format=kind, metadata={"CreationDate": None} if kind == "pdf" else {})
 
 
 def _kind(plot: Plot) -> Kind:
     if plot.chart.kind not in KINDS:
         raise RepanaError(f"The figure {plot.chart.name} is of an unknown kind, {plot.chart.kind!r}. Upgrade repana.")
-    return KINDS[plot.chart.kind]
+    return (KINDS | _IN_A_SERIES if plot.steps else KINDS)[plot.chart.kind]
 
 
 @contextmanager
-def _paper_style() -> Iterator[None]:
+def paper_style() -> Iterator[None]:
     """The user's own matplotlib settings neither leak in nor change."""
     with style.context(["default", Path(__file__).with_name("paper.mplstyle")]), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing from font")

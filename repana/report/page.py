@@ -43,6 +43,8 @@ def _write_figure(run: Run, study: str, plot: Plot) -> Shown:
     for suffix in FIGURE_FORMATS:
         drawing.save(figure, run.figure_file(plot.chart.name, suffix))
     samples = " ".join(f"{plot.names[series]}: {sample}" for series, sample in plot.samples.items())
+    if plot.steps:
+        samples = " ".join(dict.fromkeys(plot.samples.values())) + " The table has every checkpoint, and the intervals."
     caption = f"{plot.chart.caption} Corpus: {run.record['corpus']['name']}. {samples}"
     png = b64encode(run.figure_file(plot.chart.name, "png").read_bytes()).decode()
     return Shown(study, plot.chart, caption, finding, png, figure.get_figwidth())

@@ -7,7 +7,7 @@ import pandas as pd
 from repana.files import reading, write_text
 
 COLUMNS = ("model", "stack", "site", "layer", "measure", "group", "value", "low", "high", "chance", "n")
-_TEXT = ("model", "stack", "site", "measure", "group", "other_model", "type", "upos", "ccg")
+_TEXT = ("model", "stack", "site", "measure", "group", "other_model", "type", "upos", "ccg", "grouping", "reference")
 _FORMULA = r"'*[=+\-@\t\r]"  # a spreadsheet would run a cell that starts like this
 
 
@@ -19,6 +19,7 @@ def write_table(path: Path, table: pd.DataFrame) -> None:
 
 def read_table(path: Path) -> pd.DataFrame:
     with reading(path):
-        table = pd.read_csv(path, dtype=dict.fromkeys(_TEXT, str), keep_default_na=False, na_values=[""])
+        text = [name for name in pd.read_csv(path, nrows=0) if name in _TEXT or name.startswith("by_")]
+        table = pd.read_csv(path, dtype=dict.fromkeys(text, str), keep_default_na=False, na_values=[""])
         table = table.astype({"layer": int, "n": int, **dict.fromkeys(("value", "low", "high", "chance"), float)})
         return table[[*COLUMNS, *table.columns.drop(list(COLUMNS))]].replace(f"^'({_FORMULA})", r"\1", regex=True)

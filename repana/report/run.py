@@ -6,7 +6,7 @@ import os
 import re
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -58,7 +58,7 @@ class Run:
     @property
     def warnings(self) -> list[str]:
         names = self.series_names()
-        return [
+        return self.record.get("warnings", []) + [
             f"{names[one.series]}: {text}"
             for study in self.studies
             for one in self.outcomes(study)
@@ -96,15 +96,34 @@ class Run:
         if not self.has_table(study):
             return []
         blocks = {(model["label"], stack): n for model in self.record["models"] for stack, n in model["stacks"].items()}
-        return gather(
-            self.outcomes(study), self.table(study), self.series_names(), blocks, self.record.get("stamp", "")
-        )
+        names = self.series_names()
+        outcomes = sorted(self.outcomes(study), key=lambda outcome: list(names).index(outcome.series))
+        plots = gather(outcomes, self.table(study), names, blocks, self.record.get("stamp", ""))
+        return [replace(plot, steps=self.steps) for plot in plots]
 
-    def examples(self) -> list[dict[str, Any]]:
-        """Nearest neighbours in their sentences, for each series that has them."""
+    @property
+    def steps(self) -> dict[str, int]:
+        """Each checkpoint's training step, if the run is a series."""
+        return self.record.get("steps", {})
+
+    @property
+    def moved(self) -> pd.DataFrame:
+        """The sentences whose states moved most from the reference's, furthest first for each model."""
+        rows = [{"model": one["name"], **row} for one in self.examples("drift") for row in one["sentences"]]
+        return pd.DataFrame(rows, columns=["model", "sentence", "drift", "text"])
+
+    def replicates(self, study: str, series: Series) -> list[dict[str, Any]]:
+        """The rows that have an interval, each with the jackknife `replicates` that it came from."""
+        if not self.is_done(study, series, with_replicates=True):
+            return []
+        with reading(path := self._series_file("replicates", study, series)):
+            return json.loads(path.read_text(encoding="utf-8"))["rows"]
+
+    def examples(self, study: str = "neighbours") -> list[dict[str, Any]]:
+        """The passages of the corpus that a study picked, for each series that has some."""
         found = []
         for series, name in self.series_names().items():
-            path = self._examples_file("neighbours", series)
+            path = self._series_file("examples", study, series)
             if path.exists():
                 with reading(path):
                     found.append(json.loads(path.read_text(encoding="utf-8")) | {"name": name})
@@ -114,21 +133,24 @@ class Run:
         """A stack is named only where its model has two."""
         return {
             (model["label"], stack): f"{model['label']} {stack}" if len(model["stacks"]) > 1 else model["label"]
-            for model in self.record["models"]
+            for model in sorted(self.record["models"], key=lambda model: self.steps.get(model["label"], 0))
             for stack in model["stacks"]
         }
 
     def figure_file(self, name: str, suffix: str) -> Path:
         return self.path / "figures" / f"{name}.{suffix}"
 
-    def is_done(self, study: str, series: Series) -> bool:
+    def is_done(self, study: str, series: Series, with_replicates: bool = False) -> bool:
         """A skipped study is not done: what it lacked may be there now."""
-        return self._file(study, "csv").exists() and any(
-            one.series == series and not one.skipped for one in self.outcomes(study)
+        return series in self.done(study) and (
+            not with_replicates or self._series_file("replicates", study, series).exists()
         )
 
+    def done(self, study: str) -> list[Series]:
+        return [one.series for one in self.outcomes(study) if not one.skipped and self._file(study, "csv").exists()]
+
     def rows_of_others(self, study: str, series: Series) -> pd.DataFrame:
-        done = [other for other in self.series_names() if other != series and self.is_done(study, other)]
+        done = [other for other in self.done(study) if other != series]
         if not done:
             return pd.DataFrame()
         table = self.table(study)
@@ -143,21 +165,29 @@ class Run:
             outcome.series: outcome
         }
         if rows:
-            write_table(
-                path, pd.concat([self.rows_of_others(study, outcome.series), pd.DataFrame(rows)], ignore_index=True)
-            )
+            own = pd.DataFrame(rows).drop(columns="replicates", errors="ignore")
+            table = pd.concat([self.rows_of_others(study, outcome.series), own], ignore_index=True)
+            write_table(path, table.assign(step=table["model"].map(self.steps)) if self.steps else table)
+            self._write_beside("replicates", study, outcome, {"rows": [row for row in rows if "replicates" in row]})
         if examples:
-            write_text(
-                self._examples_file(study, outcome.series), json.dumps({"format_version": RUN.version, **examples})
-            )
+            self._write_beside("examples", study, outcome, examples)
         content = {"format_version": RUN.version, "outcomes": [asdict(one) for one in outcomes.values()]}
         write_json(self._file(study, "json"), content)
 
     def has_table(self, study: str) -> bool:
         return any(not outcome.skipped for outcome in self.outcomes(study))
 
-    def _examples_file(self, study: str, series: Series) -> Path:
-        return self.path / "examples" / f"{study}-{list(self.series_names()).index(series) + 1}.json"
+    def _write_beside(self, folder: str, study: str, outcome: Outcome, content: dict[str, Any]) -> None:
+        def plain(value: Any) -> Any:
+            return value.tolist() if hasattr(value, "tolist") else str(value)
+
+        text = json.dumps({"format_version": RUN.version, **content}, default=plain)
+        write_text(self._series_file(folder, study, outcome.series), text)
+
+    def _series_file(self, folder: str, study: str, series: Series) -> Path:
+        """Numbered in the order of arrival, which adding a model does not change."""
+        arrived = [(model["label"], stack) for model in self.record["models"] for stack in model["stacks"]]
+        return self.path / folder / f"{study}-{arrived.index(series) + 1}.json"
 
     def _file(self, study: str, suffix: str) -> Path:
         return self.path / "results" / f"{study}.{suffix}"
@@ -170,7 +200,8 @@ def forget(folder: Path, study: str) -> None:
     with suppress(RepanaError):
         names = [chart.name for outcome in _read_outcomes(outcomes) for chart in outcome.charts]
     figures = (folder / "figures" / f"{name}.{suffix}" for name in names for suffix in FIGURE_FORMATS)
-    for path in (*figures, *folder.glob(f"examples/{study}-[0-9]*.json"), outcomes, outcomes.with_suffix(".csv")):
+    beside = (path for part in ("examples", "replicates") for path in folder.glob(f"{part}/{study}-[0-9]*.json"))
+    for path in (*figures, *beside, outcomes, outcomes.with_suffix(".csv")):
         path.unlink(missing_ok=True)
 
 

@@ -28,8 +28,16 @@ class Examples:
         return np.searchsorted(self.starts, rows, side="right") - 1
 
     def rows(self, chosen: np.ndarray) -> np.ndarray:
-        lengths = self.lengths[chosen]
-        return np.arange(lengths.sum()) + np.repeat(self.starts[chosen] - (lengths.cumsum() - lengths), lengths)
+        return spanned(self.starts[chosen], self.lengths[chosen])
+
+
+def spanned(starts: np.ndarray, lengths: np.ndarray) -> np.ndarray:
+    """The rows of some spans, end to end."""
+    return np.arange(lengths.sum()) + np.repeat(starts - (lengths.cumsum() - lengths), lengths)
+
+
+def longest_first(lengths: np.ndarray) -> np.ndarray:
+    return np.lexsort(-lengths.T[::-1])
 
 
 def plan_shards(lengths: np.ndarray, tokens: int) -> list[np.ndarray]:
@@ -37,7 +45,7 @@ def plan_shards(lengths: np.ndarray, tokens: int) -> list[np.ndarray]:
 
     `lengths` is (examples, stacks). A shard holds about `tokens` tokens.
     """
-    order = np.lexsort(-lengths.T[::-1])
+    order = longest_first(lengths)
     sizes = lengths.sum(1)[order]
     shard = (sizes.cumsum() - sizes) // tokens
     return np.split(order, np.flatnonzero(np.diff(shard)) + 1)

@@ -1,10 +1,11 @@
 """Running a model over a corpus, and streaming its states into a store."""
 
+import re
 import shutil
 from collections import defaultdict
 from collections.abc import Callable
-from dataclasses import dataclass
-from functools import cached_property
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
@@ -13,16 +14,17 @@ import pyarrow.parquet as pq
 import torch
 from torch import Tensor
 
-from repana.corpus.sentence import Corpus
+from repana.corpus.sentence import Corpus, Sentence
 from repana.errors import RepanaError
 from repana.files import locked, reading
 from repana.measures.arrays import all_finite
 from repana.progress import progress
-from repana.states import pooling
+from repana.states import chat, pooling
 from repana.states.batching import Examples, plan_batches, plan_shards
 from repana.states.checkpoint import Checkpoint
 from repana.states.devices import batch_tokens
 from repana.states.encoding import Encoder
+from repana.states.head import Head
 from repana.states.layers import FINAL, Layer
 from repana.states.network import Network
 from repana.states.replay import Replay
@@ -60,6 +62,7 @@ class Capture:
             "max_length": self.encoder.limit,
             "pooling": self.poolings,
             "dtype": self.dtype,
+            **({"chat_template": chat.hash_template(self.checkpoint.tokenizer)} if self.corpus.chat else {}),
         }
 
     def write(self, folder: Path, overwrite: bool) -> Store:
@@ -73,7 +76,21 @@ class Capture:
 
     def replay(self, store: Store, stack: str) -> Replay:
         index = store.stacks.index(stack)
-        return Replay(self.network, self._examples(store.path), index, self._mask_id(self.network.stacks[index]))
+        mask_id = self._mask_id(self.network.stacks[index])
+        load_head = partial(Head.of, self.checkpoint, self.network, index, mask_id is not None)
+        return Replay(self.network, self._examples(store.path), index, mask_id, load_head, partial(self._beside, store))
+
+    def _beside(self, store: Store, column: str) -> Store:
+        """Runs a second text of each sentence through the first stack, into a pooled store next to `store`."""
+        texts, first = store.sentences[column].dropna(), self.network.stacks[0]
+        corpus = Corpus.survey(
+            f"{self.corpus.name}, {column}",
+            lambda: (Sentence(str(text), fields={"sentence": row}) for row, text in texts.items()),
+        )
+        network = replace(self.network, stacks=(first,), embeddings=self.network.embeddings[:1])
+        layers, poolings = {first.name: self.layers[first.name]}, list(pooling.POOLINGS)
+        job = replace(self, network=network, corpus=corpus, layers=layers, poolings=poolings)
+        return job.write(store.path.with_name(f"{store.path.name}+{re.sub(r'[^a-zA-Z0-9]+', '-', column)[:40]}"), False)
 
     def _mask_id(self, stack: Stack) -> int | None:
         masked = not stack.causal and not has_decoder_input(self.network.model)
@@ -147,14 +164,17 @@ class Capture:
             return
         left = lengths[np.concatenate(list(missing.values()))]
         self._check_space(folder, left)
+        counted = self._counted(folder)
         with progress(f"Capturing {self.checkpoint.label}", int(left.sum())) as advance:
             for file, chosen in missing.items():
-                write_shard(folder / file, self._shard(examples, chosen, advance), self.dtype)
+                write_shard(folder / file, self._shard(examples, chosen, counted, advance), self.dtype)
                 done[file] = {"file": file, "bytes": (folder / file).stat().st_size}
                 manifest.update(shards=[done[name] for name in plan if name in done], complete=len(done) == len(plan))
                 STORE.write(folder, manifest)
 
-    def _shard(self, examples: list[Examples], chosen: np.ndarray, advance: Callable[[int], None]) -> dict[str, Tensor]:
+    def _shard(
+        self, examples: list[Examples], chosen: np.ndarray, counted: Tensor | None, advance: Callable[[int], None]
+    ) -> dict[str, Tensor]:
         lengths = np.stack([own.lengths[chosen] for own in examples], axis=1)
         parts: dict[tuple[str, Layer], list[Tensor]] = defaultdict(list)
 
@@ -176,10 +196,12 @@ class Capture:
             own_lengths = torch.from_numpy(own.lengths[chosen])
             if not self.poolings:
                 tensors |= {f"{stack}/rows": torch.from_numpy(own.rows(chosen)), f"{stack}/lengths": own_lengths}
+            mask = None if counted is None else counted[own.rows(chosen)]
+            tensors |= {} if mask is None else {f"{stack}/counted": mask}
             for layer in layers:
                 states = torch.cat(parts.pop((stack, layer)))
                 pooled = {
-                    states_key(stack, layer, how): pooling.pool(states, own_lengths, how) for how in self.poolings
+                    states_key(stack, layer, how): pooling.pool(states, own_lengths, how, mask) for how in self.poolings
                 }
                 tensors |= pooled or {states_key(stack, layer): states}
         return tensors
@@ -203,6 +225,14 @@ class Capture:
                 table = pq.read_table(path, columns=["token_id", "sentence"])
             examples.append(Examples.of(table["token_id"].to_numpy(), table["sentence"].to_numpy()))
         return examples
+
+    def _counted(self, folder: Path) -> Tensor | None:
+        """Which rows of a conversation take part in pooling."""
+        if not self.corpus.chat:
+            return None
+        path = folder / tokens_file(self.network.stacks[0].name)
+        with reading(path):
+            return torch.from_numpy(pq.read_table(path, columns=["role"])["role"].to_numpy() != chat.TEMPLATE)
 
     def _write_embeddings(self, folder: Path, examples: list[Examples]) -> None:
         tensors: dict[str, Tensor] = {}

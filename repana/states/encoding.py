@@ -3,15 +3,16 @@
 import hashlib
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from itertools import islice
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
 from repana.corpus.alignment import find_offsets
-from repana.corpus.sentence import Corpus
+from repana.corpus.sentence import Corpus, Sentence
 from repana.errors import RepanaError
-from repana.states import structure
+from repana.states import chat, structure
 from repana.states.checkpoint import Checkpoint
 
 T = TypeVar("T")
@@ -25,11 +26,13 @@ class Token(NamedTuple):
     start: int
     end: int
     special: bool
+    role: str | None = None
 
 
 class Encoded(NamedTuple):
     tokens: list[Token]
     cut: bool
+    lost_messages: int = 0
 
 
 @dataclass(frozen=True)
@@ -44,6 +47,11 @@ class Encoder:
         limit = min((int(limit) for limit in limits if limit and limit < _NO_LIMIT), default=None)
         return cls(checkpoint.tokenizer, limit, structure.decoder_start(checkpoint.model))
 
+    def read(self, sentences: Sequence[Sentence]) -> list[Encoded]:
+        if sentences and sentences[0].turns:
+            return [self._conversation(sentence) for sentence in sentences]
+        return self.sources([sentence.text for sentence in sentences])
+
     def sources(self, texts: Sequence[str]) -> list[Encoded]:
         return self._encode(texts, "text")
 
@@ -56,10 +64,32 @@ class Encoder:
             shifted.append(Encoded([start, *tokens[: len(tokens) - closed]][: self.limit], cut))
         return shifted
 
-    def _encode(self, texts: Sequence[str], side: str) -> list[Encoded]:
+    def _conversation(self, sentence: Sentence) -> Encoded:
+        """Offsets are into the sentence's own text, which is the same under every template."""
+        rendered = chat.render(self.tokenizer, sentence)
+        (whole,) = replace(self, limit=None)._encode([rendered.text], "text", add_special_tokens=False)
+        tokens = []
+        for token in whole.tokens:
+            start, end, role = rendered.place(token.start, token.end)
+            tokens.append(Token(token.id, token.piece, start, end, token.special or role == chat.TEMPLATE, role))
+        # The template, the tokenizer or both may put it first.
+        bos = self.tokenizer.bos_token_id
+        opening = next((count for count, token in enumerate(tokens) if token.id != bos), 0)
+        if opening or self._adds_bos:
+            tokens[:opening] = [Token(bos, self.tokenizer.bos_token, 0, 0, True, chat.TEMPLATE)]
+        kept = tokens[: self.limit]
+        has_content = any(token.role != chat.TEMPLATE for token in kept)
+        return Encoded(kept * has_content, len(kept) < len(tokens), rendered.lost)
+
+    @cached_property
+    def _adds_bos(self) -> bool:
+        return bool(self.tokenizer("a")["input_ids"][:1] == [self.tokenizer.bos_token_id])
+
+    def _encode(self, texts: Sequence[str], side: str, add_special_tokens: bool = True) -> list[Encoded]:
         tokenizer = self.tokenizer
         batch = tokenizer(
             **{side: list(texts)},
+            add_special_tokens=add_special_tokens,
             padding=False,
             truncation=False,
             verbose=False,
@@ -104,7 +134,7 @@ def sample(corpus: Corpus, encoder: Encoder, max_tokens: int | None, seed: int) 
     drawn = np.random.default_rng(seed).permutation(corpus.size)[:max_tokens].tolist()
     wanted = set(drawn)
     held = {index: sentence for index, sentence in enumerate(corpus.read()) if index in wanted}
-    lengths = (len(one.tokens) for window in windows(drawn) for one in encoder.sources([held[i].text for i in window]))
+    lengths = (len(one.tokens) for window in windows(drawn) for one in encoder.read([held[i] for i in window]))
     chosen, tokens = [], 0
     for index, length in zip(drawn, lengths, strict=True):
         if tokens + length > max_tokens:

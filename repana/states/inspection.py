@@ -27,7 +27,7 @@ def inspect(checkpoint: Checkpoint, blocks: Blocks | None, with_targets: bool) -
     stacks = structure.find_stacks(model, blocks)
     if structure.has_decoder_input(model) and not with_targets:
         stacks = stacks[:1]
-    ids = _trial_ids(checkpoint, structure.embedding_table(model, stacks[0]))
+    ids = trial_ids(checkpoint, structure.embedding_table(model, stacks[0]))
     usual = [ids[:_LENGTH], ids[-_LENGTH:]]
     other_end = [np.append(ids[: _LENGTH - 1], ids[_LENGTH]), usual[1]]
     try:
@@ -57,7 +57,7 @@ def inspect(checkpoint: Checkpoint, blocks: Blocks | None, with_targets: bool) -
     return Network(model, tuple(stacks), embeddings, pads, precision)
 
 
-def _trial_ids(checkpoint: Checkpoint, table: Tensor | None) -> np.ndarray:
+def trial_ids(checkpoint: Checkpoint, table: Tensor | None) -> np.ndarray:
     size = min(len(checkpoint.tokenizer), len(table)) if table is not None else len(checkpoint.tokenizer)
     ordinary = np.setdiff1d(np.arange(size), checkpoint.tokenizer.all_special_ids)
     return np.resize(np.random.default_rng(0).permutation(ordinary), _LENGTH + 3)

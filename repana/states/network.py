@@ -60,12 +60,11 @@ class Network:
             raise RepanaError("The model skips a block on some inputs. Name blocks that always run with blocks=[...].")
 
 
-def forward(model: nn.Module, batch: Batch) -> None:
+def forward(model: nn.Module, batch: Batch) -> Any:
     device, config = device_of(model), config_of(model)
     ids, real = pad(batch[0], device)
     if config is None:
-        model(ids)
-        return
+        return model(ids)
     inputs: dict[str, Any] = {"input_ids": ids, "attention_mask": real.long()}
     if has_decoder_input(model):
         # Without targets, the pass ends before the decoder reads these.
@@ -73,7 +72,7 @@ def forward(model: nn.Module, batch: Batch) -> None:
         inputs.update(decoder_input_ids=ids, decoder_attention_mask=real.long())
     if getattr(config, "use_cache", False):
         inputs["use_cache"] = False
-    model(**inputs)
+    return model(**inputs)
 
 
 def pad(examples: Sequence[np.ndarray], device: torch.device) -> tuple[Tensor, Tensor]:

@@ -18,8 +18,13 @@ def parse_poolings(choice: str | Iterable[str] | None) -> list[str]:
     return [name for name in POOLINGS if name in names]
 
 
-def pool(states: Tensor, lengths: Tensor, how: str) -> Tensor:
-    """From the (tokens, width) states of consecutive sentences to (sentences, width). Special tokens count."""
+def pool(states: Tensor, lengths: Tensor, how: str, counted: Tensor | None = None) -> Tensor:
+    """From the (tokens, width) states of consecutive sentences to (sentences, width).
+
+    Special tokens count, as they do in sentence-transformers, unless the mask `counted` leaves them out.
+    """
+    if counted is not None:
+        states, lengths = states[counted], torch.segment_reduce(counted.double(), "sum", lengths=lengths).long()
     if how == "mean":
         return torch.segment_reduce(states, "mean", lengths=lengths)
     ends = lengths.cumsum(0)

@@ -1,7 +1,7 @@
 """Running some of a store's sentences through the live model again, with something altered."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from typing import Any
@@ -11,12 +11,14 @@ import torch
 from torch import Tensor, nn
 
 from repana.errors import RepanaError
-from repana.states.batching import Examples, plan_batches
+from repana.states.batching import Examples, longest_first, plan_batches
 from repana.states.devices import batch_tokens, device_of
+from repana.states.head import Head
 from repana.states.hiding import Hiding
 from repana.states.hooks import states_in
 from repana.states.layers import Layer
 from repana.states.network import Network, pad
+from repana.states.store import Store
 
 
 @dataclass(frozen=True)
@@ -28,6 +30,9 @@ class Replay:
     index: int
     mask_id: int | None
     """The mask token, if this stack is a masked language model."""
+    load_head: Callable[[], Head]
+    capture_column: Callable[[str], Store]
+    """Gives the pooled states of another column of the sentence table. Its own column `sentence` is the row there."""
 
     def with_tokens(self, rows: np.ndarray, ids: np.ndarray | int, layers: Sequence[Layer]) -> dict[Layer, Tensor]:
         """The states of `rows` when all of them hold `ids` in place of their own tokens."""
@@ -103,5 +108,5 @@ class Replay:
     def _batches(self, sentences: np.ndarray) -> Iterator[np.ndarray]:
         """Places in `sentences`, grouped by length."""
         lengths = np.stack([one.lengths[sentences] for one in self.examples], axis=1)
-        order = np.lexsort(-lengths.T[::-1])
+        order = longest_first(lengths)
         return (order[cut] for cut in plan_batches(lengths[order], batch_tokens(self.network.model), self.network.pads))

@@ -136,8 +136,9 @@ class StackStates:
                 if self.poolings:
                     parts.append(shard.states(states_key(self.name, layer, pool)).clone())
                 else:
-                    lengths = shard.index(f"{self.name}/lengths")
-                    parts.append(pooling.pool(shard.states(states_key(self.name, layer)), lengths, pool))
+                    lengths, mask = shard.index(f"{self.name}/lengths"), f"{self.name}/counted"
+                    counted = shard.index(mask) if mask in shard else None
+                    parts.append(pooling.pool(shard.states(states_key(self.name, layer)), lengths, pool, counted))
         return torch.cat(parts)[torch.cat(sentences).argsort()]
 
     def rows(self, layer: Layer, rows: np.ndarray) -> Tensor:

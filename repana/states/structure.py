@@ -81,9 +81,10 @@ def embedding_table(model: nn.Module, stack: Stack) -> Tensor | None:
     if stack.output is not None and config_of(stack.output) is not None:
         owner: Any = stack.output
         try:
-            return getattr(owner.get_input_embeddings(), "weight", None)
+            table = getattr(owner.get_input_embeddings(), "weight", None)
         except NotImplementedError:
             return None
+        return table if isinstance(table, Tensor) else None  # a quantised table is packed
     tables = (m for name, m in model.named_modules() if isinstance(m, nn.Embedding) and "pos" not in name.lower())
     return next((table.weight for table in tables), None)
 

@@ -36,11 +36,12 @@ _ARROW_TYPES = {bool: pa.bool_(), int: pa.int64(), float: pa.float64(), str: pa.
 def write_tables(folder: Path, corpus: Corpus, encoder: Encoder, stacks: Sequence[str]) -> list[str]:
     """Returns notes on whatever of the corpus did not reach the tables. A second stack reads the targets."""
     own_columns = ["text", *["target"] * corpus.parallel]
+    roles = {"role": pa.string()} if corpus.chat else {}
     schemas = {
         SENTENCES_FILE: _schema(
             dict.fromkeys(own_columns, pa.string()), {k: _ARROW_TYPES[t] for k, t in corpus.fields.items()}
         ),
-        tokens_file(stacks[0]): _schema(TOKEN_COLUMNS, dict.fromkeys(corpus.tags, pa.string())),
+        tokens_file(stacks[0]): _schema(TOKEN_COLUMNS | roles, dict.fromkeys(corpus.tags, pa.string())),
         **{tokens_file(stack): _schema(TOKEN_COLUMNS, {}) for stack in stacks[1:]},
     }
     losses: Counter[str] = Counter()
@@ -51,7 +52,7 @@ def write_tables(folder: Path, corpus: Corpus, encoder: Encoder, stacks: Sequenc
             for name, schema in schemas.items()
         ]
         for window in windows(corpus.read()):
-            sources = encoder.sources([sentence.text for sentence in window])
+            sources = encoder.read(window)
             sentences = [sentence for sentence, source in zip(window, sources, strict=True) if source.tokens]
             losses["empty"] += len(window) - len(sentences)
             if sentences:
@@ -74,6 +75,8 @@ def write_tables(folder: Path, corpus: Corpus, encoder: Encoder, stacks: Sequenc
         "cut": f"Sentences cut at the limit of {encoder.limit} tokens: {losses['cut']:,}. Their ends have no rows.",
         "lost": f"Words with no token of their own, and so with no rows: {losses['lost']:,}.",
         "empty": f"Sentences left out because the tokenizer makes no token of them: {losses['empty']:,}.",
+        "messages": f"Messages that the chat template drops or rewrites: {losses['messages']:,}. "
+        "What it shows of them counts as its own text.",
     }
     return [note for loss, note in notes.items() if losses[loss]]
 
@@ -103,13 +106,17 @@ def _token_rows(
 ) -> list[tuple[Any, ...]]:
     rows = []
     no_word = (None, NO_WORD, *[None] * len(tags))
-    for number, (sentence, (tokens, cut)) in enumerate(zip(sentences, encoded, strict=True), start=first):
+    for number, (sentence, (tokens, cut, lost_messages)) in enumerate(
+        zip(sentences, encoded, strict=True), start=first
+    ):
         words = sentence.words or split_words(sentence.text)
         owners = align(sentence.text, words, [(token.start, token.end) for token in tokens])
         described = [(sentence.text[w.start : w.end], index, *map(w.tags.get, tags)) for index, w in enumerate(words)]
         for position, (token, owner) in enumerate(zip(tokens, owners, strict=True)):
             word = no_word if owner == NO_WORD else described[owner]
-            rows.append((number, position, token.start, token.end, token.id, token.piece, token.special, *word))
+            own = (token.start, token.end, token.id, token.piece, token.special)
+            rows.append((number, position, *own, *word[:2], *[token.role] * bool(sentence.turns), *word[2:]))
+        losses["messages"] += lost_messages
         losses["cut"] += cut
         losses["lost"] += (max(owners) + 1 if cut else len(words)) - len(set(owners) - {NO_WORD})
     return rows

@@ -1,26 +1,46 @@
 """One file for each question. A study picks rows, calls measures, and returns a table with how to chart it."""
 
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 
 from repana.errors import RepanaError
-from repana.studies import change, geometry, influence, information, neighbours, probes, projection, similarity
-from repana.studies.study import Findings, Study
+from repana.studies import (
+    change,
+    difference,
+    drift,
+    geometry,
+    influence,
+    information,
+    neighbours,
+    predictions,
+    probes,
+    projection,
+    relatedness,
+    retrieval,
+    similarity,
+)
+from repana.studies.study import Findings, Need, Study
 from repana.studies.subject import Subject
 
 Compute = Callable[[Subject], Findings]
 
 STUDIES: dict[str, Study] = {
     "information": Study(information.run, options=("types", "clusters")),
-    "change": Study(change.run),
+    "change": Study(change.run, options=("group_by",)),
     "neighbours": Study(neighbours.run),
-    "geometry": Study(geometry.run, needs_tokens=False),
-    "influence": Study(influence.run, needs_model=True, options=("later_only",)),
-    "projection": Study(projection.run, options=("words",)),
-    "probes": Study(probes.run, options=("label", "subwords")),
-    "similarity": Study(similarity.run, between_models=True, options=("subwords",)),
+    "geometry": Study(geometry.run, needs_tokens=False, options=("group_by",)),
+    "influence": Study(influence.run, needs_model=True, options=("later_only", "group_by")),
+    "projection": Study(projection.run, options=("words", "group_by")),
+    "probes": Study(probes.run, needs_tokens=False, options=("label", "subwords", "split_by", "pair")),
+    "relatedness": Study(relatedness.run, Need.SCORED_PAIRS, needs_tokens=False, options=("label", "pair")),
+    "retrieval": Study(retrieval.run, Need.TRANSLATIONS, needs_tokens=False),
+    "predictions": Study(predictions.run, needs_model=True, options=("reference", "group_by"), keep=predictions.output),
+    "similarity": Study(similarity.run, Need.MODELS, options=("subwords",)),
+    "drift": Study(drift.run, Need.REFERENCE, options=("reference", "group_by")),
+    "difference": Study(difference.run, Need.REFERENCE, needs_tokens=False, options=("reference",), reusable=False),
 }
-_OWN = frozenset(STUDIES)
+# A program may have a study of its own under the name of one that came later, and then takes its place.
+_OWN = frozenset(STUDIES) - {"relatedness", "retrieval", "predictions", "drift", "difference"}
 
 
 def register_study(name: str) -> Callable[[Compute], Compute]:
@@ -47,15 +67,3 @@ def _checked(study: str, found: Findings) -> Findings:
             if (panel.measure, panel.group) not in measured:
                 raise RepanaError(f"Study {study}: no row has the measure {panel.measure!r} of a panel. Check both.")
     return found
-
-
-def choose_studies(only: str | Iterable[str] | None, models: int) -> list[str]:
-    possible = [name for name, study in STUDIES.items() if models > 1 or not study.between_models]
-    if only is None:
-        return possible
-    names = [name.strip() for name in (only.split(",") if isinstance(only, str) else only)]
-    for name in names or [""]:
-        if name not in possible:
-            problem = f"{name} needs repana compare" if name in STUDIES else f"there is no study {name!r}"
-            raise RepanaError(f"--only: {problem}. Choose from: {', '.join(possible)}.")
-    return [name for name in possible if name in names]

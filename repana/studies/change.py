@@ -87,7 +87,11 @@ def _by_group(subject: Subject, grouping: Grouping, layers: list[int], found: Fi
         )
         sample = f"{size:,} tokens in each{views.projection_note(components)}.{subject.scaling_note}"
         found.rows += made
-        found.charts.append(grouping.chart("change", "Change", "pwcca_distance", _CAPTION, reading, sample))
+        found.charts.append(
+            grouping.chart(
+                "change", Panel("pwcca_distance", "Change", "PWCCA distance", log=True), _CAPTION, reading, sample
+            )
+        )
 
 
 def _matrices(subject: Subject, rows: np.ndarray, found: Findings) -> None:

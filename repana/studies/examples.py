@@ -28,9 +28,8 @@ def neighbour_examples(subject: Subject) -> dict[str, Any]:
             [[numbers.setdefault(place, len(numbers)), round(cosine, 3)] for place, cosine in zip(*found, strict=True)]
             for found in zip(nearest.tolist(), cosines.tolist(), strict=True)
         ]
-    texts = subject.store.sentences["text" if subject.stack.name == subject.store.stacks[0] else "target"]
     passages = [
-        _passage(texts[row.sentence], row.start, row.end)
+        passage(subject.texts[row.sentence], row.start, row.end)
         for row in subject.tokens.iloc[pool[list(numbers)]].itertuples()
     ]
     return {"pool": len(pool), "passages": passages, "layers": subject.layers, "neighbours": list(neighbours.values())}
@@ -47,7 +46,7 @@ def _occurrences(subject: Subject) -> np.ndarray:
     return np.array(picks or subject.ordinary[:1])
 
 
-def _passage(text: str, start: int, end: int) -> list[str]:
+def passage(text: str, start: int, end: int) -> list[str]:
     before, after = text[:start], text[end:]
     return [
         "…" * (len(before) > _CONTEXT) + before[-_CONTEXT:],

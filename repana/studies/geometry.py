@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
@@ -16,13 +16,17 @@ from repana.measures.arrays import unit_rows
 from repana.measures.moments import Moments
 from repana.report.charts import Chart, Panel
 from repana.states.layers import FINAL, Layer
+from repana.studies.groups import FEWEST_FOR_A_MEAN, Grouping, column_groupings
 from repana.studies.study import BANDS, MORE_TEXT, Findings, Skip
 from repana.studies.subject import Subject
 
 MOST_ROWS = 10_000
+MOST_GROUP_ROWS = 2000
 SPECTRUM_LENGTH = 100
 LARGEST_DIMENSIONS = 3
 DOMINANT = 0.5
+_UNIFORMITY = "Uniformity, ln mean exp(−2‖u − v‖²) over pairs of states scaled to length 1"
+_CHANCE = "Chance is Gaussian noise of the same shape."
 _BOUNDS = {
     "uniformity": (-8, 0),
     "mean_cosine": (-1, 1),
@@ -42,14 +46,18 @@ class Cloud:
     description: str
     first: np.ndarray | None = None
     """Which rows open their sentence."""
+    columns: dict[str, Any] = field(default_factory=dict)
 
 
 def run(subject: Subject) -> Findings:
-    clouds = list(_clouds(subject))
-    found = Findings()
+    clouds, found = list(_clouds(subject)), Findings()
+    splits = (
+        [] if subject.stack.poolings else list(column_groupings(subject, FEWEST_FOR_A_MEAN, found, subject.ordinary))
+    )
+    grouped = [cloud for split in splits for cloud in _group_clouds(subject, split)]
     noise = {}
     for layer in subject.track(subject.sites, "geometry"):
-        for cloud in clouds:
+        for cloud in (*clouds, *grouped):
             states = cloud.read(layer)
             directed = states.any(1).numpy()
             if not directed.all():
@@ -62,14 +70,30 @@ def run(subject: Subject) -> Findings:
                 gaussian = subject.rng("geometry noise").standard_normal(shape[1:], dtype=np.float32)
                 noise[shape] = _measure(torch.from_numpy(gaussian), np.zeros(shape[1], dtype=int), first)
             values = _measure(states[directed], cloud.groups[directed], first)
-            found.rows += _rows(subject, layer, cloud.name, values, noise[shape], shape[1])
+            rows = _rows(subject, layer, cloud.name, values, noise[shape], shape[1])
+            found.rows += [row | cloud.columns for row in rows if not cloud.columns or "index" not in row]
     if not found.rows:
         raise Skip(f"Too few sentences have states that are not zero. {MORE_TEXT}")
     table = pd.DataFrame(found.rows)
     found.warnings = list(_warnings(table, subject.settings.standardize))
     sample = " and ".join(cloud.description for cloud in clouds) + f".{subject.scaling_note}"
     found.charts = list(_charts(set(zip(table["measure"], table["group"], strict=True)), sample))
+    for split in splits:
+        panel, size = Panel("uniformity", "Uniformity", "Uniformity"), _group_size(split)
+        reading = "A lower line is a group whose states spread more evenly."
+        sample = f"{size:,} tokens in each.{subject.scaling_note}"
+        found.charts.append(split.chart("geometry", panel, f"{_UNIFORMITY}.", reading, sample, _CHANCE))
     return found
+
+
+def _group_size(split: Grouping) -> int:
+    return min(MOST_GROUP_ROWS, *map(len, split.rows.values()))
+
+
+def _group_clouds(subject: Subject, split: Grouping) -> Iterator[Cloud]:
+    for group, own in split.rows.items():
+        rows = subject.draw(own, _group_size(split), "geometry by group")
+        yield Cloud(group, partial(subject.states, rows=rows), subject.groups[rows], "", columns=split.columns)
 
 
 def _clouds(subject: Subject) -> Iterator[Cloud]:
@@ -81,7 +105,7 @@ def _clouds(subject: Subject) -> Iterator[Cloud]:
         yield Cloud(
             "tokens", read, subject.groups[rows], f"{len(rows):,} tokens", first if 0 < first.mean() < 1 else None
         )
-    how = "cls" if stack.has_cls else "mean"
+    how = "cls" if stack.has_cls and not subject.is_chat else "mean"
     how = how if not stack.poolings or how in stack.poolings else stack.poolings[0]
     # A repeated sentence would count as a collapse of the space.
     distinct = np.flatnonzero(~subject.store.sentences["text"].duplicated())
@@ -157,7 +181,7 @@ def _charts(measured: set[tuple[str, str]], sample: str) -> Iterator[Chart]:
     def both(measure: str, title: str, axis: str, log: bool = False) -> list[Panel]:
         return [Panel(measure, f"{title}, {group}", axis, group, log) for group in ("tokens", "sentences")]
 
-    chance = f"Chance is Gaussian noise of the same shape. {BANDS}"
+    chance = f"{_CHANCE} {BANDS}"
     yield Chart(
         name="geometry_uniformity",
         kind="curves",
@@ -166,8 +190,7 @@ def _charts(measured: set[tuple[str, str]], sample: str) -> Iterator[Chart]:
             *both("uniformity", "Uniformity", "Uniformity"),
             *both("mean_cosine", "Mean cosine", "Cosine"),
         ),
-        caption="Uniformity, ln mean exp(−2‖u − v‖²) over pairs of states scaled to length 1, and the mean cosine of "
-        f"the same pairs. {chance}",
+        caption=f"{_UNIFORMITY}, and the mean cosine of the same pairs. {chance}",
         reading="Uniformity is 0 when all states point one way, and nears −4 when they cover the sphere. A high mean "
         "cosine says that they share a common direction, which centring would remove. [CLS] is the same for every "
         "sentence until the first attention, so it starts collapsed.",

@@ -1,20 +1,23 @@
-"""Splitting tokens by frequency and by part of speech, into groups that a small corpus can fill."""
+"""Splitting tokens by frequency, by part of speech and by the user's columns, into groups that a small corpus can fill."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import pairwise
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from repana.report.charts import Chart, Panel
+from repana.report.charts import Chart, Panel, file_name
 from repana.studies.study import BANDS, MORE_TEXT, Findings
 from repana.studies.subject import Subject
 
 PAPERS_BANDS = (0, 10, 25, 50, 100, 250, 500, 1000, 2500, 5000, 10_000, 30_000)
 MOST_BANDS = 5
 MOST_TAGS = 8
+FEWEST_FOR_A_MEAN = 100
+_OUR_GROUPS = ("all", "tokens", "sentences", "special tokens")
+_SHUFFLED = "Chance is the same with one side's tokens shuffled."
 _OPEN_CLASSES = r"NOUN|PROPN|VERB|ADJ|ADV|NN|VB|JJ|RB"
 
 
@@ -27,60 +30,107 @@ class Grouping:
     columns: dict[str, Any] = field(default_factory=dict)
     """For the result table."""
 
-    def chart(self, study: str, title: str, measure: str, caption: str, reading: str, sample: str) -> Chart:
+    @property
+    def where(self) -> tuple[str, str]:
+        return "grouping", self.columns["grouping"]
+
+    def chart(
+        self, study: str, panel: Panel, caption: str, reading: str, sample: str, chance: str = _SHUFFLED
+    ) -> Chart:
         return Chart(
             name=f"{study}_by_{self.name}",
             kind="groups",
-            title=f"{title}, by {self.title}",
-            panels=(Panel(measure, title, "PWCCA distance", log=True, where=("grouping", self.name)),),
-            caption=f"{caption} Chance is the same with one side's tokens shuffled. {BANDS}",
+            title=f"{panel.title}, by {self.title}",
+            panels=(replace(panel, where=self.where),),
+            caption=f"{caption} {chance} {BANDS}",
             reading=reading,
             sample=f"{self.note}; {sample}",
         )
 
 
-def groupings(subject: Subject, needed: int, found: Findings) -> Iterator[Grouping]:
-    """Those with two groups or more of `needed` rows each. The others are noted in `found`."""
-    for title, grouping in (
-        ("frequency", _by_frequency(subject, needed)),
-        ("part of speech", _by_tag(subject, needed)),
-    ):
-        if grouping is None:
-            found.omissions.append(f"groups by part of speech, for want of tags. {subject.how_to_tag('ud-ewt')}")
-        elif len(grouping.rows) < 2:
-            found.omissions.append(f"groups by {title}, which need {needed:,} tokens each. {MORE_TEXT}")
+def groupings(subject: Subject, needed: int, found: Findings, rows: np.ndarray | None = None) -> Iterator[Grouping]:
+    """Those with two groups or more of `needed` of the rows each. The others are noted in `found`."""
+    rows = subject.ordinary if rows is None else rows
+    by_tag = _by_tag(subject, needed, rows)
+    yield from _filled([_by_frequency(subject, needed, rows), *[by_tag] * bool(by_tag)], needed, found)
+    if by_tag is None:
+        found.omissions.append(f"groups by part of speech, for want of tags. {subject.how_to_tag('ud-ewt')}")
+    yield from column_groupings(subject, needed, found, rows)
+
+
+def column_groupings(subject: Subject, needed: int, found: Findings, rows: np.ndarray) -> Iterator[Grouping]:
+    return _filled([_by_column(subject, name, needed, rows) for name in group_columns(subject)], needed, found)
+
+
+def group_columns(subject: Subject) -> list[str]:
+    """Those of --group-by that this stack has, or else the roles of a conversation."""
+    names = subject.settings.group_by or ["role"] * subject.is_chat
+    return [name for name in names if subject.token_column(name) is not None]
+
+
+def group_names(values: pd.Series, column: str) -> pd.Series:
+    """Each value as the name of its group. A quantity is cut at its quartiles."""
+    if pd.api.types.is_any_real_numeric_dtype(values):
+        values = values.replace([np.inf, -np.inf], np.nan)
+        if values.nunique() > MOST_TAGS:
+            ends = values.groupby(pd.qcut(values, 4, labels=False, duplicates="drop"))
+            return pd.Series(
+                [
+                    f"{low:g} to {high:g}"
+                    for low, high in zip(ends.transform("min"), ends.transform("max"), strict=True)
+                ],
+                values.index,
+            ).where(values.notna())
+        values = values.map("{:.15g}".format, na_action="ignore")
+    names = values.map(str, na_action="ignore")
+    return names.replace({name: f"{column} {name}" for name in _OUR_GROUPS})
+
+
+def _filled(candidates: list[Any], needed: int, found: Findings) -> Iterator[Grouping]:
+    for grouping in candidates:
+        if len(grouping.rows) < 2:
+            found.omissions.append(f"groups by {grouping.title}, which need {needed:,} tokens each. {MORE_TEXT}")
         else:
             yield grouping
 
 
-def _by_frequency(subject: Subject, needed: int) -> Grouping:
+def _by_frequency(subject: Subject, needed: int, rows: np.ndarray) -> Grouping:
     """The paper's bands if each can be filled, and otherwise as many bands of about equal mass as can."""
-    mass = np.concatenate([[0], subject.frequencies.cumsum()])
+    ranks = subject.frequencies.index.get_indexer(subject.token_ids[rows])
+    mass = np.concatenate([[0], np.bincount(ranks, minlength=len(subject.frequencies)).cumsum()])
     candidates = [np.minimum(PAPERS_BANDS, len(mass) - 1)]
     for count in range(MOST_BANDS, 1, -1):
         candidates.append(np.searchsorted(mass, np.linspace(0, mass[-1], count + 1)))
     bounds: Any = next((one for one in candidates if np.diff(mass[one]).min() >= needed), [])
-    ranks = subject.frequencies.index.get_indexer(subject.token_ids[subject.ordinary])
-    rows = {
-        f"ranks {low + 1}–{high}": subject.ordinary[(low <= ranks) & (ranks < high)] for low, high in pairwise(bounds)
-    }
+    bands = {f"ranks {low + 1}–{high}": rows[(low <= ranks) & (ranks < high)] for low, high in pairwise(bounds)}
     note = "the paper's bands" if bounds is candidates[0] else "bands of about equal mass"
-    return Grouping("frequency", "frequency", rows, f"{note}, by rank in this sample", {"grouping": "frequency"})
+    return Grouping("frequency", "frequency", bands, f"{note}, by rank in this sample", {"grouping": "frequency"})
 
 
-def _by_tag(subject: Subject, needed: int) -> Grouping | None:
+def _by_tag(subject: Subject, needed: int, rows: np.ndarray) -> Grouping | None:
     """The largest classes, or content against function words where fewer than two are large enough."""
     column = next((name for name in ("upos", "xpos") if subject.has_tags(name)), None)
     if column is None:
         return None
-    tags = subject.tokens[column].iloc[subject.ordinary].dropna()
+    tags = subject.tokens[column].iloc[rows].dropna()
     if column == "xpos":  # inflected Penn tags join their base
         tags = tags.str.replace(r"^(NNP|NN|VB|JJ|RB)[A-Z]$", r"\1", regex=True).mask(tags == "NNP", "NNP")
     note = "the largest classes"
     if (tags.value_counts() >= needed).sum() < 2:
         content = tags.str.match(_OPEN_CLASSES)
         tags, note = pd.Series(np.where(content, "content words", "function words"), tags.index), "merged classes"
-    counts = tags.value_counts().sort_index().sort_values(ascending=False, kind="stable")
-    rows = {tag: tags.index[tags == tag].to_numpy() for tag in sorted(counts.index[counts >= needed][:MOST_TAGS])}
     columns = {"grouping": "pos", "labels": subject.origin(column)}
-    return Grouping("pos", "part of speech", rows, note + subject.origin_note(column), columns)
+    return Grouping("pos", "part of speech", _largest(tags, needed), note + subject.origin_note(column), columns)
+
+
+def _by_column(subject: Subject, column: str, needed: int, rows: np.ndarray) -> Grouping:
+    names = group_names(subject.token_column(column), column).iloc[rows].dropna()
+    groups = _largest(names, needed)
+    name = f"{column}_column" if column in ("frequency", "pos") else column
+    note = f"{len(groups)} of {names.nunique():,} groups{subject.origin_note(column)}"
+    return Grouping(file_name(name), column, groups, note, {"grouping": name})
+
+
+def _largest(names: pd.Series, needed: int) -> dict[str, np.ndarray]:
+    counts = names.value_counts().sort_index().sort_values(ascending=False, kind="stable")
+    return {name: names.index[names == name].to_numpy() for name in sorted(counts.index[counts >= needed][:MOST_TAGS])}

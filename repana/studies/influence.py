@@ -50,7 +50,11 @@ def run(subject: Subject) -> Findings:
         except Skip as reason:
             found.omissions.append(f"groups by {grouping.title}. {reason}")
         else:
-            found.charts.append(grouping.chart("influence", "Influence", "influence", _CAPTION, reading, sample))
+            found.charts.append(
+                grouping.chart(
+                    "influence", Panel("influence", "Influence", "PWCCA distance", log=True), _CAPTION, reading, sample
+                )
+            )
     return found
 
 

@@ -11,6 +11,7 @@ from repana.measures.probing import Probe, majority
 from repana.report.charts import Chart, Panel
 from repana.states.layers import Layer
 from repana.states.tables import TOKEN_COLUMNS
+from repana.studies import sentence_probes, sentences
 from repana.studies.study import BANDS, MORE_TEXT, Findings, Skip
 from repana.studies.subject import Subject
 from repana.studies.words import subwords_note, word_states, word_table
@@ -24,10 +25,18 @@ def run(subject: Subject) -> Findings:
     labels = subject.settings.label or [name for name in _USUAL_LABELS if subject.has_tags(name)]
     if not labels:
         raise Skip(f"The words have no upos or ccg tags, and no --label was given. {subject.how_to_tag('ud-ewt')}")
-    found, words = Findings(), word_table(subject)
+    found = Findings()
+    columns = sentences.columns_of(subject.store.sentences)
+    # The scores of pairs are the relatedness study's, unless they are classes too.
+    scores = [name for name in sentences.score_columns(columns, subject.settings) if _is_graded(subject, name)]
     for number, label in enumerate(labels, start=1):
         try:
-            _probe(subject, words, label, label if label.isascii() and label.isidentifier() else str(number), found)
+            if label in scores:
+                raise Skip("It scores pairs: see the relatedness study.")
+            if label in columns and label not in subject.store.tokens:
+                sentence_probes.probe(subject, label, found)
+            else:
+                _probe(subject, label, label if label.isascii() and label.isidentifier() else str(number), found)
         except Skip as reason:
             found.omissions.append(f"{label}. {reason}")
     if not found.rows:
@@ -35,24 +44,31 @@ def run(subject: Subject) -> Findings:
     return found
 
 
-def _probe(subject: Subject, words: pd.DataFrame, label: str, name: str, found: Findings) -> None:
+def _is_graded(subject: Subject, column: str) -> bool:
+    return bool((subject.sentence_column(column).dropna() % 1).any())
+
+
+def _probe(subject: Subject, label: str, name: str, found: Findings) -> None:
+    if subject.stack.poolings:
+        raise Skip("The store holds pooled states only. Capture without --pool.")
+    words = word_table(subject)
     column = f"{label}_" if label in TOKEN_COLUMNS else label
     if not subject.has_tags(column):
         raise Skip("These words have no such label. Check --label.")
     words = words.iloc[subject.draw(np.flatnonzero(words[column].notna()), MOST_WORDS, "probes")]
     truth, classes = pd.factorize(words[column])
-    folds = subject.groups[words["row"].to_numpy()]
-    if len(words) < FEWEST_WORDS or len(classes) < 2 or len(np.unique(folds)) < jackknife.GROUPS:
+    folds = subject.folds[words["sentence"].to_numpy()]
+    if len(words) < FEWEST_WORDS or len(classes) < 2 or len(np.unique(folds)) < 3:
         raise Skip(
-            f"A probe needs {FEWEST_WORDS} words of two classes or more, "
-            f"and there are {len(words):,} of {len(classes)}. {MORE_TEXT}"
+            f"A probe needs {FEWEST_WORDS} words of two classes or more in three folds, "
+            f"and there are {len(words):,} of {len(classes)} in {len(np.unique(folds))}. {MORE_TEXT}"
         )
     # The control gives each word type one label, drawn as often as the real ones occur.
     types, distinct = pd.factorize(words["word"])
     control = subject.rng("control task").choice(truth, len(distinct))[types]
 
     def accuracy(predicted: np.ndarray, labels: np.ndarray) -> np.ndarray:
-        return jackknife.over_rows(np.mean, folds, predicted == labels)
+        return jackknife.over_folds(np.mean, folds, predicted == labels)
 
     scores = {}
     for layer in subject.track(subject.sites, f"probes for {label}"):
@@ -60,19 +76,17 @@ def _probe(subject: Subject, words: pd.DataFrame, label: str, name: str, found: 
         scores[layer] = accuracy(probe.predict(truth), truth), accuracy(probe.predict(control), control)
     baselines = [accuracy(majority(labels, folds), labels)[0] for labels in (truth, control)]
     found.rows += _rows(subject, scores, baselines, len(words), label)
-    sample = f"{len(words):,} words, {subwords_note(subject)}, in {len(classes):,} classes{subject.origin_note(label)}."
-    found.charts.append(_chart(name, label, sample))
+    sample = f"{len(words):,} words, {subwords_note(subject)}, in {len(classes):,} classes{subject.origin_note(label)}"
+    found.charts.append(_chart(name, label, f"{sample}{subject.folds_note}."))
 
 
 def _rows(
     subject: Subject, scores: dict[Layer, tuple[np.ndarray, np.ndarray]], baselines: list[float], n: int, label: str
 ) -> Iterator[dict[str, Any]]:
-    best = max((real for real, _ in scores.values()), key=lambda replicates: replicates[0])
     about: dict[str, Any] = {"n": n, "group": label, "labels": subject.origin(label)}
-    for layer, (real, control) in scores.items():
-        # The same words are behind every layer, so the difference has a far narrower interval than either side.
-        ties = jackknife.interval(best - real)[0] <= 0
-        yield subject.row(layer, "accuracy", real, baselines[0], bounds=(0, 1), ties_best=ties, **about)
+    rows = [subject.row(layer, "accuracy", scores[layer][0], baselines[0], bounds=(0, 1), **about) for layer in scores]
+    for row, (layer, (real, control)) in zip(sentences.mark_ties(rows), scores.items(), strict=True):
+        yield row
         yield subject.row(layer, "control_accuracy", control, baselines[1], bounds=(0, 1), **about)
         yield subject.row(layer, "selectivity", real - control, baselines[0] - baselines[1], bounds=(-1, 1), **about)
 

@@ -7,7 +7,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from repana.report.charts import Chart, Panel
+from repana.report.charts import Chart, Panel, file_name
+from repana.studies.groups import group_columns, group_names
 from repana.studies.study import MORE_TEXT, Findings, Skip
 from repana.studies.subject import Subject
 from repana.studies.words import word_table
@@ -39,9 +40,16 @@ def run(subject: Subject) -> Findings:
         found.omissions.append("UMAP, which is not installed. Run: pip install umap-learn")
     colours = [name for name in _COLOURS if name in points and points[name].nunique() > 1]
     tags = [name for name in colours if name in ("upos", "ccg")]
+    own = {
+        f"by_{file_name(name)}": (name, group_names(subject.token_column(name), name).iloc[rows].to_numpy())
+        for name in group_columns(subject)
+    }
+    own = {column: named for column, named in own.items() if pd.Series(named[1]).nunique() > 1}
     described = points[[*dict.fromkeys(["type", "position", *tags]), "masked"]].assign(
-        **{f"{tag}_labels": subject.origin(tag) for tag in tags if subject.origin(tag) != "corpus"}
+        **{f"{tag}_labels": subject.origin(tag) for tag in tags if subject.origin(tag) != "corpus"},
+        **{column: values for column, (_, values) in own.items()},
     )
+    titles = {colour: _COLOURS[colour] for colour in colours} | {column: name for column, (name, _) in own.items()}
 
     for layer in subject.track(layers, "projection"):
         states = subject.states(layer, rows)
@@ -55,8 +63,10 @@ def run(subject: Subject) -> Findings:
     sample = f"{len(rows):,} occurrences of {', '.join(sorted(set(points['type'])))}"
     sample += f", {masked.sum()} of them replaced by the mask token" if masked.any() else ""
     for method in methods:
-        for colour in colours:
-            found.charts.append(_chart(method, colour, f"{sample}{subject.origin_note(colour)}.{subject.scaling_note}"))
+        for colour, title in titles.items():
+            found.charts.append(
+                _chart(method, colour, title, f"{sample}{subject.origin_note(colour)}.{subject.scaling_note}")
+            )
     return found
 
 
@@ -89,12 +99,12 @@ def _rows(panel: dict[str, Any], points: pd.DataFrame, flat: np.ndarray) -> Iter
     return (panel | point for point in points.assign(x=flat[:, 0], y=flat[:, 1]).to_dict("records"))
 
 
-def _chart(method: str, colour: str, sample: str) -> Chart:
+def _chart(method: str, colour: str, title: str, sample: str) -> Chart:
     return Chart(
         name=f"projection_{method}_{colour}",
         kind="points",
-        title=f"{_METHODS[method]}, coloured by {_COLOURS[colour]}",
-        panels=(Panel(method, _METHODS[method], _COLOURS[colour], colour=colour),),
+        title=f"{_METHODS[method]}, coloured by {title}",
+        panels=(Panel(method, _METHODS[method], title, colour=colour),),
         caption=f"{_METHODS[method]} of the first subword of each occurrence, fitted for each panel apart. "
         "The axes have no unit. The table's value is each panel's trustworthiness, 1 if near points are near states.",
         reading="Look at which points lie together, and at nothing else: the sizes of clusters and the gaps between "

@@ -17,12 +17,17 @@ class Settings:
     label: tuple[str, ...] = ()
     subwords: str = "mean"
     later_only: bool = False
+    group_by: tuple[str, ...] = ()
+    split_by: str | None = None
+    pair: str | None = None
+    reference: str | None = None
+    """Its label."""
 
     def __post_init__(self) -> None:
         require_at_least(2, types=self.types, clusters=self.clusters)
         if self.subwords not in SUBWORDS:
             raise RepanaError(f"--subwords {self.subwords}: not a choice. Use one of: {', '.join(SUBWORDS)}.")
-        for name in ("words", "label"):
+        for name in ("words", "label", "group_by"):
             given = getattr(self, name) or ()
             items = (str(item).strip() for item in (given.split(",") if isinstance(given, str) else given))
             object.__setattr__(self, name, tuple(dict.fromkeys(filter(None, items))))

@@ -10,7 +10,7 @@ import torch
 
 from repana.measures.comparison import OVERLAP_ROWS, Pair, Prepared
 from repana.report.charts import Chart, Panel
-from repana.studies import views
+from repana.studies import series, views
 from repana.studies.study import Findings
 from repana.studies.subject import Subject
 from repana.studies.words import subwords_note, word_states, word_table
@@ -27,6 +27,8 @@ _MEASURES: dict[str, tuple[str, Callable[[Pair], float]]] = {
 
 def run(subject: Subject) -> Findings:
     """Compares this model with each that comes after it, on words that all models have."""
+    if subject.in_series:
+        return series.run(subject)
     tables = {one: _keyed_words(one) for one in subject.models}
     shared = reduce(pd.Index.intersection, (table.index for table in tables.values())).sort_values()
     size = views.matrix_rows(max(one.stack.width for one in subject.models))

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from enum import Enum
 from typing import Any
 
 from repana.measures.jackknife import GROUPS
@@ -27,21 +28,32 @@ class Findings:
     """Passages of the corpus, which are kept apart from the tables."""
 
 
+class Need(Enum):
+    """Without it, a study is no part of a run, and is not even reported as skipped."""
+
+    MODELS = "repana compare"
+    REFERENCE = "repana compare with --reference"
+    TRANSLATIONS = "a checkpoint, and a corpus with translations, such as ud-pud"
+    SCORED_PAIRS = "pairs with a score, as in stsb; name their columns with --pair and --label"
+
+
 @dataclass(frozen=True)
 class Study:
     compute: Callable[[Subject], Findings]
+    needs: Need | None = None
     needs_tokens: bool = True
     """Whether it needs the state of every token, rather than pooled ones."""
     needs_model: bool = False
-    between_models: bool = False
     options: tuple[str, ...] = ()
     """The settings that only it depends on."""
     reusable: bool = True
     """Whether a table from an earlier call still stands."""
+    keep: Callable[[Subject], Any] | None = None
+    """What it takes from the reference's live model, for the other models to find in `reference.kept`."""
 
     def run(self, subject: Subject) -> tuple[Outcome, Findings]:
         try:
-            for one in subject.models:
+            for one in subject.models if self.needs == Need.MODELS else filter(None, [subject, self._other(subject)]):
                 self._check(one)
             found = self.compute(subject)
             if not found.rows:
@@ -50,6 +62,9 @@ class Study:
             return Outcome(subject.label, subject.stack.name, skipped=str(reason)), Findings()
         said = tuple(found.charts), tuple(found.warnings), tuple(found.omissions)
         return Outcome(subject.label, subject.stack.name, *said), found
+
+    def _other(self, subject: Subject) -> Subject | None:
+        return subject.reference if self.needs == Need.REFERENCE else None
 
     def _check(self, subject: Subject) -> None:
         distinct = subject.store.sentences["text"].nunique()

@@ -14,9 +14,12 @@ from torch import Tensor
 from repana.measures import jackknife
 from repana.measures.moments import Moments
 from repana.progress import track
+from repana.report.charts import Series
+from repana.report.run import Run
 from repana.states.layers import FINAL, Layer
 from repana.states.replay import Replay
 from repana.states.store import StackStates, Store
+from repana.states.tables import TOKEN_COLUMNS
 from repana.studies.settings import Settings
 
 T = TypeVar("T")
@@ -33,6 +36,11 @@ class Subject:
         """What the study at hand found for the models before this one."""
         self.models: list[Subject] = [self]
         """For a study between models: the first stack of each."""
+        self.in_series = False
+        self.reference: Subject | None = None
+        """The same stack of the reference model."""
+        self.kept: dict[str, Any] = {}
+        self.run: Run | None = None
         self.sites = sites
         """The chosen layers, with `final` if it is one."""
         self.layers = [layer for layer in sites if isinstance(layer, int)]
@@ -43,6 +51,42 @@ class Subject:
     @property
     def tokens(self) -> pd.DataFrame:
         return self.stack.tokens
+
+    @property
+    def series(self) -> Series:
+        return self.label, self.stack.name
+
+    @property
+    def is_chat(self) -> bool:
+        return "chat_template" in self.store.manifest["identity"]
+
+    @property
+    def texts(self) -> pd.Series:
+        """What this stack read of each sentence."""
+        return self.store.sentences["text" if self.stack.name == self.store.stacks[0] else "target"]
+
+    def sentence_column(self, name: str) -> pd.Series:
+        """By the name that it has in the user's file."""
+        table = self.store.sentences
+        return table[f"{name}_" if name in ("text", "target") and f"{name}_" in table else name]
+
+    def token_column(self, name: str) -> pd.Series | None:
+        """A column of the tokens, or else each token's value in a column of the sentences."""
+        if name in self.tokens:
+            return self.tokens[f"{name}_" if name in TOKEN_COLUMNS and f"{name}_" in self.tokens else name]
+        if name in self.store.sentences:
+            return self.sentence_column(name)[self.tokens["sentence"]].reset_index(drop=True)
+        return None
+
+    def has_tokens_of(self, other: "Subject") -> bool:
+        columns = ["sentence", "token_id"]
+        return bool(self.tokens[columns].equals(other.tokens[columns]))
+
+    def mismatch(self, other: "Subject") -> str | None:
+        """Why states cannot be compared one by one, if they cannot."""
+        if (self.stack.width, self.stack.num_layers) != (other.stack.width, other.stack.num_layers):
+            return f"{other.label} has another width or depth"
+        return None if self.has_tokens_of(other) else f"{other.label} has other tokens"
 
     @cached_property
     def ordinary(self) -> np.ndarray:
@@ -77,6 +121,23 @@ class Subject:
     def groups(self) -> np.ndarray:
         """Each row's jackknife group."""
         return self.sentence_groups[self.tokens["sentence"].to_numpy()]
+
+    @cached_property
+    def folds(self) -> np.ndarray:
+        """Each sentence's fold for probes. With --split-by, whole groups fill the folds as evenly as they can."""
+        if not self.settings.split_by:
+            return self.sentence_groups
+        codes = pd.factorize(self.sentence_column(self.settings.split_by), use_na_sentinel=False)[0]
+        sizes, filled = np.bincount(codes), np.zeros(jackknife.GROUPS)
+        fold_of = np.zeros(len(sizes), dtype=int)
+        for code in sorted(self.rng("folds").permutation(len(sizes)), key=lambda code: -sizes[code]):
+            fold_of[code] = filled.argmin()
+            filled[fold_of[code]] += sizes[code]
+        return fold_of[codes]
+
+    @property
+    def folds_note(self) -> str:
+        return f"; no {self.settings.split_by} is in two folds" if self.settings.split_by else ""
 
     def rng(self, purpose: str) -> np.random.Generator:
         """A stream of its own for each purpose, so that no table depends on which other studies ran."""
@@ -155,7 +216,27 @@ class Subject:
             "chance": float(chance),
             "n": int(n),
             **own_columns,
+            **({"replicates": np.asarray(replicates, dtype=float)} if len(replicates) > 1 else {}),
         }
+
+    def mean_row(
+        self,
+        layer: Layer,
+        measure: str,
+        rows: np.ndarray,
+        values: np.ndarray,
+        chance: float,
+        group: str = "all",
+        **columns: Any,
+    ) -> dict[str, Any]:
+        """`row` for the mean of a value that each of `rows` has. Rows of one jackknife group give no interval."""
+        parts = np.stack([np.bincount(self.groups[rows], one, jackknife.GROUPS) for one in (values, None)], axis=1)
+        totals = np.array(list(jackknife.over_sums(list(parts))))
+        totals = totals if totals[:, 1].all() else totals[:1]
+        bounds = (0, 1) if measure.endswith(("accuracy", "agreement")) else (0, math.inf)
+        return self.row(
+            layer, measure, totals[:, 0] / totals[:, 1], chance, len(rows), group, **{"bounds": bounds} | columns
+        )
 
     @property
     def scaling_note(self) -> str:

@@ -76,21 +76,24 @@ class Side:
         parts = [total(map(Moments.of, _stream(read, rows))) for rows in groups]
         return cls(read, groups, [View.of(moments, precision) for moments in jackknife.over_sums(parts)])
 
-    def distances(self, other: "Side", rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
-        """(2, replicates) distances weighted by this side and by the other, and their two chance levels."""
+    def paired(self, other: "Side") -> Iterator[tuple[View, View, Tensor]]:
+        """Each replicate's two views and their cross-covariance."""
         parts = [total(map(Moments.of, _stream(self.read, rows), _stream(other.read, rows))) for rows in self.groups]
-        sides = zip(self.replicates, other.replicates, jackknife.over_sums(parts), strict=True)
-        similarities = [pwcca_both_ways(x, y, cross.covariance) for x, y, cross in sides]
-        chance = pwcca_both_ways(self.replicates[0], other.replicates[0], self._shuffled(other, rng))
-        return 1 - np.array(similarities).T, 1 - np.array(chance)
+        crosses = (cross.covariance for cross in jackknife.over_sums(parts))
+        return zip(self.replicates, other.replicates, crosses, strict=True)
 
-    def _shuffled(self, other: "Side", rng: np.random.Generator) -> Tensor:
-        """The cross-covariance with the pairing destroyed. It is sampling noise, which float32 holds well enough."""
-        rows = np.concatenate(self.groups)
-        mean_x, mean_y = self.replicates[0].mean.float(), other.replicates[0].mean.float()
+    def shuffled(self, other: "Side", rng: np.random.Generator) -> tuple[View, View, Tensor]:
+        """The same with the pairing destroyed. That leaves sampling noise, which float32 holds well enough."""
+        rows, x_view, y_view = np.concatenate(self.groups), self.replicates[0], other.replicates[0]
+        mean_x, mean_y = x_view.mean.float(), y_view.mean.float()
         pieces = zip(_stream(self.read, rows), _stream(other.read, rng.permutation(rows)), strict=True)
         products = (inner((x.float() - mean_x).T.contiguous(), (y.float() - mean_y).T) for x, y in pieces)
-        return torch.stack(list(products)).double().sum(0) / (len(rows) - 1)
+        return x_view, y_view, torch.stack(list(products)).double().sum(0) / (len(rows) - 1)
+
+    def distances(self, other: "Side", rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
+        """(2, replicates) distances weighted by this side and by the other, and their two chance levels."""
+        similarities = [pwcca_both_ways(*replicate) for replicate in self.paired(other)]
+        return 1 - np.array(similarities).T, 1 - np.array(pwcca_both_ways(*self.shuffled(other, rng)))
 
 
 def distance_row(

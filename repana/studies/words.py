@@ -5,6 +5,7 @@ import pandas as pd
 import torch
 from torch import Tensor
 
+from repana.states.batching import spanned
 from repana.states.layers import Layer
 from repana.states.pooling import pool
 from repana.studies.subject import Subject
@@ -23,8 +24,9 @@ def word_table(subject: Subject) -> pd.DataFrame:
 def word_states(subject: Subject, layer: Layer, words: pd.DataFrame) -> Tensor:
     """The states of some rows of the word table, by --subwords."""
     first, lengths = words["row"].to_numpy(), words["subwords"].to_numpy()
-    rows = np.arange(lengths.sum()) + np.repeat(first - (lengths.cumsum() - lengths), lengths)
-    return pool(subject.states(layer, rows), torch.tensor(lengths), _POOLING[subject.settings.subwords])
+    return pool(
+        subject.states(layer, spanned(first, lengths)), torch.tensor(lengths), _POOLING[subject.settings.subwords]
+    )
 
 
 def subwords_note(subject: Subject) -> str:

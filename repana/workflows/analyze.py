@@ -8,7 +8,8 @@ from repana.errors import RepanaError
 from repana.report.run import Run
 from repana.workflows.options import Folder, RunOptions
 from repana.workflows.runner import execute
-from repana.workflows.sources import ModelSource, Source, labelled_sources
+from repana.workflows.series import series_sources
+from repana.workflows.sources import ModelSource, Source, labelled_sources, with_reference
 
 
 def analyze(
@@ -20,7 +21,7 @@ def analyze(
     """Runs the studies on a checkpoint, and writes their tables, figures and report to the folder `out`.
 
     `checkpoint` is `[LABEL=]NAME[@REVISION]`, a store, or a live model with `tokenizer=`. `corpus` is a file, a
-    catalogue name or strings. The same call goes on from wherever an earlier one stopped. The options are those of the
+    catalogue name, strings or a table. The same call goes on from wherever an earlier one stopped. The options are those of the
     command line; see docs/python.md.
     """
     return execute([Source.of(checkpoint, options.get("tokenizer"))], corpus, out, options)
@@ -30,14 +31,21 @@ def compare(
     *checkpoints: Iterable[Any] | Mapping[str, Any] | ModelSource,
     corpus: CorpusSource | None = None,
     out: Folder | None = None,
+    reference: ModelSource | None = None,
+    series: bool = False,
     **options: Unpack[RunOptions],
 ) -> Run:
     """`analyze` for several checkpoints in the same figures, with the similarity of their layers.
 
     Give them one by one, as a list, or as a dict from labels. A live model comes as `(model, tokenizer)`, unless all
-    share `tokenizer=`. Checkpoints that are given by name are in memory one at a time.
+    share `tokenizer=`. Checkpoints that are given by name, or as functions that load them, are in memory one at a time.
+
+    `reference` is the one that the others are measured against. With `series`, they are the steps of a training run.
     """
-    sources = labelled_sources(checkpoints, options.get("tokenizer"))
+    tokenizer, base = options.get("tokenizer"), None
+    sources = series_sources(checkpoints, tokenizer) if series else labelled_sources(checkpoints, tokenizer)
+    if reference is not None:
+        sources, base = with_reference(sources, reference, tokenizer)
     if len(sources) < 2:
         raise RepanaError("compare needs two checkpoints or more. Use analyze for one.")
-    return execute(sources, corpus, out, options)
+    return execute(sources, corpus, out, options, base)

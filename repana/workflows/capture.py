@@ -15,6 +15,7 @@ from repana.states.devices import evaluating, pick_device
 from repana.states.encoding import Encoder, sample
 from repana.states.inspection import inspect
 from repana.states.layers import choose_layers, parse_layers
+from repana.states.loading import some_of
 from repana.states.network import Network
 from repana.states.pooling import parse_poolings
 from repana.states.store import STORE, Store
@@ -57,21 +58,30 @@ def planned_capture(
     checkpoint = load_checkpoint(
         source, inputs.tokenizer, trust_remote_code=inputs.trust_remote_code, allow_pickle=inputs.allow_pickle
     )
+    if corpus.chat and not checkpoint.tokenizer.chat_template:
+        raise RepanaError(
+            f"{checkpoint.name}: its tokenizer has no chat template, and {corpus.name} holds conversations. "
+            "Name one that has with --tokenizer, such as the model's instruct version."
+        )
     with evaluating(checkpoint.model, device):
         network = inspect(checkpoint, inputs.blocks, corpus.parallel)
-        _refuse_fresh_weights(checkpoint, network)
+        _refuse_unloaded_weights(checkpoint, network)
         encoder = Encoder.of(checkpoint, inputs.max_length)
         chosen_layers = choose_layers(layers, network.layers(), checkpoint.label, among_others)
         sampled = sample(corpus, encoder, inputs.max_tokens, inputs.seed)
         yield Capture(checkpoint, network, encoder, sampled, chosen_layers, list(poolings), inputs.store_dtype)
 
 
-def _refuse_fresh_weights(checkpoint: Checkpoint, network: Network) -> None:
+def _refuse_unloaded_weights(checkpoint: Checkpoint, network: Network) -> None:
     unused = ("pooler", "decoder.") if len(network.stacks) == 1 and not network.stacks[0].causal else ("pooler",)
-    fresh = [name for name in checkpoint.fresh_weights if not any(part in name for part in unused)]
-    if fresh:
-        more = f" and {len(fresh) - 3} more" if len(fresh) > 3 else ""
+    fix = "Check that config.json belongs to these weights."
+    if fresh := [name for name in checkpoint.fresh_weights if not any(part in name for part in unused)]:
         raise RepanaError(
-            f"{checkpoint.name}: its files lack {', '.join(fresh[:3])}{more}, which would be random. "
-            "Check that config.json belongs to these weights."
+            f"{checkpoint.name}: its files lack {some_of(fresh)}, or give another shape, so they would be random. {fix}"
         )
+    names = {module: name for name, module in network.model.named_modules()}
+    lists = tuple(f"{names[stack.blocks[0]].rpartition('.')[0]}." for stack in network.stacks)
+    prefix = f"{getattr(network.model, 'base_model_prefix', '')}."
+    inside = (name for name in checkpoint.unplaced_weights if name.removeprefix(prefix).startswith(lists))
+    if unplaced := [name for name in inside if name.endswith(".weight")]:
+        raise RepanaError(f"{checkpoint.name}: its blocks have no place for {some_of(unplaced)} of its files. {fix}")

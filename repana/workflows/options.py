@@ -50,6 +50,9 @@ class RunOptions(InputOptions, TaggingOptions, total=False):
     label: str | Iterable[str] | None
     subwords: str
     later_only: bool
+    group_by: str | Iterable[str] | None
+    split_by: str | None
+    pair: str | None
     annotate: bool
     overwrite: bool
 

@@ -23,6 +23,11 @@ _KINDS = {
 }
 
 
+def holds_token_states(folder: Path) -> bool:
+    """Whether a run was begun there on the states of tokens, and must go on with those."""
+    return RUN.holds(folder) and any(not states["pooling"] for states in RUN.read(folder).get("states", {}).values())
+
+
 class Record:
     def __init__(
         self,
@@ -32,6 +37,7 @@ class Record:
         studies: list[str],
         overwrite: bool,
         inputs: list[Path],
+        steps: dict[str, int],
     ) -> None:
         """`inputs` are the stores that the run reads, which are kept whatever else is overwritten."""
         self.folder = folder
@@ -42,7 +48,13 @@ class Record:
         finished = [name for name in self.content["studies"] if name in STUDIES and Run(folder).has_table(name)]
         fixed = {option for name in finished for option in STUDIES[name].options}
         options = {option: values[option] for name in studies for option in STUDIES[name].options}
+        gains_reference = settings.reference and not self.content["options"].get("reference")
+        fixed -= {"reference"} if gains_reference else set()
         RUN.require_same(folder, self.content["options"], {name: options[name] for name in options if name in fixed})
+        if gains_reference:  # whatever was measured without one is measured again, with more
+            for name in (name for name in finished if name in studies and "reference" in STUDIES[name].options):
+                forget(folder, name)
+        self._steps = steps
         self.content["options"] |= options
         wanted = (*studies, *self.content["studies"])
         self.content["studies"] = [name for name in dict.fromkeys([*STUDIES, *wanted]) if name in wanted]
@@ -57,6 +69,18 @@ class Record:
                     f"{label} and {other} have not read the same sentences. Give the --corpus, --max-tokens and --seed "
                     "that the store was made with, or compare the checkpoints themselves."
                 )
+            if other != label and label not in states and theirs["weights"] == identity["weights"]:
+                self.content.setdefault("warnings", []).append(
+                    f"{label} and {other} have identical weights, leaving any head aside. "
+                    "Check that they are the checkpoints you meant."
+                )
+        if label in self._steps:
+            steps = self.content.setdefault("steps", {})
+            for other in (other for other in steps if other != label and steps[other] == self._steps[label]):
+                raise RepanaError(
+                    f"{self.folder}: holds {other} as step {steps[other]}, not {label}. Choose another --out."
+                )
+            steps[label] = self._steps[label]
         states[label] = identity
         RUN.write(self.folder, self.content)
 
@@ -66,7 +90,7 @@ class Record:
         model = {**manifest["model"], "label": label, "stacks": stacks, "tokens": manifest["stacks"][0]["tokens"]}
         content["models"] = list(({known["label"]: known for known in content["models"]} | {label: model}).values())
         notes = [*manifest["corpus_notes"], *(f"{label}: {note}" for note in manifest["notes"])]
-        if len(content["identity"]["models"]) > 1:
+        if len(content["identity"]["models"] or ()) > 1:
             notes.append(f"{label} is {_KINDS[model['kind']]}.")
         content.update(corpus=manifest["corpus"], notes=list(dict.fromkeys(content["notes"] + notes)))
         RUN.write(self.folder, content)

@@ -2,7 +2,7 @@
 
 import gc
 from collections.abc import Mapping, Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
@@ -15,33 +15,40 @@ from repana.files import locked
 from repana.report.page import write_report
 from repana.report.run import RUN, Run
 from repana.states.capture import Capture
-from repana.states.checkpoint import check_reachable
 from repana.states.layers import choose_layers, parse_layers
+from repana.states.pooling import POOLINGS
 from repana.states.store import Store
-from repana.studies import STUDIES, choose_studies
+from repana.studies import STUDIES
 from repana.studies.settings import Settings
+from repana.studies.study import Need, Skip
 from repana.studies.subject import Subject
 from repana.workflows.annotate import Tagging
 from repana.workflows.capture import planned_capture
 from repana.workflows.options import Folder, Inputs, RunOptions, check_names, take
 from repana.workflows.places import output_folder, slug
-from repana.workflows.record import Record
+from repana.workflows.plan import Table, choose_studies
+from repana.workflows.record import Record, holds_token_states
+from repana.workflows.series import series_name
 from repana.workflows.sources import Source
 
 DEFAULT_MAX_TOKENS = 50_000
+POOLED_MAX_TOKENS = 500_000
 
 
 def execute(
-    sources: Sequence[Source], corpus: CorpusSource | None, out: Folder | None, options: Mapping[str, Any]
+    sources: Sequence[Source],
+    corpus: CorpusSource | None,
+    out: Folder | None,
+    options: Mapping[str, Any],
+    reference: Source | None = None,
 ) -> Run:
     check_names(options, RunOptions)
     with ExitStack() as held:
-        runner = _Runner(sources, corpus, out, options, held)
-        firsts = []
-        for number, source in enumerate(sources, start=1):
-            firsts.append(runner.study(source, f"{number}-" * (len(sources) > 1) + slug(source.label)))
+        runner = _Runner(sources, reference, corpus, out, options, held)
+        for source in sorted(sources, key=lambda source: source is not reference):
+            runner.study(source)
             gc.collect()  # the model must be gone before the next one loads
-        runner.compare(firsts)
+        runner.compare()
         run = Run(runner.folder)
         write_report(run)
     return run
@@ -51,6 +58,7 @@ class _Runner:
     def __init__(
         self,
         sources: Sequence[Source],
+        reference: Source | None,
         corpus: CorpusSource | None,
         out: Folder | None,
         options: Mapping[str, Any],
@@ -58,84 +66,131 @@ class _Runner:
     ) -> None:
         """Checks all that can be checked without loading a model, and writes nothing."""
         self.held, self.labels = held, [source.label for source in sources]
-        self.inputs, self.settings = take(Inputs, options), take(Settings, options)
-        self.studies = choose_studies(options.get("only"), len(sources))
+        self.steps = {source.label: source.step for source in sources if source.step is not None}
+        self.inputs = take(Inputs, options)
         self.overwrite: bool = options.get("overwrite", False)
         self.tagging = take(Tagging, options) if options.get("annotate") else None
-        self.text: Corpus | None = None
+        self.subjects: dict[str, list[Subject]] = {}
+        """Each finished model's stacks, without the model."""
         self.sampled = False
         stores = [source.model for source in sources if isinstance(source.model, Store)]
-        if len(stores) < len(sources):
-            self.text = self.inputs.read(corpus)
-            if self.inputs.max_tokens is None:
-                self.inputs = replace(self.inputs, max_tokens=DEFAULT_MAX_TOKENS)
-        elif corpus is not None or self.inputs.max_tokens or self.inputs.target is not None or self.tagging:
+        self.store_paths = [store.path for store in stores]
+        self.text = self._read(corpus, stores)
+        tags = self.tagging.kinds if self.tagging else ()
+        table = Table.of_corpus(self.text, tags) if self.text else Table.of_store(stores[0])
+        self.settings = table.resolve(take(Settings, {**options, "reference": reference and reference.label}))
+        name = self.text.name if self.text else stores[0].manifest["corpus"]["name"]
+        self.folder: Path = output_folder(out, "runs", [series_name(sources)] if self.steps else self.labels, name)
+        RUN.check_usable(self.folder, self.overwrite)
+        self._choose(options.get("only"), table)
+        for source in sources:
+            source.check(self.inputs.allow_pickle)
+
+    def _read(self, corpus: CorpusSource | None, stores: list[Store]) -> Corpus | None:
+        if len(stores) < len(self.labels):
+            return self.inputs.read(corpus)
+        if corpus is not None or self.inputs.max_tokens or self.inputs.target is not None or self.tagging:
             raise RepanaError(
                 f"{stores[0].path}: a store has its sentences. Drop --corpus, --max-tokens and --annotate."
             )
-        self.store_paths = [store.path for store in stores]
-        self._check_labels(stores)
-        name = self.text.name if self.text else stores[0].manifest["corpus"]["name"]
-        self.folder: Path = output_folder(out, "runs", self.labels, name)
-        RUN.check_usable(self.folder, self.overwrite)
-        for source in sources:
-            if not isinstance(source.model, Store):
-                check_reachable(source.model, source.tokenizer, self.inputs.allow_pickle)
+        return None
+
+    def _choose(self, only: Any, table: Table) -> None:
+        """Where the question is about whole sentences, only their states are stored, and more text is read."""
+        met = {Need.MODELS: len(self.labels) > 1, Need.REFERENCE: self.settings.reference}
+        offered = table.offers(self.settings) | {need for need in met if met[need]}
+        about_sentences = table.has_only_sentence_labels(self.settings)
+        self.studies = choose_studies(only, offered, about_sentences, bool(self.steps))
+        about_sentences |= not {"probes", "geometry"} & set(self.studies)
+        self.pooled = about_sentences and not any(STUDIES[name].needs_tokens for name in self.studies)
+        self.pooled &= self.overwrite or not holds_token_states(self.folder)
+        if self.text and self.inputs.max_tokens is None:
+            self.inputs = replace(self.inputs, max_tokens=POOLED_MAX_TOKENS if self.pooled else DEFAULT_MAX_TOKENS)
 
     @cached_property
     def record(self) -> Record:
         """The folder is first touched here, once a model has loaded, so that bad input costs nothing."""
         self.held.enter_context(locked(self.folder))
-        asked = {"models": self.labels, "layers": self.inputs.layers, "max_tokens": self.inputs.max_tokens}
-        return Record(self.folder, asked, self.settings, self.studies, self.overwrite, self.store_paths)
+        asked = {
+            "models": None if self.steps else self.labels,  # a series may grow
+            "layers": self.inputs.layers,
+            "max_tokens": self.inputs.max_tokens,
+        }
+        return Record(self.folder, asked, self.settings, self.studies, self.overwrite, self.store_paths, self.steps)
 
-    def study(self, source: Source, store_name: str) -> Subject:
-        """Runs the studies of one model, and returns its first stack without the model."""
+    def study(self, source: Source) -> None:
         if isinstance(source.model, Store):
             self.record.admit(source.label, source.model.manifest["identity"])
-            return self._measure(source.label, source.model, None)
+            self._measure(source.label, source.model, None)
+            return
         assert self.text is not None
+        model, tokenizer = source.load()
         # The first tokenizer draws the sample, and the other models read the same sentences.
-        inputs = replace(
-            self.inputs, tokenizer=source.tokenizer, max_tokens=None if self.sampled else self.inputs.max_tokens
-        )
-        with planned_capture(source.model, self.text, inputs, among_others=len(self.labels) > 1) as job:
+        inputs = replace(self.inputs, tokenizer=tokenizer, max_tokens=None if self.sampled else self.inputs.max_tokens)
+        poolings = POOLINGS if self.pooled else ()
+        with planned_capture(model, self.text, inputs, poolings, among_others=len(self.labels) > 1) as job:
             if self.tagging and not self.sampled:
                 job = replace(job, corpus=self.tagging.tag(job.corpus, self.inputs.device))
             self.text, self.sampled = job.corpus, True
             self.record.admit(source.label, job.identity)
-            return self._measure(source.label, job.write(self.folder / "states" / store_name, self.overwrite), job)
+            self._measure(source.label, job.write(self._store_folder(source.label), self.overwrite), job)
 
-    def compare(self, firsts: list[Subject]) -> None:
-        for subject in firsts[:-1]:
+    def compare(self) -> None:
+        """A series keeps the checkpoints that it was given before, which a Trainer may have deleted since."""
+        steps = self.record.content.get("steps", {})
+        for label in steps.keys() - self.subjects.keys():
+            with suppress(RepanaError):  # its store is gone too
+                self.subjects[label] = self._subjects(label, Store(self._store_folder(label)))
+        firsts = [
+            self.subjects[label][0] for label in sorted(steps, key=steps.get) or self.labels if label in self.subjects
+        ]
+        for subject in firsts if steps else firsts[:-1]:
             subject.models = firsts
             self._run_studies(subject, between_models=True)
 
-    def _measure(self, label: str, store: Store, job: Capture | None) -> Subject:
+    def _store_folder(self, label: str) -> Path:
+        if self.steps:
+            return self.folder / "states" / f"step-{self.record.content['steps'][label]}"
+        return self.folder / "states" / (f"{self.labels.index(label) + 1}-" * (len(self.labels) > 1) + slug(label))
+
+    def _subjects(self, label: str, store: Store) -> list[Subject]:
         held = {name: store.stack(name).layers for name in store.stacks}
         layers = choose_layers(parse_layers(self.inputs.layers), held, str(store.path), len(self.labels) > 1)
-        self.record.describe(label, store)
         subjects = [Subject(label, store, store.stack(stack), layers[stack], self.settings) for stack in store.stacks]
-        for subject in subjects:
+        for subject, reference in zip(subjects, self.subjects.get(self.settings.reference or "", ()), strict=False):
+            subject.reference = reference
+        return subjects
+
+    def _measure(self, label: str, store: Store, job: Capture | None) -> None:
+        self.subjects[label] = self._subjects(label, store)
+        self.record.describe(label, store)
+        for subject in self.subjects[label]:
             subject.replay = job.replay(store, subject.stack.name) if job else None
             self._run_studies(subject, between_models=False)
+            if job and label == self.settings.reference:
+                self._keep(subject)
             subject.replay = None
-        return subjects[0]
 
     def _run_studies(self, subject: Subject, between_models: bool) -> None:
-        run, series = Run(self.folder), (subject.label, subject.stack.name)
-        for name in self.studies:
+        run = subject.run = Run(self.folder)
+        subject.in_series = bool(self.steps)
+        for name in sorted(self.studies, key=lambda name: name == "difference"):  # it reads the others' tables
             study = STUDIES[name]
-            if study.between_models == between_models and not (study.reusable and run.is_done(name, series)):
-                subject.earlier_rows = run.rows_of_others(name, series)
+            if (study.needs == Need.MODELS) != between_models:
+                continue
+            if study.needs == Need.REFERENCE and subject.reference is None:
+                continue
+            # In a series, which checkpoint is the last one changes.
+            stands = study.reusable and not (between_models and self.steps)
+            if not (stands and run.is_done(name, subject.series, with_replicates=bool(self.settings.reference))):
+                subject.earlier_rows = run.rows_of_others(name, subject.series)
                 outcome, found = study.run(subject)
                 run.add(name, outcome, found.rows, found.examples)
 
-    def _check_labels(self, stores: list[Store]) -> None:
-        known = (
-            [*self.text.tags, *(self.tagging.kinds if self.tagging else ())] if self.text else list(stores[0].tokens)
-        )
-        for label in self.settings.label:
-            if label not in known:
-                have = f"They have: {', '.join(known)}." if known else "Use a tagged corpus, or pass --annotate."
-                raise RepanaError(f"--label {label}: the words have no such column. {have}")
+    def _keep(self, reference: Subject) -> None:
+        """Takes what the other models' studies will need of the reference, before its model goes."""
+        for name in self.studies:
+            done = {outcome.model for outcome in Run(self.folder).outcomes(name) if not outcome.skipped}
+            if (keep := STUDIES[name].keep) and reference.label in done and not done.issuperset(self.labels):
+                with suppress(Skip):
+                    reference.kept[name] = keep(reference)

@@ -1,0 +1,83 @@
+"""python -m data_prep list | fetch | prepare"""
+
+import argparse
+import re
+from collections.abc import Sequence
+from pathlib import Path
+
+from data_prep.cleaning import Limits
+from data_prep.prepare import TAGGED, Plan, prepare
+from repana.corpus.catalogue import catalogue
+from repana.errors import RepanaError, require_at_least
+
+
+def main(arguments: Sequence[str] | None = None) -> None:
+    options = _parser().parse_args(arguments)
+    try:
+        options.run(options)
+    except RepanaError as error:
+        raise SystemExit(f"data_prep: {error}") from None
+    except OSError as error:
+        raise SystemExit(f"data_prep: {error.filename}: {error.strerror}. Mend that, and repeat the command.") from None
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(prog="python -m data_prep", description="Makes corpora to train on.")
+    commands = parser.add_subparsers(required=True, metavar="COMMAND")
+    commands.add_parser("list", help="the named corpora, with their credit and terms").set_defaults(run=_list)
+    fetch = commands.add_parser("fetch", help="download named corpora, and print where their files are")
+    fetch.add_argument("names", nargs="+", metavar="NAME[:SPLIT]")
+    fetch.set_defaults(run=_fetch)
+    make, usual = commands.add_parser("prepare", help="clean, deduplicate and split parallel text"), Plan(())
+    make.add_argument("names", nargs="*", metavar="CORPUS", help="a named corpus, or a file of tab-separated pairs")
+    make.add_argument(
+        "--files", nargs=2, action="append", default=[], metavar=("SOURCE", "TARGET"), help="aligned files"
+    )
+    make.add_argument("--out", type=Path, required=True, metavar="FOLDER")
+    make.add_argument("--languages", default="en,de", metavar="en,de", help="the two file extensions to write")
+    for split, size in usual.sizes.items():
+        make.add_argument(f"--{split}", type=int, default=size, metavar="N", help=f"pairs held out as {split} ({size})")
+    make.add_argument("--min-words", type=int, default=usual.limits.min_words, metavar="N", help="of a source sentence")
+    make.add_argument("--max-words", type=int, default=usual.limits.max_words, metavar="N")
+    make.add_argument("--exclude", nargs="*", default=TAGGED, metavar="CORPUS", help=f"keep out ({' '.join(TAGGED)})")
+    make.add_argument("--credit", default=usual.credit, metavar="TEXT", help="the authors and licence of your files")
+    make.add_argument("--seed", type=int, default=0, metavar="N")
+    make.add_argument("--overwrite", action="store_true", help="replace another prepared corpus")
+    make.set_defaults(run=_prepare)
+    return parser
+
+
+def _list(_: argparse.Namespace) -> None:
+    for name, entry in catalogue().items():
+        print(f"{name:<20}{entry.about}\n{'':20}{entry.credit}")
+
+
+def _fetch(options: argparse.Namespace) -> None:
+    for name, _, split in (given.partition(":") for given in options.names):
+        if name not in catalogue():
+            raise RepanaError(f"{name}: no corpus of that name. Choose from: {', '.join(catalogue())}.")
+        for paths in catalogue()[name].paths(name, split or None):
+            print(*paths, sep="\n")
+
+
+def _prepare(options: argparse.Namespace) -> None:
+    sources = [*options.names, *map(tuple, options.files)]
+    if not sources:
+        raise RepanaError("prepare: no text was given. Name a corpus, or pass --files SOURCE TARGET.")
+    languages = re.fullmatch(r"([\w-]+),(?!\1$)([\w-]+)", options.languages)
+    if not languages:
+        raise RepanaError(f"--languages {options.languages}: not two different codes. Write them like en,fr.")
+    sizes = {split: getattr(options, split) for split in Plan(()).sizes}
+    require_at_least(0, seed=options.seed, min_words=options.min_words, max_words=options.max_words, **sizes)
+    limits = Limits(options.min_words, options.max_words)
+    plan = Plan(sources, (languages[1], languages[2]), limits, sizes, options.exclude, options.seed, options.credit)
+    manifest = prepare(plan, options.out.expanduser(), options.overwrite)
+    for split, counts in manifest["splits"].items():
+        print(f"{split:<10}{counts['pairs']:>12,} pairs")
+    for reason, count in manifest["dropped"].items():
+        print(f"{'dropped':<10}{count:>12,} {reason}")
+    print(f"\nManifest: {options.out / 'manifest.json'}")
+
+
+if __name__ == "__main__":
+    main()

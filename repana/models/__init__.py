@@ -1,0 +1,12 @@
+"""The reference Transformer. Importing this package lets the Auto classes of transformers load it."""
+
+from transformers import AutoConfig, AutoModel, AutoModelForCausalLM, AutoModelForMaskedLM, AutoModelForSeq2SeqLM
+
+from repana.models.config import ReferenceConfig
+from repana.models.transformer import ReferenceTransformer
+
+__all__ = ["ReferenceConfig", "ReferenceTransformer"]
+
+AutoConfig.register(ReferenceConfig.model_type, ReferenceConfig)
+for _auto in (AutoModel, AutoModelForCausalLM, AutoModelForMaskedLM, AutoModelForSeq2SeqLM):
+    _auto.register(ReferenceConfig, ReferenceTransformer)

@@ -1,0 +1,43 @@
+"""The shape of a reference Transformer, as config.json holds it."""
+
+from typing import Any
+
+from transformers import PreTrainedConfig
+
+from repana.errors import RepanaError
+
+FORMAT_VERSION = 1
+
+
+class ReferenceConfig(PreTrainedConfig):
+    """The defaults are the Transformer base encoder of Vaswani et al. (2017)."""
+
+    model_type = "repana"
+
+    format_version: int = FORMAT_VERSION
+    vocab_size: int = 32_000
+    hidden_size: int = 512
+    intermediate_size: int = 2048
+    num_attention_heads: int = 8
+    num_hidden_layers: int = 6
+    decoder_layers: int = 0
+    """With any, the model is an encoder-decoder."""
+    causal: bool = False
+    """Whether the first stack sees only the past."""
+    pre_norm: bool = False
+    dropout: float = 0.1
+    max_position_embeddings: int = 256
+    pad_token_id: int = 0
+    eos_token_id: int = 1
+    decoder_start_token_id: int = 0
+    tie_word_embeddings: bool = False
+    use_cache: bool = True
+
+    def __post_init__(self, **kwargs: Any) -> None:
+        if self.format_version > FORMAT_VERSION:
+            raise RepanaError(
+                f"config.json: model format {self.format_version} is newer than this repana reads "
+                f"({FORMAT_VERSION}). Upgrade repana."
+            )
+        self.is_encoder_decoder = self.decoder_layers > 0
+        super().__post_init__(**kwargs)

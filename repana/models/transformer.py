@@ -1,0 +1,128 @@
+"""One Transformer for every objective: a stack of blocks, a decoder if it translates, and a head."""
+
+import math
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from transformers import Cache, DynamicCache, EncoderDecoderCache, GenerationMixin, PreTrainedModel, initialization
+from transformers.modeling_outputs import BaseModelOutput, Seq2SeqLMOutput
+
+from repana.models.blocks import Block, norm
+from repana.models.config import ReferenceConfig
+
+_HIDDEN = -1e4  # a score that no softmax notices, and that half precision can add up
+_CACHE = "cache" if "cache" in Seq2SeqLMOutput.__dataclass_fields__ else "past_key_values"  # transformers renamed it
+
+
+class _Reference(PreTrainedModel):
+    config_class = ReferenceConfig
+    _supports_sdpa = True
+
+    def _init_weights(self, module: nn.Module) -> None:
+        if isinstance(module, nn.Linear):
+            initialization.normal_(module.weight, std=(3 * module.in_features) ** -0.5)
+            initialization.zeros_(module.bias)
+        elif isinstance(module, nn.Embedding):
+            initialization.normal_(module.weight, std=module.embedding_dim**-0.5)
+        else:
+            super()._init_weights(module)
+
+
+class ReferenceStack(_Reference):
+    def __init__(self, config: ReferenceConfig, decodes: bool = False) -> None:
+        super().__init__(config)
+        self.causal = decodes or config.causal
+        self.embed_tokens = nn.Embedding(config.vocab_size, config.hidden_size)
+        self.dropout = nn.Dropout(config.dropout)
+        depth = config.decoder_layers if decodes else config.num_hidden_layers
+        self.blocks = nn.ModuleList(Block(config, index, crosses=decodes) for index in range(depth))
+        self.final_norm = norm(config) if config.pre_norm else nn.Identity()
+        self.post_init()
+
+    def forward(
+        self,
+        input_ids: Tensor | None = None,
+        attention_mask: Tensor | None = None,
+        inputs_embeds: Tensor | None = None,
+        attention_bias: Tensor | None = None,
+        memory: Tensor | None = None,
+        memory_mask: Tensor | None = None,
+        cache: Cache | None = None,
+        output_hidden_states: bool | None = None,
+        **_: Any,
+    ) -> BaseModelOutput:
+        """`inputs_embeds` is layer 0 itself, and `attention_bias` is added to the scores of every self-attention."""
+        past = 0 if cache is None else cache.get_seq_length()
+        states = self.dropout(self._embed(input_ids, attention_mask, past) if inputs_embeds is None else inputs_embeds)
+        length = states.shape[1]
+        bias = _padding_bias(attention_mask, states) + (0 if attention_bias is None else attention_bias)
+        if self.causal:
+            bias = bias + states.new_full((length, past + length), _HIDDEN).triu(past + 1)
+        memory_bias = _padding_bias(memory_mask, states)
+        layers = [states]
+        for block in self.blocks:
+            states = block(states, bias, memory, memory_bias, cache)
+            layers += [states] * bool(output_hidden_states)
+        return BaseModelOutput(self.final_norm(states), tuple(layers) if output_hidden_states else None)
+
+    def _embed(self, ids: Any, mask: Tensor | None, past: int) -> Tensor:
+        """Scaled token embeddings plus sinusoids. Positions count real tokens, so padding may be on either side."""
+        width, length = self.config.hidden_size, ids.shape[1]
+        rates = 10_000 ** -(torch.arange(0, width, 2, device=ids.device) / width)
+        angles = torch.arange(past + length, device=ids.device)[:, None] * rates
+        waves = torch.cat([angles.sin(), angles.cos()], dim=1)[:, :width].to(self.embed_tokens.weight.dtype)
+        places = slice(past, None) if mask is None else (mask.long().cumsum(1) - 1).clamp(min=0)[:, -length:]
+        return self.embed_tokens(ids) * math.sqrt(width) + waves[places]
+
+
+class ReferenceTransformer(_Reference, GenerationMixin):
+    """The head is not tied to an embedding, so that the encoder plays the same part under every objective."""
+
+    def __init__(self, config: ReferenceConfig) -> None:
+        super().__init__(config)
+        # The encoder draws its weights first, so one seed gives one initial encoder whatever follows it.
+        self.encoder = ReferenceStack(config)
+        self.decoder = ReferenceStack(config, decodes=True) if config.decoder_layers else None
+        self.lm_head = nn.Linear(config.hidden_size, config.vocab_size)
+        self.post_init()
+
+    def get_input_embeddings(self) -> nn.Module:
+        return self.encoder.embed_tokens
+
+    def forward(
+        self,
+        input_ids: Tensor | None = None,
+        attention_mask: Tensor | None = None,
+        decoder_input_ids: Tensor | None = None,
+        decoder_attention_mask: Tensor | None = None,
+        encoder_outputs: BaseModelOutput | None = None,
+        cache: Cache | None = None,
+        use_cache: bool | None = None,
+        output_hidden_states: bool | None = None,
+        logits_at: Tensor | None = None,
+        **others: Any,
+    ) -> Seq2SeqLMOutput:
+        """With `logits_at`, a boolean (batch, length) mask, the logits are (chosen, vocabulary)."""
+        cache, common = others.get(_CACHE, cache), {"output_hidden_states": output_hidden_states}
+        if use_cache and cache is None and (self.decoder or self.config.causal):
+            cache = EncoderDecoderCache(DynamicCache(), DynamicCache()) if self.decoder else DynamicCache()
+        encoded = encoder_outputs or self.encoder(
+            input_ids, attention_mask, cache=None if self.decoder else cache, **common
+        )
+        top = encoded
+        if self.decoder is not None:
+            memory = {"memory": encoded.last_hidden_state, "memory_mask": attention_mask}
+            top = self.decoder(decoder_input_ids, decoder_attention_mask, cache=cache, **memory, **common)
+        states = top.last_hidden_state if logits_at is None else top.last_hidden_state[logits_at]
+        return Seq2SeqLMOutput(
+            logits=self.lm_head(states),
+            encoder_last_hidden_state=encoded.last_hidden_state,
+            encoder_hidden_states=encoded.hidden_states,
+            decoder_hidden_states=top.hidden_states if self.decoder else None,
+            **{_CACHE: cache},
+        )
+
+
+def _padding_bias(mask: Tensor | None, states: Tensor) -> Tensor:
+    return states.new_zeros(1, 1, 1, 1) if mask is None else (mask == 0)[:, None, None, :].to(states.dtype) * _HIDDEN

@@ -1,0 +1,106 @@
+"""Calling transformers to load things, with its failures told in our own words."""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from importlib import import_module
+from typing import Any
+
+from torch import nn
+
+from repana.errors import RepanaError, first_line
+from repana.states.address import Address
+
+SAFE_WEIGHTS = ("model.safetensors", "model.safetensors.index.json")
+
+
+@dataclass(frozen=True)
+class Loaded:
+    model: nn.Module
+    fresh: tuple[str, ...] = ()
+    """The weights that the files lack or hold in another shape, and that were therefore drawn at random."""
+    unplaced: tuple[str, ...] = ()
+    """The weights in the files that the model has no place for."""
+
+
+def load_model(address: Address, kind: str | None, dtype: Any, trust_remote_code: bool, **changes: Any) -> Loaded:
+    """`kind` names a class of transformers. Without it, the model comes without its head."""
+    import transformers
+
+    import_module("repana.models")  # teaches the Auto classes our own
+    options = {"revision": address.revision, "trust_remote_code": trust_remote_code}
+    with quiet_transformers(), loading(address.name, "model"):
+        if kind is None:  # AutoModel would add a decoder to a lone encoder such as sentence-T5
+            saved_as = (transformers.AutoConfig.from_pretrained(address.name, **options).architectures or [""])[0]
+            kind = saved_as if saved_as.endswith("EncoderModel") else "AutoModel"
+        model, report = getattr(transformers, kind, transformers.AutoModel).from_pretrained(
+            address.name,
+            dtype=dtype,
+            weights_only=True,
+            output_loading_info=True,
+            ignore_mismatched_sizes=True,  # so that they can be named
+            **options,
+            **changes,
+        )
+    fresh = {*report["missing_keys"], *(name for name, *_ in report["mismatched_keys"])}
+    return Loaded(model, tuple(sorted(fresh)), tuple(sorted(report["unexpected_keys"])))
+
+
+def some_of(names: list[str]) -> str:
+    return ", ".join(names[:3]) + (f" and {len(names) - 3} more" if len(names) > 3 else "")
+
+
+def load_tokenizer(name: str, **options: Any) -> Any:
+    from transformers import AutoTokenizer
+
+    import_module("repana.models")
+    with quiet_transformers(), loading(name, "tokenizer"):
+        tokenizer = AutoTokenizer.from_pretrained(name, **options)
+    # Without its files, transformers makes up a tokenizer that knows only special tokens.
+    if len(tokenizer) <= len(tokenizer.all_special_ids) + 1:
+        raise RepanaError(f"{name}: holds no tokenizer. Save one there, or name one with --tokenizer.")
+    return tokenizer
+
+
+def as_tokenizer(tokenizer: Any, trust_remote_code: bool) -> Any:
+    from tokenizers import Tokenizer
+    from transformers import PreTrainedTokenizerBase, PreTrainedTokenizerFast
+
+    if isinstance(tokenizer, str | os.PathLike):
+        return load_tokenizer(os.fspath(tokenizer), trust_remote_code=trust_remote_code)
+    if isinstance(tokenizer, Tokenizer):
+        return PreTrainedTokenizerFast(tokenizer_object=tokenizer)
+    if not isinstance(tokenizer, PreTrainedTokenizerBase):
+        raise RepanaError(f"tokenizer is a {type(tokenizer).__name__}. Pass one from transformers or tokenizers.")
+    return tokenizer
+
+
+@contextmanager
+def loading(name: str, part: str) -> Iterator[None]:
+    try:
+        yield
+    except RepanaError as error:
+        raise RepanaError(str(error) if name in str(error) else f"{name}: {error}") from None
+    except Exception as error:  # each file format and model family fails in its own way
+        if "trust_remote_code" in str(error):
+            raise RepanaError(
+                f"{name}: needs to run code of its own. If you trust it, pass --trust-remote-code."
+            ) from None
+        fix = "name one with --tokenizer" if part == "tokenizer" else "check that its files are whole and agree"
+        raise RepanaError(f"{name}: cannot load the {part} ({first_line(error)}); {fix}.") from error
+
+
+@contextmanager
+def quiet_transformers() -> Iterator[None]:
+    """Its report on the unused head is noise here, and its failures are told in our own words."""
+    from transformers.utils import logging
+
+    verbosity = logging.get_verbosity()
+    logging.set_verbosity(logging.CRITICAL)
+    hook = logging.set_tqdm_hook(lambda bar, args, kwargs: bar(*args, **{**kwargs, "disable": True}))
+    try:
+        yield
+    finally:
+        logging.set_verbosity(verbosity)
+        logging.set_tqdm_hook(hook)

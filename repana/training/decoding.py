@@ -1,0 +1,56 @@
+"""Translating with any encoder-decoder of transformers, and scoring the result."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from sacrebleu.metrics import BLEU, CHRF
+
+from repana.measures import jackknife
+from repana.progress import progress
+from repana.states.batching import longest_first, plan_batches
+from repana.states.devices import batch_tokens, device_of, fast_products
+from repana.states.encoding import Encoded, Encoder
+from repana.states.loading import quiet_transformers
+from repana.states.network import pad
+
+_SPARE_TOKENS = 10  # a translation may be twice as long as its source, and this much more
+
+
+def decode(model: Any, encoder: Encoder, sources: Sequence[Encoded], beam: int) -> list[str]:
+    """A beam of 1 is greedy search. No translation depends on the others in its batch."""
+    ids = [np.array([token.id for token in source.tokens]) for source in sources]
+    lengths = np.array([len(one) for one in ids])[:, None]
+    order, device, texts = longest_first(lengths), device_of(model), [""] * len(ids)
+    # Batches of one length have no padding, and one limit on the translation's length.
+    batches = plan_batches(lengths[order], max(1, 4 * batch_tokens(model) // beam), pads=False)
+    with progress("Translating", len(ids)) as advance, quiet_transformers(), fast_products(device):
+        for batch in (order[cut] for cut in batches):
+            padded, real = pad([ids[index] for index in batch], device)
+            longest = min(2 * padded.shape[1] + _SPARE_TOKENS, (encoder.limit or np.inf) - 1)
+            found = model.generate(
+                input_ids=padded, attention_mask=real.long(), num_beams=beam, do_sample=False, max_new_tokens=longest
+            )
+            for index, text in zip(batch, encoder.tokenizer.batch_decode(found, skip_special_tokens=True), strict=True):
+                texts[index] = " ".join(text.split())
+            advance(len(batch))
+    return texts
+
+
+def score(translations: Sequence[str], references: Sequence[str]) -> pd.DataFrame:
+    """BLEU and chrF, each with its interval, and by chance: against the reference of another sentence."""
+    rng = np.random.default_rng(0)
+    order, mine, theirs = rng.permutation(len(references)), np.array(translations, object), np.array(references, object)
+    groups, rows = order % jackknife.GROUPS, []
+    for name, metric in (("bleu", BLEU(force=True)), ("chrf", CHRF())):
+
+        def statistic(found: np.ndarray, wanted: np.ndarray, metric: Any = metric) -> float:
+            return float(metric.corpus_score(list(found), [list(wanted)]).score)
+
+        enough = len(references) >= 2 * jackknife.GROUPS
+        replicates = jackknife.over_rows(statistic, groups, mine, theirs) if enough else [statistic(mine, theirs)]
+        low, high = np.clip(jackknife.interval(replicates), 0, 100) if enough else (np.nan, np.nan)
+        chance = statistic(mine[order], np.roll(theirs[order], 1))
+        rows.append((name, replicates[0], low, high, chance, len(references), str(metric.get_signature())))
+    return pd.DataFrame(rows, columns=["measure", "value", "low", "high", "chance", "n", "signature"])

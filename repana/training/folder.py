@@ -1,0 +1,109 @@
+"""The folder of a training run. It is a checkpoint itself, and beside that holds what is needed to go on."""
+
+import re
+import shutil
+from collections.abc import Callable
+from dataclasses import dataclass
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+from transformers import PreTrainedTokenizerFast
+
+from repana.files import UNFINISHED, FolderFormat, reading, write_text
+from repana.report import drawing, losses
+from repana.report.run import FIGURE_FORMATS
+from repana.states.loading import quiet_transformers
+from repana.training.recipe import Recipe
+from repana.training.state import State
+from repana.version import __version__
+
+TRAINING = FolderFormat("training run", "training.json", version=1)
+LOSSES_FILE = "losses.csv"
+_OURS = re.compile(
+    r"(model|state)\.safetensors|(config|generation_config|tokenizer|tokenizer_config)\.json|losses\.(csv|pdf|png)"
+)
+
+
+@dataclass(frozen=True)
+class TrainingFolder:
+    path: Path
+
+    @property
+    def state(self) -> Path:
+        return self.path / "state.safetensors"
+
+    @property
+    def ids(self) -> Path:
+        """The tokenised corpus, while the run is unfinished."""
+        return self.path / ".token-ids"
+
+    def record(self) -> dict[str, Any]:
+        return TRAINING.read(self.path)
+
+    def update(self, **changes: Any) -> None:
+        TRAINING.write(self.path, self.record() | changes)
+
+    def losses(self) -> pd.DataFrame:
+        with reading(self.path / LOSSES_FILE):
+            return pd.read_csv(self.path / LOSSES_FILE)
+
+    def begin(self, identity: dict[str, Any]) -> dict[str, Any]:
+        self._clear()
+        versions = {name: version(name) for name in ("torch", "transformers", "tokenizers", "accelerate")}
+        TRAINING.write(self.path, {"identity": identity, "versions": {"repana": __version__} | versions, "step": 0})
+        return self.record()
+
+    def abandon(self) -> None:
+        """Frees the folder of a run that could not start."""
+        self._clear()
+        (self.path / TRAINING.record).unlink()
+
+    def tokenizer(self) -> Any:
+        with reading(self.path / "tokenizer.json", Exception), quiet_transformers():
+            return PreTrainedTokenizerFast.from_pretrained(self.path)
+
+    def save_tokenizer(self, tokenizer: Any) -> None:
+        self._write_whole(tokenizer.save_pretrained)
+
+    def save(self, state: State, recipe: Recipe, chance: float, keep: bool) -> None:
+        """The state goes first and the record last, so that a save which was cut short is known, and done again."""
+        model: Any = state.model
+        state.write(self.state)
+        self._write_whole(model.save_pretrained)
+        if keep and not (kept := self.path / f"checkpoint-{state.step}").exists():
+            self._stage(model.save_pretrained, self.tokenizer().save_pretrained).rename(kept)
+        if state.history:
+            table = pd.DataFrame(state.history).assign(chance=chance)
+            write_text(self.path / LOSSES_FILE, table.to_csv(index=False, float_format="%.6g", lineterminator="\n"))
+            with drawing.paper_style():
+                figure = losses.draw({recipe.objective.upper(): table})
+            for suffix in FIGURE_FORMATS:
+                drawing.save(figure, self.path / f"losses.{suffix}")
+        self.update(step=state.step, recipe=recipe.as_json())
+
+    def _write_whole(self, write: Callable[[Path], Any]) -> None:
+        staging = self._stage(write)
+        for file in staging.iterdir():
+            file.replace(self.path / file.name)
+        staging.rmdir()
+
+    def _stage(self, *writers: Callable[[Path], Any]) -> Path:
+        staging = self.path / f".saving{UNFINISHED}"
+        shutil.rmtree(staging, ignore_errors=True)
+        with quiet_transformers():
+            for write in writers:
+                write(staging)
+        return staging
+
+    def _clear(self) -> None:
+        """Deletes what a run writes, and no other file."""
+        shutil.rmtree(self.ids, ignore_errors=True)
+        kept = [path for path in self.path.glob("checkpoint-*") if TRAINING.holds(self.path) and path.is_dir()]
+        for folder in (*kept, self.path):
+            for path in folder.iterdir():
+                if _OURS.fullmatch(path.name):
+                    path.unlink()
+            if folder != self.path and not any(folder.iterdir()):
+                folder.rmdir()

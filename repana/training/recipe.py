@@ -1,0 +1,167 @@
+"""What to train: the keys of a recipe file, which are also the flags of `repana train`. It needs no torch."""
+
+import os
+import re
+import tomllib
+from collections.abc import Mapping
+from dataclasses import MISSING, asdict, dataclass, field, fields
+from difflib import get_close_matches
+from numbers import Integral, Real
+from pathlib import Path
+from typing import Any
+
+from repana.corpus.textfile import TextFile
+from repana.errors import RepanaError
+from repana.files import existing
+
+_KINDS: dict[type, tuple[Any, str]] = {
+    int: (Integral, "a whole number"),
+    float: (Real, "a number"),
+    bool: (bool, "true or false"),
+    str: (str, "text in quotes"),
+}
+
+
+def _key(section: str, kind: type, text: str, default: Any = None, **rules: Any) -> Any:
+    """Rules: `least` and `below` bound a number, `choices` lists words, a `path` may lie beside the recipe's file,
+    and a `free` key may change when a run goes on."""
+    return field(default=default, metadata={"section": section, "kind": kind, "text": text, **rules})
+
+
+def _data(text: str, **rules: Any) -> Any:
+    return _key("Corpus", str, text, free=True, **rules)  # the sentences count, not where they came from
+
+
+@dataclass(frozen=True, kw_only=True)
+class Recipe:
+    objective: str = _key("Training", str, "mt, lm or mlm.", MISSING, choices=("mt", "lm", "mlm"))
+    corpus: Any = _key("Corpus", str, "A file, or a name such as multi30k:train.", MISSING, path=True, free=True)
+    out: Any = _key("Output", str, "The folder to write, which becomes a checkpoint.", MISSING, path=True, free=True)
+    target: Any = _data("Translations: an aligned file, or a column. They share the vocabulary.", path=True)
+    valid: Any = _data("Held-out text. Without it, up to 2,000 sentences of the corpus are.", path=True)
+    valid_target: Any = _data("The translations of --valid.", path=True)
+    format: str | None = _data("The files' format, if it is not detected.")
+    text_column: str | None = _data("The column of a CSV or JSON Lines file that holds the text.")
+    encoding: str | None = _data("The files' encoding, if it is not detected.")
+    vocabulary: int = _key("Corpus", int, "The number of BPE tokens.", 4000, least=260)
+    max_length: int = _key("Corpus", int, "Longer sentences are left out.", 256, least=4)
+    layers: int = _key("Model", int, "Blocks of the encoder.", 6, least=1)
+    decoder_layers: int = _key("Model", int, "Blocks of the decoder, for mt.", 3, least=1)
+    width: int = _key("Model", int, "The size of a state.", 128, least=2)
+    heads: int = _key("Model", int, "Attention heads.", 4, least=1)
+    feed_forward: int | None = _key("Model", int, "The inner size. Four times the width if not given.", least=1)
+    pre_norm: bool = _key("Model", bool, "Normalise before each sublayer, not after it.", False)
+    dropout: float = _key("Model", float, "On embeddings and on each sublayer's output.", 0.1, least=0, below=1)
+    steps: int = _key("Training", int, "Updates of the weights.", 3000, least=1, free=True)
+    batch_tokens: int = _key("Training", int, "Source tokens in one update, over all processes.", 2048, least=1)
+    learning_rate: float | None = _key("Training", float, "Its peak. 0.15 / width if not given.", least=0)
+    warmup: int = _key("Training", int, "Steps up to the peak.", 400, least=1)
+    decay: str = _key(
+        "Training", str, "inverse-sqrt, or linear to 0.", "inverse-sqrt", choices=("inverse-sqrt", "linear")
+    )
+    clip: float = _key("Training", float, "The gradient's largest norm; 0 is no limit.", 1.0, least=0)
+    label_smoothing: float = _key("Training", float, "In training, not in held-out loss.", 0.1, least=0, below=1)
+    token_dropout: float = _key("Training", float, "The share of inputs replaced at random.", 0.0, least=0, below=1)
+    seed: int = _key("Training", int, "Seeds the weights, the batches and the noise.", 0, least=0, below=2**32)
+    device: str = _key("Machine", str, "cpu, cuda or mps.", "auto", choices=("auto", "cpu", "cuda", "mps"), free=True)
+    precision: str = _key(
+        "Machine", str, "Mixed on a GPU if not given.", "auto", choices=("auto", "fp32", "bf16", "fp16"), free=True
+    )
+    accumulate: int = _key("Machine", int, "Run each batch in N parts, to save memory.", 1, least=1, free=True)
+    save_every: int = _key("Output", int, "Steps between held-out losses and saves.", 250, least=1, free=True)
+    keep_every: int = _key("Output", int, "Also keep checkpoint-STEP every N steps.", 0, least=0, free=True)
+
+    def __post_init__(self) -> None:
+        for key in fields(self):
+            if problem := _problem(key.name, getattr(self, key.name)):
+                raise RepanaError(f"{flag(key.name)} {problem}")
+        if self.width % self.heads:
+            raise RepanaError(f"--heads {self.heads}: does not divide --width {self.width}. Change one of them.")
+
+    @classmethod
+    def of(cls, file: str | os.PathLike[str] | None, overrides: Mapping[str, Any]) -> "Recipe":
+        for name in overrides.keys() - KEYS.keys():
+            raise TypeError(f"There is no option {name!r}. {_hint(name)}")
+        given = {name: value for name, value in overrides.items() if value is not None}
+        values = ({} if file is None else _read(Path(file).expanduser())) | given
+        for name in (name for name, key in KEYS.items() if key.default is MISSING and name not in values):
+            raise RepanaError(f"{flag(name)} is missing. Pass it, or name a recipe that sets {name}.")
+        return cls(**values)
+
+    @property
+    def identity(self) -> dict[str, Any]:
+        """What must agree for a run to go on. More steps may follow, unless the rate was to reach 0 at the last."""
+        fixed = {name: getattr(self, name) for name, key in KEYS.items() if not key.metadata.get("free")}
+        return fixed | {"steps": self.steps if self.decay == "linear" else None}
+
+    def as_json(self) -> dict[str, Any]:
+        return {
+            name: _shown(value) if KEYS[name].metadata.get("path") else value for name, value in asdict(self).items()
+        }
+
+    def rate(self, step: int) -> float:
+        """The learning rate of a step, counted from 1."""
+        peak = 0.15 / self.width if self.learning_rate is None else self.learning_rate
+        if step <= self.warmup:
+            return peak * step / self.warmup
+        if self.decay == "linear":
+            return peak * (self.steps + 1 - step) / (self.steps + 1 - self.warmup)
+        return peak * (self.warmup / step) ** 0.5
+
+
+KEYS = {key.name: key for key in fields(Recipe)}
+
+
+def flag(name: str) -> str:
+    return f"--{name.replace('_', '-')}"
+
+
+def _shown(source: Any) -> str | None:
+    return None if source is None else os.fspath(source) if isinstance(source, str | os.PathLike) else "given in Python"
+
+
+def _problem(name: str, value: Any) -> str | None:
+    rules = KEYS[name].metadata
+    if rules.get("path") or (value is None and KEYS[name].default is None):
+        return None
+    kind, described = _KINDS[rules["kind"]]
+    if not isinstance(value, kind) or isinstance(value, bool) != (kind is bool):
+        return f"{value!r}: not {described}. Write it as one."
+    if "choices" in rules and value not in rules["choices"]:
+        return f"{value}: not a choice. Use one of: {', '.join(rules['choices'])}."
+    if "least" in rules and not rules["least"] <= value < rules.get("below", float("inf")):
+        limit = f"to under {rules['below']}" if "below" in rules else "up"
+        return f"{value}: out of range. Give {described} from {rules['least']} {limit}."
+    return None
+
+
+def _hint(name: str) -> str:
+    close = get_close_matches(name, KEYS, n=1)
+    return f"Did you mean {close[0]}?" if close else "See repana train --help for the keys."
+
+
+def _read(path: Path) -> dict[str, Any]:
+    file = TextFile.open(path)
+    lines = [line for _, line in file.lines()]
+    try:
+        content = tomllib.loads("\n".join(lines))
+    except (tomllib.TOMLDecodeError, RecursionError) as error:
+        raise RepanaError(f'{path}: not TOML ({error}). Write lines like objective = "lm".') from None
+    values = {}
+    for written, value in content.items():
+        name = written.replace("-", "_")
+        starts = re.compile(rf"""\s*[\["']*{re.escape(written)}["']?\s*[=\].]""")
+        number = next((number for number, line in enumerate(lines, 1) if starts.match(line)), 1)
+        if isinstance(value, dict):
+            raise file.fault(number, f"{written} opens a table, and a recipe has none. Put every key at the top level.")
+        if name not in KEYS:
+            raise file.fault(number, f"there is no key {written!r}. {_hint(name)}")
+        if KEYS[name].metadata.get("path"):
+            if not isinstance(value, str):
+                raise file.fault(number, f"{written} = {value!r}: not text in quotes. Name one file or folder.")
+            beside = path.parent / Path(value).expanduser()
+            value = str(beside) if name == "out" or existing(beside) or existing(f"{beside}.gz") else value
+        elif problem := _problem(name, value):
+            raise file.fault(number, f"{written} = {problem}")
+        values[name] = value
+    return values

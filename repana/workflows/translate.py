@@ -1,0 +1,106 @@
+"""From an encoder-decoder and a corpus to translations and their scores."""
+
+import os
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any, Unpack
+
+import pandas as pd
+
+from repana.corpus.load import CorpusSource, load_corpus
+from repana.corpus.textfile import TextFile
+from repana.errors import RepanaError, require_at_least
+from repana.files import existing, write_text
+from repana.states.checkpoint import Checkpoint, CheckpointSource, load_checkpoint
+from repana.states.devices import evaluating, pick_device
+from repana.states.encoding import Encoder
+from repana.states.loading import some_of
+from repana.states.structure import has_decoder_input
+from repana.training import decoding
+from repana.workflows.options import Folder, ReadingOptions, check_names
+
+
+class TranslateOptions(ReadingOptions, total=False):
+    target: CorpusSource | None
+    tokenizer: Any
+    device: str
+    trust_remote_code: bool
+    allow_pickle: bool
+    overwrite: bool
+
+
+@dataclass(frozen=True)
+class Translations:
+    texts: list[str]
+    scores: pd.DataFrame | None
+    """BLEU and chrF, if the corpus has translations of its own."""
+    notes: list[str]
+
+
+def translate(
+    checkpoint: CheckpointSource,
+    corpus: CorpusSource,
+    out: Folder | None = None,
+    *,
+    beam: int = 4,
+    **options: Unpack[TranslateOptions],
+) -> Translations:
+    """Translates a corpus by beam search, or greedily with `beam=1`, and writes a line for each sentence to `out`."""
+    check_names(options, TranslateOptions)
+    require_at_least(1, beam=beam)
+    path = None if out is None else Path(out).expanduser()
+    inputs = [existing(one) for one in (corpus, options.get("target")) if isinstance(one, str | os.PathLike)]
+    if path and path.resolve() in [one.resolve() for one in inputs if one]:
+        raise RepanaError(f"{path}: is an input. Choose another --out.")
+    if path and (path.is_dir() or (path.exists() and not options.get("overwrite"))):
+        raise RepanaError(f"{path}: exists already. Choose another --out, or pass --overwrite to replace a file.")
+    reading: Any = {name: options.get(name) for name in ("target", "format", "text_column", "encoding")}
+    corpus = corpus if isinstance(corpus, str | os.PathLike) or hasattr(corpus, "__len__") else list(corpus)
+    text = load_corpus(corpus, **reading)
+    is_named = isinstance(checkpoint, str | os.PathLike)
+    device = pick_device(options.get("device", "auto")) if is_named or "device" in options else None
+    loaded, sentences = _with_head(checkpoint, options), list(text.read())
+    encoder = Encoder.of(loaded)
+    sources = encoder.sources([sentence.text for sentence in sentences])
+    with evaluating(loaded.model, device):
+        found = decoding.decode(loaded.model, encoder, sources, beam)
+    texts = _in_step(corpus, [sentence.text for sentence in sentences], found, options.get("encoding"))
+    if path:
+        write_text(path, "".join(f"{line}\n" for line in texts))
+    cut = sum(source.cut for source in sources)
+    notes = [*text.notes, *[f"Sentences cut at the limit of {encoder.limit} tokens: {cut:,}."] * bool(cut)]
+    return Translations(
+        texts, decoding.score(found, [one.target or "" for one in sentences]) if text.parallel else None, notes
+    )
+
+
+def _with_head(source: CheckpointSource, options: TranslateOptions) -> Checkpoint:
+    trust = {name: bool(options.get(name)) for name in ("trust_remote_code", "allow_pickle")}
+    checkpoint = load_checkpoint(source, options.get("tokenizer"), **trust)
+    if not has_decoder_input(checkpoint.model):
+        raise RepanaError(
+            f"{checkpoint.name}: is not an encoder-decoder. Give one, as from repana train --objective mt."
+        )
+    if checkpoint.load_as is None:
+        if not hasattr(checkpoint.model, "generate"):
+            raise RepanaError(f"{checkpoint.name}: has no head. Load it with AutoModelForSeq2SeqLM.")
+        return checkpoint
+    whole = checkpoint.load_as("AutoModelForSeq2SeqLM")
+    if whole.fresh:
+        raise RepanaError(f"{checkpoint.name}: its files lack {some_of(list(whole.fresh))}. Give a whole checkpoint.")
+    return replace(checkpoint, model=whole.model.float())
+
+
+def _in_step(corpus: CorpusSource, sources: list[str], found: list[str], encoding: str | None) -> list[str]:
+    """Where the corpus is a sentence a line, an empty line stays one, so that the two can be laid side by side."""
+    if isinstance(corpus, str | os.PathLike):
+        path = existing(corpus)
+        lines = [line for _, line in TextFile.open(path, encoding).lines()] if path and path.is_file() else []
+    else:
+        lines = [line for line in corpus if isinstance(line, str)]
+    aligned, done = [], 0
+    for line in lines:
+        matches = done < len(sources) and line.strip() == sources[done].strip()
+        aligned.append(found[done] if matches else "")
+        done += matches
+    return aligned if done == len(sources) and sum(map(bool, map(str.strip, lines))) < 2 * done else found
