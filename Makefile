@@ -7,8 +7,9 @@ READY := .venv/.installed
 demo: $(READY)
 	$(BIN)/repana analyze distilbert/distilgpt2 --out runs/demo
 
+# The tests' models are tiny, so two processes of one thread beat one of two.
 test: $(READY)
-	$(BIN)/pytest
+	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist loadfile
 
 lint: $(READY)
 	$(BIN)/ruff check .

@@ -1,52 +1,67 @@
 """python -m analyses [RECIPE] [--recompute]: redraws the committed figures from their tables, or measures them anew."""
 
 import argparse
-import shutil
+import tomllib
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
-import repana
-from analyses import pretrained
-from analyses.claims import Curves, write_claims
-from repana.report.page import write_figures
-from repana.report.run import RUN
+from analyses import evolution, pretrained
+from analyses.request import Request
+from data_prep.prepare import language_pair
+from repana import RepanaError
+from repana.training.recipe import KEYS
 
-RECIPES = {"pretrained": pretrained}
+RECIPES = {"pretrained": pretrained, "evolution": evolution}
 ROOT = Path(__file__).parent.parent
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
-    parser = argparse.ArgumentParser(prog="python -m analyses", description="Regenerates the figures under figures/.")
-    parser.add_argument("recipe", nargs="?", choices=RECIPES, help="all of them if not given")
-    parser.add_argument("--recompute", action="store_true", help="run the models, going on from any earlier try")
-    parser.add_argument("--preset", choices=("smoke", "small", "paper"), default="small")
-    parser.add_argument("--runs", type=Path, default=ROOT / "runs", help="where the states and the report go")
-    parser.add_argument("--figures", type=Path, help="where the tables and figures go; figures/ for the small preset")
+    parser = _parser()
     options = parser.parse_args(arguments)
-    usual = ROOT / "figures" if options.preset == "small" else options.runs / f"figures-{options.preset}"
+    if (options.files or options.set) and options.recipe != "evolution":
+        parser.error("--files and --set are for the recipe that trains. Name evolution.")
     try:
         for name in [options.recipe] if options.recipe else RECIPES:
+            files, languages = [(a, b) for a, b in options.files], language_pair(options.languages)
+            request = Request(name, options.preset, options.runs, files, languages, dict(map(_change, options.set)))
+            is_committed = options.preset == "small" and request.is_plain
+            usual = ROOT / "figures" if is_committed else options.runs / f"figures-{options.preset}"
             folder = (options.figures or usual) / name
             if options.recompute:
-                run = options.runs / f"{name}-{options.preset}"
-                RUN.check_usable(folder, overwrite=False)
-                RECIPES[name].compute(options.preset, run)
-                publish(run, folder, f"{name}, preset {options.preset}")
-                print(f"Report: {run / 'report.html'}")
-            published = repana.open_run(folder)
-            write_figures(published)
-            write_claims(folder / "claims.csv", RECIPES[name].claims(Curves(published.results)))
+                RECIPES[name].compute(request, folder)
+                print(f"States and reports: {request.work}")
+            RECIPES[name].redraw(folder)
             print(f"Figures and claims: {folder}")
-    except repana.RepanaError as error:
-        raise SystemExit(str(error)) from None
+    except RepanaError as error:
+        raise SystemExit(str(error).replace("Choose another --out", "Choose another --runs")) from None
+    except KeyboardInterrupt:
+        raise SystemExit("Interrupted. The same command goes on from here.") from None
 
 
-def publish(run: Path, folder: Path, stamp: str) -> None:
-    """Copies a run's record and tables. Its states and its passages of the corpus stay behind."""
-    for part in ("results", "figures"):
-        shutil.rmtree(folder / part, ignore_errors=True)
-    shutil.copytree(run / "results", folder / "results")
-    RUN.write(folder, {**RUN.read(run), "stamp": stamp})
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(prog="python -m analyses", description="Regenerates the figures under figures/.")
+    add = parser.add_argument
+    add("recipe", nargs="?", choices=RECIPES, help="all of them if not given")
+    add("--recompute", action="store_true", help="run the models, going on from any earlier try")
+    add("--preset", choices=("smoke", "small", "paper"), default="small")
+    add("--runs", type=Path, default=ROOT / "runs", help="where the models, the states and the reports go")
+    add("--figures", type=Path, help="where the tables and figures go; figures/ for the small preset")
+    add("--files", nargs=2, action="append", default=[], metavar=("SOURCE", "TARGET"), help="aligned text to train on")
+    add("--languages", default="en,de", metavar="en,de", help="those of --files")
+    add("--set", action="append", default=[], metavar="KEY=VALUE", help="a key of repana train, for every model")
+    return parser
+
+
+def _change(given: str) -> tuple[str, Any]:
+    key, _, value = given.partition("=")
+    key = key.strip().replace("-", "_")
+    if key not in KEYS or not value:
+        raise RepanaError(f"--set {given}: not a key of repana train with its value. Write it like steps=5000.")
+    try:
+        return key, tomllib.loads(f"value = {value}")["value"]
+    except tomllib.TOMLDecodeError:  # the shell takes the quotes off text
+        return key, value
 
 
 if __name__ == "__main__":

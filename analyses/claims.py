@@ -30,6 +30,19 @@ class Point:
     def __str__(self) -> str:
         return f"{self.name} {self.value:.3g} ({self.low:.3g} to {self.high:.3g})"
 
+    def __sub__(self, other: "Point") -> "Point":
+        """Its interval is the widest that the two allow."""
+        name = f"{self.name.rstrip(':')} less {other.name}"
+        return Point(name, self.value - other.value, self.low - other.high, self.high - other.low)
+
+    def __mul__(self, factor: float) -> "Point":
+        name = self.name if factor == 1 else f"{factor:g} × {self.name}"
+        return Point(name, factor * self.value, *sorted([factor * self.low, factor * self.high]))
+
+
+def mean(name: str, points: list[Point]) -> Point:
+    return Point(name, *(sum(map(attrgetter(part), points)) / len(points) for part in ("value", "low", "high")))
+
 
 class Curves:
     """A run's curves by model, measure and group. One that was not measured raises LookupError."""
@@ -53,14 +66,16 @@ class Curves:
     def bands(self, model: str) -> list[str]:
         """The frequency groups, commonest first."""
         groups = self._table["group"][self._table["model"] == model].unique()
-        return [group for group in groups if group.startswith("ranks")]
+        if bands := [group for group in groups if group.startswith("ranks")]:
+            return bands
+        raise LookupError(model)
 
 
 @dataclass(frozen=True)
 class Claim:
     text: str
     figure: str
-    test: Callable[[], Verdict]
+    test: Callable[..., Verdict]
 
 
 def above(a: Point, b: Point) -> Verdict:
@@ -74,6 +89,22 @@ def descending(*points: Point) -> Verdict:
 
 def rises(curve: list[Point]) -> Verdict:
     return above(curve[-1], curve[0])
+
+
+def falls(curve: list[Point]) -> Verdict:
+    return above(curve[0], curve[-1])
+
+
+def turns(curve: list[Point]) -> Verdict:
+    """Whether it both rises and falls somewhere."""
+    pairs = list(combinations(curve, 2))
+    return all_of([any_of(above(a, b) for a, b in pairs), any_of(above(b, a) for a, b in pairs)])
+
+
+def peaks_at(curve: list[Point], place: int) -> Verdict:
+    """Fails if any layer is clearly higher, and holds if none is and the curve's ends are clearly lower."""
+    verdicts = {other: above(curve[place], curve[other]) for other in range(len(curve)) if other != place}
+    return all_of(one for other, one in verdicts.items() if one.verdict == FAILS or other in (0, len(curve) - 1))
 
 
 def dips(curve: list[Point]) -> Verdict:
@@ -104,6 +135,14 @@ def all_of(verdicts: Iterable[Verdict]) -> Verdict:
     found = list(verdicts)
     worst = next(kind for kind in (FAILS, INCONCLUSIVE, HOLDS) if any(one.verdict == kind for one in found))
     return Verdict(worst, "; ".join(one.evidence for one in found if one.verdict == worst))
+
+
+def negated(verdict: Verdict) -> Verdict:
+    return Verdict({HOLDS: FAILS, FAILS: HOLDS}.get(verdict.verdict, INCONCLUSIVE), verdict.evidence)
+
+
+def any_of(verdicts: Iterable[Verdict]) -> Verdict:
+    return negated(all_of(map(negated, verdicts)))
 
 
 def write_claims(path: Path, claims: Iterable[Claim]) -> None:

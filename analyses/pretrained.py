@@ -3,12 +3,16 @@
 They differ in data, size and tokenizer as well as in objective, so this is an observation and not an experiment.
 """
 
+import shutil
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 import repana
-from analyses.claims import Claim, Curves, above, all_of, descending, dips, never_rises, peaks, rises
+from analyses.claims import Claim, Curves, above, all_of, descending, dips, never_rises, peaks, rises, write_claims
+from analyses.request import Request
+from repana.report.page import write_figures
+from repana.report.run import RUN
 
 LM, MLM, MT = "GPT-2 (LM)", "BERT (MLM)", "T5 (stand-in for MT)"
 CHECKPOINTS: dict[str, Any] = {
@@ -16,6 +20,7 @@ CHECKPOINTS: dict[str, Any] = {
     MLM: "google-bert/bert-base-cased",
     MT: "google-t5/t5-small",
 }
+STUDIES = "information,change,neighbours,geometry,influence,projection,probes,similarity"
 PRESETS: dict[str, dict[str, Any]] = {
     "smoke": {"corpus": "ud-ewt:dev", "max_tokens": 3000, "layers": "0-2", "only": "information,change"},
     "small": {"corpus": "ud-ewt", "max_tokens": 50_000},
@@ -23,8 +28,21 @@ PRESETS: dict[str, dict[str, Any]] = {
 }
 
 
-def compute(preset: str, out: Path) -> None:
-    repana.compare(CHECKPOINTS, out=out, **PRESETS[preset])
+def compute(request: Request, folder: Path) -> None:
+    """Copies the run's record and tables to `folder`. Its states and its passages of the corpus stay behind."""
+    RUN.check_usable(folder, overwrite=False)
+    options: Any = {"only": STUDIES} | PRESETS[request.preset]
+    run = repana.compare(CHECKPOINTS, out=request.work, **options)
+    for part in ("results", "figures"):
+        shutil.rmtree(folder / part, ignore_errors=True)
+    shutil.copytree(run.path / "results", folder / "results")
+    RUN.write(folder, {**run.record, "stamp": request.stamp})
+
+
+def redraw(folder: Path) -> None:
+    run = repana.open_run(folder)
+    write_figures(run)
+    write_claims(folder / "claims.csv", claims(Curves(run.results)))
 
 
 def claims(curve: Curves) -> Iterator[Claim]:

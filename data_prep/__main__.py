@@ -1,12 +1,11 @@
 """python -m data_prep list | fetch | prepare"""
 
 import argparse
-import re
 from collections.abc import Sequence
 from pathlib import Path
 
 from data_prep.cleaning import Limits
-from data_prep.prepare import TAGGED, Plan, prepare
+from data_prep.prepare import TAGGED, Plan, language_pair, prepare
 from repana.corpus.catalogue import catalogue
 from repana.errors import RepanaError, require_at_least
 
@@ -64,13 +63,10 @@ def _prepare(options: argparse.Namespace) -> None:
     sources = [*options.names, *map(tuple, options.files)]
     if not sources:
         raise RepanaError("prepare: no text was given. Name a corpus, or pass --files SOURCE TARGET.")
-    languages = re.fullmatch(r"([\w-]+),(?!\1$)([\w-]+)", options.languages)
-    if not languages:
-        raise RepanaError(f"--languages {options.languages}: not two different codes. Write them like en,fr.")
     sizes = {split: getattr(options, split) for split in Plan(()).sizes}
     require_at_least(0, seed=options.seed, min_words=options.min_words, max_words=options.max_words, **sizes)
     limits = Limits(options.min_words, options.max_words)
-    plan = Plan(sources, (languages[1], languages[2]), limits, sizes, options.exclude, options.seed, options.credit)
+    plan = Plan(sources, language_pair(options.languages), limits, sizes, options.exclude, options.seed, options.credit)
     manifest = prepare(plan, options.out.expanduser(), options.overwrite)
     for split, counts in manifest["splits"].items():
         print(f"{split:<10}{counts['pairs']:>12,} pairs")

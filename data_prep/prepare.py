@@ -1,6 +1,7 @@
 """Streams parallel corpora twice: once for the keys of their sentences, and once to write the splits."""
 
 import hashlib
+import re
 from array import array
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
@@ -37,6 +38,12 @@ class Plan:
     exclude: Sequence[str] = TAGGED
     seed: int = 0
     credit: str = "the user's own files, under their own terms"
+
+
+def language_pair(given: str) -> tuple[str, str]:
+    if not (found := re.fullmatch(r"([\w-]+),(?!\1$)([\w-]+)", given)):
+        raise RepanaError(f"--languages {given}: not two different codes. Write them like en,fr.")
+    return found[1], found[2]
 
 
 def prepare(plan: Plan, out: Path, overwrite: bool = False) -> dict[str, Any]:

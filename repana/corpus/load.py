@@ -6,6 +6,7 @@ from difflib import get_close_matches
 from functools import partial
 from itertools import chain
 from pathlib import Path
+from typing import Any
 
 from repana.corpus import formats, frames, parallel, prose
 from repana.corpus.catalogue import catalogue

@@ -47,9 +47,8 @@ def describe(plot: Plot) -> list[str]:
         told = [f"{title} {_value(rows.iloc[0])}" for title, rows in tables.items() if len(rows) == 1]
         for title, rows in list(tables.items())[-2:][:1] if not told else ():
             high, low = rows.loc[rows["value"].idxmax()], rows.loc[rows["value"].idxmin()]
-            told = [
-                f"{title} is highest for {high['group']} at {_value(high)}, and lowest for {low['group']} at {_value(low)}"
-            ]
+            ends = [f"for {row['group']} at {_value(row)}" for row in (high, low)]
+            told = [f"{title} is highest {ends[0]}, and lowest {ends[1]}"]
         clauses.append(f"{plot.names[series]}: {', '.join(told)}")
     return clauses
 

@@ -40,9 +40,13 @@ def draw(plot: Plot) -> Figure:
     with paper_style():
         figure = _kind(plot).draw(as_shown(plot))
         if plot.stamp:
-            figure.suptitle(canvas.literal(plot.stamp, 60), x=0.995, ha="right", fontsize=7, color=canvas.GREY)
-            figure.set_figheight(figure.get_figheight() + 0.2)
+            stamp(figure, plot.stamp)
         return figure
+
+
+def stamp(figure: Figure, text: str) -> None:
+    figure.suptitle(canvas.literal(text, 60), x=0.995, ha="right", fontsize=7, color=canvas.GREY)
+    figure.set_figheight(figure.get_figheight() + 0.2)
 
 
 def describe(plot: Plot, brief: bool = False) -> str:

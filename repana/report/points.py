@@ -27,7 +27,7 @@ def draw(plot: Plot) -> Figure:
     figure = canvas.Sheet(figsize=(width, len(models) * (min(1.6, (width - 0.6) / columns) + 0.25) + 0.35))
     grid = figure.subplots(len(models), columns, squeeze=False)
     values = everything[panel.colour]
-    scale = ScalarMappable(Normalize(0, values.quantile(0.95)), "viridis") if panel.colour == "position" else None
+    scale = ScalarMappable(Normalize(0, values.quantile(0.95)), "viridis_r") if panel.colour == "position" else None
     classes = [] if scale else sorted(values.value_counts().index[:_MOST_CLASSES])
     palette = {name: canvas.look(index)["color"] for index, name in enumerate(classes)}
     for row, (series, rows) in zip(grid, models, strict=True):
@@ -92,9 +92,14 @@ def describe(plot: Plot) -> list[str]:
 def _likeness(points: pd.DataFrame, colour: str) -> tuple[float, float]:
     """Of each point to its nearest, and to all others."""
     points = points.dropna(subset=colour)
-    values, flat = points[colour].to_numpy(), points[["x", "y"]].to_numpy()
+    values = points[colour].to_numpy()
     pairs = np.abs(values[:, None] - values) if colour == "position" else values[:, None] == values
-    distances = np.linalg.norm(flat[:, None] - flat, axis=2)
+    return np.take_along_axis(pairs, nearest_points(points), 1).mean(), pairs[~np.eye(len(pairs), dtype=bool)].mean()
+
+
+def nearest_points(points: pd.DataFrame, among: np.ndarray | bool = True) -> np.ndarray:
+    """For each point, the places of its nearest others in the picture."""
+    flat = points[["x", "y"]].to_numpy()
+    distances = np.where(among, np.linalg.norm(flat[:, None] - flat, axis=2), np.inf)
     np.fill_diagonal(distances, np.inf)
-    nearest = distances.argsort(kind="stable")[:, :_NEAR]
-    return np.take_along_axis(pairs, nearest, 1).mean(), pairs[np.isfinite(distances)].mean()
+    return distances.argsort(kind="stable")[:, :_NEAR]

@@ -23,7 +23,8 @@ def named_layers(layers: Any) -> dict[Layer, Any]:
     numbers = sorted(int(name) for name in named if name != FINAL)
     if not numbers:
         raise RepanaError("layers: holds no numbered layer. Pass a list with an array for each layer.")
-    return {name: named[name] for name in [*numbers, *[FINAL] * (FINAL in named)]}
+    order: list[Any] = [*numbers, *[FINAL] * (FINAL in named)]
+    return {name: named[name] for name in order}
 
 
 def token_rows(states: Any, name: str, lengths: np.ndarray, mask: Tensor | None) -> Tensor:
@@ -47,8 +48,8 @@ def token_rows(states: Any, name: str, lengths: np.ndarray, mask: Tensor | None)
             rows = rows.flatten(0, 1)
         else:
             raise RepanaError(
-                f"{name}: has shape {tuple(rows.shape)}, for {len(lengths):,} sentences of up to {lengths.max()} tokens. "
-                "If it is padded, pass the (sentences, length) attention mask as mask=."
+                f"{name}: has shape {tuple(rows.shape)}, for {len(lengths):,} sentences of up to {lengths.max()} "
+                "tokens. If it is padded, pass the (sentences, length) attention mask as mask=."
             )
     if rows.ndim != 2 or len(rows) != lengths.sum():
         raise RepanaError(

@@ -59,7 +59,7 @@ class Encoder:
         """What a decoder reads in training: its start token, then the target without the closing token."""
         start = Token(self.decoder_start, self.tokenizer.convert_ids_to_tokens(self.decoder_start), 0, 0, True)
         shifted = []
-        for tokens, cut in self._encode(texts, "text_target"):
+        for tokens, cut, _ in self._encode(texts, "text_target"):
             closed = bool(tokens) and tokens[-1].special
             shifted.append(Encoded([start, *tokens[: len(tokens) - closed]][: self.limit], cut))
         return shifted

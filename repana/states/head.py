@@ -91,7 +91,7 @@ class Head:
         dtype = next((weight.dtype for weight in self.shell.parameters() if weight.is_floating_point()), torch.float32)
         self.given[:] = [self.stack.batch_first(self.stack.depth, states.to(device, dtype)[:, None])]
         with torch.no_grad(), fast_products(device):
-            logits = _logits_in(forward(self.shell, [np.full((len(states), 1), self.token)] * self.stacks))
+            logits = _logits_in(forward(self.shell, [[np.array([self.token])] * len(states)] * self.stacks))
         assert logits is not None
         return logits[:, 0].float()
 

@@ -7,6 +7,7 @@ from repana.errors import RepanaError
 from repana.studies import (
     change,
     difference,
+    distance,
     drift,
     geometry,
     influence,
@@ -36,11 +37,12 @@ STUDIES: dict[str, Study] = {
     "retrieval": Study(retrieval.run, Need.TRANSLATIONS, needs_tokens=False),
     "predictions": Study(predictions.run, needs_model=True, options=("reference", "group_by"), keep=predictions.output),
     "similarity": Study(similarity.run, Need.MODELS, options=("subwords",)),
+    "distance": Study(distance.run, Need.MODELS, by_default=False),
     "drift": Study(drift.run, Need.REFERENCE, options=("reference", "group_by")),
     "difference": Study(difference.run, Need.REFERENCE, needs_tokens=False, options=("reference",), reusable=False),
 }
 # A program may have a study of its own under the name of one that came later, and then takes its place.
-_OWN = frozenset(STUDIES) - {"relatedness", "retrieval", "predictions", "drift", "difference"}
+_OWN = frozenset(STUDIES) - {"relatedness", "retrieval", "predictions", "distance", "drift", "difference"}
 
 
 def register_study(name: str) -> Callable[[Compute], Compute]:

@@ -1,4 +1,4 @@
-"""How far has each token's state moved from the reference model's? Unlike CKA and PWCCA, this sees rotation and scale."""
+"""How far has each token's state moved from the reference's? Unlike CKA and PWCCA, this sees rotation and scale."""
 
 from typing import Any
 

@@ -1,4 +1,4 @@
-"""Splitting tokens by frequency, by part of speech and by the user's columns, into groups that a small corpus can fill."""
+"""Splitting tokens by frequency, part of speech and the user's columns, into groups that a small corpus can fill."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
@@ -15,6 +15,7 @@ from repana.studies.subject import Subject
 PAPERS_BANDS = (0, 10, 25, 50, 100, 250, 500, 1000, 2500, 5000, 10_000, 30_000)
 MOST_BANDS = 5
 MOST_TAGS = 8
+MOST_OF_A_COLUMN = 12
 FEWEST_FOR_A_MEAN = 100
 _OUR_GROUPS = ("all", "tokens", "sentences", "special tokens")
 _SHUFFLED = "Chance is the same with one side's tokens shuffled."
@@ -72,7 +73,7 @@ def group_names(values: pd.Series, column: str) -> pd.Series:
     """Each value as the name of its group. A quantity is cut at its quartiles."""
     if pd.api.types.is_any_real_numeric_dtype(values):
         values = values.replace([np.inf, -np.inf], np.nan)
-        if values.nunique() > MOST_TAGS:
+        if values.nunique() > MOST_OF_A_COLUMN:
             ends = values.groupby(pd.qcut(values, 4, labels=False, duplicates="drop"))
             return pd.Series(
                 [
@@ -120,17 +121,19 @@ def _by_tag(subject: Subject, needed: int, rows: np.ndarray) -> Grouping | None:
         content = tags.str.match(_OPEN_CLASSES)
         tags, note = pd.Series(np.where(content, "content words", "function words"), tags.index), "merged classes"
     columns = {"grouping": "pos", "labels": subject.origin(column)}
-    return Grouping("pos", "part of speech", _largest(tags, needed), note + subject.origin_note(column), columns)
+    return Grouping(
+        "pos", "part of speech", _largest(tags, needed, MOST_TAGS), note + subject.origin_note(column), columns
+    )
 
 
 def _by_column(subject: Subject, column: str, needed: int, rows: np.ndarray) -> Grouping:
     names = group_names(subject.token_column(column), column).iloc[rows].dropna()
-    groups = _largest(names, needed)
+    groups = _largest(names, needed, MOST_OF_A_COLUMN)
     name = f"{column}_column" if column in ("frequency", "pos") else column
     note = f"{len(groups)} of {names.nunique():,} groups{subject.origin_note(column)}"
     return Grouping(file_name(name), column, groups, note, {"grouping": name})
 
 
-def _largest(names: pd.Series, needed: int) -> dict[str, np.ndarray]:
+def _largest(names: pd.Series, needed: int, most: int) -> dict[str, np.ndarray]:
     counts = names.value_counts().sort_index().sort_values(ascending=False, kind="stable")
-    return {name: names.index[names == name].to_numpy() for name in sorted(counts.index[counts >= needed][:MOST_TAGS])}
+    return {name: names.index[names == name].to_numpy() for name in sorted(counts.index[counts >= needed][:most])}

@@ -44,6 +44,7 @@ class Study:
     needs_tokens: bool = True
     """Whether it needs the state of every token, rather than pooled ones."""
     needs_model: bool = False
+    by_default: bool = True
     options: tuple[str, ...] = ()
     """The settings that only it depends on."""
     reusable: bool = True

@@ -38,13 +38,13 @@ class WordEncoder:
     def encode(self, sentences: Sequence[Sentence]) -> Tensor:
         """(words, layers x width): the mean of each word's subwords, or zeros for a word that has none."""
         stack = self.network.stacks[0]
-        encoded = Encoder.of(self.checkpoint).sources([sentence.text for sentence in sentences])
+        encoded = [one.tokens for one in Encoder.of(self.checkpoint).sources([sentence.text for sentence in sentences])]
         owners, words = [], 0
-        for sentence, (tokens, _) in zip(sentences, encoded, strict=True):
+        for sentence, tokens in zip(sentences, encoded, strict=True):
             own = np.array(align(sentence.text, sentence.words or (), [(token.start, token.end) for token in tokens]))
             owners.append(np.where(own == NO_WORD, -1, own + words))
             words += len(sentence.words or ())
-        ids = [np.array([token.id for token in tokens]) for tokens, _ in encoded]
+        ids = [np.array([token.id for token in tokens]) for tokens in encoded]
         lengths = np.array([[len(one)] for one in ids])
         order = np.argsort(-lengths[:, 0], kind="stable")[: np.count_nonzero(lengths)]
         sums = torch.zeros(len(self.layers), words + 1, stack.width)  # the last row collects what belongs to no word

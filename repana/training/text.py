@@ -45,7 +45,7 @@ def write_ids(sentences: Iterable[Sentence], corpus: Corpus, tokenizer: Any, pre
     with ExitStack() as files, progress(f"Tokenising {prefix.name}", corpus.size) as advance:
         outputs = [files.enter_context(prefix.with_suffix(f".{side}.ids").open("wb")) for side in range(len(lengths))]
         for window in windows(sentences):
-            texts = [[one.text for one in window], [one.target for one in window]][: len(lengths)]
+            texts: list[Any] = [[one.text for one in window], [one.target for one in window]][: len(lengths)]
             encoded = zip(*([one.ids for one in encoder.encode_batch_fast(side)] for side in texts), strict=True)
             kept = [sides for sides in encoded if max(map(len, sides)) <= tokenizer.model_max_length]
             for side, output in enumerate(outputs):

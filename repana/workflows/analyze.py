@@ -21,8 +21,8 @@ def analyze(
     """Runs the studies on a checkpoint, and writes their tables, figures and report to the folder `out`.
 
     `checkpoint` is `[LABEL=]NAME[@REVISION]`, a store, or a live model with `tokenizer=`. `corpus` is a file, a
-    catalogue name, strings or a table. The same call goes on from wherever an earlier one stopped. The options are those of the
-    command line; see docs/python.md.
+    catalogue name, strings or a table. The same call goes on from wherever an earlier one stopped. The options
+    are those of the command line; see docs/python.md.
     """
     return execute([Source.of(checkpoint, options.get("tokenizer"))], corpus, out, options)
 

@@ -59,7 +59,8 @@ def choose_studies(
     possible = [name for name, study in STUDIES.items() if study.needs is None or study.needs in offered]
     if only is None:
         slow = _SLOW_IN_A_SERIES if series else ()
-        return [name for name in possible if name not in slow and not (pooled and STUDIES[name].needs_tokens)]
+        usual = (name for name in possible if STUDIES[name].by_default and name not in slow)
+        return [name for name in usual if not (pooled and STUDIES[name].needs_tokens)]
     names = [name.strip() for name in (only.split(",") if isinstance(only, str) else only)]
     for name in names or [""]:
         if name not in possible:

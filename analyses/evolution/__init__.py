@@ -1,0 +1,21 @@
+"""One Transformer under three objectives: the experiment of Voita, Sennrich and Titov (2019)."""
+
+from pathlib import Path
+
+from analyses.claims import write_claims
+from analyses.evolution.claims import claims
+from analyses.evolution.figures import write_figures
+from analyses.evolution.tables import Tables
+from analyses.request import Request
+
+
+def compute(request: Request, folder: Path) -> None:
+    from analyses.evolution.experiment import conduct  # redrawing need not wait for torch
+
+    conduct(request, folder)
+
+
+def redraw(folder: Path) -> None:
+    tables = Tables(folder)
+    write_figures(tables)
+    write_claims(folder / "claims.csv", claims(tables))

@@ -1,0 +1,143 @@
+"""The paper's 14 figures, in its order and layout, drawn by repana's own charts."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+from matplotlib.artist import Artist
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
+
+from analyses.evolution.tables import AGAIN, LM, MLM, PAIRS, TASKS, Tables
+from repana.report import canvas, curves, drawing, losses
+from repana.report.charts import Chart, Panel, Plot
+from repana.report.run import FIGURE_FORMATS
+
+BLOCKS = 6
+_NATS, _SHARE, _DISTANCE = "Mutual information (nats)", "Share of neighbours", "PWCCA distance"
+_CHANGE, _INFLUENCE = Panel("pwcca_distance", "", _DISTANCE), Panel("influence", "", "Influence", log=True)
+_CCG = {"ccg": "Same supertag", "ccg_left": "Same left part", "ccg_right": "Same right part"}
+_PAIR_LOOKS = 3  # the first looks are the tasks' own
+
+
+def write_figures(tables: Tables) -> None:
+    with drawing.paper_style():
+        for name, figure in _figures(tables):
+            drawing.stamp(figure, tables.record["stamp"])
+            for suffix in FIGURE_FORMATS:
+                drawing.save(figure, tables.folder / "figures" / f"{name}.{suffix}")
+
+
+def _figures(tables: Tables) -> Iterator[tuple[str, Figure]]:
+    every = tables.results
+    above = {name: table[table["layer"] > 0] for name, table in every.items()}  # only the MI plots show layer 0
+    information, neighbours = every["information"], above["neighbours"]
+
+    yield "01_input_token", _draw(information, "curves", Panel("input_token", "Input token", _NATS))
+    yield "02_input_and_output", _input_and_output(information)
+    yield "03_distance_and_change", _distance_and_change(above["distance"], every["change"].query("layer > 1"))
+    yield "04_change_by_frequency", _as_pairs(_by(every["change"], _CHANGE, "frequency"))
+    yield "05_influence_by_frequency", _by(every["influence"], _INFLUENCE, "frequency")
+    yield "06_influence_token_dropout", _by(every["influence_dropout"], _INFLUENCE, "frequency")
+    panels = Panel("token_identity", "(a) Same token", _SHARE), Panel("position", "(b) Position", "Mean distance")
+    figure = _draw(neighbours, "curves", *panels)
+    figure.axes[1].invert_yaxis()
+    yield "07_identity_and_position", figure
+    yield "08_tsne_be", _draw(every["tsne_be"], "points", Panel("tsne", "", "", colour="type"))
+    yield "09_tsne_it", _draw(every["tsne_it"], "points", Panel("tsne", "", "", colour="position"))
+    sides = (Panel(f"{side}_token", f"Same token on the {side}", _SHARE) for side in ("left", "right"))
+    yield "10_left_and_right", _draw(neighbours, "curves", *sides)
+    yield "11_ccg", _draw(above["neighbours_ccg"], "curves", *(Panel(*pair, _SHARE) for pair in _CCG.items()))
+    yield "12_tsne_is", _tags_and_positions(every["tsne_is"])
+    yield "13_change_by_pos", _as_pairs(_by(every["change_treebank"], _CHANGE, "class"))
+    yield "14_influence_by_pos", _by(every["influence_treebank"], _INFLUENCE, "class")
+    yield "losses", losses.draw({task: tables.losses[tables.losses["model"] == task.lower()] for task in TASKS})
+
+
+def _draw(table: pd.DataFrame, kind: str, *panels: Panel) -> Figure:
+    stacks = dict(zip(table["model"], table["stack"], strict=True))
+    names = {(task, stacks[task]): task for task in TASKS if task in stacks}
+    plot = Plot(Chart("", kind, "", panels, "", ""), table, names, dict.fromkeys(names, BLOCKS), "", names)
+    return drawing.draw(plot) if any(map(plot.curves, panels)) else _unmeasured()
+
+
+def _unmeasured() -> Figure:
+    figure, (axes,) = canvas.grid(1)
+    axes.set_axis_off()
+    axes.text(0.5, 0.5, "Too few tokens at this size", ha="center")
+    return figure
+
+
+def _by(table: pd.DataFrame, panel: Panel, grouping: str) -> Figure:
+    return _draw(table, "groups", replace(panel, where=("grouping", grouping)))
+
+
+def _as_pairs(figure: Figure) -> Figure:
+    for axes in figure.axes:
+        _label_pairs(axes)
+    return figure
+
+
+def _label_pairs(axes: Axes) -> None:
+    uppers = range(2, BLOCKS + 1)
+    axes.set_xticks(uppers, [f"{upper - 1}–{upper}" for upper in uppers])
+    axes.set_xlabel("Layers")
+
+
+def _rows(table: pd.DataFrame, model: str, measure: str, group: str = "all") -> pd.DataFrame:
+    return table[(table["model"] == model) & (table["measure"] == measure) & (table["group"] == group)]
+
+
+def _input_and_output(table: pd.DataFrame) -> Figure:
+    """Each quantity has a y axis of its own, in its own colour."""
+    figure, panels = canvas.grid(2, height=2.3)
+    measures = {LM: ("input_token", "next_token"), MLM: ("replacement_token", "original_token")}
+    looks = {"Input": canvas.look(6), "Output": canvas.look(3)}
+    for left, (task, both) in zip(panels, measures.items(), strict=True):
+        right = left.twinx()
+        right.spines["right"].set_visible(True)
+        right.grid(False)
+        for axes, measure, (side, look) in zip((left, right), both, looks.items(), strict=True):
+            rows = _rows(table, task, measure).drop(columns="ceiling")
+            curves.draw_panel(
+                axes, Panel(measure, "", f"MI with {side.lower()} (nats)"), [(rows, BLOCKS, look)], False, 13
+            )
+            axes.yaxis.label.set_color(look["color"])
+        left.set_title(task)
+    entries: list[tuple[Artist, str]] = [(Line2D([], [], **look), f"{side} token") for side, look in looks.items()]
+    canvas.legend(figure, entries + curves.key(table.drop(columns="ceiling")))
+    return figure
+
+
+def _distance_and_change(distance: pd.DataFrame, change: pd.DataFrame) -> Figure:
+    figure, (left, right) = canvas.grid(2, height=2.4)
+    own = {task: canvas.look(index) for index, task in enumerate(TASKS)}
+    between = {pair: canvas.look(index) for index, pair in enumerate(PAIRS, start=_PAIR_LOOKS)}
+    pairs = between | {(task, AGAIN[task]): look for task, look in own.items()}
+
+    def draw(axes: Axes, title: str, lines: Sequence[tuple[pd.DataFrame, dict[str, object]]]) -> None:
+        curves.draw_panel(
+            axes, _CHANGE, [(rows.assign(chance=np.nan), BLOCKS, look) for rows, look in lines], False, 13
+        )
+        axes.set_title(f"{title}\n(chance {curves.chance_range(pd.concat(rows for rows, _ in lines))})")
+
+    measure = _CHANGE.measure
+    draw(left, "(a) Between models", [(_rows(distance, a, measure, b), look) for (a, b), look in pairs.items()])
+    draw(right, "(b) Between layers", [(_rows(change, task, measure), look) for task, look in own.items()])
+    _label_pairs(right)
+    entries: list[tuple[Artist, str]] = [(Line2D([], [], **look), "–".join(pair)) for pair, look in between.items()]
+    entries += [(Line2D([], [], **look), f"{task} (in a: two seeds)") for task, look in own.items()]
+    canvas.legend(figure, entries + curves.key(distance.assign(chance=np.nan)))
+    return figure
+
+
+def _tags_and_positions(table: pd.DataFrame) -> Figure:
+    """The hue is the supertag, and later positions are darker."""
+    figure = _draw(table, "points", Panel("tsne", "", "", colour="ccg"))
+    latest = max(1, table["position"].quantile(0.95))
+    panels = (points for task in TASKS for _, points in table[table["model"] == task].groupby("layer"))
+    for axes, points in zip(figure.axes, panels, strict=True):
+        axes.collections[0].set_alpha(0.25 + 0.75 * (points["position"].to_numpy() / latest).clip(max=1))
+    return figure

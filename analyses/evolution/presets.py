@@ -1,0 +1,77 @@
+"""The three sizes of the experiment."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from data_prep.cleaning import Limits
+
+
+@dataclass(frozen=True)
+class Preset:
+    corpora: tuple[str, ...]
+    """None, if the user must bring them."""
+    limits: Limits
+    held_out: Mapping[str, int]
+    training: Mapping[str, Any]
+    mlm_steps: int
+    """MLM learns from 15% of the tokens, and so may need more steps than the others."""
+    tokens: int
+    """Of the held-out text, for all studies but `information`, which reads the whole of it."""
+    treebank: str = "ud-ewt"
+    treebank_tokens: int = 0
+    supertags: str = "pmb-ccg"
+    information: Mapping[str, Any] = field(default_factory=dict)
+
+
+PRESETS = {
+    "smoke": Preset(
+        corpora=("multi30k:val", "tatoeba-challenge"),
+        limits=Limits(min_words=8, max_words=12),
+        held_out={"test": 20, "valid": 20, "analysis": 600},
+        training={"vocabulary": 600, "width": 8, "heads": 2, "decoder_layers": 1, "batch_tokens": 256, "steps": 3},
+        mlm_steps=3,
+        tokens=0,
+        treebank="ud-ewt:dev",
+        treebank_tokens=10_000,
+        supertags="pmb-ccg:dev",
+    ),
+    "small": Preset(
+        corpora=("tatoeba-manythings", "tatoeba-challenge", "multi30k", "wmt-newstest"),
+        limits=Limits(min_words=5),
+        held_out={"test": 2000, "valid": 2000, "analysis": 12_000},
+        # So short a run does not overfit, and learns most from many small steps at a rate that ends at 0.
+        training={
+            "max_length": 128,
+            "dropout": 0.0,
+            "label_smoothing": 0.0,
+            "batch_tokens": 1024,
+            "learning_rate": 2e-3,
+            "decay": "linear",
+            "steps": 3000,
+            "save_every": 500,
+        },
+        mlm_steps=6000,
+        tokens=0,
+    ),
+    "paper": Preset(
+        corpora=(),
+        limits=Limits(),
+        held_out={"test": 3000, "valid": 3000, "analysis": 300_000},
+        training={
+            "vocabulary": 32_000,
+            "width": 512,
+            "heads": 8,
+            "decoder_layers": 6,
+            "batch_tokens": 15_000,
+            "accumulate": 4,
+            "learning_rate": (512 * 4000) ** -0.5,
+            "warmup": 4000,
+            "steps": 100_000,
+            "save_every": 2000,
+        },
+        mlm_steps=100_000,
+        tokens=2_000_000,
+        information={"types": 1000, "clusters": 10_000, "store_dtype": "float16"},
+    ),
+}

@@ -1,0 +1,31 @@
+"""What the user asks of a recipe."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+
+@dataclass(frozen=True)
+class Request:
+    recipe: str
+    preset: str
+    runs: Path
+    files: Sequence[tuple[str, str]] = ()
+    """Aligned files to train on, in place of the preset's corpora."""
+    languages: tuple[str, str] = ("en", "de")
+    changes: Mapping[str, Any] = field(default_factory=dict)
+    """Keys of a training recipe, for every model."""
+
+    @property
+    def work(self) -> Path:
+        return self.runs / f"{self.recipe}-{self.preset}"
+
+    @property
+    def is_plain(self) -> bool:
+        return not self.files and not self.changes
+
+    @property
+    def stamp(self) -> str:
+        changed = [f"{key}={value}" for key, value in self.changes.items()] + ["own data"] * bool(self.files)
+        return ", ".join([self.recipe, f"preset {self.preset}", *changed])
