@@ -3,10 +3,26 @@ from hypothesis import settings
 
 import repana
 from repana.studies import projection
+from repana.workflows import runner
 from tests import support
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
 settings.load_profile("seeded")
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """UMAP takes half a minute to compile and the shared runs as long to make, so one process does all of that."""
+    for item in items:
+        shares = {"finished_run", "comparison"} & set(getattr(item, "fixturenames", ()))
+        shares = shares or item.path.stem in ("test_projection", "test_evolution")
+        item.add_marker(pytest.mark.xdist_group("shared" if shares else item.path.stem))
+
+
+@pytest.fixture
+def undrawn(monkeypatch):
+    """For tests of tables, since drawing takes longer than measuring a tiny model."""
+    monkeypatch.setattr(runner, "write_report", lambda run: None)
 
 
 @pytest.fixture(scope="session", autouse=True)

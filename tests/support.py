@@ -1,5 +1,6 @@
 """Text, tokenizers and models that are made on the spot, so that most tests need no download."""
 
+import copy
 import os
 from functools import cache
 
@@ -234,6 +235,15 @@ def live_study(name, model, corpus, folder, kind="wordpiece", inputs=None, **set
     with planned_capture(model, options.read(corpus), options) as job:
         store = job.write(folder, overwrite=False)
         return study(name, store, replay=job.replay(store, store.stacks[0]), **settings)
+
+
+def altered(model, change):
+    """A copy, with `change(name, weight)` applied in place to each weight."""
+    model = copy.deepcopy(model)
+    with torch.no_grad():
+        for name, weight in model.named_parameters():
+            change(name, weight)
+    return model
 
 
 def cell(table, measure, layer, group="all", site="block", **others):

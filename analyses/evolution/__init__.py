@@ -10,7 +10,7 @@ from analyses.request import Request
 
 
 def compute(request: Request, folder: Path) -> None:
-    from analyses.evolution.experiment import conduct  # redrawing need not wait for torch
+    from analyses.evolution.experiment import conduct  # redrawing need not wait for transformers
 
     conduct(request, folder)
 

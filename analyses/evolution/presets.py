@@ -10,7 +10,7 @@ from data_prep.cleaning import Limits
 @dataclass(frozen=True)
 class Preset:
     corpora: tuple[str, ...]
-    """None, if the user must bring them."""
+    """Empty, if the user must bring them."""
     limits: Limits
     held_out: Mapping[str, int]
     training: Mapping[str, Any]
@@ -26,14 +26,14 @@ class Preset:
 
 PRESETS = {
     "smoke": Preset(
-        corpora=("multi30k:val", "tatoeba-challenge"),
-        limits=Limits(min_words=8, max_words=12),
-        held_out={"test": 20, "valid": 20, "analysis": 600},
+        corpora=("wmt-newstest:2009",),
+        limits=Limits(max_words=20),
+        held_out={"test": 20, "valid": 20, "analysis": 550},
         training={"vocabulary": 600, "width": 8, "heads": 2, "decoder_layers": 1, "batch_tokens": 256, "steps": 3},
         mlm_steps=3,
         tokens=0,
         treebank="ud-ewt:dev",
-        treebank_tokens=10_000,
+        treebank_tokens=4000,
         supertags="pmb-ccg:dev",
     ),
     "small": Preset(

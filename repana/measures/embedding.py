@@ -1,8 +1,10 @@
 """Two-dimensional pictures of states."""
 
 import warnings
+from contextlib import ExitStack
 
 import numpy as np
+import torch
 from sklearn.decomposition import PCA
 from sklearn.manifold import TSNE
 
@@ -27,7 +29,8 @@ def _tsne(states: np.ndarray, start: np.ndarray, seed: int) -> np.ndarray:
 
 
 def _umap(states: np.ndarray, start: np.ndarray, seed: int) -> np.ndarray:
-    with warnings.catch_warnings():
+    with warnings.catch_warnings(), ExitStack() as afterwards:
+        afterwards.callback(torch.set_num_threads, torch.get_num_threads())  # numba sets OpenMP's to all cores
         warnings.simplefilter("ignore")  # it remarks on TensorFlow, on its seed and on the inverse transform
         from scipy.spatial.distance import pdist, squareform
         from umap import UMAP

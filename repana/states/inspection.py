@@ -33,10 +33,8 @@ def inspect(checkpoint: Checkpoint, blocks: Blocks | None, with_targets: bool) -
     try:
         stacks = _running(model, stacks, usual)
         plain = _trial(model, stacks, [usual] * len(stacks))
-        changed = [
-            _trial(model, stacks, [other_end if s is stack else usual for s in stacks])[n]
-            for n, stack in enumerate(stacks)
-        ]
+        changed = _each_in_turn(model, stacks, other_end, usual)
+        twins = _each_in_turn(model, stacks, [usual[0], other_end[0]], [usual[0]] * 2)
         padded = _trial(model, stacks, [[usual[0], ids]] * len(stacks)) if structure.config_of(model) else None
     except RepanaError:
         raise
@@ -48,7 +46,7 @@ def inspect(checkpoint: Checkpoint, blocks: Blocks | None, with_targets: bool) -
 
     precision = max(torch.finfo(torch.float32).eps, torch.finfo(plain[0][0].dtype).eps)
     embeddings = tuple(structure.embedding_table(model, stack) for stack in stacks)
-    stacks = [_describe(*trials, checkpoint.name) for trials in zip(stacks, plain, changed, strict=True)]
+    stacks = [_describe(*trials, checkpoint.name) for trials in zip(stacks, plain, changed, twins, strict=True)]
     if len(stacks) == 2:
         stacks = [replace(stacks[0], name="encoder"), replace(stacks[1], name="decoder")]
     pads = padded is not None and all(
@@ -78,6 +76,11 @@ def _trial(model: nn.Module, stacks: Sequence[Stack], batch: Batch) -> list[Seen
     return seen
 
 
+def _each_in_turn(model: nn.Module, stacks: list[Stack], own: list[np.ndarray], others: list[np.ndarray]) -> list[Seen]:
+    batches = ([own if one is stack else others for one in stacks] for stack in stacks)
+    return [_trial(model, stacks, batch)[index] for index, batch in enumerate(batches)]
+
+
 def _running(model: nn.Module, stacks: list[Stack], examples: list[np.ndarray]) -> list[Stack]:
     """The stacks that text passes through, which leaves out a vision tower. A plain module's gets its final norm."""
     norms: list[tuple[nn.Module, Tensor]] = []
@@ -101,8 +104,8 @@ def _running(model: nn.Module, stacks: list[Stack], examples: list[np.ndarray]) 
     return [stack for stack, _ in running]
 
 
-def _describe(stack: Stack, plain: Seen, changed: Seen, name: str) -> Stack:
-    """In `changed`, the first example ends in another token than in `plain`."""
+def _describe(stack: Stack, plain: Seen, changed: Seen, twins: Seen, name: str) -> Stack:
+    """In `changed`, the first example ends in another token than in `plain`. `twins` has both in one batch."""
     depth = len(plain) - 1 - (FINAL in plain)
     time_first = frozenset(layer for layer, states in plain.items() if len(states) != 2)
     stack = replace(stack, depth=depth, width=plain[depth].shape[-1], time_first=time_first)
@@ -114,7 +117,9 @@ def _describe(stack: Stack, plain: Seen, changed: Seen, name: str) -> Stack:
             raise RepanaError(
                 f"{name}: its blocks do not keep one state for each token. Name others with blocks=[...]."
             )
-    causal = _difference(stack, plain, changed, _LENGTH - 1) < 1e-5
+    # Dynamic quantisation scales by the whole batch, so there only examples of one batch can agree.
+    swapped = {layer: states.flip(int(layer in time_first)) for layer, states in twins.items()}
+    causal = min(_difference(stack, *pair, _LENGTH - 1) for pair in ((plain, changed), (twins, swapped))) < 1e-5
     output = None if FINAL not in plain or torch.equal(plain_rows[FINAL], plain_rows[depth]) else stack.output
     return replace(stack, name="decoder" if causal else "encoder", causal=causal, output=output)
 

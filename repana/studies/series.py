@@ -24,7 +24,8 @@ def run(subject: Subject) -> Findings:
         if reason := subject.mismatch(other):
             raise Skip(f"A series has one shape and tokenizer, and {reason}. Compare them without --series.")
         own = {"model": subject.label, "group": group, "other_model": other.label}
-        found.rows += [row | own for row in _known(subject, other, found) or _measure(subject, other)]
+        pair = sorted((subject, other), key=subject.models.index)  # so that a grown series equals a fresh one
+        found.rows += [row | own for row in _known(subject, other, found) or _measure(*pair)]
     rows = min(MOST_ROWS, len(subject.ordinary))
     components = views.components_for(rows, subject.stack.width)
     chart = Chart(

@@ -145,6 +145,8 @@ def _train(recipe: Recipe, folder: TrainingFolder, accelerator: Accelerator) -> 
     if folder.state.exists() or folder.record()["step"]:
         state.restore(folder.state)
     accelerator.wait_for_everyone()
+    if writes:
+        folder.update(processes=accelerator.num_processes, precision=accelerator.mixed_precision)
 
     def save() -> None:
         if writes:

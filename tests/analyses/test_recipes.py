@@ -4,7 +4,7 @@ import pytest
 import repana
 from analyses import pretrained
 from analyses.__main__ import ROOT, main
-from analyses.claims import Curves, Point, above, all_of, dips, never_rises, write_claims
+from analyses.claims import Curves, Point, above, all_of, any_of, dips, negated, never_rises, peaks_at, turns, write_claims
 from tests import support
 
 
@@ -24,6 +24,15 @@ def curve(*values, margin=0.1):
         (never_rises(curve(1, 1, 1)), "inconclusive"),
         (dips(curve(3, 1, 2)), "holds"),
         (dips(curve(3, 2, 1)), "fails"),
+        (peaks_at(curve(1, 3, 3.1, 1), 1), "holds"),
+        (peaks_at(curve(1, 2, 3, 1), 1), "fails"),
+        (peaks_at(curve(1, 3, 3), 1), "inconclusive"),
+        (turns(curve(2, 1, 2)), "holds"),
+        (turns(curve(3, 2, 1)), "fails"),
+        (negated(above(*curve(2, 1))), "fails"),
+        (any_of([above(*curve(1, 2)), above(*curve(1, 1))]), "inconclusive"),
+        (above(curve(3)[0] - curve(1)[0], curve(1.75)[0]), "inconclusive"),
+        (above(curve(-3)[0] * -1, curve(2.85)[0]), "inconclusive"),
         (all_of([above(*curve(2, 1)), above(*curve(1, 1))]), "inconclusive"),
     ],
 )
@@ -31,7 +40,7 @@ def test_verdicts_respect_the_intervals(verdict, expected):
     assert verdict.verdict == expected
 
 
-def test_the_smoke_preset_runs_to_figures_and_claims_that_name_it(tmp_path, monkeypatch, checkpoint, treebank):
+def test_the_smoke_preset_runs_to_figures_and_claims_that_name_it(tmp_path, monkeypatch, checkpoint, treebank, undrawn):
     stand_ins = [checkpoint, support.save_checkpoint(tmp_path / "b"), support.save_checkpoint(tmp_path / "t", "t5")]
     monkeypatch.setattr(pretrained, "CHECKPOINTS", dict(zip(pretrained.CHECKPOINTS, stand_ins, strict=True)))
     monkeypatch.setitem(pretrained.PRESETS["smoke"], "corpus", treebank)

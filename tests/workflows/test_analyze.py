@@ -8,7 +8,7 @@ from repana import RepanaError
 from repana.report.results import COLUMNS
 from tests import support
 
-STUDIES = ["information", "change", "neighbours", "geometry", "influence", "projection", "probes"]
+STUDIES = ["information", "change", "neighbours", "geometry", "influence", "projection", "probes", "predictions"]
 
 
 def tables(run):
@@ -27,7 +27,7 @@ def test_every_number_has_its_interval_chance_and_n(finished_run):
     assert finished_run.record["versions"]["torch"] and len(finished_run.record["corpus"]["sha256"]) == 64
 
 
-def test_the_same_seed_gives_the_same_tables_in_any_order_of_studies(finished_run, checkpoint, treebank, tmp_path):
+def test_the_same_seed_gives_the_same_tables_in_any_order_of_studies(finished_run, checkpoint, treebank, tmp_path, undrawn):
     first = repana.analyze(checkpoint, treebank, tmp_path / "a", only="geometry")
     assert list(first.results) == ["geometry"]
     written = (first.path / "results" / "geometry.csv").stat().st_mtime_ns
@@ -48,7 +48,7 @@ def test_a_store_or_a_live_model_gives_the_same_table(finished_run, treebank, tm
         pd.testing.assert_frame_equal(run.results["information"].drop(columns="model"), expected)
 
 
-def test_both_stacks_of_a_translation_model(tmp_path):
+def test_both_stacks_of_a_translation_model(tmp_path, undrawn):
     model, options = support.model("t5"), {"tokenizer": support.tokenizer(), "target": support.sentences(400, 1)}
     run = repana.analyze(
         model, support.sentences(400), tmp_path, only="information,change", layers=[0, 2, 3], **options
@@ -89,7 +89,7 @@ def test_overwriting_removes_old_stores_but_no_input_and_no_file_of_the_users(fi
     assert mine.exists() and not store.exists()
 
 
-def test_a_study_can_be_added_with_its_own_option_and_a_skip_is_tried_again(checkpoint, treebank, tmp_path):
+def test_a_study_can_be_added_with_its_own_option_and_a_skip_is_tried_again(checkpoint, treebank, tmp_path, undrawn):
     store = repana.capture(checkpoint, treebank, tmp_path / "store", layers=[1])
     assert repana.analyze(store, out=tmp_path / "run", only="influence,information", layers=[1], types=5).skipped
     options = {"corpus": treebank, "out": tmp_path / "run", "max_tokens": 0, "layers": [1]}
@@ -100,7 +100,7 @@ def test_a_study_can_be_added_with_its_own_option_and_a_skip_is_tried_again(chec
 
 
 @support.needs_data
-def test_a_pretrained_model_on_a_real_treebank(tmp_path):
+def test_a_pretrained_model_on_a_real_treebank(tmp_path, undrawn):
     run = repana.analyze(
         support.from_hub("distilbert/distilgpt2"),
         "ud-ewt:dev",

@@ -14,8 +14,9 @@ from tests import support
 
 def test_every_study_overlays_every_model(comparison):
     assert not comparison.skipped and list(comparison.results)[-1] == "similarity"
+    counts = {"similarity": 2, "predictions": 1}  # only GPT-2's head was saved, being its embeddings
     for study, table in comparison.results.items():
-        assert list(table["model"].unique()) == ["lm", "mlm", "mt"][: 2 if study == "similarity" else 3]
+        assert list(table["model"].unique()) == ["lm", "mlm", "mt"][: counts.get(study, 3)]
     pairs = comparison.results["similarity"].groupby(["model", "other_model"])[["layer", "other_layer"]].max()
     assert pairs.to_dict("index") == {
         ("lm", "mlm"): {"layer": 3, "other_layer": 2},
