@@ -1,6 +1,7 @@
 """python -m analyses [RECIPE] [--recompute]: redraws the committed figures from their tables, or measures them anew."""
 
 import argparse
+import re
 import tomllib
 from collections.abc import Sequence
 from pathlib import Path
@@ -34,7 +35,9 @@ def main(arguments: Sequence[str] | None = None) -> None:
             RECIPES[name].redraw(folder)
             print(f"Figures and claims: {folder}")
     except RepanaError as error:
-        raise SystemExit(str(error).replace("Choose another --out", "Choose another --runs")) from None
+        raise SystemExit(
+            re.sub("Choose another --out.*", "Choose another --runs or --figures, or delete it.", str(error))
+        ) from None
     except KeyboardInterrupt:
         raise SystemExit("Interrupted. The same command goes on from here.") from None
 

@@ -102,9 +102,10 @@ def turns(curve: list[Point]) -> Verdict:
 
 
 def peaks_at(curve: list[Point], place: int) -> Verdict:
-    """Fails if any layer is clearly higher, and holds if none is and the curve's ends are clearly lower."""
+    """Fails if any layer is clearly higher, and holds if this one is the highest and clearly above the ends."""
     verdicts = {other: above(curve[place], curve[other]) for other in range(len(curve)) if other != place}
-    return all_of(one for other, one in verdicts.items() if one.verdict == FAILS or other in (0, len(curve) - 1))
+    ends = (0, len(curve) - 1)
+    return all_of(one for other, one in verdicts.items() if other in ends or curve[other].value > curve[place].value)
 
 
 def dips(curve: list[Point]) -> Verdict:

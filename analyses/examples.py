@@ -37,7 +37,9 @@ def lora(out: Path) -> None:
     table, tokenizer = _genres("train").sample(1600, random_state=0), hf.AutoTokenizer.from_pretrained(BASE)
     labels, names = pd.factorize(table["genre"])
     config = peft.LoraConfig(task_type="SEQ_CLS", target_modules=["q_lin", "v_lin"], layers_to_transform=[4, 5])
-    model = peft.get_peft_model(hf.AutoModelForSequenceClassification.from_pretrained(BASE, num_labels=len(names)), config)
+    model = peft.get_peft_model(
+        hf.AutoModelForSequenceClassification.from_pretrained(BASE, num_labels=len(names)), config
+    )
     rows = [
         {**tokenizer(text, truncation=True, max_length=24), "label": label}
         for text, label in zip(table["text"], labels.tolist(), strict=True)

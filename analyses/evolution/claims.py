@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from functools import partial
+from itertools import permutations
 
 from analyses.claims import (
     Claim,
@@ -85,7 +86,16 @@ def _distances(curve: Curves) -> Iterator[Claim]:
     yield Claim(
         "Every distance between tasks is above every distance between seeds",
         "3a",
-        lambda: all_of(_over(apart(pair), apart(seeds)) for pair in PAIRS for seeds in AGAIN.items()),
+        lambda: above(
+            min((point for pair in PAIRS for point in apart(pair)), key=lambda point: point.value),
+            max((point for seeds in AGAIN.items() for point in apart(seeds)), key=lambda point: point.value),
+        ),
+    )
+    # Our tasks start from the same weights, which makes them alike. This sets seeds against tasks on equal terms.
+    yield Claim(
+        "Not the paper's: between seeds, another task is further away than the same task",
+        "3a",
+        lambda: all_of(_over(apart((a, AGAIN[b])), apart((a, AGAIN[a]))) for a, b in permutations(TASKS, 2)),
     )
     yield Claim("MT and MLM are the closest pair from layer 2 up", "3a", lambda: closest(slice(1, None)))
     yield Claim("MT and MLM are not the closest pair at layer 1", "3a", lambda: negated(closest(slice(1))))
@@ -212,9 +222,9 @@ def _pictures(tables: Tables) -> Iterator[Claim]:
 def _supertags(curve: Curves) -> Iterator[Claim]:
     yield Claim("MLM holds the supertag best at layer 4", "11", lambda: peaks_at(curve(MLM, "ccg")[1:], 3))
     yield Claim(
-        "MT's supertag levels off from layer 3: it then rises by under a quarter as much",
+        "MT's supertag levels off from layer 3: it then moves by under a quarter as much",
         "11",
-        lambda: _levels_off(curve(MT, "ccg")[1:], 2),
+        lambda: _levels_off(curve(MT, "ccg")[1:], 2, signs=(1, -1)),
     )
     yield Claim("LM holds the left part best at layer 3", "11", lambda: peaks_at(curve(LM, "ccg_left")[1:], 2))
     yield Claim("LM gains the right part up to layer 5", "11", lambda: never_rises(curve(LM, "ccg_right")[5:0:-1]))
@@ -262,6 +272,6 @@ def _order(curve: Curves, measure: str) -> Verdict:
     return descending(*(curve(task, measure)[-1] for task in (MLM, MT, LM)))
 
 
-def _levels_off(curve: list[Point], place: int) -> Verdict:
+def _levels_off(curve: list[Point], place: int, signs: tuple[int, ...] = (1,)) -> Verdict:
     before, after = curve[place] - curve[0], curve[-1] - curve[place]
-    return all_of([above(curve[place], curve[0]), above(before * 0.25, after)])
+    return all_of([above(curve[place], curve[0]), *(above(before * 0.25, after * sign) for sign in signs)])

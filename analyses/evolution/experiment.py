@@ -48,8 +48,9 @@ def conduct(request: Request, folder: Path) -> None:
         options: Any = {**preset.training, **steps, **request.changes, **own, **text}
         repana.train(out=models / arm, format="lines", **options)
 
-    found = dict(_measure(preset, models, sides("analysis")[0], request.work / "measured"))
     trained = {arm: TrainingFolder(models / arm) for arm in ARMS}
+    measured = request.work / f"measured-{trained['mt'].record()['step']}"  # a short trial may be trained further
+    found = dict(_measure(preset, models, sides("analysis")[0], measured))
     record = {
         "stamp": request.stamp,
         "versions": found["change"][0].record["versions"],

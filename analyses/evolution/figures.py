@@ -3,7 +3,6 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
-import numpy as np
 import pandas as pd
 from matplotlib.artist import Artist
 from matplotlib.axes import Axes
@@ -35,13 +34,16 @@ def _figures(tables: Tables) -> Iterator[tuple[str, Figure]]:
     above = {name: table[table["layer"] > 0] for name, table in every.items()}  # only the MI plots show layer 0
     information, neighbours = every["information"], above["neighbours"]
 
-    yield "01_input_token", _draw(information, "curves", Panel("input_token", "Input token", _NATS))
+    yield "01_input_token", _draw(information, "curves", Panel("input_token", "Input token", _NATS, chance_aside=True))
     yield "02_input_and_output", _input_and_output(information)
     yield "03_distance_and_change", _distance_and_change(above["distance"], every["change"].query("layer > 1"))
     yield "04_change_by_frequency", _as_pairs(_by(every["change"], _CHANGE, "frequency"))
     yield "05_influence_by_frequency", _by(every["influence"], _INFLUENCE, "frequency")
     yield "06_influence_token_dropout", _by(every["influence_dropout"], _INFLUENCE, "frequency")
-    panels = Panel("token_identity", "(a) Same token", _SHARE), Panel("position", "(b) Position", "Mean distance")
+    panels = (
+        Panel("token_identity", "(a) Same token", _SHARE, chance_aside=True),
+        Panel("position", "(b) Distance in position", "Mean distance (tokens)", chance_aside=True),
+    )
     figure = _draw(neighbours, "curves", *panels)
     figure.axes[1].invert_yaxis()
     yield "07_identity_and_position", figure
@@ -113,15 +115,14 @@ def _input_and_output(table: pd.DataFrame) -> Figure:
 
 def _distance_and_change(distance: pd.DataFrame, change: pd.DataFrame) -> Figure:
     figure, (left, right) = canvas.grid(2, height=2.4)
+    panel = replace(_CHANGE, chance_aside=True)
     own = {task: canvas.look(index) for index, task in enumerate(TASKS)}
     between = {pair: canvas.look(index) for index, pair in enumerate(PAIRS, start=_PAIR_LOOKS)}
     pairs = between | {(task, AGAIN[task]): look for task, look in own.items()}
 
     def draw(axes: Axes, title: str, lines: Sequence[tuple[pd.DataFrame, dict[str, object]]]) -> None:
-        curves.draw_panel(
-            axes, _CHANGE, [(rows.assign(chance=np.nan), BLOCKS, look) for rows, look in lines], False, 13
-        )
-        axes.set_title(f"{title}\n(chance {curves.chance_range(pd.concat(rows for rows, _ in lines))})")
+        curves.draw_panel(axes, panel, [(curves.drawn(panel, rows), BLOCKS, look) for rows, look in lines], False, 13)
+        axes.set_title(curves.titled(title, panel, pd.concat(rows for rows, _ in lines)))
 
     measure = _CHANGE.measure
     draw(left, "(a) Between models", [(_rows(distance, a, measure, b), look) for (a, b), look in pairs.items()])
@@ -129,7 +130,7 @@ def _distance_and_change(distance: pd.DataFrame, change: pd.DataFrame) -> Figure
     _label_pairs(right)
     entries: list[tuple[Artist, str]] = [(Line2D([], [], **look), "–".join(pair)) for pair, look in between.items()]
     entries += [(Line2D([], [], **look), f"{task} (in a: two seeds)") for task, look in own.items()]
-    canvas.legend(figure, entries + curves.key(distance.assign(chance=np.nan)))
+    canvas.legend(figure, entries + curves.key(curves.drawn(panel, distance)))
     return figure
 
 

@@ -83,7 +83,7 @@ STUDIES = [
         _flag(
             "only",
             "Some of: information, change, neighbours, geometry, influence, projection, probes, relatedness, "
-            "retrieval, predictions, similarity, drift.",
+            "retrieval, predictions, similarity, distance, drift.",
             value="STUDY,...",
         ),
         _switch("standardize", "Give each dimension mean 0 and variance 1 before measuring."),

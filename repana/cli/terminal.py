@@ -21,7 +21,7 @@ def complain(message: str) -> None:
 def show_run(run: "Run") -> None:
     from repana.report.drawing import describe
 
-    for note in run.record["notes"]:
+    for note in run.notes:
         _item("note", note)
     for study in run.studies:
         if plots := run.plots(study):

@@ -32,6 +32,8 @@ class Panel:
     """Columns, each followed by its value, which pick the rows in place of `group`."""
     colour: str = ""
     """The column that colours points."""
+    chance_aside: bool = False
+    """Gives the chance level under the title, where its line would flatten the curves."""
 
     def rows(self, table: pd.DataFrame, series: Series) -> pd.DataFrame:
         model, stack = series

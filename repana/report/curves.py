@@ -21,14 +21,14 @@ _NOTABLE = 0.08  # a turn is worth telling if it spans this share of the curve's
 def draw(plot: Plot) -> Figure:
     figure, panels = canvas.grid(len(plot.chart.panels))
     order = list(plot.names)
-    everything = pd.concat([rows for panel in plot.chart.panels for _, rows in plot.curves(panel)])
+    everything = pd.concat([drawn(panel, rows) for panel in plot.chart.panels for _, rows in plot.curves(panel)])
     for axes, panel in zip(panels, plot.chart.panels, strict=True):
         curves = [
-            (without_far_chance(rows, everything), plot.blocks[series], canvas.look(order.index(series)))
+            (without_far_chance(drawn(panel, rows), everything), plot.blocks[series], canvas.look(order.index(series)))
             for series, rows in plot.curves(panel)
         ]
         draw_panel(axes, panel, curves, relative=plot.depths_differ, most_ticks=13 if len(panels) < 3 else 8)
-        axes.set_title(canvas.literal(panel.title))
+        axes.set_title(titled(panel.title, panel, pd.concat([rows for _, rows in plot.curves(panel)])))
     canvas.share_limits(panels)
     entries = [(Line2D([], [], **canvas.look(order.index(series))), plot.names[series]) for series in plot.samples]
     canvas.legend(figure, [*entries, *key(everything)])
@@ -90,6 +90,14 @@ def key(rows: pd.DataFrame) -> list[tuple[Artist, str]]:
     if _saturated(rows).any():
         entries.append((line(linestyle="", marker="o", markerfacecolor="white"), "saturated"))
     return entries
+
+
+def drawn(panel: Panel, rows: pd.DataFrame) -> pd.DataFrame:
+    return rows.assign(chance=math.nan) if panel.chance_aside else rows
+
+
+def titled(title: str, panel: Panel, rows: pd.DataFrame) -> str:
+    return canvas.literal(title) + (f"\n(chance {chance_range(rows)})" if panel.chance_aside else "")
 
 
 def without_far_chance(rows: pd.DataFrame, everything: pd.DataFrame) -> pd.DataFrame:

@@ -14,7 +14,7 @@ from repana.report.charts import Plot
 def draw(plot: Plot) -> Figure:
     (panel,) = plot.chart.panels
     models = plot.curves(panel)
-    everything = pd.concat([rows for _, rows in models])
+    everything = pd.concat([curves.drawn(panel, rows) for _, rows in models])
     # Frequency bands are ordered, and each model has its own. Tags are not, and keep their look in every panel.
     ordered = panel.where == ("grouping", "frequency")
     tags = sorted(set(everything["group"]))
@@ -37,10 +37,10 @@ def draw(plot: Plot) -> Figure:
                 handlelength=1.4,
                 columnspacing=0.8,
             )
-        rows = curves.without_far_chance(rows, everything)
+        axes.set_title(curves.titled(plot.names[series], panel, rows))
+        rows = curves.without_far_chance(curves.drawn(panel, rows), everything)
         lines = [(rows[rows["group"] == group], plot.blocks[series], look) for group, look in looks.items()]
         curves.draw_panel(axes, panel, lines, relative=False, most_ticks=13 if len(panels) < 3 else 8)
-        axes.set_title(canvas.literal(plot.names[series]))
     canvas.share_limits(panels)
     entries = [] if ordered else [(Line2D([], [], **canvas.look(index)), tag) for index, tag in enumerate(tags)]
     canvas.legend(figure, [*entries, *curves.key(everything)])

@@ -65,6 +65,10 @@ class Run:
             for text in one.warnings
         ]
 
+    @property
+    def notes(self) -> list[str]:
+        return [*self.record["notes"], *self.record.get("call_notes", ())]
+
     def table(self, study: str) -> pd.DataFrame:
         return read_table(self._file(study, "csv"))
 
@@ -157,7 +161,12 @@ class Run:
         return table[pd.MultiIndex.from_frame(table[["model", "stack"]]).isin(done)]
 
     def add(
-        self, study: str, outcome: Outcome, rows: Sequence[dict[str, Any]], examples: dict[str, Any] | None
+        self,
+        study: str,
+        outcome: Outcome,
+        rows: Sequence[dict[str, Any]],
+        examples: dict[str, Any] | None,
+        with_replicates: bool = True,
     ) -> None:
         """The outcome is written last: it marks the rows as whole, and rows without it are replaced."""
         path = self._file(study, "csv")
@@ -168,6 +177,7 @@ class Run:
             own = pd.DataFrame(rows).drop(columns="replicates", errors="ignore")
             table = pd.concat([self.rows_of_others(study, outcome.series), own], ignore_index=True)
             write_table(path, table.assign(step=table["model"].map(self.steps)) if self.steps else table)
+        if rows and with_replicates:
             self._write_beside("replicates", study, outcome, {"rows": [row for row in rows if "replicates" in row]})
         if examples:
             self._write_beside("examples", study, outcome, examples)

@@ -50,10 +50,10 @@ class Adapter:
 
     @property
     def base_source(self) -> str:
-        """A relative path is looked for from here, and then from the adapter's folder upwards."""
+        """A relative path is looked for from the adapter's folder upwards, and then from here."""
         name, revision = self.config["base_model_name_or_path"], self.config.get("revision")
         above = self.config_file.resolve().parents if existing(self.address.name) else ()
-        folders = (existing(place) for place in (name, *(parent / name for parent in above)))
+        folders = (existing(place) for place in (*(parent / name for parent in above), name))
         folder = next((one for one in folders if one and (one / "config.json").is_file()), None)
         return str(folder) if folder else f"{name}@{revision}" if revision else name
 
@@ -94,6 +94,12 @@ class Adapter:
             kind = _CLASSES.get(self.config.get("task_type") or "", mapped)
             base = load_model(self.base, kind, torch.float32, trust_remote_code, **(labels[0] if labels else {}))
             model: Any = base.model
+            if kind is None and any(key.startswith(f"base_model.model.{model.base_model_prefix}.") for key in saved):
+                # It was trained under a head that PEFT has no task for, which is usually the base's own.
+                base = load_model(
+                    self.base, (model.config.architectures or [None])[0], torch.float32, trust_remote_code
+                )
+                model = base.model
             for size in {len(tensor) for key, tensor in saved.items() if _EMBEDDING.search(key)}:
                 model.resize_token_embeddings(size, mean_resizing=False)
             adapted = peft.PeftModel.from_pretrained(model, name, revision=revision, torch_device="cpu")

@@ -3,6 +3,7 @@
 import hashlib
 import json
 import re
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -21,6 +22,15 @@ def hash_weights(model: nn.Module) -> str:
                 wrapped = tensor.is_quantized or type(tensor).__module__.startswith("torchao")
                 dense = tensor.dequantize() if wrapped else tensor
                 digest.update(dense.detach().cpu().contiguous().view(-1).view(torch.uint8).numpy().data)
+    return digest.hexdigest()
+
+
+def hash_files(folder: Path) -> str:
+    """Of a folder's weight files, which hold the head too."""
+    digest = hashlib.sha256()
+    for path in sorted([*folder.glob("*.safetensors"), *folder.glob("*model*.bin")]):
+        with path.open("rb") as file:
+            digest.update(hashlib.file_digest(file, "sha256").digest())
     return digest.hexdigest()
 
 

@@ -40,6 +40,14 @@ def token_tables(tokens: Any, sentences: Any) -> tuple[pd.DataFrame, pd.DataFram
     return table[list(TOKEN_COLUMNS)].assign(**labels), own.rename(columns=str).map(plain).infer_objects()
 
 
+def looks_padded(tokens: pd.DataFrame) -> bool:
+    """Whether all sentences have one length, and one opens or closes with a special token that repeats."""
+    if len(lengths := set(tokens.groupby("sentence").size())) > 1 or (length := lengths.pop()) < 2:
+        return False
+    ids, special = (tokens[name].to_numpy().reshape(-1, length) for name in ("token_id", "special"))
+    return any((special[:, edge] & (ids[:, edge] == ids[:, beside])).any() for edge, beside in ((0, 1), (-1, -2)))
+
+
 def _given(tokens: Any) -> pd.DataFrame:
     if isinstance(tokens, pd.DataFrame | Mapping):
         table = pd.DataFrame(tokens).reset_index(drop=True).rename(columns=str)

@@ -1,5 +1,6 @@
 """How far has each token's state moved from the reference's? Unlike CKA and PWCCA, this sees rotation and scale."""
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -47,7 +48,7 @@ def run(subject: Subject) -> Findings:
     sample = f"{len(subject.ordinary):,} tokens, against {reference.label}.{subject.scaling_note}"
     reading = "A higher line is a group whose states moved further."
     found.charts.append(_chart(bool(len(special)), sample))
-    panel = Panel("relative_drift", "Drift", _AXIS)
+    panel = Panel("relative_drift", "Drift", _AXIS, chance_aside=True)
     found.charts += [split.chart("drift", panel, _CAPTION, reading, sample) for split in splits]
     return found
 
@@ -86,7 +87,7 @@ def _chart(has_special: bool, sample: str) -> Chart:
         name="drift",
         kind="curves",
         title="How far the states have moved",
-        panels=tuple(panels),
+        panels=tuple(replace(panel, chance_aside=True) for panel in panels),
         caption=f"{_CAPTION} The turn is 1 less their cosine. Chance pairs each state with another token's. {BANDS}",
         reading="0 means the very same states, as below the lowest block that was trained. A layer inherits the drift "
         "of those below it. A shift that all tokens share counts here, and not in the similarity study. Models that "

@@ -33,7 +33,7 @@ def run(subject: Subject) -> Findings:
         try:
             if label in scores:
                 raise Skip("It scores pairs: see the relatedness study.")
-            if label in columns and label not in subject.store.tokens:
+            if label in columns and not subject.is_word_label(label):
                 sentence_probes.probe(subject, label, found)
             else:
                 _probe(subject, label, label if label.isascii() and label.isidentifier() else str(number), found)

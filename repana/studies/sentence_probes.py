@@ -1,5 +1,6 @@
 """Which layer and pooling make the best embedding for a sentence's label?"""
 
+import re
 from typing import Any
 
 import numpy as np
@@ -16,6 +17,7 @@ from repana.studies.subject import Subject
 
 MOST_SENTENCES = 30_000
 MOST_CLASSES = 20  # a column of more numbers than these is a quantity
+_NAMES_CLASSES = re.compile(r"label|class|categor|intent|topic|target|(^|_)id$", re.IGNORECASE)
 
 
 def probe(subject: Subject, label: str, found: Findings) -> None:
@@ -30,7 +32,7 @@ def probe(subject: Subject, label: str, found: Findings) -> None:
         usable = usable & ~(pairs.texts if pairs else subject.texts).duplicated().to_numpy()
     places = subject.draw(np.flatnonzero(usable), MOST_SENTENCES, "probes")
     values, folds = values.iloc[places], subject.folds[numbers[places]]
-    quantity = pd.api.types.is_any_real_numeric_dtype(values) and values.nunique() > MOST_CLASSES
+    quantity = _is_quantity(label, values, found)
     _check(values, folds, quantity)
     truth = values.to_numpy(float, copy=True) if quantity else pd.factorize(values, sort=True)[0]
     measure, statistic = ("spearman", spearman) if quantity else ("accuracy", lambda a, b: float(np.mean(a == b)))
@@ -53,6 +55,18 @@ def probe(subject: Subject, label: str, found: Findings) -> None:
     kinds = "" if quantity else f" in {values.nunique():,} classes"
     sample = f"{len(truth):,} {'pairs, as |u − v| and u × v,' if pairs else 'sentences'}{kinds}{subject.folds_note}."
     found.charts.append(_chart(subject, label, measure, len(np.unique(folds)), sample))
+
+
+def _is_quantity(label: str, values: pd.Series, found: Findings) -> bool:
+    """Many whole numbers may be a count or the ids of classes, and only the column's name tells."""
+    if not pd.api.types.is_any_real_numeric_dtype(values) or values.nunique() <= MOST_CLASSES:
+        return False
+    if (values % 1).any():
+        return True
+    if _NAMES_CLASSES.search(label):
+        return False
+    found.warnings.append(f"{label} is read as a quantity. If its numbers are classes, call the column {label}_class.")
+    return True
 
 
 def _check(values: pd.Series, folds: np.ndarray, quantity: bool) -> None:

@@ -70,9 +70,13 @@ class Subject:
         table = self.store.sentences
         return table[f"{name}_" if name in ("text", "target") and f"{name}_" in table else name]
 
+    def is_word_label(self, name: str) -> bool:
+        """A user's label that has the name of one of our own columns is kept with an underscore."""
+        return (f"{name}_" if name in TOKEN_COLUMNS else name) in self.tokens
+
     def token_column(self, name: str) -> pd.Series | None:
         """A column of the tokens, or else each token's value in a column of the sentences."""
-        if name in self.tokens:
+        if self.is_word_label(name) or (name in self.tokens and name not in self.store.sentences):
             return self.tokens[f"{name}_" if name in TOKEN_COLUMNS and f"{name}_" in self.tokens else name]
         if name in self.store.sentences:
             return self.sentence_column(name)[self.tokens["sentence"]].reset_index(drop=True)

@@ -4,7 +4,7 @@ import os
 import re
 import tomllib
 from collections.abc import Mapping
-from dataclasses import MISSING, asdict, dataclass, field, fields
+from dataclasses import MISSING, dataclass, field, fields
 from difflib import get_close_matches
 from numbers import Integral, Real
 from pathlib import Path
@@ -75,6 +75,8 @@ class Recipe:
         for key in fields(self):
             if problem := _problem(key.name, getattr(self, key.name)):
                 raise RepanaError(f"{flag(key.name)} {problem}")
+            if isinstance(value := getattr(self, key.name), Real):  # JSON does not know numpy's numbers
+                object.__setattr__(self, key.name, key.metadata["kind"](value))
         if self.width % self.heads:
             raise RepanaError(f"--heads {self.heads}: does not divide --width {self.width}. Change one of them.")
 
@@ -95,9 +97,7 @@ class Recipe:
         return fixed | {"steps": self.steps if self.decay == "linear" else None}
 
     def as_json(self) -> dict[str, Any]:
-        return {
-            name: _shown(value) if KEYS[name].metadata.get("path") else value for name, value in asdict(self).items()
-        }
+        return {name: _shown(value) if KEYS[name].metadata.get("path") else value for name, value in vars(self).items()}
 
     def rate(self, step: int) -> float:
         """The learning rate of a step, counted from 1."""

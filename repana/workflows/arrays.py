@@ -17,7 +17,7 @@ from repana.states import capture
 from repana.states.arrays import named_layers, token_rows
 from repana.states.batching import Examples, plan_shards
 from repana.states.layers import FINAL, Layer
-from repana.states.pieces import token_tables
+from repana.states.pieces import looks_padded, token_tables
 from repana.states.shards import shard_file, states_key, write_shard
 from repana.states.store import EMBEDDINGS_FILE, SENTENCES_FILE, STORE, Store, remove_contents, tokens_file
 from repana.version import __version__
@@ -45,6 +45,8 @@ def store_from_arrays(
     STORE.check_usable(folder, overwrite)
     real = None if mask is None else torch.as_tensor(plain(mask)).bool()
     token_table, sentence_table = token_tables(_unpadded(tokens, real), sentences)
+    if real is None and looks_padded(token_table):
+        raise RepanaError("tokens: the sentences are padded to one length. Pass the attention mask as mask=.")
     examples = Examples.of(token_table["token_id"].to_numpy(), token_table["sentence"].to_numpy())
     if real is not None and (real.ndim != 2 or real.sum(1).tolist() != examples.lengths.tolist()):
         raise RepanaError("mask: does not mark as many tokens as each sentence has. Pass the batch's attention mask.")

@@ -17,15 +17,16 @@ from repana.version import __version__
 _LIBRARIES = ("torch", "transformers", "tokenizers", "numpy", "scipy", "scikit-learn", "pandas", "matplotlib")
 _KINDS = {
     "causal": "a causal language model (LM)",
-    "masked": "a masked language model (MLM)",
+    "masked": "a masked language model (MLM), or comes from one",
     "encoder": "an encoder that sees both ways",
     "encoder-decoder": "an encoder-decoder; unless it was trained on translation alone, it is only a stand-in for MT",
 }
 
 
-def holds_token_states(folder: Path) -> bool:
-    """Whether a run was begun there on the states of tokens, and must go on with those."""
-    return RUN.holds(folder) and any(not states["pooling"] for states in RUN.read(folder).get("states", {}).values())
+def poolings_of_states(folder: Path) -> set[bool]:
+    """For the models of a run that was begun there: whether their states are pooled."""
+    held = RUN.read(folder).get("states", {}) if RUN.holds(folder) else {}
+    return {bool(states["pooling"]) for states in held.values()}
 
 
 class Record:
@@ -51,9 +52,14 @@ class Record:
         gains_reference = settings.reference and not self.content["options"].get("reference")
         fixed -= {"reference"} if gains_reference else set()
         RUN.require_same(folder, self.content["options"], {name: options[name] for name in options if name in fixed})
-        if gains_reference:  # whatever was measured without one is measured again, with more
-            for name in (name for name in finished if name in studies and "reference" in STUDIES[name].options):
-                forget(folder, name)
+        # Whatever was measured without one is measured again, with more, when it is next asked for.
+        stale = self.content.pop("before_reference", [])
+        stale += [name for name in finished if gains_reference and "reference" in STUDIES[name].options]
+        for name in set(stale) & set(studies):
+            forget(folder, name)
+        if stale := [name for name in stale if name not in studies]:
+            self.content["before_reference"] = stale
+        self.content["call_notes"] = []
         self._steps = steps
         self.content["options"] |= options
         wanted = (*studies, *self.content["studies"])
@@ -82,6 +88,19 @@ class Record:
                 )
             steps[label] = self._steps[label]
         states[label] = identity
+        RUN.write(self.folder, self.content)
+
+    def admit_head(self, label: str, files: str) -> None:
+        """The states' identity leaves out the head, which predictions rest on too."""
+        heads = self.content.setdefault("heads", {})
+        if any(model == label for model, _ in Run(self.folder).done("predictions")):
+            RUN.require_same(self.folder, {"head": heads.get(label, files)}, {"head": files})
+        heads[label] = files
+        RUN.write(self.folder, self.content)
+
+    def note(self, text: str) -> None:
+        """It holds for this call alone."""
+        self.content["call_notes"].append(text)
         RUN.write(self.folder, self.content)
 
     def describe(self, label: str, store: Store) -> None:

@@ -11,10 +11,11 @@ from typing import Any
 from repana.corpus.load import CorpusSource
 from repana.corpus.sentence import Corpus
 from repana.errors import RepanaError
-from repana.files import locked
+from repana.files import existing, locked
 from repana.report.page import write_report
 from repana.report.run import RUN, Run
 from repana.states.capture import Capture
+from repana.states.hashes import hash_files
 from repana.states.layers import choose_layers, parse_layers
 from repana.states.pooling import POOLINGS
 from repana.states.store import Store
@@ -27,8 +28,8 @@ from repana.workflows.capture import planned_capture
 from repana.workflows.options import Folder, Inputs, RunOptions, check_names, take
 from repana.workflows.places import output_folder, slug
 from repana.workflows.plan import Table, choose_studies
-from repana.workflows.record import Record, holds_token_states
-from repana.workflows.series import series_name
+from repana.workflows.record import Record, poolings_of_states
+from repana.workflows.series import series_home, series_name
 from repana.workflows.sources import Source
 
 DEFAULT_MAX_TOKENS = 50_000
@@ -49,6 +50,7 @@ def execute(
             runner.study(source)
             gc.collect()  # the model must be gone before the next one loads
         runner.compare()
+        runner.note_left_out()
         run = Run(runner.folder)
         write_report(run)
     return run
@@ -67,6 +69,7 @@ class _Runner:
         """Checks all that can be checked without loading a model, and writes nothing."""
         self.held, self.labels = held, [source.label for source in sources]
         self.steps = {source.label: source.step for source in sources if source.step is not None}
+        self.home = series_home(sources) if self.steps else None
         self.inputs = take(Inputs, options)
         self.overwrite: bool = options.get("overwrite", False)
         self.tagging = take(Tagging, options) if options.get("annotate") else None
@@ -99,11 +102,17 @@ class _Runner:
         """Where the question is about whole sentences, only their states are stored, and more text is read."""
         met = {Need.MODELS: len(self.labels) > 1, Need.REFERENCE: self.settings.reference}
         offered = table.offers(self.settings) | {need for need in met if met[need]}
-        about_sentences = table.has_only_sentence_labels(self.settings)
+        about_sentences = table.has_only_sentence_labels(self.settings) and not self.settings.group_by
         self.studies = choose_studies(only, offered, about_sentences, bool(self.steps))
+        self.left_out = [name for name in choose_studies(only, offered, False, False) if name not in self.studies]
         about_sentences |= not {"probes", "geometry"} & set(self.studies)
         self.pooled = about_sentences and not any(STUDIES[name].needs_tokens for name in self.studies)
-        self.pooled &= self.overwrite or not holds_token_states(self.folder)
+        earlier = set() if self.overwrite else poolings_of_states(self.folder)
+        if self.text and earlier == {True} and not self.pooled:
+            raise RepanaError(
+                f"{self.folder}: holds pooled states, and these studies need those of tokens. Choose another --out."
+            )
+        self.pooled &= False not in earlier  # a run that was begun on the states of tokens goes on with those
         if self.text and self.inputs.max_tokens is None:
             self.inputs = replace(self.inputs, max_tokens=POOLED_MAX_TOKENS if self.pooled else DEFAULT_MAX_TOKENS)
 
@@ -113,6 +122,7 @@ class _Runner:
         self.held.enter_context(locked(self.folder))
         asked = {
             "models": None if self.steps else self.labels,  # a series may grow
+            "series": self.home,
             "layers": self.inputs.layers,
             "max_tokens": self.inputs.max_tokens,
         }
@@ -133,6 +143,8 @@ class _Runner:
                 job = replace(job, corpus=self.tagging.tag(job.corpus, self.inputs.device))
             self.text, self.sampled = job.corpus, True
             self.record.admit(source.label, job.identity)
+            if "predictions" in self.studies and job.checkpoint.load_as and (folder := existing(job.checkpoint.name)):
+                self.record.admit_head(source.label, hash_files(folder))
             self._measure(source.label, job.write(self._store_folder(source.label), self.overwrite), job)
 
     def compare(self) -> None:
@@ -141,12 +153,19 @@ class _Runner:
         for label in steps.keys() - self.subjects.keys():
             with suppress(RepanaError):  # its store is gone too
                 self.subjects[label] = self._subjects(label, Store(self._store_folder(label)))
+        if kept := [label for label in steps if label not in self.labels]:
+            self.record.note(f"Kept from an earlier call: {', '.join(kept)}. --overwrite drops them.")
         firsts = [
             self.subjects[label][0] for label in sorted(steps, key=steps.get) or self.labels if label in self.subjects
         ]
         for subject in firsts if steps else firsts[:-1]:
             subject.models = firsts
             self._run_studies(subject, between_models=True)
+
+    def note_left_out(self) -> None:
+        if names := [name for name in self.left_out if name not in self.record.content["studies"]]:
+            why = "in a series" if self.steps and not self.pooled else "for a label of sentences"
+            self.record.note(f"Not run {why} unless --only names them: {', '.join(names)}.")
 
     def _store_folder(self, label: str) -> Path:
         if self.steps:
@@ -182,10 +201,11 @@ class _Runner:
                 continue
             # In a series, which checkpoint is the last one changes.
             stands = study.reusable and not (between_models and self.steps)
-            if not (stands and run.is_done(name, subject.series, with_replicates=bool(self.settings.reference))):
+            paired = bool(self.settings.reference) and not between_models
+            if not (stands and run.is_done(name, subject.series, with_replicates=paired)):
                 subject.earlier_rows = run.rows_of_others(name, subject.series)
                 outcome, found = study.run(subject)
-                run.add(name, outcome, found.rows, found.examples)
+                run.add(name, outcome, found.rows, found.examples, with_replicates=not between_models)
 
     def _keep(self, reference: Subject) -> None:
         """Takes what the other models' studies will need of the reference, before its model goes."""

@@ -35,11 +35,17 @@ def series_sources(given: Sequence[Any], tokenizer: Any) -> list[Source]:
 
 def series_name(sources: Sequence[Source]) -> str:
     """The same however many checkpoints there are."""
+    home = series_home(sources)
+    return f"{Path(home).name}-series" if home else "series"
+
+
+def series_home(sources: Sequence[Source]) -> str | None:
+    """The folder that holds the checkpoints, or the hub name that they are revisions of."""
     model = sources[0].model
     if not isinstance(model, str | os.PathLike):
-        return "series"
+        return None
     name = Address.parse(model).name
-    return f"{Path(name).resolve().parent.name if existing(name) else Path(name).name}-series"
+    return str(Path(name).resolve().parent) if existing(name) else name
 
 
 def _expand(item: Any) -> list[Any]:

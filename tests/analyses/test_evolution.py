@@ -62,7 +62,11 @@ def test_sorting_is_1_for_clusters_and_0_for_noise():
 
 @pytest.mark.parametrize(
     ("flags", "message"),
-    [(["--preset", "paper"], "--files SOURCE TARGET"), (["--set", "stpes=5"], "not a key"), (["--set", "seed=1"], "decides")],
+    [
+        (["--preset", "paper"], "--files SOURCE TARGET"),
+        (["--set", "stpes=5"], "not a key"),
+        (["--set", "seed=1"], "decides"),
+    ],
 )
 def test_a_wrong_request_writes_nothing(flags, message, tmp_path):
     with pytest.raises(SystemExit, match=message):

@@ -4,7 +4,19 @@ import pytest
 import repana
 from analyses import pretrained
 from analyses.__main__ import ROOT, main
-from analyses.claims import Curves, Point, above, all_of, any_of, dips, negated, never_rises, peaks_at, turns, write_claims
+from analyses.claims import (
+    Curves,
+    Point,
+    above,
+    all_of,
+    any_of,
+    dips,
+    negated,
+    never_rises,
+    peaks_at,
+    turns,
+    write_claims,
+)
 from tests import support
 
 
@@ -24,7 +36,8 @@ def curve(*values, margin=0.1):
         (never_rises(curve(1, 1, 1)), "inconclusive"),
         (dips(curve(3, 1, 2)), "holds"),
         (dips(curve(3, 2, 1)), "fails"),
-        (peaks_at(curve(1, 3, 3.1, 1), 1), "holds"),
+        (peaks_at(curve(1, 3.1, 3, 1), 1), "holds"),
+        (peaks_at(curve(1, 3, 3.1, 1), 1), "inconclusive"),
         (peaks_at(curve(1, 2, 3, 1), 1), "fails"),
         (peaks_at(curve(1, 3, 3), 1), "inconclusive"),
         (turns(curve(2, 1, 2)), "holds"),

@@ -22,7 +22,10 @@ def build(kind, **changes):
 @pytest.mark.parametrize("pre_norm", [False, True])
 def test_a_block_is_torchs_own_encoder_layer(pre_norm):
     model = build("mlm", pre_norm=pre_norm)
-    block, layer = model.encoder.blocks[0], torch.nn.TransformerEncoderLayer(16, 2, 24, batch_first=True, norm_first=pre_norm)
+    block, layer = (
+        model.encoder.blocks[0],
+        torch.nn.TransformerEncoderLayer(16, 2, 24, batch_first=True, norm_first=pre_norm),
+    )
     attention, inner = block.attention.sublayer, block.feed_forward.sublayer
     for part in ("weight", "bias"):
         joined = torch.cat([getattr(one, part) for one in (attention.query, attention.key, attention.value)])
@@ -67,7 +70,9 @@ def test_a_saved_model_is_captured_like_any_checkpoint(kind, pre_norm, tmp_path)
     for part in (model, tokenizer):
         part.save_pretrained(tmp_path / "model")
     store = repana.capture(tmp_path / "model", ["the fox", "a red cat saw the dog"], tmp_path / "store")
-    output = model(torch.tensor([tokenizer("the fox")["input_ids"]]), decoder_input_ids=IDS[:1], output_hidden_states=True)
+    output = model(
+        torch.tensor([tokenizer("the fox")["input_ids"]]), decoder_input_ids=IDS[:1], output_hidden_states=True
+    )
     for layer, expected in [*enumerate(output.encoder_hidden_states), ("final", output.encoder_last_hidden_state)]:
         torch.testing.assert_close(store.layer(layer)[:4], expected[0])
     assert store.stacks == ["decoder" if kind == "lm" else "encoder"]

@@ -25,7 +25,7 @@ def conversation(*contents):
 @pytest.mark.parametrize("bos", [(True, True), (True, False), (False, True)])
 def test_one_bos_and_roles_and_pooling(bos, tmp_path):
     model, tokenizer, messages = support.model("llama"), chat_tokenizer(*bos), conversation(" user", "the red fox ")
-    path = support.write(tmp_path / "chat.jsonl", json.dumps({"messages": messages}))
+    path = support.write(tmp_path / "chat.jsonl", json.dumps({"source": "a set", "messages": messages}))
     store = repana.capture(model, path, tmp_path / "store", tokenizer=tokenizer)
     tokens = store.tokens
     ids = chat_tokenizer().apply_chat_template(messages)["input_ids"]

@@ -27,7 +27,10 @@ def test_loss_is_that_of_the_models_own_logits(family, tmp_path):
     logits, labels = next_token_logits(model, support.tokenizer("bytes"))
     _, table = support.live_study("predictions", model, TEXTS, tmp_path, "bytes")
     loss = support.cell(table, "loss", 3, site="final")
-    assert (loss.value, loss.n) == (pytest.approx(float(torch.nn.functional.cross_entropy(logits, labels))), len(labels))
+    assert (loss.value, loss.n) == (
+        pytest.approx(float(torch.nn.functional.cross_entropy(logits, labels))),
+        len(labels),
+    )
     assert support.cell(table, "lens_top1_agreement", 3).value == 1 > support.cell(table, "lens_top1_agreement", 0).high
 
 
@@ -75,7 +78,9 @@ def test_a_rounded_copy_against_its_reference_one_model_at_a_time(tmp_path, monk
     run = repana.compare(original, rounded, reference=original, **options)
     assert max(sizes) < 40
     p, q = (next_token_logits(load(), tokenizer)[0].softmax(1).double().numpy() for load in (original, rounded))
-    kl, agreement = (support.cell(run.results["predictions"], m, 3, site="final") for m in ("kl_divergence", "top1_agreement"))
+    kl, agreement = (
+        support.cell(run.results["predictions"], m, 3, site="final") for m in ("kl_divergence", "top1_agreement")
+    )
     assert kl.value == pytest.approx(rel_entr(p, q).sum(1).mean(), rel=1e-3) and kl.high < kl.chance
     assert agreement.value == pytest.approx(np.mean(p.argmax(1) == q.argmax(1)))
     assert [len(run.figure(name).axes) for name in ("predictions", "difference_predictions")] == [4, 2]

@@ -40,7 +40,9 @@ def test_split_by_keeps_a_probe_from_learning_the_author(tmp_path, undrawn):
     layers = [support.encode(author, rng, 64), support.encode(table["label"], rng, 64, noise=1)]
     store = repana.store_from_arrays(layers, [["x"]] * len(TEXTS), sentences=table, out=tmp_path / "store")
     mixed, apart = (
-        repana.analyze(store, out=tmp_path / str(column), label="label", split_by=column, only="probes").results["probes"]
+        repana.analyze(store, out=tmp_path / str(column), label="label", split_by=column, only="probes").results[
+            "probes"
+        ]
         for column in (None, "author")
     )
     assert support.cell(mixed, "accuracy", 0, "label", pooling="mean").low > 0.9
@@ -55,7 +57,9 @@ def test_scored_pairs_give_scipys_spearman(checkpoint, tmp_path):
     scores = [len(set(a.split()) & set(b.split())) for a, b in zip(first, second, strict=True)]
     table = pd.DataFrame({"sentence1": first, "sentence2": second, "score": scores})
     run = repana.analyze(checkpoint, table, tmp_path / "run", only="relatedness")
-    distances = paired_cosine_distances(pooled(checkpoint, first, tmp_path / "a"), pooled(checkpoint, second, tmp_path / "b"))
+    distances = paired_cosine_distances(
+        pooled(checkpoint, first, tmp_path / "a"), pooled(checkpoint, second, tmp_path / "b")
+    )
     row = support.cell(run.results["relatedness"], "spearman", 3, "score", pooling="mean")
     assert row.value == pytest.approx(spearmanr(-distances, scores).statistic, abs=1e-4) and row.low < row.value
 
@@ -91,3 +95,14 @@ def test_mean_pooling_at_final_is_the_embedding_of_sentence_transformers(tmp_pat
     name, texts = support.from_hub("sentence-transformers/all-MiniLM-L6-v2"), ["A man plays a flute.", "Hi", *TEXTS[:5]]
     ours = torch.nn.functional.normalize(pooled(name, texts, tmp_path, "final"))
     torch.testing.assert_close(ours, SentenceTransformer(name, device="cpu").encode(texts, convert_to_tensor=True))
+
+
+@pytest.mark.parametrize(("column", "measure"), [("label", "accuracy"), ("position", "spearman")])
+def test_many_whole_numbers_are_classes_or_a_quantity_by_their_name(column, measure, checkpoint, tmp_path, undrawn):
+    table = pd.DataFrame({"text": TEXTS, column: np.arange(len(TEXTS)) % 25})
+    run = repana.analyze(checkpoint, table, tmp_path, label=column, layers=[1])
+    assert set(run.results["probes"]["measure"]) == {measure}
+    assert any("read as a quantity" in one for one in run.warnings) == (measure == "spearman")
+    assert "unless --only names them: information" in run.notes[-1]
+    with pytest.raises(RepanaError, match="holds pooled states"):
+        repana.analyze(checkpoint, table, tmp_path, only="change", layers=[1])

@@ -3,6 +3,7 @@ import subprocess
 import sys
 import time
 
+import numpy as np
 import pandas as pd
 import pytest
 import sacrebleu
@@ -25,7 +26,9 @@ SOURCES = support.sentences(600)
 def text(tmp_path_factory):
     """The translation of a sentence is its first two words, in the other order."""
     folder, targets = tmp_path_factory.mktemp("text"), [" ".join(one.split()[1::-1]) for one in SOURCES]
-    return {name: support.write(folder / name, "\n".join(side)) for name, side in (("corpus", SOURCES), ("target", targets))}
+    return {
+        name: support.write(folder / name, "\n".join(side)) for name, side in (("corpus", SOURCES), ("target", targets))
+    }
 
 
 @pytest.fixture(scope="module")
@@ -51,7 +54,9 @@ def test_the_held_out_loss_is_the_saved_models_cross_entropy(text, tmp_path, cap
     ids = [torch.tensor(one) for one in tokenizer(valid)["input_ids"]]
     logits = torch.cat([model(one[None]).logits[0, :-1] for one in ids]).detach()
     first, last = pd.read_csv(out / "losses.csv").itertuples()
-    assert last.held_out == pytest.approx(float(torch.nn.functional.cross_entropy(logits, torch.cat([one[1:] for one in ids]))), rel=1e-4)
+    assert last.held_out == pytest.approx(
+        float(torch.nn.functional.cross_entropy(logits, torch.cat([one[1:] for one in ids]))), rel=1e-4
+    )
     assert last.high < first.low < first.chance and f"{last.held_out:.3f}" in capsys.readouterr().out
     assert {"losses.png", "checkpoint-20", "checkpoint-40"} <= {path.name for path in out.iterdir()}
 
@@ -76,7 +81,9 @@ def test_two_processes_and_accumulation_make_the_updates_of_one(text, tmp_path):
     done = subprocess.run([*launch, "train", *flags(**options, out=tmp_path / "two")], capture_output=True, text=True)
     assert done.returncode == 0 and done.stdout.count("Checkpoint:") == 1, done.stderr
     assert TrainingFolder(tmp_path / "two").record()["processes"] == 2
-    one = weights(repana.train(out=tmp_path / "one", **options))
+    one = weights(
+        repana.train(out=tmp_path / "one", seed=np.int64(0), **options | {"corpus": (one for one in SOURCES)})
+    )
     for other in (tmp_path / "two", repana.train(out=tmp_path / "parts", accumulate=3, **options)):
         # A key's bias has no effect, so Adam makes steps of its gradient's rounding noise.
         for name in (name for name in one if not name.endswith("key.bias")):
@@ -85,7 +92,10 @@ def test_two_processes_and_accumulation_make_the_updates_of_one(text, tmp_path):
 
 def test_a_nan_stops_the_run_and_keeps_the_last_good_checkpoint(text, tmp_path, monkeypatch):
     options = TINY | {"corpus": text["corpus"], "objective": "lm", "out": tmp_path}
-    good, loss = {name: one.clone() for name, one in weights(repana.train(steps=3, **options)).items()}, loop.summed_loss
+    good, loss = (
+        {name: one.clone() for name, one in weights(repana.train(steps=3, **options)).items()},
+        loop.summed_loss,
+    )
     monkeypatch.setattr(loop, "summed_loss", lambda *given: loss(*given) * torch.nan)
     with pytest.raises(RepanaError, match=r"NaN or infinite at step 4.*step 3"):
         repana.train(steps=6, **options)
@@ -102,11 +112,15 @@ def test_unequal_files_and_missing_translations_are_refused(text, tmp_path, caps
     assert "600" in unequal and "short" in unequal and "--target" in missing and not (tmp_path / "out").exists()
 
 
-@pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU"))])
+@pytest.mark.parametrize(
+    "device", ["cpu", pytest.param("cuda", marks=pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU"))]
+)
 def test_mixed_precision_learns_what_float32_does(device, text, tmp_path):
     options = TINY | {"corpus": text["corpus"], "objective": "lm", "steps": 10, "dropout": 0, "device": device}
     kinds = ("fp32", "bf16", *["fp16"] * (device == "cuda"))
-    full, *mixed = (TrainingFolder(repana.train(out=tmp_path / kind, precision=kind, **options)).losses() for kind in kinds)
+    full, *mixed = (
+        TrainingFolder(repana.train(out=tmp_path / kind, precision=kind, **options)).losses() for kind in kinds
+    )
     assert all(0 < abs(one["held_out"] - full["held_out"]).item() < 0.3 for one in mixed)
 
 
@@ -117,7 +131,9 @@ def test_a_trained_model_translates_and_is_scored_as_by_sacrebleu(translator, be
     found = repana.translate(translator, sources, tmp_path / "out.txt", target=references, beam=beam)
     assert sum(map(str.__eq__, found.texts, references)) > 35
     chrf = found.scores.set_index("measure").loc["chrf"]
-    assert chrf.value == pytest.approx(sacrebleu.corpus_chrf(found.texts, [references]).score) and chrf.chance < chrf.low
+    assert (
+        chrf.value == pytest.approx(sacrebleu.corpus_chrf(found.texts, [references]).score) and chrf.chance < chrf.low
+    )
     assert (tmp_path / "out.txt").read_text().splitlines() == found.texts
 
 

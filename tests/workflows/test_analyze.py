@@ -27,7 +27,9 @@ def test_every_number_has_its_interval_chance_and_n(finished_run):
     assert finished_run.record["versions"]["torch"] and len(finished_run.record["corpus"]["sha256"]) == 64
 
 
-def test_the_same_seed_gives_the_same_tables_in_any_order_of_studies(finished_run, checkpoint, treebank, tmp_path, undrawn):
+def test_the_same_seed_gives_the_same_tables_in_any_order_of_studies(
+    finished_run, checkpoint, treebank, tmp_path, undrawn
+):
     first = repana.analyze(checkpoint, treebank, tmp_path / "a", only="geometry")
     assert list(first.results) == ["geometry"]
     written = (first.path / "results" / "geometry.csv").stat().st_mtime_ns

@@ -16,6 +16,8 @@ def test_padded_hidden_states_give_the_tables_of_the_checkpoint(tmp_path, undraw
     batch = tokenizer(TEXTS, padding=True, return_tensors="pt")
     layers = [one.detach().numpy() for one in model(**batch, output_hidden_states=True).hidden_states]
     tokens = [tokenizer.convert_ids_to_tokens(ids) for ids in batch["input_ids"]]
+    with pytest.raises(RepanaError, match="padded to one length"):
+        repana.store_from_arrays(layers, tokens, out=tmp_path / "s")
     store = repana.store_from_arrays(layers, tokens, sentences=TEXTS, mask=batch["attention_mask"], out=tmp_path / "s")
     run = repana.analyze(store.path, out=tmp_path / "a", only="information,change,neighbours,geometry,influence")
     assert list(run.skipped) == ["influence"] and len(run.results) == 4
@@ -34,7 +36,9 @@ def test_two_stores_of_arrays_are_compared(tmp_path, undrawn):
     assert support.cell(run.results["similarity"], "pwcca", 0, other_layer=0).value == pytest.approx(1)
     same, unrelated = (support.cell(run.results["distance"], "pwcca_distance", layer, "b") for layer in (0, 1))
     assert same.high < 1e-4 and unrelated.low < unrelated.chance < unrelated.high
-    assert unrelated.value == pytest.approx(1 - (repana.measures.pwcca(x, y) + repana.measures.pwcca(y, x)) / 2, abs=1e-5)
+    assert unrelated.value == pytest.approx(
+        1 - (repana.measures.pwcca(x, y) + repana.measures.pwcca(y, x)) / 2, abs=1e-5
+    )
 
 
 def test_every_shape_of_array_gives_the_same_store(tmp_path):

@@ -43,7 +43,9 @@ def test_an_adapter_moves_only_the_layers_that_it_trained(base, tmp_path, capsys
     drift = run.results["drift"].query("measure == 'relative_drift'")
     assert (drift.query("layer < 2")[["value", "low", "high"]] == 0).all().all()
     assert (drift.query("layer >= 2")["low"] > 0).all() and (drift["chance"].max() > drift["value"].max())
-    assert "moved most" in capsys.readouterr().out and run.moved["text"][0] in re.sub("<.*?>", "", run.report.read_text())
+    assert "moved most" in capsys.readouterr().out and run.moved["text"][0] in re.sub(
+        "<.*?>", "", run.report.read_text()
+    )
     ids = support.tokenizer()(TEXTS[0], return_tensors="pt")
     expected = adapted(**ids, output_hidden_states=True).hidden_states[-1][0]
     torch.testing.assert_close(repana.open_store(run.path / "states/2-lora").layer(3)[: len(expected)], expected)
@@ -120,3 +122,31 @@ def test_an_adapter_whose_weights_do_not_load_is_refused(base, tmp_path):
     save_file({name.replace("layer.1.", "layer.7."): one.clone() for name, one in load_file(path).items()}, path)
     with pytest.raises(RepanaError, match=r"layer\.1\..*did not load"):
         repana.capture(tmp_path / "lora", TEXTS, tmp_path / "store")
+
+
+def test_an_adapter_of_a_masked_model_finds_the_base_beside_it(tmp_path, monkeypatch):
+    for seed, place in enumerate(("project/base", "base")):
+        support.save_checkpoint(tmp_path / place, auto=hf.AutoModelForMaskedLM, seed=seed)
+    monkeypatch.chdir(tmp_path / "project")
+    config = peft.LoraConfig(task_type="FEATURE_EXTRACTION", target_modules=["query"], init_lora_weights=False)
+    adapted = peft.get_peft_model(hf.AutoModelForMaskedLM.from_pretrained("base"), config).eval()
+    adapted.save_pretrained("adapter")
+    monkeypatch.chdir(tmp_path)
+    expected = adapted.bert(**support.tokenizer()(TEXTS[0], return_tensors="pt")).last_hidden_state[0]
+    torch.testing.assert_close(repana.capture("project/adapter", TEXTS[:1], "store").layer(3), expected)
+
+
+def test_predictions_gain_a_later_reference_and_notice_another_head(tmp_path, undrawn):
+    def save(name, scale):
+        model = support.model("llama", hf.AutoModelForCausalLM)
+        support.altered(model, lambda key, weight: weight.mul_(scale if "lm_head" in key else 1)).save_pretrained(name)
+        return name
+
+    a, b = save(tmp_path / "a", 1), save(tmp_path / "b", 2)
+    options = {"corpus": TEXTS[:40], "out": tmp_path / "run", "tokenizer": support.tokenizer("bytes")}
+    repana.compare(a, b, only="predictions", **options)
+    assert "predictions" in repana.compare(a, b, reference=a, only="drift", **options).results
+    run = repana.compare(a, b, reference=a, only="predictions", **options)
+    assert support.cell(run.results["predictions"], "kl_divergence", 3, site="final").low > 0
+    with pytest.raises(RepanaError, match="differs in: head"):
+        repana.compare(a, save(b, 3), reference=a, only="predictions", **options)

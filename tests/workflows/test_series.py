@@ -16,7 +16,9 @@ TEXTS = support.sentences(200)
 
 def save_step(folder, step):
     """As a Trainer without a tokenizer does. Block 1 never moves."""
-    model = support.altered(support.model("bert"), lambda name, weight: weight.mul_(1 + step / 200 * ("layer.2" in name)))
+    model = support.altered(
+        support.model("bert"), lambda name, weight: weight.mul_(1 + step / 200 * ("layer.2" in name))
+    )
     model.save_pretrained(folder / f"checkpoint-{step}")
     support.tokenizer().save_pretrained(folder)
 
@@ -41,13 +43,18 @@ def test_a_trainers_folder_in_numeric_order(tmp_path):
     first, last = (repana.open_store(run.path / f"states/step-{step}") for step in (5, 100))
     rows = ~first.tokens["special"].to_numpy()
     cka = support.cell(run.results["similarity"], "cka", 3, "last", step=5)
-    assert cka.value == pytest.approx(measures.cka(first.layer(3)[rows], last.layer(3)[rows]), abs=1e-5) and cka.high < 1
+    assert (
+        cka.value == pytest.approx(measures.cka(first.layer(3)[rows], last.layer(3)[rows]), abs=1e-5) and cka.high < 1
+    )
     assert support.cell(run.results["similarity"], "cka", 2, "last", step=5).value == pytest.approx(1)
     assert "Step" in {axes.get_xlabel() for axes in run.figure("similarity_series").axes}
 
 
 def test_a_later_checkpoint_costs_only_what_is_new(tmp_path, monkeypatch, undrawn):
-    folder, options = tmp_path / "training", {"series": True, "corpus": TEXTS, "only": "geometry,similarity", "layers": [3]}
+    folder, options = (
+        tmp_path / "training",
+        {"series": True, "corpus": TEXTS, "only": "geometry,similarity", "layers": [3]},
+    )
     for step in (1, 2, 3):
         save_step(folder, step)
     repana.compare(folder, out=tmp_path / "run", **options)
@@ -56,7 +63,9 @@ def test_a_later_checkpoint_costs_only_what_is_new(tmp_path, monkeypatch, undraw
     shutil.rmtree(folder / "checkpoint-1")  # as save_total_limit does
 
     work, study, measure, plan = [], type(STUDIES["geometry"]).run, series._measure, runner.planned_capture
-    monkeypatch.setattr(runner, "planned_capture", lambda model, *a, **k: work.append(model.name) or plan(model, *a, **k))
+    monkeypatch.setattr(
+        runner, "planned_capture", lambda model, *a, **k: work.append(model.name) or plan(model, *a, **k)
+    )
     monkeypatch.setattr(series, "_measure", lambda a, b: work.append((a.label, b.label)) or measure(a, b))
 
     def watched(self, subject):
@@ -69,6 +78,11 @@ def test_a_later_checkpoint_costs_only_what_is_new(tmp_path, monkeypatch, undraw
     assert [one for one in work if isinstance(one, tuple)] == [(f"checkpoint-{n}", "checkpoint-10") for n in (1, 2, 3)]
     for name, table in whole.results.items():
         pd.testing.assert_frame_equal(grown.results[name], table)
+    assert any(note.startswith("Kept from an earlier call: checkpoint-1.") for note in grown.notes)
+    for step in (4, 5):
+        save_step(tmp_path / "another", step)
+    with pytest.raises(RepanaError, match="differs in: series"):
+        repana.compare(tmp_path / "another", out=tmp_path / "run", **options)
 
 
 def test_hub_revisions_are_ordered_by_their_steps():
@@ -76,7 +90,9 @@ def test_hub_revisions_are_ordered_by_their_steps():
     assert [source.step for source in sources] == [0, 512, 1000] and series_name(sources) == "model-70m-series"
 
 
-@pytest.mark.parametrize(("given", "message"), [(["a/b", "a/c"], "has no step"), (["a/b@step1", "a/c@step1"], "both step 1")])
+@pytest.mark.parametrize(
+    ("given", "message"), [(["a/b", "a/c"], "has no step"), (["a/b@step1", "a/c@step1"], "both step 1")]
+)
 def test_a_series_that_has_no_order_is_refused(given, message):
     with pytest.raises(RepanaError, match=message):
         repana.compare(given, series=True)
