@@ -19,6 +19,7 @@ def run_examples(checkpoint, treebank, tmp_path, monkeypatch):
     def run(page):
         code = "\n".join(re.findall(r"```python\n(.*?)```", (DOCS / page).read_text(), re.DOTALL))
         code = re.sub(r'"(distilbert|openai-community)/[\w-]+"', repr(str(checkpoint)), code)
+
         names = {}
         exec(code.replace('"ud-ewt"', repr(str(treebank))), names)
         return names
@@ -52,3 +53,14 @@ def test_an_edited_study_is_computed_again_and_a_wrong_chart_is_named(run_exampl
 def test_the_python_page(run_examples):
     names = run_examples("python.md")
     assert "similarity" in names["both"].results and names["plain"].num_layers == 3
+
+
+def test_the_page_on_damage(run_examples, undrawn):
+    table = run_examples("predictions.md")["run"].results["predictions"]
+    slight, heavy = table.query("measure == 'kl_divergence' and group == 'all'").itertuples()
+    assert 0 < slight.low < slight.high < heavy.low
+
+
+def test_the_page_on_arrays(run_examples, undrawn):
+    names = run_examples("arrays.md")
+    assert names["store"].layers == [0, 1, 2] and not names["run"].skipped

@@ -28,7 +28,9 @@ def draw_maps(plot: Plot) -> Figure:
     figure, panels = canvas.grid(len(maps), height=2.3)
     for axes, (panel, title, rows) in zip(panels, maps, strict=True):
         values = rows.pivot_table(index=["site", "layer"], columns="step", values="value")
-        alike = pd.concat([one["value"] for other, _, one in maps if other.measure == panel.measure])
+        alike = pd.concat(
+            [one["value"] for other, _, one in maps if (other.measure, other.axis) == (panel.measure, panel.axis)]
+        )
         scale: dict[str, Any] = {"vmin": alike.min(), "vmax": alike.max()}
         if "reference" in rows and rows["chance"].eq(0).all():
             scale = {"vmin": -alike.abs().max(), "vmax": alike.abs().max(), "cmap": "RdBu_r"}
@@ -38,6 +40,8 @@ def draw_maps(plot: Plot) -> Figure:
         axes.set_xticks(across, [f"{step:,}" for step in values.columns[across]], rotation=90 * (len(panels) > 2))
         axes.set_yticks(up, [site if site == "final" else str(layer) for site, layer in values.index[up]])
         chance = "" if rows["chance"].fillna(0).eq(0).all() else f"\nchance {curves.chance_range(rows)}"
+        if "saturated" in rows and rows["saturated"].eq(True).any():
+            chance += f"\nceiling {number(rows['ceiling'].max())}, reached"
         axes.set(xlabel="Step", ylabel="Layer", title=canvas.literal(title, 26 if len(panels) > 2 else 34) + chance)
     return figure
 
