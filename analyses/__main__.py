@@ -4,6 +4,8 @@ import argparse
 import re
 import tomllib
 from collections.abc import Sequence
+from concurrent.futures import ProcessPoolExecutor
+from multiprocessing import get_context
 from pathlib import Path
 from typing import Any
 
@@ -23,23 +25,34 @@ def main(arguments: Sequence[str] | None = None) -> None:
     if (options.files or options.set) and options.recipe != "evolution":
         parser.error("--files and --set are for the recipe that trains. Name evolution.")
     try:
+        folders = {}
         for name in [options.recipe] if options.recipe else RECIPES:
             files, languages = [(a, b) for a, b in options.files], language_pair(options.languages)
             request = Request(name, options.preset, options.runs, files, languages, dict(map(_change, options.set)))
             is_committed = options.preset == "small" and request.is_plain
             usual = ROOT / "figures" if is_committed else options.runs / f"figures-{options.preset}"
-            folder = (options.figures or usual) / name
+            folders[name] = (options.figures or usual) / name
             if options.recompute:
-                RECIPES[name].compute(request, folder)
+                RECIPES[name].compute(request, folders[name])
                 print(f"States and reports: {request.work}")
-            RECIPES[name].redraw(folder)
-            print(f"Figures and claims: {folder}")
+        _redraw(folders)
     except RepanaError as error:
         raise SystemExit(
             re.sub("Choose another --out.*", "Choose another --runs or --figures, or delete it.", str(error))
         ) from None
     except KeyboardInterrupt:
         raise SystemExit("Interrupted. The same command goes on from here.") from None
+
+
+def _redraw(folders: dict[str, Path]) -> None:
+    """The first recipe in this process, and meanwhile each other in one of its own."""
+    first, *others = folders
+    with ProcessPoolExecutor(mp_context=get_context("spawn")) as pool:
+        jobs = [pool.submit(RECIPES[name].redraw, folders[name]) for name in others]
+        RECIPES[first].redraw(folders[first])
+        for job in jobs:
+            job.result()
+    print("Figures and claims:", *folders.values(), sep="\n  ")
 
 
 def _parser() -> argparse.ArgumentParser:

@@ -47,7 +47,8 @@ def mean(name: str, points: list[Point]) -> Point:
 class Curves:
     """A run's curves by model, measure and group. One that was not measured raises LookupError."""
 
-    def __init__(self, results: Mapping[str, pd.DataFrame]) -> None:
+    def __init__(self, results: Mapping[str, pd.DataFrame], note: str = "") -> None:
+        self._note = note
         self._table = pd.concat(results.values()).query("site == 'block'")
 
     def __call__(self, model: str, measure: str, group: str = "all", less_chance: bool = False) -> list[Point]:
@@ -56,7 +57,7 @@ class Curves:
         if rows.empty:
             raise LookupError(measure)
         numbers = rows[["value", "low", "high"]].to_numpy() - less_chance * rows[["chance"]].to_numpy()
-        about = f"{model} {measure}{' above chance' * less_chance}{f' of {group}' * (group != 'all')}"
+        about = f"{model}{self._note} {measure}{' above chance' * less_chance}{f' of {group}' * (group != 'all')}"
         return [Point(f"{about} at layer {layer}:", *row) for layer, row in zip(rows["layer"], numbers, strict=True)]
 
     def middle(self, model: str, measure: str, group: str) -> Point:

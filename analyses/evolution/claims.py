@@ -36,7 +36,7 @@ def claims(tables: Tables) -> Iterator[Claim]:
     yield from _information(curves["information"])
     yield from _distances(curves["distance"])
     yield from _change(curves["change"])
-    yield from _influence(curves["influence"], curves["influence_dropout"])
+    yield from _influence(curves["influence"], Curves({"": tables.results["influence_dropout"]}, " with token dropout"))
     yield from _neighbours(curves["neighbours"])
     yield from _pictures(tables)
     yield from _supertags(curves["neighbours_ccg"])

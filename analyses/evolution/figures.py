@@ -16,7 +16,8 @@ from repana.report.run import FIGURE_FORMATS
 
 BLOCKS = 6
 _NATS, _SHARE, _DISTANCE = "Mutual information (nats)", "Share of neighbours", "PWCCA distance"
-_CHANGE, _INFLUENCE = Panel("pwcca_distance", "", _DISTANCE), Panel("influence", "", "Influence", log=True)
+_CHANGE = Panel("pwcca_distance", "", _DISTANCE, chance_aside=True)
+_INFLUENCE = Panel("influence", "", "Influence", log=True, chance_aside=True)
 _CCG = {"ccg": "Same supertag", "ccg_left": "Same left part", "ccg_right": "Same right part"}
 _PAIR_LOOKS = 3  # the first looks are the tasks' own
 
@@ -54,7 +55,11 @@ def _figures(tables: Tables) -> Iterator[tuple[str, Figure]]:
     yield "11_ccg", _draw(above["neighbours_ccg"], "curves", *(Panel(*pair, _SHARE) for pair in _CCG.items()))
     yield "12_tsne_is", _tags_and_positions(every["tsne_is"])
     yield "13_change_by_pos", _as_pairs(_by(every["change_treebank"], _CHANGE, "class"))
-    yield "14_influence_by_pos", _by(every["influence_treebank"], _INFLUENCE, "class")
+    # Nothing follows a full stop, so in LM it has next to no influence, which would stretch a logarithmic axis.
+    figure = _by(every["influence_treebank"], replace(_INFLUENCE, log=False), "class")
+    for axes in figure.axes:
+        axes.autoscale(axis="y")
+    yield "14_influence_by_pos", figure
     yield "losses", losses.draw({task: tables.losses[tables.losses["model"] == task.lower()] for task in TASKS})
 
 
@@ -115,14 +120,15 @@ def _input_and_output(table: pd.DataFrame) -> Figure:
 
 def _distance_and_change(distance: pd.DataFrame, change: pd.DataFrame) -> Figure:
     figure, (left, right) = canvas.grid(2, height=2.4)
-    panel = replace(_CHANGE, chance_aside=True)
     own = {task: canvas.look(index) for index, task in enumerate(TASKS)}
     between = {pair: canvas.look(index) for index, pair in enumerate(PAIRS, start=_PAIR_LOOKS)}
     pairs = between | {(task, AGAIN[task]): look for task, look in own.items()}
 
     def draw(axes: Axes, title: str, lines: Sequence[tuple[pd.DataFrame, dict[str, object]]]) -> None:
-        curves.draw_panel(axes, panel, [(curves.drawn(panel, rows), BLOCKS, look) for rows, look in lines], False, 13)
-        axes.set_title(curves.titled(title, panel, pd.concat(rows for rows, _ in lines)))
+        curves.draw_panel(
+            axes, _CHANGE, [(curves.drawn(_CHANGE, rows), BLOCKS, look) for rows, look in lines], False, 13
+        )
+        axes.set_title(curves.titled(title, _CHANGE, pd.concat(rows for rows, _ in lines)))
 
     measure = _CHANGE.measure
     draw(left, "(a) Between models", [(_rows(distance, a, measure, b), look) for (a, b), look in pairs.items()])
@@ -130,7 +136,7 @@ def _distance_and_change(distance: pd.DataFrame, change: pd.DataFrame) -> Figure
     _label_pairs(right)
     entries: list[tuple[Artist, str]] = [(Line2D([], [], **look), "–".join(pair)) for pair, look in between.items()]
     entries += [(Line2D([], [], **look), f"{task} (in a: two seeds)") for task, look in own.items()]
-    canvas.legend(figure, entries + curves.key(curves.drawn(panel, distance)))
+    canvas.legend(figure, entries + curves.key(curves.drawn(_CHANGE, distance)))
     return figure
 
 

@@ -14,7 +14,7 @@ from matplotlib.ticker import FuncFormatter, LogLocator, NullFormatter
 
 COLUMN_WIDTH, PAGE_WIDTH = 3.3, 6.8  # inches, as printed
 GREY = "0.35"
-# Okabe and Ito's colour-blind-safe palette, then three of Tol's. Markers tell series apart without it.
+# Okabe and Ito's colour-blind-safe palette, then four of Tol's. Markers tell series apart without it.
 _COLOURS = (
     "#0072B2",
     "#D55E00",
@@ -27,6 +27,7 @@ _COLOURS = (
     "#882255",
     "#999933",
     "#332288",
+    "#117733",
 )
 _MARKERS = "os^DvPX<>*"
 
