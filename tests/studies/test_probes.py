@@ -71,7 +71,7 @@ def test_a_column_of_the_users(tmp_path, checkpoint, column):
         size = line and ("long" if len(line.split("\t")[1]) > 3 else "short")
         lines.append(line and (f"{line[:-1]}Size={size}" if column == "misc" else f"{line}\t{size}"))
     corpus = support.write(tmp_path / "a.conllu", "\n".join(lines))
-    with pytest.raises(repana.RepanaError, match=r"no such column\. They have: size, upos"):
+    with pytest.raises(repana.RepanaError, match=r"no such column\. It has: size, upos"):
         repana.analyze(checkpoint, corpus, tmp_path / "run", label="sise")
     run = repana.analyze(checkpoint, corpus, tmp_path / "run", only="probes", label="size")
     assert set(run.results["probes"]["group"]) == {"size"} and "best with" in run.report.read_text()
