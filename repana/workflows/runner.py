@@ -104,7 +104,7 @@ class _Runner:
         offered = table.offers(self.settings) | {need for need in met if met[need]}
         about_sentences = table.has_only_sentence_labels(self.settings) and not self.settings.group_by
         self.studies = choose_studies(only, offered, about_sentences, bool(self.steps))
-        self.left_out = [name for name in choose_studies(only, offered, False, False) if name not in self.studies]
+        self.usual = choose_studies(None, offered, False, False) if only is None else []
         about_sentences |= not {"probes", "geometry"} & set(self.studies)
         self.pooled = about_sentences and not any(STUDIES[name].needs_tokens for name in self.studies)
         earlier = set() if self.overwrite else poolings_of_states(self.folder)
@@ -163,7 +163,7 @@ class _Runner:
             self._run_studies(subject, between_models=True)
 
     def note_left_out(self) -> None:
-        if names := [name for name in self.left_out if name not in self.record.content["studies"]]:
+        if names := [name for name in self.usual if name not in self.record.content["studies"]]:
             why = "in a series" if self.steps and not self.pooled else "for a label of sentences"
             self.record.note(f"Not run {why} unless --only names them: {', '.join(names)}.")
 
