@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import pandas as pd
 
-from repana.files import write_text
+from repana.report.results import write_csv
 
 HOLDS, FAILS, INCONCLUSIVE = "holds", "fails", "inconclusive"
 _VALUE = attrgetter("value")
@@ -129,7 +129,7 @@ def never_rises(curve: list[Point], grace: int = 0) -> Verdict:
     for earlier, later in combinations(curve, 2):
         if above(later, earlier).verdict == HOLDS:
             return Verdict(FAILS, f"{later} is above {earlier}")
-    return above(curve[0], curve[-1])
+    return falls(curve)
 
 
 def all_of(verdicts: Iterable[Verdict]) -> Verdict:
@@ -155,4 +155,4 @@ def write_claims(path: Path, claims: Iterable[Claim]) -> None:
         except LookupError:
             verdict = Verdict(INCONCLUSIVE, "not measured at this size")
         rows.append({"claim": claim.text, "figure": claim.figure, **verdict._asdict()})
-    write_text(path, pd.DataFrame(rows).to_csv(index=False, lineterminator="\n"))
+    write_csv(path, pd.DataFrame(rows))

@@ -9,7 +9,19 @@ from pathlib import Path
 from typing import Any
 
 import repana
-from analyses.claims import Claim, Curves, above, all_of, descending, dips, never_rises, peaks, rises, write_claims
+from analyses.claims import (
+    Claim,
+    Curves,
+    above,
+    all_of,
+    descending,
+    dips,
+    falls,
+    never_rises,
+    peaks,
+    rises,
+    write_claims,
+)
 from analyses.request import Request
 from repana.report.page import write_figures
 from repana.report.run import RUN
@@ -59,7 +71,7 @@ def _information(curve: Curves) -> Iterator[Claim]:
     yield Claim(f"{MLM} loses the input token, then regains it", figure, lambda: dips(curve(MLM, "input_token")))
     yield Claim(f"{LM} gains the next token", figure, lambda: rises(curve(LM, "next_token", less_chance=True)))
     figure = "information_replaced"
-    yield Claim(f"{MLM} loses a replacement", figure, lambda: rises(curve(MLM, "replacement_token")[::-1]))
+    yield Claim(f"{MLM} loses a replacement", figure, lambda: falls(curve(MLM, "replacement_token")))
     yield Claim(f"{MLM} gains the original", figure, lambda: rises(curve(MLM, "original_token")))
     yield Claim(
         f"{MLM} ends with more of the original than of the replacement",

@@ -12,22 +12,19 @@ from matplotlib.lines import Line2D
 from analyses.evolution.tables import AGAIN, LM, MLM, PAIRS, TASKS, Tables
 from repana.report import canvas, curves, drawing, losses
 from repana.report.charts import Chart, Panel, Plot
-from repana.report.run import FIGURE_FORMATS
 
 BLOCKS = 6
 _NATS, _SHARE, _DISTANCE = "Mutual information (nats)", "Share of neighbours", "PWCCA distance"
 _CHANGE = Panel("pwcca_distance", "", _DISTANCE, chance_aside=True)
 _INFLUENCE = Panel("influence", "", "Influence", log=True, chance_aside=True)
 _CCG = {"ccg": "Same supertag", "ccg_left": "Same left part", "ccg_right": "Same right part"}
-_PAIR_LOOKS = 3  # the first looks are the tasks' own
 
 
 def write_figures(tables: Tables) -> None:
     with drawing.paper_style():
         for name, figure in _figures(tables):
             drawing.stamp(figure, tables.record["stamp"])
-            for suffix in FIGURE_FORMATS:
-                drawing.save(figure, tables.folder / "figures" / f"{name}.{suffix}")
+            drawing.save(figure, tables.folder / "figures", name)
 
 
 def _figures(tables: Tables) -> Iterator[tuple[str, Figure]]:
@@ -121,7 +118,7 @@ def _input_and_output(table: pd.DataFrame) -> Figure:
 def _distance_and_change(distance: pd.DataFrame, change: pd.DataFrame) -> Figure:
     figure, (left, right) = canvas.grid(2, height=2.4)
     own = {task: canvas.look(index) for index, task in enumerate(TASKS)}
-    between = {pair: canvas.look(index) for index, pair in enumerate(PAIRS, start=_PAIR_LOOKS)}
+    between = {pair: canvas.look(index) for index, pair in enumerate(PAIRS, start=len(own))}
     pairs = between | {(task, AGAIN[task]): look for task, look in own.items()}
 
     def draw(axes: Axes, title: str, lines: Sequence[tuple[pd.DataFrame, dict[str, object]]]) -> None:

@@ -7,8 +7,8 @@ from typing import Any
 
 import pandas as pd
 
-from repana.files import FolderFormat, reading, write_text
-from repana.report.results import read_table, write_table
+from repana.files import FolderFormat, reading
+from repana.report.results import read_table, write_csv, write_table
 
 EXPERIMENT = FolderFormat("experiment", "experiment.json", version=1)
 MT, LM, MLM = TASKS = ("MT", "LM", "MLM")
@@ -34,4 +34,4 @@ def publish(
     for name, table in results.items():
         write_table(folder / "results" / f"{name}.csv", table)
     for name, table in training.items():
-        write_text(folder / f"{name}.csv", table.to_csv(index=False, float_format="%.6g", lineterminator="\n"))
+        write_csv(folder / f"{name}.csv", table)

@@ -3,7 +3,7 @@
 *Replicates* are a statistic on all rows, followed by the same statistic with each group left out in turn.
 """
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import reduce
 from operator import add
 from typing import Any
@@ -28,13 +28,18 @@ def interval(replicates: Sequence[float] | np.ndarray) -> tuple[float, float]:
 
 def over_rows(statistic: Callable[..., float], groups: np.ndarray, *columns: np.ndarray) -> np.ndarray:
     """Replicates of `statistic(*columns)`, where `groups` gives each row's group."""
-    masks = [np.ones(len(groups), dtype=bool), *(groups != group for group in range(GROUPS))]
-    return np.array([statistic(*(column[mask] for column in columns)) for mask in masks])
+    return _leaving_out(range(GROUPS), statistic, groups, columns)
 
 
 def over_folds(statistic: Callable[..., float], folds: np.ndarray, *columns: np.ndarray) -> np.ndarray:
     """The same for however many groups there are."""
-    masks = [np.ones(len(folds), dtype=bool), *(folds != fold for fold in np.unique(folds))]
+    return _leaving_out(np.unique(folds), statistic, folds, columns)
+
+
+def _leaving_out(
+    each: Iterable[int], statistic: Callable[..., float], groups: np.ndarray, columns: Sequence[np.ndarray]
+) -> np.ndarray:
+    masks = [np.ones(len(groups), dtype=bool), *(groups != group for group in each)]
     return np.array([statistic(*(column[mask] for column in columns)) for mask in masks])
 
 

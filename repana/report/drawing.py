@@ -13,6 +13,7 @@ from repana.errors import RepanaError
 from repana.files import replacing
 from repana.report import canvas, curves, dots, groups, matrices, points, spectra, steps
 from repana.report.charts import Plot
+from repana.report.run import FIGURE_FORMATS
 
 
 class Kind(NamedTuple):
@@ -58,11 +59,11 @@ def as_shown(plot: Plot) -> Plot:
     return steps.few(plot) if plot.steps and plot.chart.kind not in _IN_A_SERIES else plot
 
 
-def save(figure: Figure, path: Path) -> None:
-    """Without a date inside, so that the same table gives the same bytes."""
-    kind = path.suffix[1:]
-    with paper_style(), replacing(path) as temporary:
-        figure.savefig(temporary, format=kind, metadata={"CreationDate": None} if kind == "pdf" else {})
+def save(figure: Figure, folder: Path, name: str) -> None:
+    """In every format, and without a date inside, so that the same table gives the same bytes."""
+    for kind in FIGURE_FORMATS:
+        with paper_style(), replacing(folder / f"{name}.{kind}") as temporary:
+            figure.savefig(temporary, format=kind, metadata={"CreationDate": None} if kind == "pdf" else {})
 
 
 def _kind(plot: Plot) -> Kind:

@@ -9,7 +9,7 @@ from repana.files import reading, write_text
 from repana.progress import track
 from repana.report import drawing
 from repana.report.charts import Chart, Plot
-from repana.report.run import FIGURE_FORMATS, RUN, Run
+from repana.report.run import RUN, Run
 
 
 @dataclass(frozen=True)
@@ -40,8 +40,7 @@ def write_figures(run: Run) -> list[Shown]:
 def _write_figure(run: Run, study: str, plot: Plot) -> Shown:
     with reading(run.path / "results" / f"{study}.csv"):
         figure, finding = drawing.draw(plot), drawing.describe(plot)
-    for suffix in FIGURE_FORMATS:
-        drawing.save(figure, run.figure_file(plot.chart.name, suffix))
+    drawing.save(figure, run.path / "figures", plot.chart.name)
     samples = " ".join(f"{plot.names[series]}: {sample}" for series, sample in plot.samples.items())
     if plot.steps:
         samples = " ".join(dict.fromkeys(plot.samples.values())) + " The table has every checkpoint, and the intervals."

@@ -14,7 +14,12 @@ _FORMULA = r"'*[=+\-@\t\r]"  # a spreadsheet would run a cell that starts like t
 def write_table(path: Path, table: pd.DataFrame) -> None:
     table = table.reindex(columns=[*COLUMNS, *(column for column in table if column not in COLUMNS)])
     table = table.replace(f"^({_FORMULA})", r"'\1", regex=True)
-    write_text(path, table.to_csv(index=False, float_format="%.8g", lineterminator="\n"))
+    write_csv(path, table, digits=8)
+
+
+def write_csv(path: Path, table: pd.DataFrame, digits: int = 6) -> None:
+    """For any table that holds no text of the user's."""
+    write_text(path, table.to_csv(index=False, float_format=f"%.{digits}g", lineterminator="\n"))
 
 
 def read_table(path: Path) -> pd.DataFrame:

@@ -105,7 +105,7 @@ def _clouds(subject: Subject) -> Iterator[Cloud]:
         yield Cloud(
             "tokens", read, subject.groups[rows], f"{len(rows):,} tokens", first if 0 < first.mean() < 1 else None
         )
-    how = "cls" if stack.has_cls and not subject.is_chat else "mean"
+    how = "cls" if subject.has_cls else "mean"
     how = how if not stack.poolings or how in stack.poolings else stack.poolings[0]
     # A repeated sentence would count as a collapse of the space.
     distinct = np.flatnonzero(~subject.store.sentences["text"].duplicated())

@@ -39,10 +39,8 @@ def score_columns(columns: Columns, settings: Settings) -> list[str]:
 
 
 def poolings(subject: Subject) -> list[str]:
-    """The first token sums a sentence up only where it is a [CLS], which pooling leaves out of a conversation."""
-    has_cls = subject.stack.has_cls and not subject.is_chat
     held = subject.stack.poolings or list(POOLING_NAMES)
-    return [how for how in held if how != "cls" or has_cls] or held
+    return [how for how in held if how != "cls" or subject.has_cls] or held
 
 
 @dataclass(frozen=True)

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from repana.measures.displacement import cosine_distances
@@ -58,7 +59,7 @@ def _known(subject: Subject, other: Subject, found: Findings) -> list[dict[str, 
 def _measure(subject: Subject, other: Subject) -> Iterator[dict[str, Any]]:
     rows = subject.draw(subject.ordinary, MOST_ROWS, "similarity")
     components = views.components_for(len(rows), subject.stack.width)
-    groups = views.split_by_group(subject.groups[rows], pd.RangeIndex(len(rows)).to_numpy())
+    groups = views.split_by_group(subject.groups[rows], np.arange(len(rows)))
     for layer in subject.track([layer for layer in subject.layers if layer in other.layers], f"against {other.label}"):
         states = {one: one.states(layer, rows) for one in (subject, other)}
         with views.varying(layer):

@@ -61,6 +61,11 @@ class Subject:
         return "chat_template" in self.store.manifest["identity"]
 
     @property
+    def has_cls(self) -> bool:
+        """Whether the first token sums a sentence up. In a conversation, pooling leaves it out."""
+        return self.stack.has_cls and not self.is_chat
+
+    @property
     def texts(self) -> pd.Series:
         """What this stack read of each sentence."""
         return self.store.sentences["text" if self.stack.name == self.store.stacks[0] else "target"]

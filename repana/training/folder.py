@@ -11,9 +11,9 @@ from typing import Any
 import pandas as pd
 from transformers import PreTrainedTokenizerFast
 
-from repana.files import UNFINISHED, FolderFormat, reading, write_text
+from repana.files import UNFINISHED, FolderFormat, reading
 from repana.report import drawing, losses
-from repana.report.run import FIGURE_FORMATS
+from repana.report.results import write_csv
 from repana.states.loading import quiet_transformers
 from repana.training.recipe import Recipe
 from repana.training.state import State
@@ -76,11 +76,10 @@ class TrainingFolder:
             self._stage(model.save_pretrained, self.tokenizer().save_pretrained).rename(kept)
         if state.history:
             table = pd.DataFrame(state.history).assign(chance=chance)
-            write_text(self.path / LOSSES_FILE, table.to_csv(index=False, float_format="%.6g", lineterminator="\n"))
+            write_csv(self.path / LOSSES_FILE, table)
             with drawing.paper_style():
                 figure = losses.draw({recipe.objective.upper(): table})
-            for suffix in FIGURE_FORMATS:
-                drawing.save(figure, self.path / f"losses.{suffix}")
+            drawing.save(figure, self.path, "losses")
         self.update(step=state.step, recipe=recipe.as_json())
 
     def _write_whole(self, write: Callable[[Path], Any]) -> None:

@@ -209,8 +209,9 @@ class _Runner:
 
     def _keep(self, reference: Subject) -> None:
         """Takes what the other models' studies will need of the reference, before its model goes."""
+        run = Run(self.folder)
         for name in self.studies:
-            done = {outcome.model for outcome in Run(self.folder).outcomes(name) if not outcome.skipped}
+            done = {model for model, _ in run.done(name)}
             if (keep := STUDIES[name].keep) and reference.label in done and not done.issuperset(self.labels):
                 with suppress(Skip):
                     reference.kept[name] = keep(reference)

@@ -43,7 +43,11 @@ def test_a_store_or_a_live_model_gives_the_same_table(finished_run, treebank, tm
     expected = finished_run.results["information"].drop(columns="model")
     stored = repana.analyze(f"mine={finished_run.path}/states/tiny-gpt", out=tmp_path / "a", only="information")
     live = repana.analyze(
-        support.model("gpt2"), treebank, tmp_path / "b", tokenizer=support.tokenizer("bytes"), only=iter(["information"])
+        support.model("gpt2"),
+        treebank,
+        tmp_path / "b",
+        tokenizer=support.tokenizer("bytes"),
+        only=iter(["information"]),
     )
     for run, label in ((stored, "mine"), (live, "GPT2Model")):
         assert set(run.results["information"]["model"]) == {label}
