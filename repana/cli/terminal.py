@@ -66,12 +66,13 @@ def show_training(path: Path) -> None:
     for note in record["notes"]:
         _item("note", note)
     for part, counts in record["data"].items():
-        left_out = f"; {counts['too_long']:,} more were over --max-length" * bool(counts["too_long"])
-        _item(part, f"{counts['sentences']:,} sentences of {counts['tokens']:,} tokens{left_out}.")
+        left_out = f"; {counts['too_long']:,} more were over --max-length" if counts.get("too_long") else ""
+        tokens = f"sentences of {counts['tokens']:,} tokens" if "tokens" in counts else "examples"
+        _item(part, f"{counts['sentences']:,} {tokens}{left_out}.")
     _item(
         "loss",
-        f"{last.held_out:.3f} ({last.low:.3f} to {last.high:.3f}) nats a held-out token after {last.step:,.0f} steps "
-        f"(a uniform guess has {last.chance:.2f}). The curve is in losses.png.",
+        f"{last.held_out:.3f} ({last.low:.3f} to {last.high:.3f}) held out, in {record.get('unit', 'nats a token')}, "
+        f"after {last.step:,.0f} steps (a guess has {last.chance:.2f}). The curve is in losses.png.",
     )
     show_path("Checkpoint", path)
 

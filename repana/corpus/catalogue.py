@@ -2,7 +2,7 @@
 
 import os
 import tomllib
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cache
 from importlib.resources import files
@@ -22,10 +22,17 @@ class Entry:
     format: str
     folder: str
     splits: Mapping[str, list[str]]
-    """Each split's file, then the file of its translations if there is one."""
+    """Each split's file, then the file of its translations or labels if there is one."""
     files: Mapping[str, list[str]]
     """Each file's address and SHA-256, then the archive member to take if the download is a zip."""
     columns: Columns = field(default_factory=Columns)
+    joined: bool = False
+    """Whether a split's files follow one another instead."""
+    labels: Mapping[str, str] = field(default_factory=dict)
+    """The column to predict, for each split."""
+    classes: Sequence[str] = ()
+    first: int | None = None
+    """How many images of a file to take."""
 
     def paths(self, name: str, split: str | None) -> list[list[Path]]:
         if split is not None and split not in self.splits:
@@ -49,7 +56,11 @@ class Entry:
         pooch.get_logger().setLevel("WARNING")
         try:
             fetched = pooch.retrieve(
-                url, f"sha256:{sha256}", url.rsplit("/", 1)[1], folder, pooch.Unzip(members) if members else None
+                url,
+                f"sha256:{sha256}",
+                url.rsplit("/", 1)[1],
+                (folder / file).parent,
+                pooch.Unzip(members) if members else None,
             )
         except OSError as error:
             cause = first_line(error) if getattr(error, "response", None) is not None else type(error).__name__
@@ -70,7 +81,8 @@ def catalogue() -> dict[str, Entry]:
     for source in content["sources"]:
         for name, sha256 in source["sha256"].items():
             members = source.get("members", [])
-            downloads.setdefault(source["folder"], {})[members[0] if members else name] = [
+            known_as = members[0] if members else source.get("known_as", {}).get(name, name)
+            downloads.setdefault(source["folder"], {})[known_as] = [
                 source["url"] + name,
                 sha256,
                 *members,

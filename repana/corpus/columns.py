@@ -13,7 +13,7 @@ _TARGET_NAMES = ("target", "tgt", "trg")
 _FIRST_NAMES = ("sentence1", "sentence_a", "text1", "text_a", "question1", "premise")
 SECOND_NAMES = ("sentence2", "sentence_b", "text2", "text_b", "question2", "hypothesis")
 SCORE_NAMES = ("score", "relatedness_score", "similarity_score", "similarity")
-_TEXT_NAMES = ("text", "sentence", "content", "messages", *_FIRST_NAMES, *_SOURCE_NAMES, "tokens", "words")
+_TEXT_NAMES = ("text", "sentence", "content", "messages", *_FIRST_NAMES, *_SOURCE_NAMES, "tokens", "words", "smiles")
 
 
 @dataclass(frozen=True)

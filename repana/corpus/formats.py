@@ -17,6 +17,7 @@ TEXT_READERS: dict[str, Callable[[TextFile], Iterator[Sentence]]] = {
     "auto": ccg.read_auto,
     "stagged": ccg.read_stagged,
     "parallel": parallel.read_pairs,
+    "sts": tables.read_scored_pairs,
 }
 TABLE_READERS: dict[str, Callable[[TextFile, Columns], Iterator[Sentence]]] = {
     "csv": tables.read_csv,
@@ -33,6 +34,7 @@ _BY_SUFFIX = {
     ".jsonl": "jsonl",
     ".ndjson": "jsonl",
     ".json": "jsonl",
+    ".smi": "lines",
 }
 _BY_LINE = {
     "conllu": re.compile(r"\d[\d.-]*(?:\t[^\t]+){9}|\d[\d.-]*(?: +\S+){5} +(?:\d+|_)(?: +\S+){3} *$"),

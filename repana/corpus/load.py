@@ -2,14 +2,15 @@
 
 import os
 from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import replace
 from difflib import get_close_matches
 from functools import partial
 from itertools import chain
 from pathlib import Path
 from typing import Any
 
-from repana.corpus import formats, frames, parallel, prose
-from repana.corpus.catalogue import catalogue
+from repana.corpus import formats, frames, images, parallel, prose
+from repana.corpus.catalogue import Entry, catalogue
 from repana.corpus.columns import Columns
 from repana.corpus.sentence import Corpus, Sentence
 from repana.corpus.textfile import TextFile
@@ -38,6 +39,10 @@ def load_corpus(
         return source
     if format is not None and format not in formats.FORMATS:
         raise RepanaError(f"--format {format}: not a format. Choose from: {', '.join(formats.FORMATS)}.")
+    if isinstance(source, str | os.PathLike) and (pictures := _images(source)):
+        if target is not None or format or text_column or encoding:
+            raise RepanaError(f"{pictures.name}: holds images. Drop --target, --format, --text-column and --encoding.")
+        return pictures
     if isinstance(source, str | os.PathLike) and (path := _file(source)):
         return _from_file(TextFile.open(path, encoding), target, format, text_column, encoding)
     if source is None or isinstance(source, str | os.PathLike):
@@ -53,6 +58,15 @@ def load_corpus(
     else:
         read = _strings(source, "corpus")
     return Corpus.survey(name, read if target is None else _paired(name, read, target, encoding))
+
+
+def _images(source: str | os.PathLike[str]) -> Corpus | None:
+    """A folder that has the name of a catalogue's corpus is given as ./NAME."""
+    if (path := _file(source)) and images.is_idx(path):
+        return images.as_corpus(str(path), list(images.read_idx(path, images.labels_beside(path))))
+    folder = None if isinstance(source, str) and source in catalogue() else existing(source)
+    files = images.image_files(folder) if folder and folder.is_dir() else []
+    return images.read_folder(folder, files) if folder and files else None
 
 
 def _from_file(
@@ -84,17 +98,25 @@ def _named(source: str | None) -> Corpus:
     name, _, split = source.partition(":")
     if name not in catalogue():
         if existing(source):
-            raise RepanaError(f"{source}: a folder or a pipe, where a file is needed. Save the text as one file.")
+            raise RepanaError(f"{source}: a pipe, or a folder without images. Save the text as one file.")
         close = get_close_matches(name, catalogue(), n=1)
         hint = f"Did you mean {close[0]}?" if close else f"Check the path, or choose from: {', '.join(catalogue())}."
         raise RepanaError(f"{source}: no such file, and no corpus of that name. {hint}")
     entry = catalogue()[name]
-    readers = []
-    for paths in entry.paths(name, split or None):
-        sides = [_reader(TextFile.open(path), entry.format, entry.columns, aligned=len(paths) > 1) for path in paths]
-        readers.append(_zipped(*sides, names=(str(paths[0]), str(paths[1]))) if len(paths) > 1 else sides[0])
     note = f"{name} is {entry.about}. Credit: {entry.credit}."
-    return Corpus.survey(source, lambda: chain.from_iterable(read() for read in readers), (note,))
+    groups = entry.paths(name, split or None)
+    if entry.format == "idx":
+        parts = (images.read_idx(pixels, labels, entry.classes, entry.first) for pixels, labels in groups)
+        return images.as_corpus(source, list(chain.from_iterable(parts)), (note,))
+    readers = [reader for paths in groups for reader in _entry_readers(entry, paths)]
+    corpus = Corpus.survey(source, lambda: chain.from_iterable(read() for read in readers), (note,))
+    return replace(corpus, label=entry.labels.get(split))
+
+
+def _entry_readers(entry: Entry, paths: list[Path]) -> list[Reader]:
+    aligned = len(paths) > 1 and not entry.joined
+    sides = [_reader(TextFile.open(path), entry.format, entry.columns, aligned) for path in paths]
+    return [_zipped(*sides, names=(str(paths[0]), str(paths[1])))] if aligned else sides
 
 
 def _reader(file: TextFile, kind: str, columns: Columns, aligned: bool = False) -> Reader:

@@ -3,11 +3,16 @@
 import hashlib
 import json
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from repana.errors import RepanaError
+
+if TYPE_CHECKING:
+    from repana.corpus.images import Picture
+
+_MOST_NAMED = 20
 
 
 class Word(NamedTuple):
@@ -28,6 +33,8 @@ class Turn(NamedTuple):
 
 @dataclass(frozen=True)
 class Sentence:
+    """An example of any domain. The text of a molecule is its SMILES, and that of an image is its name."""
+
     text: str
     words: tuple[Word, ...] | None = None
     """None where the file does not say what the words are."""
@@ -38,6 +45,7 @@ class Sentence:
     """The tags that a model predicted."""
     turns: tuple[Turn, ...] = ()
     """If it is a conversation."""
+    picture: "Picture | None" = None
 
     @property
     def forms(self) -> list[str]:
@@ -62,6 +70,10 @@ class Corpus:
     sample: str | None = None
     """Identifies the sentences that were drawn, if this is only a part of the corpus."""
     chat: bool = False
+    domain: str = "text"
+    """Or images, or molecules."""
+    label: str | None = None
+    """The column that its examples are usually classed or scored by."""
 
     @classmethod
     def survey(cls, name: str, read: Callable[[], Iterator[Sentence]], notes: tuple[str, ...] = ()) -> "Corpus":
@@ -80,6 +92,7 @@ class Corpus:
             try:
                 content = (sentence.text, sentence.words, sentence.target, sentence.fields, sentence.model_labelled)
                 digest.update(json.dumps((*content, *sentence.turns), ensure_ascii=False).encode())
+                digest.update(sentence.picture.sha256.encode() if sentence.picture else b"")
             except UnicodeEncodeError:
                 raise RepanaError(
                     f"{name}, sentence {size + blank}: holds half a surrogate pair, which is no character. Remove it."
@@ -107,6 +120,13 @@ class Corpus:
             notes=notes,
             chat=chat,
         )
+
+
+def skipped_note(name: str, faults: Sequence[str], total: int, what: str) -> tuple[str, ...]:
+    more = f", and {len(faults) - _MOST_NAMED:,} more" * (len(faults) > _MOST_NAMED)
+    return (f"{name}: skipped {len(faults):,} of {total:,}, {what}: {', '.join(faults[:_MOST_NAMED])}{more}.",) * bool(
+        faults
+    )
 
 
 def _is_blank(sentence: Sentence) -> bool:

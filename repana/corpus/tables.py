@@ -91,3 +91,13 @@ def _tabs_are_quoted(file: TextFile) -> bool:
         return not any("\t" in cell and "\n" in cell for _, cells in _rows(file, "\t", 0, True) for cell in cells)
     except ValueError:
         return False
+
+
+def read_scored_pairs(file: TextFile) -> Iterator[Sentence]:
+    """SemEval's STS files: a score and two sentences between tabs. Pairs that were never scored are no part of them."""
+    for number, line in file.lines():
+        score, *texts = (cell.strip() for cell in line.split("\t"))
+        if score and (len(texts) < 2 or not re.fullmatch(r"\d+\.?\d*|\.\d+", score)):
+            raise file.fault(number, "not a score and two sentences between tabs. Mend it, or choose another --format.")
+        if score:
+            yield Sentence(texts[0], fields={"sentence2": texts[1], "score": float(score)})

@@ -38,7 +38,7 @@ class TextFile:
 
     @classmethod
     def open(cls, path: Path, encoding: str | None = None) -> "TextFile":
-        with _bytes_of(path) as stream:
+        with bytes_of(path) as stream:
             head = stream.read(1 << 16)
         if not head:
             raise RepanaError(f"{path}: the file is empty. Check that this is the right corpus.")
@@ -81,7 +81,7 @@ class TextFile:
         return RepanaError(f"{self.path}, line {number}: {problem}")
 
     def _decoded(self) -> Iterator[Line]:
-        with _bytes_of(self.path) as stream, io.TextIOWrapper(stream, self.encoding, "surrogateescape") as text:
+        with bytes_of(self.path) as stream, io.TextIOWrapper(stream, self.encoding, "surrogateescape") as text:
             for number, line in enumerate(iter(lambda: text.readline(LONGEST_LINE + 1), ""), start=1):
                 if len(line) > LONGEST_LINE:
                     raise self.fault(number, f"longer than {LONGEST_LINE:,} characters. Put one sentence on a line.")
@@ -99,7 +99,7 @@ class TextFile:
 
 
 @contextmanager
-def _bytes_of(path: Path) -> Iterator[IO[bytes]]:
+def bytes_of(path: Path) -> Iterator[IO[bytes]]:
     try:
         with path.open("rb") as raw:
             yield cast(IO[bytes], gzip.GzipFile(fileobj=raw)) if raw.peek(2)[:2] == b"\x1f\x8b" else raw

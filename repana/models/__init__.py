@@ -3,6 +3,8 @@
 from transformers import AutoConfig, AutoModel, AutoModelForCausalLM, AutoModelForMaskedLM, AutoModelForSeq2SeqLM
 
 from repana.models.config import ReferenceConfig
+from repana.models.images import ImageConfig, ImageTransformer
+from repana.models.molecules import MoleculeConfig, MoleculeTransformer
 from repana.models.transformer import ReferenceTransformer
 
 __all__ = ["ReferenceConfig", "ReferenceTransformer"]
@@ -10,3 +12,6 @@ __all__ = ["ReferenceConfig", "ReferenceTransformer"]
 AutoConfig.register(ReferenceConfig.model_type, ReferenceConfig)
 for _auto in (AutoModel, AutoModelForCausalLM, AutoModelForMaskedLM, AutoModelForSeq2SeqLM):
     _auto.register(ReferenceConfig, ReferenceTransformer)
+for _config, _model in ((ImageConfig, ImageTransformer), (MoleculeConfig, MoleculeTransformer)):
+    AutoConfig.register(_config.model_type, _config)
+    AutoModel.register(_config, _model)

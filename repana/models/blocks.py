@@ -4,10 +4,12 @@ from torch import Tensor, nn
 from transformers import Cache
 
 from repana.models.config import ReferenceConfig
+from repana.models.norms import Layout, make_norm
+from repana.variants import Variant
 
 
-def norm(config: ReferenceConfig) -> nn.Module:
-    return nn.LayerNorm(config.hidden_size)
+def norm(config: ReferenceConfig, variant: Variant) -> nn.Module:
+    return make_norm(variant, config.hidden_size, config.num_attention_heads, config.norm_warmup)
 
 
 def dense(inputs: int, outputs: int) -> nn.Module:
@@ -50,28 +52,36 @@ class FeedForward(nn.Module):
 class Residual(nn.Module):
     """A sublayer with its shortcut, and its norm before or after."""
 
-    def __init__(self, config: ReferenceConfig, sublayer: nn.Module) -> None:
+    def __init__(self, config: ReferenceConfig, sublayer: nn.Module, variant: Variant) -> None:
         super().__init__()
-        self.sublayer, self.norm, self.dropout = sublayer, norm(config), nn.Dropout(config.dropout)
+        self.sublayer, self.norm, self.dropout = sublayer, norm(config, variant), nn.Dropout(config.dropout)
         self.pre_norm = config.pre_norm
 
-    def forward(self, states: Tensor, *context: Tensor | Cache | None) -> Tensor:
+    def forward(self, states: Tensor, layout: Layout, *context: Tensor | Cache | None) -> Tensor:
         if self.pre_norm:
-            return states + self.dropout(self.sublayer(self.norm(states), *context))
-        return self.norm(states + self.dropout(self.sublayer(states, *context)))
+            return states + self.dropout(self.sublayer(self.norm(states, layout), *context))
+        return self.norm(states + self.dropout(self.sublayer(states, *context)), layout)
 
 
 class Block(nn.Module):
-    def __init__(self, config: ReferenceConfig, index: int, crosses: bool) -> None:
+    def __init__(self, config: ReferenceConfig, index: int, crosses: bool, variant: Variant) -> None:
         super().__init__()
-        self.attention = Residual(config, Attention(config, index))
-        self.cross_attention = Residual(config, Attention(config, index)) if crosses else None
-        self.feed_forward = Residual(config, FeedForward(config))
+        first = variant.before_attention() if config.pre_norm and not index else variant
+        self.attention = Residual(config, Attention(config, index), first)
+        self.cross_attention = Residual(config, Attention(config, index), variant) if crosses else None
+        self.feed_forward = Residual(config, FeedForward(config), variant)
 
     def forward(
-        self, states: Tensor, bias: Tensor, memory: Tensor | None, memory_bias: Tensor | None, cache: Cache | None
+        self,
+        states: Tensor,
+        layout: Layout,
+        bias: Tensor,
+        memory: Tensor | None,
+        memory_bias: Tensor | None,
+        cache: Cache | None,
     ) -> Tensor:
-        states = self.attention(states, bias, getattr(cache, "self_attention_cache", cache))
+        states = self.attention(states, layout, bias, getattr(cache, "self_attention_cache", cache))
         if self.cross_attention is not None:
-            states = self.cross_attention(states, memory_bias, getattr(cache, "cross_attention_cache", None), memory)
-        return self.feed_forward(states)
+            cached = getattr(cache, "cross_attention_cache", None)
+            states = self.cross_attention(states, layout, memory_bias, cached, memory)
+        return self.feed_forward(states, layout)

@@ -6,7 +6,8 @@ from transformers import PreTrainedConfig
 
 from repana.errors import RepanaError
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
+_SINCE_2 = ("norm", "norm_warmup")
 
 
 class ReferenceConfig(PreTrainedConfig):
@@ -25,6 +26,10 @@ class ReferenceConfig(PreTrainedConfig):
     causal: bool = False
     """Whether the first stack sees only the past."""
     pre_norm: bool = False
+    norm: str = "ln"
+    """Of the first stack; one of `variants.NORMS`. A decoder keeps layer norms."""
+    norm_warmup: int = 0
+    """The passes in which PowerNorm divides by the batch's own moment."""
     dropout: float = 0.1
     max_position_embeddings: int = 256
     pad_token_id: int = 0
@@ -41,3 +46,10 @@ class ReferenceConfig(PreTrainedConfig):
             )
         self.is_encoder_decoder = self.decoder_layers > 0
         super().__post_init__(**kwargs)
+
+    def to_dict(self) -> dict[str, Any]:
+        """The oldest format that holds it, so that the fingerprints in earlier stores still match."""
+        content = super().to_dict()
+        if self.norm != "ln":
+            return content | {"format_version": 2}
+        return {key: value for key, value in content.items() if key not in _SINCE_2} | {"format_version": 1}

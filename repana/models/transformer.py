@@ -10,12 +10,14 @@ from transformers.modeling_outputs import BaseModelOutput, Seq2SeqLMOutput
 
 from repana.models.blocks import Block, norm
 from repana.models.config import ReferenceConfig
+from repana.models.norms import Layout, PooledNorm
+from repana.variants import Variant
 
 _HIDDEN = -1e4  # a score that no softmax notices, and that half precision can add up
 _CACHE = "cache" if "cache" in Seq2SeqLMOutput.__dataclass_fields__ else "past_key_values"  # transformers renamed it
 
 
-class _Reference(PreTrainedModel):
+class Reference(PreTrainedModel):
     config_class = ReferenceConfig
     _supports_sdpa = True
 
@@ -25,19 +27,20 @@ class _Reference(PreTrainedModel):
             initialization.zeros_(module.bias)
         elif isinstance(module, nn.Embedding):
             initialization.normal_(module.weight, std=module.embedding_dim**-0.5)
-        else:
+        elif not isinstance(module, PooledNorm):
             super()._init_weights(module)
 
 
-class ReferenceStack(_Reference):
+class ReferenceStack(Reference):
     def __init__(self, config: ReferenceConfig, decodes: bool = False) -> None:
         super().__init__(config)
         self.causal = decodes or config.causal
         self.embed_tokens = nn.Embedding(config.vocab_size, config.hidden_size)
         self.dropout = nn.Dropout(config.dropout)
         depth = config.decoder_layers if decodes else config.num_hidden_layers
-        self.blocks = nn.ModuleList(Block(config, index, crosses=decodes) for index in range(depth))
-        self.final_norm = norm(config) if config.pre_norm else nn.Identity()
+        variant = Variant.parse("ln" if decodes else config.norm)
+        self.blocks = nn.ModuleList(Block(config, index, decodes, variant) for index in range(depth))
+        self.final_norm = norm(config, variant) if config.pre_norm else nn.Identity()
         self.post_init()
 
     def forward(
@@ -60,11 +63,12 @@ class ReferenceStack(_Reference):
         if self.causal:
             bias = bias + states.new_full((length, past + length), _HIDDEN).triu(past + 1)
         memory_bias = _padding_bias(memory_mask, states)
-        layers = [states]
+        layers, layout = [states], Layout(states, attention_mask)
         for block in self.blocks:
-            states = block(states, bias, memory, memory_bias, cache)
+            states = block(states, layout, bias, memory, memory_bias, cache)
             layers += [states] * bool(output_hidden_states)
-        return BaseModelOutput(self.final_norm(states), tuple(layers) if output_hidden_states else None)
+        states = self.final_norm(states, layout) if self.config.pre_norm else states
+        return BaseModelOutput(states, tuple(layers) if output_hidden_states else None)
 
     def _embed(self, ids: Any, mask: Tensor | None, past: int) -> Tensor:
         """Scaled token embeddings plus sinusoids. Positions count real tokens, so padding may be on either side."""
@@ -76,7 +80,7 @@ class ReferenceStack(_Reference):
         return self.embed_tokens(ids) * math.sqrt(width) + waves[places]
 
 
-class ReferenceTransformer(_Reference, GenerationMixin):
+class ReferenceTransformer(Reference, GenerationMixin):
     """The head is not tied to an embedding, so that the encoder plays the same part under every objective."""
 
     def __init__(self, config: ReferenceConfig) -> None:

@@ -23,6 +23,7 @@ from repana.states.loading import (
     loading,
     quiet_transformers,
 )
+from repana.states.structure import domain_of
 
 CheckpointSource = str | os.PathLike[str] | nn.Module
 
@@ -38,6 +39,10 @@ class Checkpoint:
     unplaced_weights: tuple[str, ...] = ()
     load_as: Callable[[str], Loaded] | None = None
     """Loads the same files as another class of transformers, such as one with a head. A live model has no files."""
+
+    @property
+    def domain(self) -> str:
+        return domain_of(self.model)
 
     def hashes(self) -> dict[str, str]:
         return {

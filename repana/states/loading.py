@@ -28,13 +28,18 @@ def load_model(address: Address, kind: str | None, dtype: Any, trust_remote_code
     """`kind` names a class of transformers. Without it, the model comes without its head."""
     import transformers
 
-    import_module("repana.models")  # teaches the Auto classes our own
+    from repana.models import conversion  # which also teaches the Auto classes our own models
+
     options = {"revision": address.revision, "trust_remote_code": trust_remote_code}
     with quiet_transformers(), loading(address.name, "model"):
+        config = transformers.AutoConfig.from_pretrained(address.name, **options)
         if kind is None:  # AutoModel would add a decoder to a lone encoder such as sentence-T5
-            saved_as = (transformers.AutoConfig.from_pretrained(address.name, **options).architectures or [""])[0]
+            saved_as = (config.architectures or [""])[0]
             kind = saved_as if saved_as.endswith("EncoderModel") else "AutoModel"
-        model, report = getattr(transformers, kind, transformers.AutoModel).from_pretrained(
+        loader = getattr(transformers, kind, transformers.AutoModel)
+        if hasattr(config, conversion.CONFIG_KEY):
+            loader = conversion.converted_class(loader, config)
+        model, report = loader.from_pretrained(
             address.name,
             dtype=dtype,
             weights_only=True,

@@ -57,6 +57,10 @@ def config_of(model: nn.Module) -> Any:
     return config if isinstance(config, PreTrainedConfig) else None
 
 
+def domain_of(model: nn.Module) -> str:
+    return {"pixel_values": "images", "atoms": "molecules"}.get(getattr(model, "main_input_name", ""), "text")
+
+
 def has_decoder_input(model: nn.Module) -> bool:
     config = config_of(model)
     return bool(

@@ -15,8 +15,8 @@ from repana.files import UNFINISHED, FolderFormat, reading
 from repana.report import drawing, losses
 from repana.report.results import write_csv
 from repana.states.loading import quiet_transformers
-from repana.training.recipe import Recipe
 from repana.training.state import State
+from repana.training.task import Task
 from repana.version import __version__
 
 TRAINING = FolderFormat("training run", "training.json", version=1)
@@ -67,23 +67,24 @@ class TrainingFolder:
     def save_tokenizer(self, tokenizer: Any) -> None:
         self._write_whole(tokenizer.save_pretrained)
 
-    def save(self, state: State, recipe: Recipe, chance: float, keep: bool) -> None:
+    def save(self, state: State, task: Task, keep: bool) -> None:
         """The state goes first and the record last, so that a save which was cut short is known, and done again."""
         model: Any = state.model
+        writers = [one.save_pretrained for one in (model, task.tokenizer) if one is not None]
         state.write(self.state)
-        self._write_whole(model.save_pretrained)
+        self._write_whole(*writers)
         if keep and not (kept := self.path / f"checkpoint-{state.step}").exists():
-            self._stage(model.save_pretrained, self.tokenizer().save_pretrained).rename(kept)
+            self._stage(*writers).rename(kept)
         if state.history:
-            table = pd.DataFrame(state.history).assign(chance=chance)
+            table = pd.DataFrame(state.history).assign(chance=task.chance)
             write_csv(self.path / LOSSES_FILE, table)
             with drawing.paper_style():
-                figure = losses.draw({recipe.objective.upper(): table})
+                figure = losses.draw({task.recipe.objective.upper(): table}, task.unit)
             drawing.save(figure, self.path, "losses")
-        self.update(step=state.step, recipe=recipe.as_json())
+        self.update(step=state.step, recipe=task.recipe.as_json(), unit=task.unit)
 
-    def _write_whole(self, write: Callable[[Path], Any]) -> None:
-        staging = self._stage(write)
+    def _write_whole(self, *writers: Callable[[Path], Any]) -> None:
+        staging = self._stage(*writers)
         for file in staging.iterdir():
             file.replace(self.path / file.name)
         staging.rmdir()

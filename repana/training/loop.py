@@ -5,7 +5,6 @@ import time
 from collections.abc import Iterator
 from contextlib import nullcontext
 from itertools import islice
-from typing import Any
 
 import numpy as np
 import torch
@@ -13,11 +12,9 @@ from accelerate import Accelerator
 from torch import Tensor, nn
 
 from repana.measures import jackknife
-from repana.training import batches
-from repana.training.objectives import IGNORED, Batch, Noise, count_labels, make_batch, summed_loss
-from repana.training.recipe import Recipe
 from repana.training.state import State
-from repana.training.text import Sides
+from repana.training.task import Batch, Task
+from repana.training.uniformity import uniformity_loss
 
 _HELD_OUT_SEED = 0  # every run is judged on the same masks
 
@@ -27,10 +24,9 @@ class Diverged(Exception):
 
 
 class Loop:
-    def __init__(self, recipe: Recipe, model: Any, train: Sides, valid: Sides, accelerator: Accelerator) -> None:
-        self.recipe, self.train, self.valid, self.accelerator = recipe, train, valid, accelerator
-        self.vocabulary: int = model.config.vocab_size
-        model.to(accelerator.device)
+    def __init__(self, task: Task, accelerator: Accelerator) -> None:
+        self.recipe, self.task, self.accelerator = task.recipe, task, accelerator
+        model = task.build_model().to(accelerator.device)
         optimizer = torch.optim.Adam(model.parameters(), betas=(0.9, 0.98), eps=1e-9, fused=True)
         self.state = State(model, optimizer, accelerator.scaler)
         self.model, self.optimizer = accelerator.prepare(model, optimizer)
@@ -38,10 +34,9 @@ class Loop:
     def run(self) -> Iterator[bool]:
         """Takes the remaining steps. After each, it yields whether the state has a new held-out loss, to be saved."""
         recipe, state = self.recipe, self.state
-        plan = batches.schedule(self.train, recipe.batch_tokens, recipe.seed, state.step)
         losses, began = [], time.monotonic()
-        for rows in islice(plan, max(0, recipe.steps - state.step)):
-            losses.append(self._update(state.step + 1, rows))
+        for rows in islice(self.task.schedule(state.step), max(0, recipe.steps - state.step)):
+            losses.append(self.update(state.step + 1, rows))
             state.step += 1
             due = state.step == recipe.steps or any(
                 n and not state.step % n for n in (recipe.save_every, recipe.keep_every)
@@ -54,19 +49,25 @@ class Loop:
                 losses, began = [], time.monotonic()
             yield due
 
-    def _update(self, step: int, rows: np.ndarray) -> tuple[float, int]:
-        """Each process takes its share of one batch, so the update is the same however many there are."""
+    def update(self, step: int, rows: np.ndarray) -> tuple[float, int]:
+        """Each process takes its share of one batch. Only batch statistics and pairs depend on how many there are."""
         recipe, accelerator = self.recipe, self.accelerator
         rng = np.random.default_rng([recipe.seed, step, 1])
-        batch = self._batch(self.train, rows, rng, recipe.token_dropout)
+        batch = self.task.batch(rows, rng)
         torch.manual_seed(int(rng.integers(2**62)) + accelerator.process_index)
-        labels, total = count_labels(batch), torch.zeros((), device=accelerator.device)
+        labels, total = self.task.count(batch), torch.zeros((), device=accelerator.device)
         self.model.train()
-        for number, part in enumerate(self._own_parts(batch), start=1):
+        for number, (part, weight) in enumerate(self._own_parts(batch), start=1):
             with nullcontext() if number == recipe.accumulate else accelerator.no_sync(self.model):
-                loss = summed_loss(self.model, part, recipe.label_smoothing)
-                accelerator.backward(loss * accelerator.num_processes / max(1, labels))  # processes are averaged
-            total += loss.detach()
+                scored = self.task.loss(self.model, part)
+                loss = scored.loss
+                if recipe.uniformity:
+                    penalty = uniformity_loss(scored, recipe.uniformity_on, recipe.has_cls)
+                    loss = loss + recipe.uniformity * self.task.count(part) * penalty
+                accelerator.backward(
+                    loss * weight * accelerator.num_processes / max(1, labels)
+                )  # processes are averaged
+            total += scored.loss.detach() * weight
         size = accelerator.clip_grad_norm_(self.model.parameters(), recipe.clip or math.inf)
         total = accelerator.reduce(total, "sum")
         # In float16 a gradient may overflow, and the scaler then skips the step.
@@ -83,13 +84,12 @@ class Loop:
         """The loss for each label, without smoothing or dropout, with its interval over groups of sentences."""
         model: nn.Module = self.state.model.eval()
         rng = np.random.default_rng(_HELD_OUT_SEED)
-        groups = rng.permutation(len(self.valid[0].lengths)) % jackknife.GROUPS
+        groups = rng.permutation(self.task.held_out_size) % jackknife.GROUPS
         sums = torch.zeros(jackknife.GROUPS, 2, device=self.accelerator.device)
-        for rows in batches.by_length(self.valid, 2048, rng):
-            batch = self._batch(self.valid, rows, rng)
+        for rows, batch in self.task.held_out(rng):
             for group in np.unique(groups[rows])[self.accelerator.process_index :: self.accelerator.num_processes]:
                 part = self._take(batch, torch.from_numpy(groups[rows] == group))
-                sums[group] += torch.stack([summed_loss(model, part), sums.new_tensor(count_labels(part))])
+                sums[group] += torch.stack([self.task.loss(model, part).loss, sums.new_tensor(self.task.count(part))])
         parts = self.accelerator.reduce(sums, "sum").cpu().double().numpy()
         replicates = [total / max(1, labels) for total, labels in jackknife.over_sums(list(parts))]
         if not math.isfinite(replicates[0]):
@@ -97,18 +97,12 @@ class Loop:
         low, high = jackknife.interval(replicates)
         return {"held_out": float(replicates[0]), "low": low, "high": high, "n": int(parts[:, 1].sum())}
 
-    def _batch(self, sides: Sides, rows: np.ndarray, rng: np.random.Generator, token_dropout: float = 0) -> Batch:
-        examples = [side.take(rows) for side in sides[: 1 + (self.recipe.objective == "mt")]]
-        return make_batch(self.recipe.objective, examples, Noise(rng, self.vocabulary), token_dropout)
-
-    def _own_parts(self, batch: Batch) -> Iterator[Batch]:
+    def _own_parts(self, batch: Batch) -> Iterator[tuple[Batch, int]]:
+        """Where no example is left, a part has weight 0: every process must join in the sum of the gradients."""
         count = self.accelerator.num_processes * self.recipe.accumulate
         for first in range(self.accelerator.process_index, count, self.accelerator.num_processes):
-            if first < len(batch["labels"]):
-                yield self._take(batch, slice(first, None, count))
-            else:  # no example is left, but every process must join in the sum of the gradients
-                idle = self._take(batch, slice(1))
-                yield idle | {"labels": torch.full_like(idle["labels"], IGNORED)}
+            idle = first >= len(next(iter(batch.values())))
+            yield self._take(batch, slice(1) if idle else slice(first, None, count)), int(not idle)
 
     def _take(self, batch: Batch, rows: slice | Tensor) -> Batch:
         return {name: value[rows].to(self.accelerator.device) for name, value in batch.items()}

@@ -1,4 +1,4 @@
-"""What each objective shows the model, and what it asks it to predict."""
+"""What each objective on tokens shows the model, and what it asks it to predict."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -8,13 +8,11 @@ import torch
 from torch import Tensor, nn
 
 from repana.states.network import pad
+from repana.training.task import Batch
 from repana.training.vocabulary import FIRST_ORDINARY, MASK, PAD
 
 IGNORED = -100
 SELECTED, MASKED, REPLACED = 0.15, 0.8, 0.1
-
-Batch = dict[str, Tensor]
-"""The model's inputs, and `labels`. Each has a row for each example."""
 
 
 @dataclass(frozen=True)
@@ -63,14 +61,3 @@ def make_batch(objective: str, sides: Sequence[Sequence[np.ndarray]], noise: Noi
     batch = OBJECTIVES[objective](padded[0], padded[-1], noise)
     ids = batch["input_ids"]
     return batch | {"input_ids": noise.replace(ids, noise.uniform(ids) < token_dropout), "attention_mask": ids != PAD}
-
-
-def count_labels(batch: Batch) -> int:
-    return int((batch["labels"] != IGNORED).sum())
-
-
-def summed_loss(model: nn.Module, batch: Batch, smoothing: float = 0) -> Tensor:
-    """In nats, over all labels. The head runs only where there is one."""
-    labelled = batch["labels"] != IGNORED
-    logits = model(**{name: value for name, value in batch.items() if name != "labels"}, logits_at=labelled).logits
-    return nn.functional.cross_entropy(logits, batch["labels"][labelled], reduction="sum", label_smoothing=smoothing)

@@ -13,6 +13,13 @@ from typing import Any
 from repana.corpus.textfile import TextFile
 from repana.errors import RepanaError
 from repana.files import existing
+from repana.variants import NORMS, Variant
+
+DOMAINS = {
+    **dict.fromkeys(("mt", "lm", "mlm", "simcse", "simcse-supervised"), "text"),
+    "mae": "images",
+    "property": "molecules",
+}
 
 _KINDS: dict[type, tuple[Any, str]] = {
     int: (Integral, "a whole number"),
@@ -24,7 +31,7 @@ _KINDS: dict[type, tuple[Any, str]] = {
 
 def _key(section: str, kind: type, text: str, default: Any = None, **rules: Any) -> Any:
     """Rules: `least` and `below` bound a number, `choices` lists words, a `path` may lie beside the recipe's file,
-    and a `free` key may change when a run goes on."""
+    a `free` key may change when a run goes on, and an `added` one is younger than the format of a run's record."""
     return field(default=default, metadata={"section": section, "kind": kind, "text": text, **rules})
 
 
@@ -34,27 +41,42 @@ def _data(text: str, **rules: Any) -> Any:
 
 @dataclass(frozen=True, kw_only=True)
 class Recipe:
-    objective: str = _key("Training", str, "mt, lm or mlm.", MISSING, choices=("mt", "lm", "mlm"))
+    objective: str = _key("Training", str, f"One of: {', '.join(DOMAINS)}.", MISSING, choices=tuple(DOMAINS))
     corpus: Any = _key("Corpus", str, "A file, or a name such as multi30k:train.", MISSING, path=True, free=True)
     out: Any = _key("Output", str, "The folder to write, which becomes a checkpoint.", MISSING, path=True, free=True)
     target: Any = _data("Translations: an aligned file, or a column. They share the vocabulary.", path=True)
-    valid: Any = _data("Held-out text. Without it, up to 2,000 sentences of the corpus are.", path=True)
+    valid: Any = _data("Held-out examples. Without it, a part of the corpus is.", path=True)
     valid_target: Any = _data("The translations of --valid.", path=True)
     format: str | None = _data("The files' format, if it is not detected.")
     text_column: str | None = _data("The column of a CSV or JSON Lines file that holds the text.")
     encoding: str | None = _data("The files' encoding, if it is not detected.")
+    label: str | None = _key("Corpus", str, "The column that property predicts, or that marks entailments.")
     vocabulary: int = _key("Corpus", int, "The number of BPE tokens.", 4000, least=260)
-    max_length: int = _key("Corpus", int, "Longer sentences are left out.", 256, least=4)
+    max_length: int = _key("Corpus", int, "Longer sentences are left out, or in simcse cut.", 256, least=4)
+    image_size: int | None = _key("Corpus", int, "Pixels a side. The images' own if not given, up to 64.", least=2)
+    init: Any = _key("Model", str, "The encoder that simcse starts from.", path=True, free=True)
     layers: int = _key("Model", int, "Blocks of the encoder.", 6, least=1)
-    decoder_layers: int = _key("Model", int, "Blocks of the decoder, for mt.", 3, least=1)
+    decoder_layers: int = _key("Model", int, "Blocks of the decoder, for mt and mae.", 3, least=1)
     width: int = _key("Model", int, "The size of a state.", 128, least=2)
     heads: int = _key("Model", int, "Attention heads.", 4, least=1)
     feed_forward: int | None = _key("Model", int, "The inner size. Four times the width if not given.", least=1)
     pre_norm: bool = _key("Model", bool, "Normalise before each sublayer, not after it.", False)
+    norm: str = _key(
+        "Model", str, "ln, bn, pn, or a pair such as bn+ln for [CLS] and the rest.", "ln", choices=NORMS, added=True
+    )
+    cls: bool = _key(
+        "Model", bool, "Open each sentence with a summary token, in mlm. A pair of norms implies it.", False
+    )
+    patch_size: int | None = _key("Model", int, "Pixels a side. A quarter of the image if not given.", least=1)
     dropout: float = _key("Model", float, "On embeddings and on each sublayer's output.", 0.1, least=0, below=1)
     steps: int = _key("Training", int, "Updates of the weights.", 3000, least=1, free=True)
-    batch_tokens: int = _key("Training", int, "Source tokens in one update, over all processes.", 2048, least=1)
-    learning_rate: float | None = _key("Training", float, "Its peak. 0.15 / width if not given.", least=0)
+    batch_tokens: int = _key("Training", int, "Source tokens in one update, for mt, lm and mlm.", 2048, least=1)
+    batch_size: int = _key(
+        "Training", int, "Examples in one update, for simcse, mae and property.", 64, least=2, added=True
+    )
+    learning_rate: float | None = _key(
+        "Training", float, "Its peak. 0.15 / width if not given, or 3e-5 with --init.", least=0
+    )
     warmup: int = _key("Training", int, "Steps up to the peak.", 400, least=1)
     decay: str = _key(
         "Training", str, "inverse-sqrt, or linear to 0.", "inverse-sqrt", choices=("inverse-sqrt", "linear")
@@ -62,6 +84,13 @@ class Recipe:
     clip: float = _key("Training", float, "The gradient's largest norm; 0 is no limit.", 1.0, least=0)
     label_smoothing: float = _key("Training", float, "In training, not in held-out loss.", 0.1, least=0, below=1)
     token_dropout: float = _key("Training", float, "The share of inputs replaced at random.", 0.0, least=0, below=1)
+    mask_ratio: float = _key(
+        "Training", float, "The share of patches that mae hides.", 0.75, least=0, below=1, added=True
+    )
+    uniformity: float = _key("Training", float, "The weight of the uniformity loss.", 0.0, least=0)
+    uniformity_on: str = _key(
+        "Training", str, "cls, tokens or both.", "cls", choices=("cls", "tokens", "both"), added=True
+    )
     seed: int = _key("Training", int, "Seeds the weights, the batches and the noise.", 0, least=0, below=2**32)
     device: str = _key("Machine", str, "cpu, cuda or mps.", "auto", choices=("auto", "cpu", "cuda", "mps"), free=True)
     precision: str = _key(
@@ -79,6 +108,38 @@ class Recipe:
                 object.__setattr__(self, key.name, key.metadata["kind"](value))
         if self.width % self.heads:
             raise RepanaError(f"--heads {self.heads}: does not divide --width {self.width}. Change one of them.")
+        self._check_objective()
+
+    def _check_objective(self) -> None:
+        separate = Variant.parse(self.norm).private is not None
+        if self.objective == "mlm" and separate:
+            object.__setattr__(self, "cls", True)
+        if self.objective == "lm" and self.norm != "ln":
+            raise RepanaError(f"--norm {self.norm}: would show lm the future, or needs a summary token. Use ln.")
+        if self.objective in ("mt", "lm") and (separate or self.cls):
+            raise RepanaError(
+                f"--objective {self.objective}: has no summary token. Drop --cls, and use a shared --norm."
+            )
+        if self.uniformity and self.uniformity_on != "tokens" and not self.has_cls:
+            raise RepanaError(
+                f"--uniformity-on {self.uniformity_on}: there is no summary token. Use tokens, or mlm with --cls."
+            )
+        if self.objective.startswith("simcse") != (self.init is not None):
+            raise RepanaError(
+                "--init: names the encoder that simcse starts from. Give it for simcse, and for no other."
+            )
+
+    @property
+    def domain(self) -> str:
+        return DOMAINS[self.objective]
+
+    @property
+    def predicts_tokens(self) -> bool:
+        return self.objective in ("mt", "lm", "mlm")
+
+    @property
+    def has_cls(self) -> bool:
+        return self.cls or not self.predicts_tokens
 
     @classmethod
     def of(cls, file: str | os.PathLike[str] | None, overrides: Mapping[str, Any]) -> "Recipe":
@@ -94,6 +155,9 @@ class Recipe:
     def identity(self) -> dict[str, Any]:
         """What must agree for a run to go on. More steps may follow, unless the rate was to reach 0 at the last."""
         fixed = {name: getattr(self, name) for name, key in KEYS.items() if not key.metadata.get("free")}
+        fixed |= {
+            name: None for name in fixed if KEYS[name].metadata.get("added") and fixed[name] == KEYS[name].default
+        }
         return fixed | {"steps": self.steps if self.decay == "linear" else None}
 
     def as_json(self) -> dict[str, Any]:
@@ -101,7 +165,8 @@ class Recipe:
 
     def rate(self, step: int) -> float:
         """The learning rate of a step, counted from 1."""
-        peak = 0.15 / self.width if self.learning_rate is None else self.learning_rate
+        usual = 0.15 / self.width if self.init is None else 3e-5
+        peak = usual if self.learning_rate is None else self.learning_rate
         if step <= self.warmup:
             return peak * step / self.warmup
         if self.decay == "linear":

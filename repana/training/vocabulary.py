@@ -11,8 +11,11 @@ PAD, END, MASK = range(len(SPECIALS))
 FIRST_ORDINARY = len(SPECIALS)
 
 
-def learn_tokenizer(texts: Iterable[str], size: int, max_length: int, masks: bool) -> Any:
-    """Every objective gets the same tokens. Only one that `masks` declares the mask token as such."""
+def learn_tokenizer(texts: Iterable[str], size: int, max_length: int, masks: bool, cls: bool = False) -> Any:
+    """Every objective gets the same tokens. Only one that `masks` declares the mask token as such.
+
+    With `cls`, the closing token opens a sentence too, and there serves as [CLS].
+    """
     tokenizer = Tokenizer(models.BPE())
     tokenizer.normalizer = normalizers.NFC()
     # With the added space, a word is the same token at the start of a sentence as inside it.
@@ -25,7 +28,8 @@ def learn_tokenizer(texts: Iterable[str], size: int, max_length: int, masks: boo
         show_progress=False,
     )
     tokenizer.train_from_iterator(texts, trainer)
-    closing = processors.TemplateProcessing("$A </s>", special_tokens=[("</s>", END)])
+    closing = processors.TemplateProcessing("</s> " * cls + "$A </s>", special_tokens=[("</s>", END)])
     tokenizer.post_processor = processors.Sequence([processors.ByteLevel(trim_offsets=True), closing])
     declared = {role: token for role, token in SPECIALS.items() if masks or role != "mask_token"}
+    declared |= {"cls_token": "</s>"} if cls else {}
     return PreTrainedTokenizerFast(tokenizer_object=tokenizer, model_max_length=max_length, **declared)

@@ -1,9 +1,8 @@
 """From a recipe to a trained checkpoint, going on from wherever an earlier try stopped."""
 
-import math
 import os
 import shutil
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
@@ -13,47 +12,59 @@ from accelerate import Accelerator
 from accelerate.state import AcceleratorState
 from accelerate.utils import broadcast_object_list
 
-from repana.corpus.load import load_corpus
 from repana.corpus.sentence import Corpus
 from repana.errors import RepanaError
-from repana.files import locked
-from repana.models import ReferenceConfig, ReferenceTransformer
+from repana.files import existing, locked
 from repana.progress import progress
+from repana.states.address import Address
+from repana.states.checkpoint import check_reachable
 from repana.states.devices import pick_device
-from repana.training import text
+from repana.states.hashes import hash_files
+from repana.training import corpora, text
+from repana.training.contrast import Contrast
 from repana.training.folder import TRAINING, TrainingFolder
+from repana.training.images import MaskedPatches
 from repana.training.loop import Diverged, Loop
+from repana.training.molecules import Property
 from repana.training.recipe import Recipe
-from repana.training.vocabulary import END, PAD, learn_tokenizer
+from repana.training.task import ExampleTask, Task
+from repana.training.tokens import TokenTask
+from repana.training.vocabulary import learn_tokenizer
 
 _FEWEST_HELD_OUT = 10
+_EXAMPLE_TASKS: dict[str, Callable[[Recipe, Corpus, Corpus], ExampleTask[Any]]] = {
+    "text": Contrast,
+    "images": MaskedPatches,
+    "molecules": Property,
+}
 
 
 def train(recipe: str | os.PathLike[str] | None = None, *, overwrite: bool = False, **options: Any) -> Path:
-    """Trains a reference Transformer, and returns its folder, which `analyze` takes like any checkpoint.
+    """Trains a Transformer, and returns its folder, which `analyze` takes like any checkpoint.
 
     `recipe` is a TOML file, and `options` override its keys; see docs/training.md. The same call goes on from the last
     save, and ends with the weights of an unbroken run.
     """
     plan = Recipe.of(recipe, options)
     folder = TrainingFolder(Path(plan.out).expanduser())
-    with _accelerator(plan) as accelerator, ExitStack() as held, torch.random.fork_rng(devices=[]):
+    with accelerated(plan) as accelerator, ExitStack() as held, torch.random.fork_rng(devices=[]):
         failure: list[str | None] = [None]
+        task = None
         if accelerator.is_main_process:
             try:
-                _prepare(plan, folder, overwrite, held)
+                task = _prepare(plan, folder, overwrite, held)
             except RepanaError as error:
                 failure = [str(error)]
         # The other processes wait here, and stop too if the first one failed.
         if message := broadcast_object_list(failure)[0]:
             raise RepanaError(message)
         if folder.record()["step"] < plan.steps:
-            _train(plan, folder, accelerator)
+            _train(task or _task(plan, folder), folder, accelerator)
     return folder.path
 
 
 @contextmanager
-def _accelerator(recipe: Recipe) -> Iterator[Accelerator]:
+def accelerated(recipe: Recipe) -> Iterator[Accelerator]:
     device = pick_device(recipe.device).type
     precision = recipe.precision
     if precision == "auto":
@@ -68,79 +79,80 @@ def _accelerator(recipe: Recipe) -> Iterator[Accelerator]:
         AcceleratorState._reset_state(reset_partial_state=True)
 
 
-def _prepare(recipe: Recipe, folder: TrainingFolder, overwrite: bool, held: ExitStack) -> None:
-    """Checks the text, and only then touches the folder: its record, the tokenizer and the token ids."""
+def example_task(recipe: Recipe, corpus: Corpus, valid: Corpus | None) -> ExampleTask[Any]:
+    task = _EXAMPLE_TASKS[recipe.domain](recipe, *corpora.split(corpus, valid))
+    if len(task.train) < 2 or len(task.valid) < _FEWEST_HELD_OUT:
+        raise RepanaError(
+            f"{corpus.name}: gives {len(task.train)} examples to train on and {len(task.valid)} to hold out, "
+            f"and needs 2 and {_FEWEST_HELD_OUT}. Add some, or give --valid."
+        )
+    return task
+
+
+def _task(recipe: Recipe, folder: TrainingFolder) -> Task:
+    if not recipe.predicts_tokens:
+        return example_task(recipe, *corpora.read(recipe))
+    tokenizer = folder.tokenizer()
+    task = TokenTask(recipe, len(tokenizer), text.read_ids(folder.ids / "train"), text.read_ids(folder.ids / "valid"))
+    task.tokenizer = tokenizer
+    return task
+
+
+def _prepare(recipe: Recipe, folder: TrainingFolder, overwrite: bool, held: ExitStack) -> Task | None:
+    """Checks the corpus, and only then touches the folder. Returns the task, if checking it meant making it."""
     TRAINING.check_usable(folder.path, overwrite)
-    corpus, valid = _read(recipe)
+    corpus, valid = corpora.read(recipe)
     identity = recipe.identity | {"corpus": corpus.sha256, "valid": valid and valid.sha256}
+    identity |= {} if recipe.init is None else {"init": _fingerprint(recipe.init, folder.path)}
+    earlier = TRAINING.resume(folder.path, identity, overwrite)
+    is_made_now = not recipe.predicts_tokens and (earlier is None or earlier["step"] < recipe.steps)
+    task = example_task(recipe, corpus, valid) if is_made_now else None
     held.enter_context(locked(folder.path))
     record = TRAINING.resume(folder.path, identity, overwrite) or folder.begin(identity)
     if record["step"] > recipe.steps:
         raise RepanaError(
             f"{folder.path}: has trained for {record['step']:,} steps. Raise --steps, or choose another --out."
         )
-    if record["step"] == recipe.steps or (record.get("tokenised") and folder.ids.is_dir()):
-        return
+    if task:
+        counts = {"train": {"sentences": len(task.train)}, "valid": {"sentences": len(task.valid)}}
+        folder.update(data=counts, notes=corpus.notes)
+    elif record["step"] < recipe.steps and not (record.get("tokenised") and folder.ids.is_dir()):
+        _tokenise(recipe, folder, corpus, valid)
+    return task
+
+
+def _fingerprint(init: Any, out: Path) -> str | None:
+    if not isinstance(init, str | os.PathLike):
+        raise RepanaError(f"init is a {type(init).__name__}. Save it, and pass its folder.")
+    commit, folder = check_reachable(init, None, allow_pickle=False), existing(Address.parse(init).name)
+    if folder and folder.resolve() == out.resolve():
+        raise RepanaError(f"--out {out}: is the folder of --init, which would be lost. Choose another.")
+    return hash_files(folder) if folder else commit
+
+
+def _tokenise(recipe: Recipe, folder: TrainingFolder, corpus: Corpus, valid: Corpus | None) -> None:
     folder.update(tokenised=False, recipe=recipe.as_json())
-
-    def part(held_out: bool) -> Iterator[Any]:
-        if valid:
-            return (valid if held_out else corpus).read()
-        return (sentence for sentence in corpus.read() if text.is_held_out(sentence, corpus) == held_out)
-
-    if not record["step"]:
-        sample = text.vocabulary_sample(part(False), corpus.size)
-        folder.save_tokenizer(learn_tokenizer(sample, recipe.vocabulary, recipe.max_length, recipe.objective == "mlm"))
+    parts = corpora.split(corpus, valid)
+    if not folder.record()["step"]:
+        sample, masks = text.vocabulary_sample(parts[0].read(), corpus.size), recipe.objective == "mlm"
+        folder.save_tokenizer(learn_tokenizer(sample, recipe.vocabulary, recipe.max_length, masks, recipe.cls))
     folder.ids.mkdir(exist_ok=True)
     counts = {}
-    for name, source, fewest in (("train", corpus, 1), ("valid", valid or corpus, _FEWEST_HELD_OUT)):
-        too_long = text.write_ids(part(name == "valid"), source, folder.tokenizer(), folder.ids / name)
+    for name, part, fewest in zip(("train", "valid"), parts, (1, _FEWEST_HELD_OUT), strict=True):
+        too_long = text.write_ids(part.read(), part, folder.tokenizer(), folder.ids / name)
         lengths = text.read_ids(folder.ids / name)[0].lengths
         counts[name] = {"sentences": len(lengths), "tokens": int(lengths.sum()), "too_long": too_long}
         if len(lengths) < fewest:
             folder.abandon()
             raise RepanaError(
-                f"{source.name}: gives {len(lengths)} sentences to {'train on' if name == 'train' else 'hold out'}, "
+                f"{part.name}: gives {len(lengths)} sentences to {'train on' if name == 'train' else 'hold out'}, "
                 f"after {too_long} too long, and needs {fewest}. Add text, give --valid, or raise --max-length."
             )
     folder.update(tokenised=True, data=counts, notes=corpus.notes)
 
 
-def _read(recipe: Recipe) -> tuple[Corpus, Corpus | None]:
-    reading = {"format": recipe.format, "text_column": recipe.text_column, "encoding": recipe.encoding}
-    corpus = load_corpus(recipe.corpus, target=recipe.target, **reading)
-    if recipe.valid is None and recipe.valid_target is not None:
-        raise RepanaError("--valid-target: translates the file of --valid, and there is none. Give both.")
-    valid = None if recipe.valid is None else load_corpus(recipe.valid, target=recipe.valid_target, **reading)
-    for one, flag in ((corpus, "--target"), (valid, "--valid-target")):
-        if one and recipe.objective == "mt" and not one.parallel:
-            raise RepanaError(f"{one.name}: has no translations, which mt needs. Give them with {flag}.")
-    return corpus, valid
-
-
-def build_model(recipe: Recipe, vocabulary: int) -> ReferenceTransformer:
-    torch.manual_seed(recipe.seed)
-    config = ReferenceConfig(
-        vocab_size=vocabulary,
-        hidden_size=recipe.width,
-        intermediate_size=recipe.feed_forward or 4 * recipe.width,
-        num_attention_heads=recipe.heads,
-        num_hidden_layers=recipe.layers,
-        decoder_layers=recipe.decoder_layers if recipe.objective == "mt" else 0,
-        causal=recipe.objective == "lm",
-        pre_norm=recipe.pre_norm,
-        dropout=recipe.dropout,
-        max_position_embeddings=recipe.max_length,
-        pad_token_id=PAD,
-        eos_token_id=END,
-        decoder_start_token_id=PAD,
-    )
-    return ReferenceTransformer(config)
-
-
-def _train(recipe: Recipe, folder: TrainingFolder, accelerator: Accelerator) -> None:
-    model, writes = build_model(recipe, len(folder.tokenizer())), accelerator.is_main_process
-    loop = Loop(recipe, model, text.read_ids(folder.ids / "train"), text.read_ids(folder.ids / "valid"), accelerator)
+def _train(task: Task, folder: TrainingFolder, accelerator: Accelerator) -> None:
+    recipe, loop, writes = task.recipe, Loop(task, accelerator), accelerator.is_main_process
     state = loop.state
     if folder.state.exists() or folder.record()["step"]:
         state.restore(folder.state)
@@ -151,7 +163,7 @@ def _train(recipe: Recipe, folder: TrainingFolder, accelerator: Accelerator) -> 
     def save() -> None:
         if writes:
             keep = bool(recipe.keep_every) and (not state.step % recipe.keep_every or state.step == recipe.steps)
-            folder.save(state, recipe, chance=math.log(model.config.vocab_size), keep=keep)
+            folder.save(state, task, keep)
 
     if state.step > folder.record()["step"] or not state.step:  # killed in the midst of a save, or new
         save()
@@ -169,5 +181,5 @@ def _train(recipe: Recipe, folder: TrainingFolder, accelerator: Accelerator) -> 
             f"{saved}. Train into another --out with a lower --learning-rate, a longer --warmup or --pre-norm."
         ) from None
     accelerator.wait_for_everyone()
-    if writes:
+    if writes and recipe.predicts_tokens:
         shutil.rmtree(folder.ids)

@@ -1,0 +1,101 @@
+"""Molecules: sentences whose text is SMILES, read by rdkit as graphs."""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from repana.corpus.sentence import Corpus, skipped_note
+from repana.errors import RepanaError
+
+MOST_ATOMS = 511
+# How many values each feature has: element (0 is the virtual node), degree, charge, hydrogens, aromatic, in a ring.
+# Saved models rely on this numbering, and on that of the relations.
+_FEATURES = np.array([120, 8, 5, 5, 2, 2])
+FEATURE_VALUES = int(_FEATURES.sum())
+_BONDS = ("SINGLE", "DOUBLE", "TRIPLE", "AROMATIC")
+_FURTHEST = 20
+_APART, _VIRTUAL, _FIRST_BOND = range(_FURTHEST + 1, _FURTHEST + 4)
+RELATIONS = _FIRST_BOND + len(_BONDS)
+
+
+@dataclass(frozen=True)
+class Graph:
+    """Its first node is the virtual one, which is related to every atom."""
+
+    atoms: np.ndarray
+    """(nodes, features) rows of one embedding table."""
+    relations: np.ndarray
+    """(nodes, nodes): the length of the shortest path, or for neighbours the kind of bond."""
+    symbols: tuple[str, ...]
+
+
+def as_molecules(corpus: Corpus) -> Corpus:
+    """The entries that are SMILES. The others are named and counted in a note."""
+    if corpus.domain == "molecules":
+        return corpus
+    faults = {}
+    for number, sentence in enumerate(corpus.read(), start=1):
+        if (molecule := _parse(sentence.text)) is None or molecule.GetNumAtoms() > MOST_ATOMS:
+            faults[number] = f"entry {number} ({sentence.text[:40]}{'...' * (len(sentence.text) > 40)})"
+    if len(faults) > corpus.size / 2:
+        raise RepanaError(
+            f"{corpus.name}: {len(faults):,} of {corpus.size:,} entries are not SMILES, such as "
+            f"{next(iter(faults.values()))}. Name the column of SMILES with --text-column."
+        )
+    cause = f"that rdkit cannot read, or of over {MOST_ATOMS} atoms"
+    return replace(
+        corpus,
+        read=lambda: (one for number, one in enumerate(corpus.read(), start=1) if number not in faults),
+        size=corpus.size - len(faults),
+        notes=corpus.notes + skipped_note(corpus.name, list(faults.values()), corpus.size, f"SMILES {cause}"),
+        domain="molecules",
+    )
+
+
+def graph_of(smiles: str) -> Graph:
+    molecule = _parse(smiles)
+    atoms = list(molecule.GetAtoms())
+    features = [
+        (
+            a.GetAtomicNum() + 1,
+            a.GetDegree(),
+            a.GetFormalCharge() + 2,
+            a.GetTotalNumHs(),
+            a.GetIsAromatic(),
+            a.IsInRing(),
+        )
+        for a in atoms
+    ]
+    values = np.clip([[0] * len(_FEATURES), *features], 0, _FEATURES - 1) + _FEATURES.cumsum() - _FEATURES
+    paths = _rdkit().Chem.GetDistanceMatrix(molecule)
+    relations = np.where(paths > len(atoms), _APART, paths.clip(max=_FURTHEST)).astype(np.uint8)
+    for bond in molecule.GetBonds():
+        if (kind := str(bond.GetBondType())) in _BONDS:
+            ends = bond.GetBeginAtomIdx(), bond.GetEndAtomIdx()
+            relations[ends] = relations[ends[::-1]] = _FIRST_BOND + _BONDS.index(kind)
+    relations = np.pad(relations, (1, 0), constant_values=_VIRTUAL)
+    relations[0, 0] = 0
+    return Graph(values.astype(np.int16), relations, tuple(atom.GetSymbol() for atom in atoms))
+
+
+def scaffold_of(smiles: str) -> str:
+    """Its rings and what links them (Bemis and Murcko 1996). All molecules without a ring share the empty one."""
+    molecule, chem = _parse(smiles), _rdkit().Chem
+    chem.RemoveStereochemistry(molecule)
+    return str(chem.MolToSmiles(chem.MurckoDecompose(molecule)))
+
+
+def _parse(smiles: str) -> Any:
+    rdkit = _rdkit()
+    with rdkit.rdBase.BlockLogs():
+        molecule = rdkit.Chem.MolFromSmiles(smiles.strip()) if len(smiles) < 20 * MOST_ATOMS else None
+    return molecule if molecule is not None and molecule.GetNumAtoms() else None
+
+
+def _rdkit() -> Any:
+    try:
+        import rdkit.Chem
+    except ImportError:
+        raise RepanaError("Molecules need rdkit, which is not installed. Run: pip install rdkit") from None
+    return rdkit
