@@ -8,6 +8,7 @@ from repana.version import __version__
 
 if TYPE_CHECKING:
     from repana import measures
+    from repana.models.conversion import separate_norms
     from repana.report.charts import Chart, Panel
     from repana.report.run import open_run
     from repana.states.store import open_store
@@ -17,8 +18,11 @@ if TYPE_CHECKING:
     from repana.workflows.annotate import annotate
     from repana.workflows.arrays import store_from_arrays
     from repana.workflows.capture import capture
+    from repana.workflows.load import load_model
+    from repana.workflows.norms import norms
     from repana.workflows.train import train
     from repana.workflows.translate import translate
+    from repana.workflows.variants import train_norms
 
 __all__ = [
     "Chart",
@@ -31,12 +35,16 @@ __all__ = [
     "annotate",
     "capture",
     "compare",
+    "load_model",
     "measures",
+    "norms",
     "open_run",
     "open_store",
     "register_study",
+    "separate_norms",
     "store_from_arrays",
     "train",
+    "train_norms",
     "translate",
 ]
 
@@ -50,11 +58,15 @@ _HOMES = {
     "annotate": "repana.workflows.annotate",
     "capture": "repana.workflows.capture",
     "compare": "repana.workflows.analyze",
+    "load_model": "repana.workflows.load",
+    "norms": "repana.workflows.norms",
     "open_run": "repana.report.run",
     "open_store": "repana.states.store",
     "register_study": "repana.studies",
+    "separate_norms": "repana.models.conversion",
     "store_from_arrays": "repana.workflows.arrays",
     "train": "repana.workflows.train",
+    "train_norms": "repana.workflows.variants",
     "translate": "repana.workflows.translate",
 }
 

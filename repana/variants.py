@@ -24,6 +24,10 @@ class Variant(NamedTuple):
         private, _, tokens = name.removesuffix("@last").rpartition("+")
         return cls(tokens, private or None, name.endswith("@last"))
 
+    @property
+    def label(self) -> str:
+        return "+".join(filter(None, (self.private, self.tokens))).upper() + "@last" * self.last
+
     def before_attention(self) -> "Variant":
         """There the first token is the same in every example, and batch statistics would leave nothing of it."""
         return self._replace(private="ln") if self.private and not self.last else self

@@ -6,7 +6,20 @@ import typer
 
 import repana
 from repana.cli import terminal
-from repana.cli.options import DEVICE, INPUTS, OVERWRITE, READING, STUDIES, TAGGING, TRAINING, TRANSLATING, with_flags
+from repana.cli.options import (
+    DEVICE,
+    INPUTS,
+    OVERWRITE,
+    RANKING,
+    READING,
+    STUDIES,
+    TAGGING,
+    TRAINING,
+    TRANSLATING,
+    VARIANTS,
+    with_flags,
+)
+from repana.training.recipe import KEYS, flag
 
 app = typer.Typer(
     add_completion=False, pretty_exceptions_enable=False, context_settings={"help_option_names": ["-h", "--help"]}
@@ -51,6 +64,30 @@ def compare(
 ) -> None:
     """The same studies on several checkpoints, overlaid, and the similarity of their layers."""
     terminal.show_run(repana.compare(checkpoints, reference=reference, series=series, **options))
+
+
+@app.command()
+@with_flags(*INPUTS, *RANKING, *VARIANTS)
+def norms(
+    checkpoints: Annotated[
+        list[str] | None, typer.Argument(metavar="A B ...", help="Two checkpoints or more, the baseline first.")
+    ] = None,
+    train: Annotated[bool, typer.Option("--train", help="Train norm variants, and compare those.")] = False,
+    **options: Any,
+) -> None:
+    """Rank checkpoints, or norm variants trained here, by the uniformity of their states."""
+    usual = {one.name: one.default for one in (*INPUTS, *RANKING, *VARIANTS)}
+    given = {name: value for name, value in options.items() if value != usual[name]}
+    training = [one.name for one in VARIANTS]
+    allowed = {*training, *KEYS, "max_tokens", "overwrite"} if train else usual.keys() - training
+    for name in sorted(given.keys() - allowed):
+        raise repana.RepanaError(
+            f"{flag(name)}: {'does not go with --train. Drop it' if train else 'needs --train. Add that'}."
+        )
+    if train and checkpoints:
+        raise repana.RepanaError(f"{checkpoints[0]}: --train makes its own models. To start from this one, use --init.")
+    run = repana.train_norms(given.pop("domain", ""), **given) if train else repana.norms(checkpoints or [], **given)
+    terminal.show_run(run, ("ranking", "score", "speed", *given.get("only", "").split(",")))
 
 
 @app.command()
@@ -101,7 +138,7 @@ def train(
     recipe: Annotated[str | None, typer.Argument(metavar="[RECIPE.toml]", help="Sets any of the flags.")] = None,
     **options: Any,
 ) -> None:
-    """Train a Transformer to translate, to predict the next token, or to fill masks."""
+    """Train a Transformer on text, images or molecules."""
     terminal.show_training(repana.train(recipe, **options))
 
 

@@ -39,7 +39,9 @@ def _panel(title: str, *flags: Flag) -> list[inspect.Parameter]:
 
 READING = _panel(
     "Corpus",
-    _flag("format", "lines, paragraphs, wikitext, conllu, pmb, auto, stagged, parallel, csv or jsonl.", value="NAME"),
+    _flag(
+        "format", "lines, paragraphs, wikitext, conllu, pmb, auto, stagged, parallel, sts, csv or jsonl.", value="NAME"
+    ),
     _flag("text_column", "The column of a CSV or JSON Lines file that holds the text.", value="NAME"),
     _flag("encoding", "The file's encoding, if it is not detected.", value="NAME"),
 )
@@ -48,7 +50,9 @@ OVERWRITE = _panel("Output", _switch("overwrite", "Start afresh where something 
 INPUTS = [
     *_panel(
         "Corpus",
-        _flag("corpus", "A file, or a name such as ud-ewt. Python's own manual if not given.", value="X"),
+        _flag(
+            "corpus", "A file, a folder of images, or a name such as ud-ewt. Python's manual if not given.", value="X"
+        ),
         _flag("target", "Translations for a decoder: an aligned file, or a column.", value="X"),
         _number("max_tokens", "Sample whole sentences up to N tokens; 0 is all. Studies take 50,000, capture all."),
         _number("seed", "Seeds the sample and every study.", 0),
@@ -83,7 +87,7 @@ STUDIES = [
         _flag(
             "only",
             "Some of: information, change, neighbours, geometry, influence, projection, probes, relatedness, "
-            "retrieval, predictions, similarity, distance, drift.",
+            "retrieval, predictions, property, similarity, distance, drift, uniformity, spectrum, dimensions, classes.",
             value="STUDY,...",
         ),
         _switch("standardize", "Give each dimension mean 0 and variance 1 before measuring."),
@@ -125,6 +129,25 @@ def _recipe_flag(key: Field[Any]) -> inspect.Parameter:
 
 
 TRAINING = [_recipe_flag(key) for key in KEYS.values()]
+RANKING = [
+    *(one for one in STUDIES if one.name in ("standardize", "pair")),
+    *_panel(
+        "Studies",
+        _flag("pool", "The summary state: cls, mean or last. [CLS] where there is one, or else the mean.", value="HOW"),
+        _flag("label", "The column of classes to colour by, of scores, or with --train to predict.", value="COLUMN"),
+        _flag("only", "Studies to run in place of the pictures, such as spectrum,probes.", value="STUDY,..."),
+    ),
+]
+_VARIED = ("objective", "init", "valid", "steps", "batch_size", "learning_rate", "uniformity", "uniformity_on")
+VARIANTS = _panel(
+    "With --train",
+    _flag("domain", "images, text or molecules.", value="NAME"),
+    _flag("variants", "Such as ln,bn+ln,bn+bn, the baseline first. All seven if not given.", value="NORM,..."),
+    _number("seeds", "Models for each variant. Usually 3."),
+    _flag("judge", "For text: scored pairs to judge on. Usually stsb:test.", value="X,..."),
+    _flag("recipe", "A TOML file that sets any key of repana train.", value="FILE"),
+    *(_flag(name, KEYS[name].metadata["text"], KEYS[name].metadata["kind"] | None, value="X") for name in _VARIED),
+)
 
 
 def with_flags(*flags: inspect.Parameter) -> Callable[[Command], Callable[..., None]]:

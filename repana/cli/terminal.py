@@ -4,6 +4,7 @@ import os
 import shutil
 import sys
 import textwrap
+from collections.abc import Sequence
 from contextlib import redirect_stdout
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -18,15 +19,17 @@ def complain(message: str) -> None:
     print(f"repana: {_printable(message)}", file=sys.stderr)
 
 
-def show_run(run: "Run") -> None:
+def show_run(run: "Run", studies: Sequence[str] | None = None) -> None:
     from repana.report.drawing import describe
 
     for note in run.notes:
         _item("note", note)
-    for study in run.studies:
+    for study in (study for study in run.studies if studies is None or study in studies or study in run.skipped):
         if plots := run.plots(study):
             for plot in [plot for plot in plots if plot.chart.kind == "best_layer"] or plots[:1]:
-                _item(study, describe(plot, brief=True))
+                told = describe(plot, brief=True)
+                for number, line in enumerate(told.split("; ") if plot.chart.kind == "models" else [told]):
+                    _item("" if number else study, line)
         elif study in run.skipped:
             _item(study, f"Skipped. {run.skipped[study]}")
     for moved in run.moved.groupby("model").head(3 if len(run.record["models"]) == 2 else 1).itertuples():
@@ -39,9 +42,10 @@ def show_run(run: "Run") -> None:
 def show_store(store: "Store") -> None:
     for note in store.notes:
         _item("note", note)
+    noun = store.manifest["model"].get("domain", "text").replace("text", "sentences")
     for stack in map(store.stack, store.stacks):
         layers = ", ".join(map(str, stack.layers)) or "none"
-        _item(stack.name, f"{len(stack.tokens):,} tokens of {len(store.sentences):,} sentences; layers {layers}.")
+        _item(stack.name, f"{len(stack.tokens):,} tokens of {len(store.sentences):,} {noun}; layers {layers}.")
     show_path("Store", store.path)
 
 

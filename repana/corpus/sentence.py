@@ -75,6 +75,10 @@ class Corpus:
     label: str | None = None
     """The column that its examples are usually classed or scored by."""
 
+    @property
+    def noun(self) -> str:
+        return "sentences" if self.domain == "text" else self.domain
+
     @classmethod
     def survey(cls, name: str, read: Callable[[], Iterator[Sentence]], notes: tuple[str, ...] = ()) -> "Corpus":
         """Reads everything once, so that a fault on the last line shows before any long work."""

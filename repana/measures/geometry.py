@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from repana.errors import RepanaError
+from repana.measures import jackknife
 from repana.measures.arrays import Array, as_matrix, unit_rows
 from repana.measures.moments import Moments
 from repana.measures.products import inner
@@ -28,6 +29,19 @@ def uniformity(x: Array) -> float:
     if len(units) < 2:
         raise RepanaError("Uniformity is a mean over pairs, and x has one row. Pass two or more.")
     return math.log(kernel_sums([units]).item() / (len(units) * (len(units) - 1)))
+
+
+def uniformity_bound(width: int) -> float:
+    """That of points spread evenly on the sphere, which no distribution goes below: -4 + ln 0F1(; d/2; 4)."""
+    return math.log1p(np.cumprod([4 / (n * (width / 2 + n - 1)) for n in range(1, 30)]).sum()) - 4
+
+
+def uniformity_replicates(states: Tensor, groups: np.ndarray) -> np.ndarray:
+    units = [unit_rows(states[groups == group], "the states") for group in np.unique(groups)]
+    sums, pairs = (
+        jackknife.over_pairs(of(units))[: None if len(units) > 1 else 1] for of in (kernel_sums, pair_counts)
+    )
+    return np.log(sums / pairs)
 
 
 def kernel_sums(groups: Sequence[Tensor]) -> np.ndarray:

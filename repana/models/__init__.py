@@ -7,7 +7,7 @@ from repana.models.images import ImageConfig, ImageTransformer
 from repana.models.molecules import MoleculeConfig, MoleculeTransformer
 from repana.models.transformer import ReferenceTransformer
 
-__all__ = ["ReferenceConfig", "ReferenceTransformer"]
+__all__ = ["ImageConfig", "MoleculeConfig", "ReferenceConfig", "ReferenceTransformer"]
 
 AutoConfig.register(ReferenceConfig.model_type, ReferenceConfig)
 for _auto in (AutoModel, AutoModelForCausalLM, AutoModelForMaskedLM, AutoModelForSeq2SeqLM):

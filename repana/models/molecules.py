@@ -61,9 +61,12 @@ class MoleculeTransformer(Reference):
             attention_bias=self.relation_bias(relations).permute(0, 3, 1, 2),
             output_hidden_states=output_hidden_states,
         )
-        predicted = self.head(encoded.last_hidden_state[:, 0]).float()
-        scaled = predicted * self.config.target_spread + self.config.target_mean
-        return Prediction(encoded.last_hidden_state, encoded.hidden_states, scaled)
+        return Prediction(
+            encoded.last_hidden_state, encoded.hidden_states, self.predict(encoded.last_hidden_state[:, 0])
+        )
+
+    def predict(self, summaries: Tensor) -> Tensor:
+        return self.head(summaries).float() * self.config.target_spread + self.config.target_mean
 
 
 def graph_inputs(graphs: Sequence[Graph]) -> dict[str, Tensor]:

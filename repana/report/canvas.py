@@ -67,6 +67,11 @@ def number(value: float) -> str:
     return f"{value:,.0f}" if abs(value) >= 99.95 else "0" if abs(value) < 1e-4 else f"{value:#.3g}"
 
 
+def estimate(row: pd.Series) -> str:
+    """A result row's value, with its interval if it has one."""
+    return number(row["value"]) + (f" ({number(row['low'])} to {number(row['high'])})" if pd.notna(row["low"]) else "")
+
+
 def legend(figure: Figure, entries: Sequence[tuple[Artist, str]]) -> None:
     """Below the panels, in as many columns as fit. The figure grows, so that the panels do not shrink."""
     labels = [literal(label, 45) for _, label in entries]

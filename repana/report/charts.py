@@ -34,6 +34,8 @@ class Panel:
     """The column that colours points."""
     chance_aside: bool = False
     """Gives the chance level under the title, where its line would flatten the curves."""
+    across: str = ""
+    """The quantity on the other axis, where that is not depth."""
 
     def rows(self, table: pd.DataFrame, series: Series) -> pd.DataFrame:
         model, stack = series

@@ -7,7 +7,6 @@ from matplotlib.lines import Line2D
 from matplotlib.ticker import MaxNLocator
 
 from repana.report import canvas, curves
-from repana.report.canvas import number
 from repana.report.charts import Plot
 
 
@@ -44,14 +43,10 @@ def describe(plot: Plot) -> list[str]:
     clauses = []
     for series in plot.samples:
         tables = {panel.title: rows for panel in plot.chart.panels if len(rows := panel.rows(plot.table, series))}
-        told = [f"{title} {_value(rows.iloc[0])}" for title, rows in tables.items() if len(rows) == 1]
+        told = [f"{title} {canvas.estimate(rows.iloc[0])}" for title, rows in tables.items() if len(rows) == 1]
         for title, rows in list(tables.items())[-2:][:1] if not told else ():
             high, low = rows.loc[rows["value"].idxmax()], rows.loc[rows["value"].idxmin()]
-            ends = [f"for {row['group']} at {_value(row)}" for row in (high, low)]
+            ends = [f"for {row['group']} at {canvas.estimate(row)}" for row in (high, low)]
             told = [f"{title} is highest {ends[0]}, and lowest {ends[1]}"]
         clauses.append(f"{plot.names[series]}: {', '.join(told)}")
     return clauses
-
-
-def _value(row: pd.Series) -> str:
-    return f"{number(row['value'])} ({number(row['low'])} to {number(row['high'])})"

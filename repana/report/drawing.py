@@ -11,7 +11,7 @@ from matplotlib.figure import Figure
 
 from repana.errors import RepanaError
 from repana.files import replacing
-from repana.report import canvas, curves, dots, groups, matrices, points, spectra, steps
+from repana.report import canvas, curves, dots, groups, matrices, models, overlays, points, ridges, spectra, steps
 from repana.report.charts import Plot
 from repana.report.run import FIGURE_FORMATS
 
@@ -29,6 +29,10 @@ KINDS = {
     "matrix": Kind(matrices.draw, matrices.describe),
     "spectrum": Kind(spectra.draw, spectra.describe),
     "dots": Kind(dots.draw, dots.describe),
+    "models": Kind(models.draw, models.describe),
+    "against": Kind(models.draw_against, models.describe_against),
+    "overlay": Kind(overlays.draw, overlays.describe),
+    "ridges": Kind(ridges.draw, ridges.describe),
 }
 _IN_A_SERIES = {
     "curves": Kind(steps.draw_maps, steps.describe),

@@ -41,7 +41,9 @@ def _write_figure(run: Run, study: str, plot: Plot) -> Shown:
     with reading(run.path / "results" / f"{study}.csv"):
         figure, finding = drawing.draw(plot), drawing.describe(plot)
     drawing.save(figure, run.path / "figures", plot.chart.name)
-    samples = " ".join(f"{plot.names[series]}: {sample}" for series, sample in plot.samples.items())
+    samples = " ".join(f"{plot.names[series]}: {sample}" for series, sample in plot.samples.items() if sample)
+    if len(plot.samples) > 3 and len(set(plot.samples.values())) == 1:
+        samples = next(iter(plot.samples.values()))
     if plot.steps:
         samples = " ".join(dict.fromkeys(plot.samples.values())) + " The table has every checkpoint, and the intervals."
     caption = f"{plot.chart.caption} Corpus: {run.record['corpus']['name']}. {samples}"

@@ -1,5 +1,8 @@
 """Grids of projected states: layers across, models down."""
 
+import re
+from typing import Any
+
 import numpy as np
 import pandas as pd
 from matplotlib.artist import Artist
@@ -13,7 +16,7 @@ from repana.report import canvas
 from repana.report.canvas import number
 from repana.report.charts import Plot
 
-_MOST_CLASSES = 7
+_MOST_TAGS, _MOST_CLASSES = 7, 12
 _OTHER = "0.75"
 _NEAR = 10
 
@@ -23,14 +26,19 @@ def draw(plot: Plot) -> Figure:
     models = plot.curves(panel)
     everything = pd.concat([rows for _, rows in models], ignore_index=True)
     columns = max(rows["layer"].nunique() for _, rows in models)
-    width = canvas.PAGE_WIDTH if columns > 2 else canvas.COLUMN_WIDTH
-    figure = canvas.Sheet(figsize=(width, len(models) * (min(1.6, (width - 0.6) / columns) + 0.25) + 0.35))
-    grid = figure.subplots(len(models), columns, squeeze=False)
+    at_output = bool(everything["site"].eq("final").all())
+    figure, places = _grid(len(models), columns, at_output)
     values = everything[panel.colour]
     scale = ScalarMappable(Normalize(0, values.quantile(0.95)), "viridis_r") if panel.colour == "position" else None
-    classes = [] if scale else sorted(values.value_counts().index[:_MOST_CLASSES])
+    classes = (
+        []
+        if scale
+        else sorted(
+            values.value_counts().index[: _MOST_CLASSES if panel.colour == "by_class" else _MOST_TAGS], key=_in_order
+        )
+    )
     palette = {name: canvas.look(index)["color"] for index, name in enumerate(classes)}
-    for row, (series, rows) in zip(grid, models, strict=True):
+    for row, (series, rows) in zip(places, models, strict=True):
         for axes, (layer, points) in zip(row, rows.groupby("layer"), strict=False):
             own = points[panel.colour]
             colours = (
@@ -42,11 +50,13 @@ def draw(plot: Plot) -> Figure:
                 (masked, {"s": 9, "marker": "x", "linewidths": 0.6}),
             ):
                 axes.scatter(points["x"][chosen], points["y"][chosen], c=colours[chosen], rasterized=True, **style)
-            axes.set(xticks=[], yticks=[], title=f"Layer {layer}")
+            axes.set(
+                xticks=[], yticks=[], title=canvas.literal(plot.names[series], 24) if at_output else f"Layer {layer}"
+            )
             axes.spines[:].set(visible=True, color="0.8")
         for unused in row[rows["layer"].nunique() :]:
             unused.set_axis_off()
-        row[0].set_ylabel(canvas.literal(plot.names[series], 17))
+        row[0].set_ylabel("" if at_output else canvas.literal(plot.names[series], 17))
 
     def dot(colour: str, marker: str = "o") -> Artist:
         return Line2D([], [], color=colour, marker=marker, linestyle="")
@@ -57,7 +67,7 @@ def draw(plot: Plot) -> Figure:
     if scale:
         figure.colorbar(
             scale,
-            ax=grid,
+            ax=figure.axes,
             label="Position (tokens)",
             extend="max",
             aspect=12 * len(models),
@@ -68,15 +78,32 @@ def draw(plot: Plot) -> Figure:
     return figure
 
 
+def _grid(models: int, layers: int, at_output: bool) -> tuple[Figure, Any]:
+    """A row of panels for each model. Where each has only its output, they stand side by side."""
+    if at_output:
+        columns = min(models, 4)
+        figure, panels = canvas.grid(models, min(2.6, canvas.PAGE_WIDTH / columns) + 0.2, columns)
+        return figure, [[axes] for axes in panels]
+    width = canvas.PAGE_WIDTH if layers > 2 else canvas.COLUMN_WIDTH
+    figure = canvas.Sheet(figsize=(width, models * (min(1.6, (width - 0.6) / layers) + 0.25) + 0.35))
+    return figure, figure.subplots(models, layers, squeeze=False)
+
+
+def _in_order(name: str) -> tuple[float, str]:
+    """Ranges such as "9 to 20" go by their first number."""
+    start = re.match(r"(-?\d+(?:\.\d+)?(?:e[-+]\d+)?) to ", name)
+    return float(start[1]) if start else 0.0, name
+
+
 def describe(plot: Plot) -> list[str]:
     """How far the colours sort the points, in the first and the last panel of each row."""
     (panel,) = plot.chart.panels
     clauses = []
     for series, rows in plot.curves(panel):
         scores = {layer: _likeness(points, panel.colour) for layer, points in rows.groupby("layer")}
-        ends = " and ".join(
-            f"{number(scores[layer][0])} at layer {layer}" for layer in sorted({min(scores), max(scores)})
-        )
+        places = {layer: f"layer {layer}" for layer in sorted({min(scores), max(scores)})}
+        places = dict.fromkeys(places, "the output") if rows["site"].eq("final").all() else places
+        ends = " and ".join(f"{number(scores[layer][0])} at {place}" for layer, place in places.items())
         what = (
             "the mean difference in position to"
             if panel.colour == "position"
@@ -94,6 +121,8 @@ def _likeness(points: pd.DataFrame, colour: str) -> tuple[float, float]:
     points = points.dropna(subset=colour)
     values = points[colour].to_numpy()
     pairs = np.abs(values[:, None] - values) if colour == "position" else values[:, None] == values
+    if len(points) <= _NEAR:
+        return np.nan, np.nan
     return np.take_along_axis(pairs, nearest_points(points), 1).mean(), pairs[~np.eye(len(pairs), dtype=bool)].mean()
 
 

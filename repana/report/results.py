@@ -7,12 +7,16 @@ import pandas as pd
 from repana.files import reading, write_text
 
 COLUMNS = ("model", "stack", "site", "layer", "measure", "group", "value", "low", "high", "chance", "n")
+_RANKING_COLUMNS = ("model", "rank", "value", "low", "high")
 _TEXT = ("model", "stack", "site", "measure", "group", "other_model", "type", "upos", "ccg", "grouping", "reference")
 _FORMULA = r"'*[=+\-@\t\r]"  # a spreadsheet would run a cell that starts like this
 
 
 def write_table(path: Path, table: pd.DataFrame) -> None:
-    table = table.reindex(columns=[*COLUMNS, *(column for column in table if column not in COLUMNS)])
+    first: tuple[str, ...] = COLUMNS
+    if path.stem == "ranking" and "rank" in table:  # it is made to be read as it stands
+        first, table = _RANKING_COLUMNS, table.sort_values("rank", kind="stable")
+    table = table.reindex(columns=list(dict.fromkeys([*first, *COLUMNS, *table])))
     table = table.replace(f"^({_FORMULA})", r"'\1", regex=True)
     write_csv(path, table, digits=8)
 

@@ -24,6 +24,7 @@ from repana.states.batching import Examples, plan_batches, plan_shards
 from repana.states.checkpoint import Checkpoint
 from repana.states.devices import batch_tokens
 from repana.states.encoding import Encoder
+from repana.states.feeds import FedExamples, Feed
 from repana.states.head import Head
 from repana.states.layers import FINAL, Layer
 from repana.states.network import Network
@@ -44,7 +45,7 @@ class Capture:
 
     checkpoint: Checkpoint
     network: Network
-    encoder: Encoder
+    encoder: Encoder | Feed
     corpus: Corpus
     layers: dict[str, list[Layer]]
     poolings: list[str]
@@ -119,12 +120,15 @@ class Capture:
                 "name": checkpoint.name,
                 "commit": checkpoint.commit,
                 "kind": self._kind(),
+                "domain": checkpoint.domain,
+                "grid": getattr(self.encoder, "grid", None),
             },
             corpus={
                 "name": self.corpus.name,
                 "sha256": self.corpus.sha256,
                 "sentences": len(examples[0].lengths),
                 "model_labelled": self.corpus.model_labelled,
+                "label": self.corpus.label,
             },
             stacks=[
                 {
@@ -224,6 +228,8 @@ class Capture:
             with reading(path):
                 table = pq.read_table(path, columns=["token_id", "sentence"])
             examples.append(Examples.of(table["token_id"].to_numpy(), table["sentence"].to_numpy()))
+        if isinstance(self.encoder, Feed):
+            return [FedExamples(**vars(examples[0]), feed=self.encoder, sentences=list(self.corpus.read()))]
         return examples
 
     def _counted(self, folder: Path) -> Tensor | None:

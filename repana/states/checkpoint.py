@@ -12,18 +12,22 @@ from torch import nn
 
 from repana.errors import RepanaError
 from repana.files import existing
+from repana.models import ImageConfig, MoleculeConfig
 from repana.states import adapters, hashes
 from repana.states.address import Address
+from repana.states.feeds import Atoms, Patches
 from repana.states.loading import (
     SAFE_WEIGHTS,
     Loaded,
+    as_image_processor,
     as_tokenizer,
+    load_image_processor,
     load_model,
     load_tokenizer,
     loading,
     quiet_transformers,
 )
-from repana.states.structure import domain_of
+from repana.states.structure import config_of, domain_of
 
 CheckpointSource = str | os.PathLike[str] | nn.Module
 
@@ -63,8 +67,8 @@ def label_of(source: CheckpointSource) -> str:
 def check_reachable(source: CheckpointSource, tokenizer: Any, allow_pickle: bool) -> str | None:
     """Fails as loading would on a wrong name or missing files, without loading. Returns a hub model's commit."""
     if isinstance(source, nn.Module):
-        if tokenizer is None:
-            raise RepanaError("A live model needs its tokenizer. Pass tokenizer=.")
+        if tokenizer is None and not isinstance(config_of(source), ImageConfig | MoleculeConfig):
+            raise RepanaError("A live model needs its tokenizer, or its image processor. Pass tokenizer=.")
         return None
     address = Address.parse(source)
     with quiet_transformers():
@@ -86,7 +90,7 @@ def load_checkpoint(
     commit = check_reachable(source, tokenizer, allow_pickle)
     if isinstance(source, nn.Module):
         name = getattr(source, "name_or_path", "") or type(source).__name__
-        return Checkpoint(label_of(source), name, source, as_tokenizer(tokenizer, trust_remote_code))
+        return Checkpoint(label_of(source), name, source, _tokenizer(source, tokenizer, None, trust_remote_code))
 
     address = home = Address.parse(source)
     if adapter := adapters.find(address):
@@ -96,12 +100,31 @@ def load_checkpoint(
         loaded = load_model(address, None, torch.float32, trust_remote_code)
         # In the files' own type, the weights are mapped into memory and not copied.
         load_as = partial(load_model, address, dtype="auto", trust_remote_code=trust_remote_code)
-    if tokenizer is None:
-        tokenizer = load_tokenizer(home.name, revision=home.revision, trust_remote_code=trust_remote_code)
-    tokenizer = as_tokenizer(tokenizer, trust_remote_code)
+    tokenizer = _tokenizer(loaded.model, tokenizer, home, trust_remote_code)
     return Checkpoint(
         address.label, address.name, loaded.model, tokenizer, commit, loaded.fresh, loaded.unplaced, load_as
     )
+
+
+def reads_molecules(source: Any) -> bool:
+    """Without loading it. A table of SMILES is text to any other model."""
+    if not isinstance(source, str | os.PathLike):
+        return domain_of(source) == "molecules"
+    with quiet_transformers():
+        return f'"{MoleculeConfig.model_type}"'.encode() in _config_file(Address.parse(source)).read_bytes()
+
+
+def _tokenizer(model: nn.Module, given: Any, home: Address | None, trust_remote_code: bool) -> Any:
+    """Or what stands in for one."""
+    config, domain = config_of(model), domain_of(model)
+    if isinstance(config, ImageConfig | MoleculeConfig):
+        return Atoms() if domain == "molecules" else Patches(config, None)
+    if given is None and home is not None:
+        load = load_image_processor if domain == "images" else load_tokenizer
+        given = load(home.name, revision=home.revision, trust_remote_code=trust_remote_code)
+    if domain == "images":
+        return Patches(config, as_image_processor(given, trust_remote_code))
+    return as_tokenizer(given, trust_remote_code)
 
 
 def _config_file(address: Address) -> Path:

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import islice
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -14,25 +14,12 @@ from repana.corpus.sentence import Corpus, Sentence
 from repana.errors import RepanaError
 from repana.states import chat, structure
 from repana.states.checkpoint import Checkpoint
+from repana.states.feeds import Feed
+from repana.states.tokens import Encoded, Token
 
 T = TypeVar("T")
 _NO_LIMIT = 1_000_000  # tokenizers without a limit declare a huge one
 WINDOW = 1024  # sentences tokenised at once
-
-
-class Token(NamedTuple):
-    id: int
-    piece: str
-    start: int
-    end: int
-    special: bool
-    role: str | None = None
-
-
-class Encoded(NamedTuple):
-    tokens: list[Token]
-    cut: bool
-    lost_messages: int = 0
 
 
 @dataclass(frozen=True)
@@ -126,7 +113,7 @@ class Encoder:
         return Encoded(tokens[: self.limit - closing] + tokens[len(tokens) - closing :], True)
 
 
-def sample(corpus: Corpus, encoder: Encoder, max_tokens: int | None, seed: int) -> Corpus:
+def sample(corpus: Corpus, encoder: Encoder | Feed, max_tokens: int | None, seed: int) -> Corpus:
     """Whole sentences drawn at random while they fit in `max_tokens`, in corpus order."""
     if not max_tokens:
         return corpus
@@ -142,15 +129,16 @@ def sample(corpus: Corpus, encoder: Encoder, max_tokens: int | None, seed: int) 
         chosen.append(index)
         tokens += length
     if not chosen:
-        raise RepanaError(f"--max-tokens {max_tokens}: too few for a whole sentence of {corpus.name}. Raise it.")
+        raise RepanaError(f"--max-tokens {max_tokens}: too few for one whole example of {corpus.name}. Raise it.")
     if len(chosen) == corpus.size:
         return corpus
     sentences = [held[index] for index in sorted(chosen)]
     note = (
-        f"This is a random sample of {len(chosen):,} of the {corpus.size:,} sentences, within {max_tokens:,} tokens. "
+        f"This is a random sample of {len(chosen):,} of the {corpus.size:,} {corpus.noun}, "
+        f"within {max_tokens:,} tokens. "
         "--max-tokens sets its size, and 0 takes everything."
     )
-    digest = hashlib.sha256(str(sorted(chosen)).encode()).hexdigest()
+    digest = hashlib.sha256(f"{corpus.sample or ''}{sorted(chosen)}".encode()).hexdigest()
     return replace(
         corpus, read=lambda: iter(sentences), size=len(sentences), notes=(*corpus.notes, note), sample=digest
     )

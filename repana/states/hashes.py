@@ -9,6 +9,7 @@ from typing import Any
 import torch
 from torch import nn
 
+from repana.states.feeds import Feed
 from repana.states.structure import config_of
 
 
@@ -42,6 +43,8 @@ def hash_configuration(model: nn.Module) -> str:
 
 
 def hash_tokenizer(tokenizer: Any) -> str:
+    if isinstance(tokenizer, Feed):
+        return hashlib.sha256(json.dumps(tokenizer.settings, sort_keys=True, default=str).encode()).hexdigest()
     if tokenizer.is_fast:
         content = json.loads(tokenizer.backend_tokenizer.to_str())
         content.update(padding=None, truncation=None)  # left over from whatever call came last

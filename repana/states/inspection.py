@@ -13,6 +13,7 @@ from torch import Tensor, nn
 from repana.errors import RepanaError, first_line
 from repana.states import structure
 from repana.states.checkpoint import Checkpoint
+from repana.states.feeds import Fed, Feed
 from repana.states.hooks import Enough, watching
 from repana.states.layers import FINAL, Layer
 from repana.states.network import Batch, Network, forward
@@ -25,6 +26,8 @@ _LENGTH = 5  # of a trial example; unlike the batch's size of 2, so that the two
 def inspect(checkpoint: Checkpoint, blocks: Blocks | None, with_targets: bool) -> Network:
     model = checkpoint.model
     stacks = structure.find_stacks(model, blocks)
+    if isinstance(checkpoint.tokenizer, Feed):
+        return _inspect_fed(checkpoint, stacks, checkpoint.tokenizer)
     if structure.has_decoder_input(model) and not with_targets:
         stacks = stacks[:1]
     ids = trial_ids(checkpoint, structure.embedding_table(model, stacks[0]))
@@ -44,7 +47,7 @@ def inspect(checkpoint: Checkpoint, blocks: Blocks | None, with_targets: bool) -
             "Choose a text model, or wrap it in a module that takes a batch of ids."
         ) from error
 
-    precision = max(torch.finfo(torch.float32).eps, torch.finfo(plain[0][0].dtype).eps)
+    precision = _precision(plain[0])
     embeddings = tuple(structure.embedding_table(model, stack) for stack in stacks)
     stacks = [_describe(*trials, checkpoint.name) for trials in zip(stacks, plain, changed, twins, strict=True)]
     if len(stacks) == 2:
@@ -53,6 +56,29 @@ def inspect(checkpoint: Checkpoint, blocks: Blocks | None, with_targets: bool) -
         _difference(*trials, _LENGTH) < max(1e-4, 4 * precision) for trials in zip(stacks, plain, padded, strict=True)
     )
     return Network(model, tuple(stacks), embeddings, pads, precision)
+
+
+def _inspect_fed(checkpoint: Checkpoint, stacks: list[Stack], feed: Feed) -> Network:
+    """Its encoder, which sees both ways and comes before any decoder."""
+    model, stack = checkpoint.model, stacks[0]
+    try:
+        (seen,) = _trial(model, [stack], [Fed([], feed, feed.trials())])
+        feed.fit({states.shape[1] for states in seen.values()})
+    except RepanaError as error:
+        raise RepanaError(f"{checkpoint.name}: {error}") from None
+    except Exception as error:
+        raise RepanaError(
+            f"{checkpoint.name}: does not run on {checkpoint.domain} of one size alone ({first_line(error)}). "
+            "Choose a plain ViT, such as DINOv2, with its own image processor."
+        ) from error
+    depth = len(seen) - 1 - (FINAL in seen)
+    output = None if FINAL not in seen or torch.equal(seen[FINAL], seen[depth]) else stack.output
+    stack = replace(stack, name="encoder", depth=depth, width=seen[depth].shape[-1], output=output)
+    return Network(model, (stack,), (None,), True, _precision(seen))
+
+
+def _precision(seen: Seen) -> float:
+    return max(torch.finfo(torch.float32).eps, torch.finfo(seen[0].dtype).eps)
 
 
 def trial_ids(checkpoint: Checkpoint, table: Tensor | None) -> np.ndarray:

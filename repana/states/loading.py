@@ -13,6 +13,7 @@ from repana.errors import RepanaError, first_line
 from repana.states.address import Address
 
 SAFE_WEIGHTS = ("model.safetensors", "model.safetensors.index.json")
+AS_SAVED = "as saved"
 
 
 @dataclass(frozen=True)
@@ -33,10 +34,10 @@ def load_model(address: Address, kind: str | None, dtype: Any, trust_remote_code
     options = {"revision": address.revision, "trust_remote_code": trust_remote_code}
     with quiet_transformers(), loading(address.name, "model"):
         config = transformers.AutoConfig.from_pretrained(address.name, **options)
-        if kind is None:  # AutoModel would add a decoder to a lone encoder such as sentence-T5
-            saved_as = (config.architectures or [""])[0]
-            kind = saved_as if saved_as.endswith("EncoderModel") else "AutoModel"
-        loader = getattr(transformers, kind, transformers.AutoModel)
+        saved_as = (config.architectures or ["AutoModel"])[0]
+        if kind in (None, AS_SAVED):  # AutoModel would add a decoder to a lone encoder such as sentence-T5
+            kind = saved_as if kind or saved_as.endswith("EncoderModel") else "AutoModel"
+        loader = getattr(transformers, str(kind), transformers.AutoModel)
         if hasattr(config, conversion.CONFIG_KEY):
             loader = conversion.converted_class(loader, config)
         model, report = loader.from_pretrained(
@@ -81,6 +82,25 @@ def as_tokenizer(tokenizer: Any, trust_remote_code: bool) -> Any:
     return tokenizer
 
 
+def load_image_processor(name: str, **options: Any) -> Any:
+    from transformers import AutoImageProcessor
+
+    with quiet_transformers(), loading(name, "image processor"):
+        return AutoImageProcessor.from_pretrained(name, backend="pil", **options)  # which needs no torchvision
+
+
+def as_image_processor(processor: Any, trust_remote_code: bool) -> Any:
+    from transformers import BaseImageProcessor
+
+    if isinstance(processor, str | os.PathLike):
+        return load_image_processor(os.fspath(processor), trust_remote_code=trust_remote_code)
+    if not isinstance(processor, BaseImageProcessor):
+        raise RepanaError(
+            f"tokenizer is a {type(processor).__name__}, and the model reads images. Pass its image processor."
+        )
+    return processor
+
+
 @contextmanager
 def loading(name: str, part: str) -> Iterator[None]:
     try:
@@ -92,7 +112,11 @@ def loading(name: str, part: str) -> Iterator[None]:
             raise RepanaError(
                 f"{name}: needs to run code of its own. If you trust it, pass --trust-remote-code."
             ) from None
-        fix = "name one with --tokenizer" if part == "tokenizer" else "check that its files are whole and agree"
+        fix = (
+            "check that its files are whole and agree"
+            if part in ("model", "weights", "adapter")
+            else "name one with --tokenizer"
+        )
         raise RepanaError(f"{name}: cannot load the {part} ({first_line(error)}); {fix}.") from error
 
 

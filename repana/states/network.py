@@ -13,6 +13,7 @@ from torch.nn.utils.rnn import pad_sequence
 
 from repana.errors import RepanaError
 from repana.states.devices import device_of, fast_products
+from repana.states.feeds import Fed
 from repana.states.hooks import Enough, watching
 from repana.states.layers import FINAL, Layer
 from repana.states.structure import Stack, config_of, has_decoder_input
@@ -61,6 +62,8 @@ class Network:
 
 
 def forward(model: nn.Module, batch: Batch) -> Any:
+    if isinstance(batch[0], Fed):
+        return batch[0].feed.run(model, batch[0].sentences)
     device, config = device_of(model), config_of(model)
     ids, real = pad(batch[0], device)
     if config is None:

@@ -16,8 +16,10 @@ from repana.corpus.words import split_words
 from repana.errors import RepanaError
 from repana.files import replacing
 from repana.progress import progress
-from repana.states.encoding import Encoded, Encoder, windows
+from repana.states.encoding import Encoder, windows
+from repana.states.feeds import Feed
 from repana.states.store import SENTENCES_FILE, tokens_file
+from repana.states.tokens import Encoded
 
 TOKEN_COLUMNS = {
     "sentence": pa.int64(),
@@ -33,15 +35,16 @@ TOKEN_COLUMNS = {
 _ARROW_TYPES = {bool: pa.bool_(), int: pa.int64(), float: pa.float64(), str: pa.string()}
 
 
-def write_tables(folder: Path, corpus: Corpus, encoder: Encoder, stacks: Sequence[str]) -> list[str]:
+def write_tables(folder: Path, corpus: Corpus, encoder: Encoder | Feed, stacks: Sequence[str]) -> list[str]:
     """Returns notes on whatever of the corpus did not reach the tables. A second stack reads the targets."""
     own_columns = ["text", *["target"] * corpus.parallel]
+    tags = encoder.tags if isinstance(encoder, Feed) else corpus.tags
     roles = {"role": pa.string()} if corpus.chat else {}
     schemas = {
         SENTENCES_FILE: _schema(
             dict.fromkeys(own_columns, pa.string()), {k: _ARROW_TYPES[t] for k, t in corpus.fields.items()}
         ),
-        tokens_file(stacks[0]): _schema(TOKEN_COLUMNS | roles, dict.fromkeys(corpus.tags, pa.string())),
+        tokens_file(stacks[0]): _schema(TOKEN_COLUMNS | roles, dict.fromkeys(tags, pa.string())),
         **{tokens_file(stack): _schema(TOKEN_COLUMNS, {}) for stack in stacks[1:]},
     }
     losses: Counter[str] = Counter()
@@ -58,11 +61,11 @@ def write_tables(folder: Path, corpus: Corpus, encoder: Encoder, stacks: Sequenc
             if sentences:
                 tables: list[Sequence[Sequence[Any]]] = [
                     [_sentence_row(sentence, corpus) for sentence in sentences],
-                    _token_rows(
-                        sentences, [source for source in sources if source.tokens], written, corpus.tags, losses
-                    ),
+                    _unit_rows(sources, written, len(tags))
+                    if isinstance(encoder, Feed)
+                    else _token_rows(sentences, [source for source in sources if source.tokens], written, tags, losses),
                 ]
-                if len(stacks) > 1:
+                if len(stacks) > 1 and isinstance(encoder, Encoder):
                     targets = [Sentence(sentence.target or "") for sentence in sentences]
                     tables.append(_token_rows(targets, encoder.targets([t.text for t in targets]), written, (), losses))
                 for writer, rows in zip(writers, tables, strict=True):
@@ -99,6 +102,17 @@ def _sentence_row(sentence: Sentence, corpus: Corpus) -> list[Any]:
             value = json.dumps(value, ensure_ascii=False) if kind is str else kind(value)
         row.append(value)
     return row
+
+
+def _unit_rows(encoded: Sequence[Encoded], first: int, tags: int) -> list[tuple[Any, ...]]:
+    """Each patch or atom is a word of its own."""
+    rows = []
+    for number, example in enumerate(encoded, start=first):
+        specials = sum(token.special for token in example.tokens)
+        for position, token in enumerate(example.tokens):
+            word = (None, NO_WORD, *[None] * tags) if token.special else (token.piece, position - specials, *token.tags)
+            rows.append((number, position, 0, 0, token.id, token.piece, token.special, *word))
+    return rows
 
 
 def _token_rows(

@@ -6,7 +6,9 @@ from collections.abc import Callable
 from repana.errors import RepanaError
 from repana.studies import (
     change,
+    classes,
     difference,
+    dimensions,
     distance,
     drift,
     geometry,
@@ -16,16 +18,41 @@ from repana.studies import (
     predictions,
     probes,
     projection,
+    properties,
     relatedness,
     retrieval,
     similarity,
+    spectrum,
+    uniformity,
 )
+from repana.studies.ranking import Standing
 from repana.studies.study import Findings, Need, Study
 from repana.studies.subject import Subject
 
 Compute = Callable[[Subject], Findings]
 
+_TEXT = ("text",)
+
+
+def _of_norms(compute: Compute, *options: str) -> Study:
+    return Study(compute, needs_tokens=False, by_default=False, options=("pool", *options))
+
+
+def _ranking(method: Callable[[Standing, str], Findings]) -> Study:
+    def compute(subject: Subject) -> Findings:
+        return method(Standing.of(subject), subject.label)
+
+    return Study(compute, Need.MODELS, needs_tokens=False, by_default=False, of_every_model=True, reusable=False)
+
+
 STUDIES: dict[str, Study] = {
+    "ranking": _ranking(Standing.ranking),
+    "layer_ranking": _ranking(Standing.layer_ranking),
+    "contrasts": _ranking(Standing.contrasts),
+    "uniformity": _of_norms(uniformity.run, "label", "pair"),
+    "spectrum": _of_norms(spectrum.run),
+    "dimensions": _of_norms(dimensions.run),
+    "classes": _of_norms(classes.run, "label"),
     "information": Study(information.run, options=("types", "clusters")),
     "change": Study(change.run, options=("group_by",)),
     "neighbours": Study(neighbours.run),
@@ -33,16 +60,21 @@ STUDIES: dict[str, Study] = {
     "influence": Study(influence.run, needs_model=True, options=("later_only", "group_by")),
     "projection": Study(projection.run, options=("words", "group_by")),
     "probes": Study(probes.run, needs_tokens=False, options=("label", "subwords", "split_by", "pair")),
-    "relatedness": Study(relatedness.run, Need.SCORED_PAIRS, needs_tokens=False, options=("label", "pair")),
-    "retrieval": Study(retrieval.run, Need.TRANSLATIONS, needs_tokens=False),
-    "predictions": Study(predictions.run, needs_model=True, options=("reference", "group_by"), keep=predictions.output),
+    "relatedness": Study(
+        relatedness.run, Need.SCORED_PAIRS, needs_tokens=False, domains=_TEXT, options=("label", "pair")
+    ),
+    "retrieval": Study(retrieval.run, Need.TRANSLATIONS, needs_tokens=False, domains=_TEXT),
+    "predictions": Study(
+        predictions.run, needs_model=True, domains=_TEXT, options=("reference", "group_by"), keep=predictions.output
+    ),
+    "property": Study(properties.run, needs_tokens=False, needs_model=True, domains=("molecules",)),
     "similarity": Study(similarity.run, Need.MODELS, options=("subwords",)),
     "distance": Study(distance.run, Need.MODELS, by_default=False),
     "drift": Study(drift.run, Need.REFERENCE, options=("reference", "group_by")),
     "difference": Study(difference.run, Need.REFERENCE, needs_tokens=False, options=("reference",), reusable=False),
 }
 # A program may have a study of its own under the name of one that came later, and then takes its place.
-_OWN = frozenset(STUDIES) - {"relatedness", "retrieval", "predictions", "distance", "drift", "difference"}
+_OWN = frozenset(("information", "change", "neighbours", "geometry", "influence", "projection", "probes", "similarity"))
 
 
 def register_study(name: str) -> Callable[[Compute], Compute]:

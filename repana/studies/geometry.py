@@ -1,8 +1,7 @@
 """How do the states fill their space: evenly, in a narrow cone, or along a few huge dimensions?"""
 
 import math
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field
+from collections.abc import Iterator
 from functools import partial
 from typing import Any
 
@@ -16,16 +15,16 @@ from repana.measures.arrays import unit_rows
 from repana.measures.moments import Moments
 from repana.report.charts import Chart, Panel
 from repana.states.layers import FINAL, Layer
+from repana.studies.clouds import Cloud, clouds, described
 from repana.studies.groups import FEWEST_FOR_A_MEAN, Grouping, column_groupings
 from repana.studies.study import BANDS, MORE_TEXT, Findings, Skip
 from repana.studies.subject import Subject
 
-MOST_ROWS = 10_000
 MOST_GROUP_ROWS = 2000
 SPECTRUM_LENGTH = 100
 LARGEST_DIMENSIONS = 3
 DOMINANT = 0.5
-_UNIFORMITY = "Uniformity, ln mean exp(−2‖u − v‖²) over pairs of states scaled to length 1"
+UNIFORMITY = "Uniformity, ln mean exp(−2‖u − v‖²) over pairs of states scaled to length 1"
 _CHANCE = "Chance is Gaussian noise of the same shape."
 _BOUNDS = {
     "uniformity": (-8, 0),
@@ -36,28 +35,15 @@ _BOUNDS = {
 }
 
 
-@dataclass(frozen=True)
-class Cloud:
-    """The states that one `group` of the table is about."""
-
-    name: str
-    read: Callable[[Layer], Tensor]
-    groups: np.ndarray
-    description: str
-    first: np.ndarray | None = None
-    """Which rows open their sentence."""
-    columns: dict[str, Any] = field(default_factory=dict)
-
-
 def run(subject: Subject) -> Findings:
-    clouds, found = list(_clouds(subject)), Findings()
+    sampled, found = list(clouds(subject)), Findings()
     splits = (
         [] if subject.stack.poolings else list(column_groupings(subject, FEWEST_FOR_A_MEAN, found, subject.ordinary))
     )
     grouped = [cloud for split in splits for cloud in _group_clouds(subject, split)]
     noise = {}
     for layer in subject.track(subject.sites, "geometry"):
-        for cloud in (*clouds, *grouped):
+        for cloud in (*sampled, *grouped):
             states = cloud.read(layer)
             directed = states.any(1).numpy()
             if not directed.all():
@@ -76,13 +62,13 @@ def run(subject: Subject) -> Findings:
         raise Skip(f"Too few sentences have states that are not zero. {MORE_TEXT}")
     table = pd.DataFrame(found.rows)
     found.warnings = list(_warnings(table, subject.settings.standardize))
-    sample = " and ".join(cloud.description for cloud in clouds) + f".{subject.scaling_note}"
+    sample = described(subject, sampled)
     found.charts = list(_charts(set(zip(table["measure"], table["group"], strict=True)), sample))
     for split in splits:
         panel, size = Panel("uniformity", "Uniformity", "Uniformity"), _group_size(split)
         reading = "A lower line is a group whose states spread more evenly."
         sample = f"{size:,} tokens in each.{subject.scaling_note}"
-        found.charts.append(split.chart("geometry", panel, f"{_UNIFORMITY}.", reading, sample, _CHANCE))
+        found.charts.append(split.chart("geometry", panel, f"{UNIFORMITY}.", reading, sample, _CHANCE))
     return found
 
 
@@ -96,27 +82,6 @@ def _group_clouds(subject: Subject, split: Grouping) -> Iterator[Cloud]:
         yield Cloud(group, partial(subject.states, rows=rows), subject.groups[rows], "", columns=split.columns)
 
 
-def _clouds(subject: Subject) -> Iterator[Cloud]:
-    stack = subject.stack
-    if not stack.poolings:
-        rows = subject.draw(subject.ordinary, MOST_ROWS, "geometry tokens")
-        first = subject.tokens["position"].to_numpy()[rows] == 0
-        read = partial(subject.states, rows=rows)
-        yield Cloud(
-            "tokens", read, subject.groups[rows], f"{len(rows):,} tokens", first if 0 < first.mean() < 1 else None
-        )
-    how = "cls" if subject.has_cls else "mean"
-    how = how if not stack.poolings or how in stack.poolings else stack.poolings[0]
-    # A repeated sentence would count as a collapse of the space.
-    distinct = np.flatnonzero(~subject.store.sentences["text"].duplicated())
-    chosen = subject.draw(distinct, MOST_ROWS, "geometry sentences")
-    summary = {"cls": "first token, [CLS]", "mean": "mean", "last": "last token"}[how]
-    description = f"{len(chosen):,} different sentences (the {summary} of each)"
-    yield Cloud(
-        "sentences", lambda layer: subject.pooled(layer, how)[chosen], subject.sentence_groups[chosen], description
-    )
-
-
 def _measure(states: Tensor, groups: np.ndarray, first: np.ndarray | None) -> dict[str, np.ndarray]:
     """Each measure's jackknife replicates. With one group, there is only the value on all rows."""
     masks = [groups == group for group in np.unique(groups)]
@@ -126,7 +91,7 @@ def _measure(states: Tensor, groups: np.ndarray, first: np.ndarray | None) -> di
     moments = list(jackknife.over_sums([Moments.of(states[mask]) for mask in masks]))[:count]
     spectra = np.array([geometry.singular_values(part) for part in moments])
     values = {
-        "uniformity": np.log(jackknife.over_pairs(geometry.kernel_sums(units))[:count] / pairs),
+        "uniformity": geometry.uniformity_replicates(states, groups),
         "mean_cosine": jackknife.over_pairs(geometry.cosine_sums(units))[:count] / pairs,
         "effective_rank": np.array([geometry.effective_rank(spectrum) for spectrum in spectra]),
         "top_variance_share": np.array([geometry.top_variance_share(part, LARGEST_DIMENSIONS) for part in moments]),
@@ -190,7 +155,7 @@ def _charts(measured: set[tuple[str, str]], sample: str) -> Iterator[Chart]:
             *both("uniformity", "Uniformity", "Uniformity"),
             *both("mean_cosine", "Mean cosine", "Cosine"),
         ),
-        caption=f"{_UNIFORMITY}, and the mean cosine of the same pairs. {chance}",
+        caption=f"{UNIFORMITY}, and the mean cosine of the same pairs. {chance}",
         reading="Uniformity is 0 when all states point one way, and nears −4 when they cover the sphere. A high mean "
         "cosine says that they share a common direction, which centring would remove. [CLS] is the same for every "
         "sentence until the first attention, so it starts collapsed.",

@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 
 from repana.report.charts import Chart, Panel, file_name
+from repana.states.feeds import CENTRE, REGION
 from repana.studies.study import BANDS, MORE_TEXT, Findings
 from repana.studies.subject import Subject
 
@@ -52,6 +53,10 @@ class Grouping:
 def groupings(subject: Subject, needed: int, found: Findings, rows: np.ndarray | None = None) -> Iterator[Grouping]:
     """Those with two groups or more of `needed` of the rows each. The others are noted in `found`."""
     rows = subject.ordinary if rows is None else rows
+    if subject.domain != "text":
+        yield from _filled([_by_kind(subject, needed, rows)], needed, found)
+        yield from column_groupings(subject, needed, found, rows)
+        return
     by_tag = _by_tag(subject, needed, rows)
     yield from _filled([_by_frequency(subject, needed, rows), *[by_tag] * bool(by_tag)], needed, found)
     if by_tag is None:
@@ -67,6 +72,14 @@ def group_columns(subject: Subject) -> list[str]:
     """Those of --group-by that this stack has, or else the roles of a conversation."""
     names = subject.settings.group_by or ["role"] * subject.is_chat
     return [name for name in names if subject.token_column(name) is not None]
+
+
+def token_classes(subject: Subject) -> np.ndarray | None:
+    """For each row a number for the class of its image or molecule, or -1. A quantity is cut at its quartiles."""
+    if (column := subject.class_column) is None:
+        return None
+    codes, names = pd.factorize(group_names(subject.sentence_column(column), column))
+    return codes[subject.tokens["sentence"]] if len(names) > 1 else None
 
 
 def group_names(values: pd.Series, column: str) -> pd.Series:
@@ -124,6 +137,14 @@ def _by_tag(subject: Subject, needed: int, rows: np.ndarray) -> Grouping | None:
     return Grouping(
         "pos", "part of speech", _largest(tags, needed, MOST_TAGS), note + subject.origin_note(column), columns
     )
+
+
+def _by_kind(subject: Subject, needed: int, rows: np.ndarray) -> Grouping:
+    """Atoms by their element, and patches by whether they lie in the central ninth."""
+    name, kinds = "element", subject.tokens["token"].iloc[rows]
+    if subject.domain == "images":
+        name, kinds = "place", subject.tokens[REGION].iloc[rows].where(lambda own: own == CENTRE, "surround")
+    return Grouping(name, name, _largest(kinds, needed, MOST_TAGS), "the largest groups", {"grouping": name})
 
 
 def _by_column(subject: Subject, column: str, needed: int, rows: np.ndarray) -> Grouping:

@@ -11,7 +11,9 @@ from torch import Tensor
 from repana.measures.clustering import kmeans
 from repana.measures.information import entropy, mutual_information
 from repana.report.charts import Chart, Panel
+from repana.states.feeds import REGION
 from repana.states.replay import Replay
+from repana.studies.groups import token_classes
 from repana.studies.study import BANDS, MORE_TEXT, Findings, Skip
 from repana.studies.subject import Subject
 
@@ -30,6 +32,8 @@ _METHOD = (
 
 
 def run(subject: Subject) -> Findings:
+    if subject.domain == "images":
+        return _of_patches(subject)
     types, clusters = _fit_settings(subject)
     common = subject.frequencies.index[:types]
     eligible = subject.ordinary[np.isin(subject.token_ids[subject.ordinary], common)]
@@ -62,6 +66,36 @@ def run(subject: Subject) -> Findings:
         _replaced_tokens(subject, subject.replay, eligible, common.to_numpy(), settings, found)
     elif subject.store.manifest["model"]["kind"] == "masked":
         found.omissions.append("replaced tokens, which need the model. Analyse the checkpoint itself, not its store.")
+    return found
+
+
+def _of_patches(subject: Subject) -> Findings:
+    """A patch has no type, so the clusters are scored against its ninth of the image, and the image's class."""
+    labels = {REGION: pd.factorize(subject.tokens[REGION])[0]}
+    labels |= {} if (classes := token_classes(subject)) is None else {"class": classes}
+    types = int(max(map(np.max, labels.values()))) + 1
+    clusters = subject.settings.clusters or max(
+        2, min(CLUSTERS_PER_TYPE * types, len(subject.ordinary) // FEWEST_ROWS_PER_CLUSTER)
+    )
+    rows = subject.draw(subject.ordinary, MOST_ROWS_PER_CLUSTER * clusters, "information")
+    if len(rows) < 2 * clusters:
+        raise Skip(f"{clusters:,} clusters cannot be filled from {len(rows):,} patches. Lower --clusters. {MORE_TEXT}")
+    chart = Chart(
+        name="information",
+        kind="curves",
+        title="What a patch's state says about its place and its image",
+        panels=tuple(Panel(name, {REGION: "Ninth of the image", "class": "Class"}[name], _AXIS) for name in labels),
+        caption="Plug-in mutual information between a state's k-means cluster and a label. Chance is the same with the "
+        f"labels shuffled, a class among whole images, and the ceiling is their entropy. {BANDS}",
+        reading="A rise means that the layer groups its patches more by that label. With few images, clusters that "
+        "follow single images seem to know their class, so read it against its chance level.",
+        sample=f"{len(rows):,} patches in {clusters:,} clusters.{subject.scaling_note}",
+    )
+    found, own = Findings(charts=[chart]), {name: values[rows] for name, values in labels.items()}
+    for layer in subject.track(subject.layers, "information"):
+        found.rows += _score(
+            subject, layer, subject.states(layer, rows), rows, own, {"types": types, "clusters": clusters}
+        )
     return found
 
 
@@ -149,7 +183,11 @@ def _score(
         clusters, label = clustering.labels.numpy()[known], label[known]
         replicates = subject.replicates(mutual_information, rows[known], clusters, label)
         rng = subject.rng("information shuffles")
-        chance = float(np.mean([mutual_information(clusters, rng.permutation(label)) for _ in range(_SHUFFLES)]))
+        # A class belongs to a whole image, so it is shuffled among images.
+        units = subject.tokens["sentence"].to_numpy()[rows[known]] if measure == "class" else np.arange(len(label))
+        _, first, unit = np.unique(units, return_index=True, return_inverse=True)
+        shuffles = (rng.permutation(label[first])[unit] for _ in range(_SHUFFLES))
+        chance = float(np.mean([mutual_information(clusters, shuffled) for shuffled in shuffles]))
         limit = {"ceiling": entropy(label), "saturated": bool(replicates[0] >= SATURATED * entropy(label))}
         row = subject.row(layer, measure, replicates, chance, len(label))
         yield row | limit | settings | {"clusters_used": clustering.clusters_used}

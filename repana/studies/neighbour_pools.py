@@ -14,6 +14,7 @@ MAIN_TYPES = 100
 CONTRASTIVE_TYPES = 10
 MOST_OCCURRENCES = 1000
 AMBIGUOUS = 0.9  # a type is ambiguous if its commonest tag covers no more than this
+_MIXED_POOLS = 16
 _CANDIDATE_TYPES = 200  # contrastive types are picked from so many if the corpus allows, so that they are close
 
 
@@ -61,6 +62,21 @@ def own_type_pools(subject: Subject, rows: np.ndarray) -> list[Pool]:
         raise Skip(f"It needs a token that occurs 20 times. {MORE_TEXT}")
     drawn = subject.draw(np.arange(len(chosen)), MAIN_TYPES, "own-type pools")
     return [Pool(chosen[index], np.arange(len(chosen[index]))) for index in drawn]
+
+
+def one_of_each_pools(subject: Subject, rows: np.ndarray) -> list[Pool]:
+    """Pools with one token of each example, so that no neighbour comes from the query's own image or molecule."""
+    rows = subject.draw(rows, len(rows), "occurrences")
+    sentences = pd.Series(subject.tokens["sentence"].to_numpy()[rows])
+    turn = sentences.groupby(sentences).cumcount().to_numpy()
+    pools = (rows[turn == number][:MOST_OCCURRENCES] for number in range(_MIXED_POOLS))
+    if found := [
+        Pool(own, np.arange(len(own)))
+        for own in pools
+        if len(own) >= max(20, min(MOST_OCCURRENCES, sentences.nunique() / 2))
+    ]:
+        return found
+    raise Skip(f"It needs 20 sentences. {MORE_TEXT}")
 
 
 def ambiguous_rows(subject: Subject, rows: np.ndarray, tags: np.ndarray) -> np.ndarray:

@@ -12,8 +12,10 @@ from repana.corpus.ccg import split_category
 from repana.measures import jackknife
 from repana.measures.neighbours import nearest_others
 from repana.report.charts import Chart, Panel
+from repana.states.feeds import REGION
 from repana.studies.examples import neighbour_examples
-from repana.studies.neighbour_pools import Pool, ambiguous_rows, contrastive_pools, own_type_pools
+from repana.studies.groups import token_classes
+from repana.studies.neighbour_pools import Pool, ambiguous_rows, contrastive_pools, one_of_each_pools, own_type_pools
 from repana.studies.study import BANDS, MORE_TEXT, Findings, Skip
 from repana.studies.subject import Subject
 
@@ -34,7 +36,7 @@ class Test:
 
 def run(subject: Subject) -> Findings:
     found, tests = Findings(), []
-    for name, prepare in _TESTS.items():
+    for name, prepare in (_TESTS if subject.domain == "text" else {"neighbours": _across_examples}).items():
         try:
             tests.append(prepare(subject))
         except Skip as reason:
@@ -48,7 +50,7 @@ def run(subject: Subject) -> Findings:
         for test, chance in zip(tests, chances, strict=True):
             found.rows += _score(subject, layer, test, chance)
     found.charts = [test.chart for test in tests]
-    found.examples = neighbour_examples(subject)
+    found.examples = neighbour_examples(subject) if subject.domain == "text" else None
     return found
 
 
@@ -144,6 +146,29 @@ def _context(subject: Subject) -> Test:
         "right_token": subject.adjacent_ids(1),
     }
     return Test(pools, values, chart)
+
+
+def _across_examples(subject: Subject) -> Test:
+    """For patches and atoms."""
+    values = {Panel("token_identity", "Same element", _SHARE): subject.token_ids}
+    if subject.domain == "images":
+        values = {Panel(REGION, "Same ninth of the image", _SHARE): pd.factorize(subject.tokens[REGION])[0]}
+    rows = subject.ordinary
+    if (classes := token_classes(subject)) is not None:
+        values[Panel("class", "Same class", _SHARE)], rows = classes, rows[classes[rows] >= 0]
+    pools = one_of_each_pools(subject, rows)
+    chart = Chart(
+        name="neighbours",
+        kind="curves",
+        title="What nearby states have in common",
+        panels=tuple(values),
+        caption="Each pool has one token of each sentence, so neighbours come from others. They are by cosine, and "
+        f"chance is the score of random ones. A quantity is cut into four classes. {BANDS}",
+        reading="A share above chance means that the layer's space is organised by that. It is not a test of what a "
+        "probe could extract.",
+        sample=_sample(subject, pools, "draws").replace("occurrences of", "tokens in"),
+    )
+    return Test(pools, {panel.measure: codes for panel, codes in values.items()}, chart)
 
 
 def _upos(subject: Subject) -> Test:

@@ -1,20 +1,18 @@
 """What do the occurrences of a few words look like, layer by layer? (Voita et al. 2019)"""
 
-from collections.abc import Iterator
 from importlib.util import find_spec
-from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from repana.report.charts import Chart, Panel, file_name
+from repana.studies import classes
 from repana.studies.groups import group_columns, group_names
+from repana.studies.pictures import FEWEST_POINTS, MOST_POINTS, picture_rows
 from repana.studies.study import MORE_TEXT, Findings, Skip
 from repana.studies.subject import Subject
 from repana.studies.words import word_table
 
-MOST_POINTS = 500
-FEWEST_POINTS = 30
 MOST_LAYERS = 6
 MASKED_SHARE = 0.15
 USUAL_WORDS = ("is", "are", "was", "were")
@@ -23,14 +21,12 @@ _COLOURS = {"type": "word", "position": "position", "upos": "part of speech", "c
 
 
 def run(subject: Subject) -> Findings:
-    from sklearn.manifold import trustworthiness
-
-    from repana.measures.embedding import embed
-
+    layers = subject.spaced_layers(MOST_LAYERS, lowest=1) or subject.layers
+    if subject.domain != "text":
+        return classes.summaries(subject, layers, "projection")
     found = Findings()
     points = _points(subject, found)
     rows, masked = points["row"].to_numpy(), points["masked"].to_numpy(copy=True)
-    layers = subject.spaced_layers(MOST_LAYERS, lowest=1) or subject.layers
     hidden = {}
     if masked.any():
         assert subject.replay is not None and subject.replay.mask_id is not None
@@ -56,10 +52,7 @@ def run(subject: Subject) -> Findings:
         if hidden:
             states[masked] = subject.scaled(layer, hidden[layer])
         for method in methods:
-            flat = embed(states.numpy(), method, subject.settings.seed)
-            shuffled = subject.rng("pairing").permutation(flat)
-            kept, chance = (round(trustworthiness(states.numpy(), one, n_neighbors=10), 3) for one in (flat, shuffled))
-            found.rows += _rows(subject.row(layer, method, [kept], chance, len(rows)), described, flat)
+            found.rows += picture_rows(subject, layer, method, states, described)
     sample = f"{len(rows):,} occurrences of {', '.join(sorted(set(points['type'])))}"
     sample += f", {masked.sum()} of them replaced by the mask token" if masked.any() else ""
     for method in methods:
@@ -90,13 +83,6 @@ def _points(subject: Subject, found: Findings) -> pd.DataFrame:
     words = words.iloc[np.sort(np.argsort(words.groupby("type").cumcount().to_numpy(), kind="stable")[:MOST_POINTS])]
     can_mask = subject.replay is not None and subject.replay.mask_id is not None
     return words.assign(masked=can_mask & (subject.rng("masking").permutation(len(words)) < MASKED_SHARE * len(words)))
-
-
-def _rows(panel: dict[str, Any], points: pd.DataFrame, flat: np.ndarray) -> Iterator[dict[str, Any]]:
-    """A row for each point. Its `value` is the whole picture's trustworthiness."""
-    flat = flat - flat.mean(0)
-    flat = (flat / max(np.abs(flat).max(), 1e-30)).astype(float).round(3)
-    return (panel | point for point in points.assign(x=flat[:, 0], y=flat[:, 1]).to_dict("records"))
 
 
 def _chart(method: str, colour: str, title: str, sample: str) -> Chart:

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 from repana.errors import RepanaError, require_at_least
+from repana.states.pooling import POOLINGS
 
 SUBWORDS = ("first", "last", "mean")
 
@@ -20,6 +21,7 @@ class Settings:
     group_by: tuple[str, ...] = ()
     split_by: str | None = None
     pair: str | None = None
+    pool: str | None = None
     reference: str | None = None
     """Its label."""
 
@@ -27,6 +29,8 @@ class Settings:
         require_at_least(2, types=self.types, clusters=self.clusters)
         if self.subwords not in SUBWORDS:
             raise RepanaError(f"--subwords {self.subwords}: not a choice. Use one of: {', '.join(SUBWORDS)}.")
+        if self.pool is not None and self.pool not in POOLINGS:
+            raise RepanaError(f"--pool {self.pool}: not a choice. Use one of: {', '.join(POOLINGS)}.")
         for name in ("words", "label", "group_by"):
             given = getattr(self, name) or ()
             items = (str(item).strip() for item in (given.split(",") if isinstance(given, str) else given))

@@ -11,7 +11,7 @@ import torch
 from repana.measures.comparison import OVERLAP_ROWS, Pair, Prepared
 from repana.report.charts import Chart, Panel
 from repana.studies import series, views
-from repana.studies.study import Findings
+from repana.studies.study import Findings, Skip
 from repana.studies.subject import Subject
 from repana.studies.words import subwords_note, word_states, word_table
 
@@ -29,7 +29,9 @@ def run(subject: Subject) -> Findings:
     """Compares this model with each that comes after it, on words that all models have."""
     if subject.in_series:
         return series.run(subject)
-    tables = {one: _keyed_words(one) for one in subject.models}
+    if len({one.domain for one in subject.models}) > 1:
+        raise Skip("Subwords of SMILES cannot be matched with atoms. Compare these models with repana norms.")
+    tables = {one: _keyed_words(one, subject.models) for one in subject.models}
     shared = reduce(pd.Index.intersection, (table.index for table in tables.values())).sort_values()
     size = views.matrix_rows(max(one.stack.width for one in subject.models))
     words = shared[subject.draw(np.arange(len(shared)), size, "similarity")]
@@ -68,9 +70,16 @@ def run(subject: Subject) -> Findings:
     return found
 
 
-def _keyed_words(subject: Subject) -> pd.DataFrame:
+def _keyed_words(subject: Subject, models: list[Subject]) -> pd.DataFrame:
     """By their sentence's text, since a tokenizer may drop a sentence and so shift the numbers."""
     texts, words = subject.store.sentences["text"], word_table(subject)
+    if subject.domain == "images":  # on the coarsest grid, each cell is the patch that holds its centre
+        own, *grids = (np.array(one.store.manifest["model"]["grid"]) for one in (subject, *models))
+        rows, columns = (
+            ((np.arange(n) + 0.5) * fine / n).astype(int) for n, fine in zip(np.min(grids, 0), own, strict=True)
+        )
+        cells = pd.Index((rows[:, None] * own[1] + columns).ravel()).get_indexer(words["word_index"])
+        words = words.assign(word_index=cells)[cells >= 0]
     keys = (texts + "\n" + texts.groupby(texts).cumcount().astype(str)).to_numpy()
     return words.set_index([keys[words["sentence"]], "word_index"])
 

@@ -8,6 +8,7 @@ from typing import Any
 from repana.measures.jackknife import GROUPS
 from repana.report.charts import Chart, Outcome
 from repana.studies.subject import Subject
+from repana.studies.wording import in_own_words
 
 BANDS = f"Bands are 95% jackknife intervals over {GROUPS} groups of sentences."
 MORE_TEXT = "Use a larger corpus, or raise --max-tokens."
@@ -45,6 +46,9 @@ class Study:
     """Whether it needs the state of every token, rather than pooled ones."""
     needs_model: bool = False
     by_default: bool = True
+    domains: tuple[str, ...] = ("text", "images", "molecules")
+    of_every_model: bool = False
+    """Between models: whether the last one has rows too."""
     options: tuple[str, ...] = ()
     """The settings that only it depends on."""
     reusable: bool = True
@@ -53,6 +57,10 @@ class Study:
     """What it takes from the reference's live model, for the other models to find in `reference.kept`."""
 
     def run(self, subject: Subject) -> tuple[Outcome, Findings]:
+        outcome, found = self._attempt(subject)
+        return in_own_words(outcome, subject.domain), found
+
+    def _attempt(self, subject: Subject) -> tuple[Outcome, Findings]:
         try:
             for one in subject.models if self.needs == Need.MODELS else filter(None, [subject, self._other(subject)]):
                 self._check(one)
@@ -68,6 +76,8 @@ class Study:
         return subject.reference if self.needs == Need.REFERENCE else None
 
     def _check(self, subject: Subject) -> None:
+        if subject.domain not in self.domains:
+            raise Skip(f"It is not for a model of {subject.domain}.")
         distinct = subject.store.sentences["text"].nunique()
         if distinct < _FEWEST_SENTENCES:
             raise Skip(

@@ -57,6 +57,16 @@ class Subject:
         return self.label, self.stack.name
 
     @property
+    def domain(self) -> str:
+        return str(self.store.manifest["model"].get("domain", "text"))
+
+    @property
+    def class_column(self) -> str | None:
+        """The label of whole sentences: that of --label, or else the corpus's usual one."""
+        names = (*self.settings.label, self.store.manifest["corpus"].get("label"), "label")
+        return next((name for name in names if name in self.store.sentences and not self.is_word_label(name)), None)
+
+    @property
     def is_chat(self) -> bool:
         return "chat_template" in self.store.manifest["identity"]
 

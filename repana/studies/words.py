@@ -31,4 +31,6 @@ def word_states(subject: Subject, layer: Layer, words: pd.DataFrame) -> Tensor:
 
 def subwords_note(subject: Subject) -> str:
     how = subject.settings.subwords
+    if subject.domain != "text":
+        return "each one token"
     return "each the mean of its subwords" if how == "mean" else f"each its {how} subword"

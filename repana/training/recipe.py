@@ -101,6 +101,7 @@ class Recipe:
     keep_every: int = _key("Output", int, "Also keep checkpoint-STEP every N steps.", 0, least=0, free=True)
 
     def __post_init__(self) -> None:
+        object.__setattr__(self, "norm", self.norm.lower() if isinstance(self.norm, str) else self.norm)
         for key in fields(self):
             if problem := _problem(key.name, getattr(self, key.name)):
                 raise RepanaError(f"{flag(key.name)} {problem}")
@@ -146,7 +147,7 @@ class Recipe:
         for name in overrides.keys() - KEYS.keys():
             raise TypeError(f"There is no option {name!r}. {_hint(name)}")
         given = {name: value for name, value in overrides.items() if value is not None}
-        values = ({} if file is None else _read(Path(file).expanduser())) | given
+        values = read_recipe(file) | given
         for name in (name for name, key in KEYS.items() if key.default is MISSING and name not in values):
             raise RepanaError(f"{flag(name)} is missing. Pass it, or name a recipe that sets {name}.")
         return cls(**values)
@@ -205,7 +206,10 @@ def _hint(name: str) -> str:
     return f"Did you mean {close[0]}?" if close else "See repana train --help for the keys."
 
 
-def _read(path: Path) -> dict[str, Any]:
+def read_recipe(name_of_file: str | os.PathLike[str] | None) -> dict[str, Any]:
+    if name_of_file is None:
+        return {}
+    path = Path(name_of_file).expanduser()
     file = TextFile.open(path)
     lines = [line for _, line in file.lines()]
     try:

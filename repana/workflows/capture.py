@@ -7,12 +7,14 @@ from typing import Unpack
 from torch import nn
 
 from repana.corpus.load import CorpusSource
+from repana.corpus.molecules import as_molecules
 from repana.corpus.sentence import Corpus
 from repana.errors import RepanaError
 from repana.states.capture import Capture
 from repana.states.checkpoint import Checkpoint, CheckpointSource, label_of, load_checkpoint
 from repana.states.devices import evaluating, pick_device
 from repana.states.encoding import Encoder, sample
+from repana.states.feeds import Feed
 from repana.states.inspection import inspect
 from repana.states.layers import choose_layers, parse_layers
 from repana.states.loading import some_of
@@ -58,6 +60,7 @@ def planned_capture(
     checkpoint = load_checkpoint(
         source, inputs.tokenizer, trust_remote_code=inputs.trust_remote_code, allow_pickle=inputs.allow_pickle
     )
+    corpus = _suited(corpus, checkpoint)
     if corpus.chat and not checkpoint.tokenizer.chat_template:
         raise RepanaError(
             f"{checkpoint.name}: its tokenizer has no chat template, and {corpus.name} holds conversations. "
@@ -66,10 +69,20 @@ def planned_capture(
     with evaluating(checkpoint.model, device):
         network = inspect(checkpoint, inputs.blocks, corpus.parallel)
         _refuse_unloaded_weights(checkpoint, network)
-        encoder = Encoder.of(checkpoint, inputs.max_length)
+        fed = isinstance(checkpoint.tokenizer, Feed)
+        encoder = checkpoint.tokenizer if fed else Encoder.of(checkpoint, inputs.max_length)
         chosen_layers = choose_layers(layers, network.layers(), checkpoint.label, among_others)
         sampled = sample(corpus, encoder, inputs.max_tokens, inputs.seed)
         yield Capture(checkpoint, network, encoder, sampled, chosen_layers, list(poolings), inputs.store_dtype)
+
+
+def _suited(corpus: Corpus, checkpoint: Checkpoint) -> Corpus:
+    if (corpus.domain == "images") != (checkpoint.domain == "images"):
+        fix = "Give --corpus a folder of images" if checkpoint.domain == "images" else "Choose a model of images"
+        raise RepanaError(
+            f"{checkpoint.name}: reads {checkpoint.domain}, and {corpus.name} holds {corpus.domain}. {fix}."
+        )
+    return as_molecules(corpus) if checkpoint.domain == "molecules" else corpus
 
 
 def _refuse_unloaded_weights(checkpoint: Checkpoint, network: Network) -> None:

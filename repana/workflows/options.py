@@ -53,6 +53,7 @@ class RunOptions(InputOptions, TaggingOptions, total=False):
     group_by: str | Iterable[str] | None
     split_by: str | None
     pair: str | None
+    pool: str | None
     annotate: bool
     overwrite: bool
 

@@ -22,16 +22,24 @@ class Table:
     words: Sequence[str]
     sentences: Columns
     parallel: bool
+    domain: str
 
     @classmethod
     def of_corpus(cls, corpus: Corpus, predicted_tags: Iterable[str]) -> "Table":
         words = [*corpus.tags, *predicted_tags, *["role"] * corpus.chat]
-        return cls(words, {name: kind in (int, float) for name, kind in corpus.fields.items()}, corpus.parallel)
+        return cls(
+            words, {name: kind in (int, float) for name, kind in corpus.fields.items()}, corpus.parallel, corpus.domain
+        )
 
     @classmethod
     def of_store(cls, store: Store) -> "Table":
         """Its second texts were never run through the model, so it is not offered as parallel."""
-        return cls(list(store.tokens), sentences.columns_of(store.sentences), parallel=False)
+        return cls(
+            list(store.tokens),
+            sentences.columns_of(store.sentences),
+            False,
+            store.manifest["model"].get("domain", "text"),
+        )
 
     def resolve(self, settings: Settings) -> Settings:
         """The settings with each column under its own name, in whatever case it was given."""
@@ -53,21 +61,28 @@ class Table:
 
 
 def choose_studies(
-    only: str | Iterable[str] | None, offered: Collection[Need], pooled: bool, series: bool
+    only: str | Iterable[str] | None, offered: Collection[Need], pooled: bool, series: bool, domain: str
 ) -> list[str]:
     """With `pooled`, the studies of tokens run only if they are asked for."""
-    possible = [name for name, study in STUDIES.items() if study.needs is None or study.needs in offered]
+    possible = [name for name, study in STUDIES.items() if study.needs in (None, *offered) and domain in study.domains]
     if only is None:
         slow = _SLOW_IN_A_SERIES if series else ()
         usual = (name for name in possible if STUDIES[name].by_default and name not in slow)
         return [name for name in usual if not (pooled and STUDIES[name].needs_tokens)]
-    names = [name.strip() for name in (only.split(",") if isinstance(only, str) else only)]
+    names = study_names(only)
     for name in names or [""]:
         if name not in possible:
             need = STUDIES[name].needs if name in STUDIES else None
             problem = f"{name} needs {need.value}" if need else f"there is no study {name!r}"
+            problem = (
+                f"{name} is not for {domain}" if name in STUDIES and domain not in STUDIES[name].domains else problem
+            )
             raise RepanaError(f"--only: {problem}. Choose from: {', '.join(possible)}.")
     return [name for name in possible if name in (*names, "difference")]
+
+
+def study_names(only: str | Iterable[str]) -> list[str]:
+    return [name.strip() for name in (only.split(",") if isinstance(only, str) else only)]
 
 
 def _column(flag: str, name: str, known: Sequence[str]) -> str:

@@ -109,7 +109,7 @@ class Record:
         model = {**manifest["model"], "label": label, "stacks": stacks, "tokens": manifest["stacks"][0]["tokens"]}
         content["models"] = list(({known["label"]: known for known in content["models"]} | {label: model}).values())
         notes = [*manifest["corpus_notes"], *(f"{label}: {note}" for note in manifest["notes"])]
-        if len(content["identity"]["models"] or ()) > 1:
+        if len(content["identity"]["models"] or ()) > 1 and model.get("domain", "text") == "text":
             notes.append(f"{label} is {_KINDS[model['kind']]}.")
         content.update(corpus=manifest["corpus"], notes=list(dict.fromkeys(content["notes"] + notes)))
         RUN.write(self.folder, content)

@@ -9,12 +9,14 @@ from pathlib import Path
 from typing import Any
 
 from repana.corpus.load import CorpusSource
+from repana.corpus.molecules import as_molecules
 from repana.corpus.sentence import Corpus
 from repana.errors import RepanaError
 from repana.files import existing, locked
 from repana.report.page import write_report
 from repana.report.run import RUN, Run
 from repana.states.capture import Capture
+from repana.states.checkpoint import reads_molecules
 from repana.states.hashes import hash_files
 from repana.states.layers import choose_layers, parse_layers
 from repana.states.pooling import POOLINGS
@@ -42,6 +44,7 @@ def execute(
     out: Folder | None,
     options: Mapping[str, Any],
     reference: Source | None = None,
+    report: bool = True,
 ) -> Run:
     check_names(options, RunOptions)
     with ExitStack() as held:
@@ -52,7 +55,8 @@ def execute(
         runner.compare()
         runner.note_left_out()
         run = Run(runner.folder)
-        write_report(run)
+        if report:
+            write_report(run)
     return run
 
 
@@ -85,9 +89,13 @@ class _Runner:
         name = self.text.name if self.text else stores[0].manifest["corpus"]["name"]
         self.folder: Path = output_folder(out, "runs", [series_name(sources)] if self.steps else self.labels, name)
         RUN.check_usable(self.folder, self.overwrite)
-        self._choose(options.get("only"), table)
         for source in sources:
             source.check(self.inputs.allow_pickle)
+        if self.text and self.text.domain == "text" and any(reads_molecules(source.model) for source in sources):
+            self.text, table = as_molecules(self.text), replace(table, domain="molecules")
+        if self.tagging and table.domain != "text":
+            raise RepanaError(f"--annotate: tags words, and {name} holds {table.domain}. Drop it.")
+        self._choose(options.get("only"), table)
 
     def _read(self, corpus: CorpusSource | None, stores: list[Store]) -> Corpus | None:
         if len(stores) < len(self.labels):
@@ -103,9 +111,10 @@ class _Runner:
         met = {Need.MODELS: len(self.labels) > 1, Need.REFERENCE: self.settings.reference}
         offered = table.offers(self.settings) | {need for need in met if met[need]}
         about_sentences = table.has_only_sentence_labels(self.settings) and not self.settings.group_by
-        self.studies = choose_studies(only, offered, about_sentences, bool(self.steps))
-        self.usual = choose_studies(None, offered, False, False) if only is None else []
+        self.studies = choose_studies(only, offered, about_sentences, bool(self.steps), table.domain)
+        self.usual = choose_studies(None, offered, False, False, table.domain) if only is None else []
         about_sentences |= not {"probes", "geometry"} & set(self.studies)
+        about_sentences &= not {"uniformity", "spectrum", "dimensions"} & set(self.studies)
         self.pooled = about_sentences and not any(STUDIES[name].needs_tokens for name in self.studies)
         earlier = set() if self.overwrite else poolings_of_states(self.folder)
         if self.text and earlier == {True} and not self.pooled:
@@ -158,7 +167,7 @@ class _Runner:
         firsts = [
             self.subjects[label][0] for label in sorted(steps, key=steps.get) or self.labels if label in self.subjects
         ]
-        for subject in firsts if steps else firsts[:-1]:
+        for subject in firsts:
             subject.models = firsts
             self._run_studies(subject, between_models=True)
 
@@ -196,6 +205,8 @@ class _Runner:
         for name in sorted(self.studies, key=lambda name: name == "difference"):  # it reads the others' tables
             study = STUDIES[name]
             if (study.needs == Need.MODELS) != between_models:
+                continue
+            if between_models and subject is subject.models[-1] and not (self.steps or study.of_every_model):
                 continue
             if study.needs == Need.REFERENCE and subject.reference is None:
                 continue

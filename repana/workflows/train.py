@@ -45,7 +45,10 @@ def train(recipe: str | os.PathLike[str] | None = None, *, overwrite: bool = Fal
     `recipe` is a TOML file, and `options` override its keys; see docs/training.md. The same call goes on from the last
     save, and ends with the weights of an unbroken run.
     """
-    plan = Recipe.of(recipe, options)
+    return train_recipe(Recipe.of(recipe, options), overwrite)
+
+
+def train_recipe(plan: Recipe, overwrite: bool, title: str | None = None) -> Path:
     folder = TrainingFolder(Path(plan.out).expanduser())
     with accelerated(plan) as accelerator, ExitStack() as held, torch.random.fork_rng(devices=[]):
         failure: list[str | None] = [None]
@@ -59,7 +62,7 @@ def train(recipe: str | os.PathLike[str] | None = None, *, overwrite: bool = Fal
         if message := broadcast_object_list(failure)[0]:
             raise RepanaError(message)
         if folder.record()["step"] < plan.steps:
-            _train(task or _task(plan, folder), folder, accelerator)
+            _train(task or _task(plan, folder), folder, accelerator, title or f"Training {folder.path.name}")
     return folder.path
 
 
@@ -151,7 +154,7 @@ def _tokenise(recipe: Recipe, folder: TrainingFolder, corpus: Corpus, valid: Cor
     folder.update(tokenised=True, data=counts, notes=corpus.notes)
 
 
-def _train(task: Task, folder: TrainingFolder, accelerator: Accelerator) -> None:
+def _train(task: Task, folder: TrainingFolder, accelerator: Accelerator, title: str) -> None:
     recipe, loop, writes = task.recipe, Loop(task, accelerator), accelerator.is_main_process
     state = loop.state
     if folder.state.exists() or folder.record()["step"]:
@@ -169,7 +172,7 @@ def _train(task: Task, folder: TrainingFolder, accelerator: Accelerator) -> None
         save()
     saved = state.step
     try:
-        with progress(f"Training {folder.path.name}", recipe.steps, state.step, shown=writes) as advance:
+        with progress(title, recipe.steps, state.step, shown=writes) as advance:
             for due in loop.run():
                 if due:
                     save()

@@ -1,0 +1,44 @@
+"""What each variant costs beside the baseline."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import torch
+
+from repana.measures import jackknife
+from repana.progress import track
+from repana.training.loop import Loop
+from repana.training.timing import time_steps
+from repana.workflows.train import accelerated, example_task
+from repana.workflows.variants.trial import UNTRAINED, Trial
+
+
+def speed_rows(trial: Trial) -> Iterator[dict[str, Any]]:
+    """The baseline is timed against a copy of itself, which shows how far the ratios can be trusted."""
+    arms = [arm for arm in trial.arms if arm.recipe.seed == trial.baseline.recipe.seed and arm.label != UNTRAINED]
+    with accelerated(trial.baseline.recipe) as accelerator, torch.random.fork_rng(devices=[]):
+        baseline = example_task(trial.baseline.recipe, *trial.corpora)
+        for arm in track(arms, "Timing"):
+            loops = [Loop(example_task(arm.recipe, *trial.corpora), accelerator), Loop(baseline, accelerator)]
+            times = time_steps(loops, arm.recipe.steps // 5)
+            groups = np.arange(len(times)) * jackknife.GROUPS // len(times)
+            own, base = (sum(weight.numel() for weight in loop.state.model.parameters()) for loop in loops)
+            about = {
+                "model": arm.label,
+                "group": "all",
+                "n": len(times),
+                "parameters": own,
+                "added_parameters": own - base,
+            }
+            about |= {"device": accelerator.device.type, "threads": torch.get_num_threads()}
+            for work, (mine, theirs) in zip(("step", "forward"), times.transpose(2, 1, 0), strict=True):
+                extra = jackknife.over_rows(lambda a, b: 100 * (a.sum() / b.sum() - 1), groups, mine, theirs)
+                yield about | _row(f"seconds_per_{work}", jackknife.over_rows(np.mean, groups, mine), np.nan)
+                yield about | _row(f"extra_percent_per_{work}", extra, 0)
+            accelerator.free_memory()
+
+
+def _row(measure: str, replicates: np.ndarray, chance: float) -> dict[str, Any]:
+    low, high = jackknife.interval(replicates)
+    return {"measure": measure, "value": replicates[0], "low": low, "high": high, "chance": chance}
