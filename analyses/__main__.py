@@ -9,26 +9,29 @@ from multiprocessing import get_context
 from pathlib import Path
 from typing import Any
 
-from analyses import evolution, pretrained
+from analyses import evolution, pretrained, sepnorm
 from analyses.request import Request
 from data_prep.prepare import language_pair
 from repana import RepanaError
 from repana.training.recipe import KEYS
 
-RECIPES = {"pretrained": pretrained, "evolution": evolution}
+RECIPES = {"pretrained": pretrained, "evolution": evolution, "sepnorm": sepnorm}
+_FLAGS_OF = {"files": ("evolution",), "set": ("evolution", "sepnorm"), "comparisons": ("sepnorm",)}
 ROOT = Path(__file__).parent.parent
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
     parser = _parser()
     options = parser.parse_args(arguments)
-    if (options.files or options.set) and options.recipe != "evolution":
-        parser.error("--files and --set are for the recipe that trains. Name evolution.")
+    for flag, recipes in _FLAGS_OF.items():
+        if getattr(options, flag) and options.recipe not in recipes:
+            parser.error(f"--{flag} is not for every recipe. Name {' or '.join(recipes)}.")
     try:
         folders = {}
         for name in [options.recipe] if options.recipe else RECIPES:
             files, languages = [(a, b) for a, b in options.files], language_pair(options.languages)
-            request = Request(name, options.preset, options.runs, files, languages, dict(map(_change, options.set)))
+            changes, comparisons = dict(map(_change, options.set)), options.comparisons.replace(",", " ").split()
+            request = Request(name, options.preset, options.runs, files, languages, changes, comparisons)
             is_committed = options.preset == "small" and request.is_plain
             usual = ROOT / "figures" if is_committed else options.runs / f"figures-{options.preset}"
             folders[name] = (options.figures or usual) / name
@@ -66,6 +69,7 @@ def _parser() -> argparse.ArgumentParser:
     add("--files", nargs=2, action="append", default=[], metavar=("SOURCE", "TARGET"), help="aligned text to train on")
     add("--languages", default="en,de", metavar="en,de", help="those of --files")
     add("--set", action="append", default=[], metavar="KEY=VALUE", help="a key of repana train, for every model")
+    add("--comparisons", default="", metavar="NAME,...", help="only these of sepnorm, such as images,esol")
     return parser
 
 

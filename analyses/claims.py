@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 import pandas as pd
+from scipy.special import stdtrit
 
 from repana.report.results import write_csv
 
@@ -82,6 +83,16 @@ class Claim:
 def above(a: Point, b: Point) -> Verdict:
     """Decided only where the two intervals do not overlap."""
     return Verdict(HOLDS if a.low > b.high else FAILS if a.high < b.low else INCONCLUSIVE, f"{a} against {b}")
+
+
+def under(point: Point, limit: float) -> Verdict:
+    return Verdict(above(Point("", limit, limit, limit), point).verdict, str(point))
+
+
+def positive(name: str, values: pd.Series) -> Verdict:
+    """Whether the mean of a value for each seed is above 0, by Student's t."""
+    half = stdtrit(len(values) - 1, 0.975) * values.sem()
+    return negated(under(Point(name, values.mean(), values.mean() - half, values.mean() + half), 0))
 
 
 def descending(*points: Point) -> Verdict:

@@ -16,6 +16,8 @@ class Request:
     languages: tuple[str, str] = ("en", "de")
     changes: Mapping[str, Any] = field(default_factory=dict)
     """Keys of a training recipe, for every model."""
+    comparisons: Sequence[str] = ()
+    """Those of sepnorm to run, if not all."""
 
     @property
     def work(self) -> Path:
@@ -23,7 +25,7 @@ class Request:
 
     @property
     def is_plain(self) -> bool:
-        return not self.files and not self.changes
+        return not self.files and not self.changes and not self.comparisons
 
     @property
     def stamp(self) -> str:

@@ -10,11 +10,13 @@ import pandas as pd
 
 import repana
 from analyses.evolution.presets import PRESETS, Preset
-from analyses.evolution.tables import AGAIN, EXPERIMENT, LM, MT, TASKS, publish
+from analyses.evolution.tables import AGAIN, LM, MT, TASKS
+from analyses.experiment import EXPERIMENT, publish
 from analyses.request import Request
 from data_prep.prepare import Plan, prepare
 from repana.corpus.load import load_corpus
 from repana.files import write_text
+from repana.report.results import write_csv
 from repana.report.run import Run
 from repana.training.folder import TrainingFolder
 
@@ -61,7 +63,9 @@ def conduct(request: Request, folder: Path) -> None:
     results = {name: run.table(study).query("measure != 'umap'") for name, (run, study) in found.items()}
     losses = pd.concat({arm: one.losses() for arm, one in trained.items()}, names=["model"]).reset_index(level=0)
     scores = _translation_scores(models / "mt", *sides("test"))
-    publish(folder, record, results, {"losses": losses.drop(columns="seconds"), "translation": scores})
+    publish(folder, record, results)
+    write_csv(folder / "losses.csv", losses.drop(columns="seconds"))
+    write_csv(folder / "translation.csv", scores)
 
 
 def _measure(preset: Preset, models: Path, held_out: Path, out: Path) -> Iterator[tuple[str, tuple[Run, str]]]:

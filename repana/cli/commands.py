@@ -86,7 +86,10 @@ def norms(
         )
     if train and checkpoints:
         raise repana.RepanaError(f"{checkpoints[0]}: --train makes its own models. To start from this one, use --init.")
-    run = repana.train_norms(given.pop("domain", ""), **given) if train else repana.norms(checkpoints or [], **given)
+    if train:
+        run = repana.train_norms(given.pop("domain", ""), measured_layers=given.pop("layers", None), **given)
+    else:
+        run = repana.norms(checkpoints or [], **given)
     terminal.show_run(run, ("ranking", "score", "speed", *given.get("only", "").split(",")))
 
 

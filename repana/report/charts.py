@@ -10,6 +10,12 @@ import pandas as pd
 
 Series = tuple[str, str]
 """A model and one of its stacks."""
+SCORE_AXES = {
+    "accuracy": "Accuracy of a linear probe",
+    "spearman": "Spearman correlation",
+    "absolute_error": "Mean absolute error",
+    "auc": "Area under the ROC curve",
+}
 
 
 def file_name(column: str) -> str:

@@ -61,7 +61,8 @@ def draw(plot: Plot) -> Figure:
     def dot(colour: str, marker: str = "o") -> Artist:
         return Line2D([], [], color=colour, marker=marker, linestyle="")
 
-    entries = [(dot(colour), name) for name, colour in palette.items()]
+    entries = [(dot("none"), f"{panel.axis}:")] if panel.colour == "by_class" else []
+    entries += [(dot(colour), name) for name, colour in palette.items()]
     entries += [(dot(_OTHER), "other")] * bool(classes and not values.isin(classes).all())
     entries += [(dot(canvas.GREY, "x"), "masked")] * bool(everything["masked"].eq(True).any())
     if scale:

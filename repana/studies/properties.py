@@ -9,7 +9,7 @@ from scipy.stats import rankdata
 
 from repana.measures import jackknife
 from repana.models.molecules import class_name
-from repana.report.charts import Chart, Panel
+from repana.report.charts import SCORE_AXES, Chart, Panel
 from repana.states.layers import FINAL
 from repana.studies.study import BANDS, Findings, Skip
 from repana.studies.subject import Subject
@@ -35,14 +35,17 @@ def run(subject: Subject) -> Findings:
         row = subject.row(
             FINAL, "absolute_error", replicates, np.abs(truth - model.config.target_mean).mean(), len(truth)
         )
-        panel, chance = Panel("absolute_error", target, "Mean absolute error"), "always guesses the training mean"
+        panel, chance = (
+            Panel("absolute_error", target, SCORE_AXES["absolute_error"]),
+            "always guesses the training mean",
+        )
     else:
         members = values.map(class_name).to_numpy()[:, None] == np.array(classes, dtype=object)
         replicates = jackknife.over_rows(_auc, groups, predicted.log_softmax(1).numpy(), members)
         if not np.isfinite(replicates).all():
             raise Skip(f"Too few molecules differ in {target}. Use more of them.")
         row = subject.row(FINAL, "auc", replicates, 0.5, len(members), bounds=(0, 1))
-        panel, chance = Panel("auc", target, "Area under the ROC curve"), "ranks at random"
+        panel, chance = Panel("auc", target, SCORE_AXES["auc"]), "ranks at random"
     chart = Chart(
         name="property",
         kind="models",

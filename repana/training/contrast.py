@@ -46,16 +46,16 @@ class Contrast(ExampleTask[Triple]):
                 f"--init {recipe.init}: is no text encoder that opens a sentence with [CLS]. "
                 "Name one such as BERT, or train one with --objective mlm --cls."
             )
-        self._loaded: Any = checkpoint.model
         self.chance = math.log(min(recipe.batch_size, max(1, len(self.train))))
 
     def build_model(self) -> Any:
-        """The checkpoint with the recipe's norm, which starts out as like the old one as it can."""
+        """The checkpoint with the recipe's norm."""
         recipe, rng = self.recipe, np.random.default_rng(0)
-        model, self._loaded = self._loaded or load_checkpoint(recipe.init).model, None
+        torch.manual_seed(recipe.seed)  # a pooler that the files lack is drawn
+        model: Any = load_checkpoint(recipe.init).model
         if recipe.norm != norm_of(model.config):
             sample = islice(self.schedule(0), _IMITATED_BATCHES)
-            batches = (_views(self.batch(rows, rng), 1) for rows in sample)
+            batches = (_views(self.batch(rows, rng), 1) for rows in sample) if recipe.gentle else None
             convert(model, recipe.norm, batches, recipe.warmup * recipe.accumulate)
         for name, module in model.named_modules():
             if isinstance(module, nn.Dropout):

@@ -55,6 +55,7 @@ class Recipe:
     max_length: int = _key("Corpus", int, "Longer sentences are left out, or in simcse cut.", 256, least=4)
     image_size: int | None = _key("Corpus", int, "Pixels a side. The images' own if not given, up to 64.", least=2)
     init: Any = _key("Model", str, "The encoder that simcse starts from.", path=True, free=True)
+    gentle: bool = _key("Model", bool, "Start a new batch norm with the outputs of the norm that --init had.", False)
     layers: int = _key("Model", int, "Blocks of the encoder.", 6, least=1)
     decoder_layers: int = _key("Model", int, "Blocks of the decoder, for mt and mae.", 3, least=1)
     width: int = _key("Model", int, "The size of a state.", 128, least=2)

@@ -22,8 +22,8 @@ def time_steps(loops: Sequence[Loop], most_rounds: int) -> np.ndarray:
     began = time.monotonic()
     for step, rows in enumerate(loops[0].task.schedule(0), start=1):
         order = slice(None, None, 1 if step % 2 else -1)
-        works = ([partial(loop.update, step, rows), _forward(loop, rows)] for loop in loops[order])
-        rounds.append([[_seconds(work) for work in pair] for pair in works][order])
+        times = [[_seconds(partial(one.update, step, rows)), _seconds(_forward(one, rows))] for one in loops[order]]
+        rounds.append(times[order])
         done = step - _WARM_UP
         if done >= _FEWEST_ROUNDS and (done >= min(most_rounds, _MOST_ROUNDS) or time.monotonic() - began > _SECONDS):
             break

@@ -95,7 +95,7 @@ class Inputs:
         if self.store_dtype not in ("float32", "float16"):
             raise RepanaError(f"--store-dtype {self.store_dtype}: not a kind of store. Use float32 or float16.")
 
-    def read(self, corpus: CorpusSource | None) -> Corpus:
+    def read(self, corpus: CorpusSource | Corpus | None) -> Corpus:
         return load_corpus(
             corpus, target=self.target, format=self.format, text_column=self.text_column, encoding=self.encoding
         )

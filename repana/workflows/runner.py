@@ -40,7 +40,7 @@ POOLED_MAX_TOKENS = 500_000
 
 def execute(
     sources: Sequence[Source],
-    corpus: CorpusSource | None,
+    corpus: CorpusSource | Corpus | None,
     out: Folder | None,
     options: Mapping[str, Any],
     reference: Source | None = None,
@@ -65,7 +65,7 @@ class _Runner:
         self,
         sources: Sequence[Source],
         reference: Source | None,
-        corpus: CorpusSource | None,
+        corpus: CorpusSource | Corpus | None,
         out: Folder | None,
         options: Mapping[str, Any],
         held: ExitStack,
@@ -97,7 +97,7 @@ class _Runner:
             raise RepanaError(f"--annotate: tags words, and {name} holds {table.domain}. Drop it.")
         self._choose(options.get("only"), table)
 
-    def _read(self, corpus: CorpusSource | None, stores: list[Store]) -> Corpus | None:
+    def _read(self, corpus: CorpusSource | Corpus | None, stores: list[Store]) -> Corpus | None:
         if len(stores) < len(self.labels):
             return self.inputs.read(corpus)
         if corpus is not None or self.inputs.max_tokens or self.inputs.target is not None or self.tagging:

@@ -2,7 +2,7 @@
 
 import os
 import shutil
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
@@ -12,7 +12,6 @@ from accelerate import Accelerator
 from accelerate.state import AcceleratorState
 from accelerate.utils import broadcast_object_list
 
-from repana.corpus.sentence import Corpus
 from repana.errors import RepanaError
 from repana.files import existing, locked
 from repana.progress import progress
@@ -20,23 +19,14 @@ from repana.states.address import Address
 from repana.states.checkpoint import check_reachable
 from repana.states.devices import pick_device
 from repana.states.hashes import hash_files
-from repana.training import corpora, text
-from repana.training.contrast import Contrast
+from repana.training import text
 from repana.training.folder import TRAINING, TrainingFolder
-from repana.training.images import MaskedPatches
 from repana.training.loop import Diverged, Loop
-from repana.training.molecules import Property
+from repana.training.material import FEWEST_HELD_OUT, Material
 from repana.training.recipe import Recipe
-from repana.training.task import ExampleTask, Task
+from repana.training.task import Task
 from repana.training.tokens import TokenTask
 from repana.training.vocabulary import learn_tokenizer
-
-_FEWEST_HELD_OUT = 10
-_EXAMPLE_TASKS: dict[str, Callable[[Recipe, Corpus, Corpus], ExampleTask[Any]]] = {
-    "text": Contrast,
-    "images": MaskedPatches,
-    "molecules": Property,
-}
 
 
 def train(recipe: str | os.PathLike[str] | None = None, *, overwrite: bool = False, **options: Any) -> Path:
@@ -48,14 +38,15 @@ def train(recipe: str | os.PathLike[str] | None = None, *, overwrite: bool = Fal
     return train_recipe(Recipe.of(recipe, options), overwrite)
 
 
-def train_recipe(plan: Recipe, overwrite: bool, title: str | None = None) -> Path:
+def train_recipe(plan: Recipe, overwrite: bool, title: str | None = None, material: Material | None = None) -> Path:
+    """`material` is that of a recipe with the same corpora."""
     folder = TrainingFolder(Path(plan.out).expanduser())
     with accelerated(plan) as accelerator, ExitStack() as held, torch.random.fork_rng(devices=[]):
         failure: list[str | None] = [None]
         task = None
         if accelerator.is_main_process:
             try:
-                task = _prepare(plan, folder, overwrite, held)
+                task = _prepare(plan, folder, overwrite, held, material)
             except RepanaError as error:
                 failure = [str(error)]
         # The other processes wait here, and stop too if the first one failed.
@@ -82,34 +73,27 @@ def accelerated(recipe: Recipe) -> Iterator[Accelerator]:
         AcceleratorState._reset_state(reset_partial_state=True)
 
 
-def example_task(recipe: Recipe, corpus: Corpus, valid: Corpus | None) -> ExampleTask[Any]:
-    task = _EXAMPLE_TASKS[recipe.domain](recipe, *corpora.split(corpus, valid))
-    if len(task.train) < 2 or len(task.valid) < _FEWEST_HELD_OUT:
-        raise RepanaError(
-            f"{corpus.name}: gives {len(task.train)} examples to train on and {len(task.valid)} to hold out, "
-            f"and needs 2 and {_FEWEST_HELD_OUT}. Add some, or give --valid."
-        )
-    return task
-
-
 def _task(recipe: Recipe, folder: TrainingFolder) -> Task:
     if not recipe.predicts_tokens:
-        return example_task(recipe, *corpora.read(recipe))
+        return Material(recipe).task(recipe)
     tokenizer = folder.tokenizer()
     task = TokenTask(recipe, len(tokenizer), text.read_ids(folder.ids / "train"), text.read_ids(folder.ids / "valid"))
     task.tokenizer = tokenizer
     return task
 
 
-def _prepare(recipe: Recipe, folder: TrainingFolder, overwrite: bool, held: ExitStack) -> Task | None:
+def _prepare(
+    recipe: Recipe, folder: TrainingFolder, overwrite: bool, held: ExitStack, material: Material | None
+) -> Task | None:
     """Checks the corpus, and only then touches the folder. Returns the task, if checking it meant making it."""
     TRAINING.check_usable(folder.path, overwrite)
-    corpus, valid = corpora.read(recipe)
+    material = material or Material(recipe)
+    corpus, valid = material.corpus, material.valid
     identity = recipe.identity | {"corpus": corpus.sha256, "valid": valid and valid.sha256}
     identity |= {} if recipe.init is None else {"init": _fingerprint(recipe.init, folder.path)}
     earlier = TRAINING.resume(folder.path, identity, overwrite)
     is_made_now = not recipe.predicts_tokens and (earlier is None or earlier["step"] < recipe.steps)
-    task = example_task(recipe, corpus, valid) if is_made_now else None
+    task = material.task(recipe) if is_made_now else None
     held.enter_context(locked(folder.path))
     record = TRAINING.resume(folder.path, identity, overwrite) or folder.begin(identity)
     if record["step"] > recipe.steps:
@@ -120,7 +104,7 @@ def _prepare(recipe: Recipe, folder: TrainingFolder, overwrite: bool, held: Exit
         counts = {"train": {"sentences": len(task.train)}, "valid": {"sentences": len(task.valid)}}
         folder.update(data=counts, notes=corpus.notes)
     elif record["step"] < recipe.steps and not (record.get("tokenised") and folder.ids.is_dir()):
-        _tokenise(recipe, folder, corpus, valid)
+        _tokenise(recipe, folder, material)
     return task
 
 
@@ -133,15 +117,15 @@ def _fingerprint(init: Any, out: Path) -> str | None:
     return hash_files(folder) if folder else commit
 
 
-def _tokenise(recipe: Recipe, folder: TrainingFolder, corpus: Corpus, valid: Corpus | None) -> None:
+def _tokenise(recipe: Recipe, folder: TrainingFolder, material: Material) -> None:
     folder.update(tokenised=False, recipe=recipe.as_json())
-    parts = corpora.split(corpus, valid)
+    corpus, parts = material.corpus, material.parts
     if not folder.record()["step"]:
         sample, masks = text.vocabulary_sample(parts[0].read(), corpus.size), recipe.objective == "mlm"
         folder.save_tokenizer(learn_tokenizer(sample, recipe.vocabulary, recipe.max_length, masks, recipe.cls))
     folder.ids.mkdir(exist_ok=True)
     counts = {}
-    for name, part, fewest in zip(("train", "valid"), parts, (1, _FEWEST_HELD_OUT), strict=True):
+    for name, part, fewest in zip(("train", "valid"), parts, (1, FEWEST_HELD_OUT), strict=True):
         too_long = text.write_ids(part.read(), part, folder.tokenizer(), folder.ids / name)
         lengths = text.read_ids(folder.ids / name)[0].lengths
         counts[name] = {"sentences": len(lengths), "tokens": int(lengths.sum()), "too_long": too_long}

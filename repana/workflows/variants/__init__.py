@@ -26,7 +26,7 @@ def train_norms(
     seeds: int = 3,
     judge: str | os.PathLike[str] | Iterable[str | os.PathLike[str]] | None = None,
     recipe: str | os.PathLike[str] | None = None,
-    layers: Any = None,
+    measured_layers: Any = None,
     max_tokens: int | None = None,
     overwrite: bool = False,
     **options: Any,
@@ -34,10 +34,10 @@ def train_norms(
     """Trains each variant with each seed on "images", "text" or "molecules", and compares them as `norms` does.
 
     `variants` are norms such as "bn+ln", or a dict from labels to keys of a recipe; the first is the baseline. `judge`
-    holds scored pairs, for text. `options` are keys of a recipe, for all variants. `layers` are those to measure. The
-    same call goes on from wherever an earlier one stopped; see docs/norms.md.
+    holds scored pairs, for text. `options` are keys of a recipe, for all variants. The same call goes on from
+    wherever an earlier one stopped; see docs/norms.md.
     """
-    trial = Trial.of(domain, corpus, out, variants, seeds, judge, recipe, layers, max_tokens, options)
+    trial = Trial.of(domain, corpus, out, variants, seeds, judge, recipe, measured_layers, max_tokens, options)
     folder: Path = trial.folder
     RUN.resume(folder, trial.identity, overwrite)
     trial.check()
@@ -46,7 +46,7 @@ def train_norms(
             trial.begin()
         measured = {}
         for arm in trial.arms:
-            train_recipe(arm.recipe, overwrite, f"Training {arm.label}, seed {arm.recipe.seed}")
+            train_recipe(arm.recipe, overwrite, f"Training {arm.label}, seed {arm.recipe.seed}", trial.material)
             measured[arm] = measure(trial, arm)
         run = summarise(trial, measured, list(speed_rows(trial)))
         write_report(run)

@@ -5,15 +5,9 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
-from repana.report.charts import Chart, Panel
+from repana.report.charts import SCORE_AXES, Chart, Panel
 from repana.studies.study import BANDS
 
-SCORE_AXES = {
-    "accuracy": "Accuracy of a linear probe",
-    "spearman": "Spearman correlation",
-    "absolute_error": "Mean absolute error",
-    "auc": "Area under the ROC curve",
-}
 _JACKKNIFE = re.compile(re.escape(BANDS).replace("sentences", r"\w+"))
 
 
@@ -70,7 +64,7 @@ def of_speed(baseline: str, row: Mapping[str, Any]) -> Chart:
         ),
         caption=f"Each variant takes turns with {baseline} on the same batches. Bands are 95% jackknife intervals over "
         "runs of steps. The table also has the added parameters.",
-        reading=f"{baseline} is timed against itself, so its distance from 0 is noise. Seconds drift with the machine's "
-        "load, which the percentages largely cancel. The cost of a norm shrinks as the model widens.",
+        reading=f"{baseline} is timed against itself, so its distance from 0 is noise. Seconds drift with the "
+        "machine's load, which the percentages largely cancel. The cost of a norm shrinks as the model widens.",
         sample=f"On {row['device']}, with {row['threads']} CPU thread{'s' * (row['threads'] > 1)}.",
     )

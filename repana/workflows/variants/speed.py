@@ -10,7 +10,7 @@ from repana.measures import jackknife
 from repana.progress import track
 from repana.training.loop import Loop
 from repana.training.timing import time_steps
-from repana.workflows.train import accelerated, example_task
+from repana.workflows.train import accelerated
 from repana.workflows.variants.trial import UNTRAINED, Trial
 
 
@@ -18,9 +18,9 @@ def speed_rows(trial: Trial) -> Iterator[dict[str, Any]]:
     """The baseline is timed against a copy of itself, which shows how far the ratios can be trusted."""
     arms = [arm for arm in trial.arms if arm.recipe.seed == trial.baseline.recipe.seed and arm.label != UNTRAINED]
     with accelerated(trial.baseline.recipe) as accelerator, torch.random.fork_rng(devices=[]):
-        baseline = example_task(trial.baseline.recipe, *trial.corpora)
+        baseline = trial.material.task(trial.baseline.recipe)
         for arm in track(arms, "Timing"):
-            loops = [Loop(example_task(arm.recipe, *trial.corpora), accelerator), Loop(baseline, accelerator)]
+            loops = [Loop(trial.material.task(arm.recipe), accelerator), Loop(baseline, accelerator)]
             times = time_steps(loops, arm.recipe.steps // 5)
             groups = np.arange(len(times)) * jackknife.GROUPS // len(times)
             own, base = (sum(weight.numel() for weight in loop.state.model.parameters()) for loop in loops)

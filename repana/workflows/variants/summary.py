@@ -108,10 +108,11 @@ def _begin(trial: Trial, firsts: Mapping[str, Run]) -> Run:
     baseline, recipe = firsts[trial.baseline.label].record, trial.baseline.recipe
     seeds = len(trial.arms) // len(firsts)
     trained = (
-        f"Each variant was trained with {seeds} seed{'s' * (seeds > 1)} for {recipe.steps:,} steps of {recipe.objective} on "
-        f"{trial.corpora[0].name}. Variants of one seed share their first weights and their batches, and “{UNTRAINED}” is that start."
+        f"Each variant was trained with {seeds} seed{'s' * (seeds > 1)} for {recipe.steps:,} steps of "
+        f"{recipe.objective} on {trial.material.corpus.name}. Variants of one seed share their first weights and their "
+        f"batches, and “{UNTRAINED}” is that start."
     )
-    notes = [trained, *trial.corpora[0].notes, *baseline["notes"]]
+    notes = [trained, *trial.material.corpus.notes, *baseline["notes"]]
     notes += ["With one seed, the intervals leave out the luck of training. Pass --seeds 3."] * (seeds == 1)
     trial.clear_tables()
     content: dict[str, Any] = {

@@ -15,13 +15,12 @@ from repana.files import existing
 from repana.report.run import RUN, Run, forget
 from repana.studies.settings import Settings
 from repana.studies.study import Need
-from repana.training import corpora
-from repana.training.recipe import Recipe, read_recipe
+from repana.training.material import Material
+from repana.training.recipe import KEYS, Recipe, read_recipe
 from repana.variants import SEPARATE, SHARED, Variant
 from repana.workflows.norms import with_output
 from repana.workflows.places import output_folder, slug
 from repana.workflows.plan import Table
-from repana.workflows.train import example_task
 
 UNTRAINED = "untrained"
 MAX_TOKENS = 200_000
@@ -104,7 +103,7 @@ class Trial:
         }
         if "norm" in given:
             raise RepanaError("norm: differs from model to model here. Name the norms with --variants.")
-        keys = {"decay": "linear", "save_every": 1000} | _RECIPES[domain] | given
+        keys: dict[str, Any] = {"decay": "linear", "save_every": 1000} | _RECIPES[domain] | given
         keys = (
             keys if "corpus" in keys else _CORPORA.get(keys["objective"], _CORPORA.get(domain, {"corpus": ""})) | keys
         )
@@ -140,16 +139,16 @@ class Trial:
         return list(dict.fromkeys(arm.label for arm in self.arms))
 
     @cached_property
-    def corpora(self) -> tuple[Corpus, Corpus | None]:
-        return corpora.read(self.baseline.recipe)
+    def material(self) -> Material:
+        return Material(self.baseline.recipe)
 
     @cached_property
     def judged_on(self) -> list[Corpus]:
         """Uniformity is measured on the first."""
-        return [load_corpus(judge) for judge in self.judges] or [corpora.split(*self.corpora)[1]]
+        return [load_corpus(judge) for judge in self.judges] or [self.material.parts[1]]
 
     def check(self) -> None:
-        example_task(self.baseline.recipe, *self.corpora)
+        self.material.task(self.baseline.recipe)
         for corpus in self.judged_on:
             if self.judges and Need.SCORED_PAIRS not in Table.of_corpus(corpus, ()).offers(Settings()):
                 raise RepanaError(
@@ -187,4 +186,10 @@ def _labelled(variants: str | Iterable[str] | Mapping[str, Mapping[str, Any]] | 
         raise RepanaError("--variants: a comparison needs two or more. Name them like ln,bn+ln.")
     if len({slug(label).casefold() for label in (*variants, UNTRAINED)}) <= len(variants):
         raise RepanaError(f"variants: two labels would share a folder, or one is {UNTRAINED!r}. Rename it.")
+    for label, keys in variants.items():
+        for key in (
+            key for key in keys if key in KEYS and (KEYS[key].metadata.get("free") or key in ("label", "seed"))
+        ):
+            if key not in ("steps", "init"):
+                raise RepanaError(f"variants: {label} sets {key}, which all variants share. Pass it beside them.")
     return dict(variants)

@@ -1,0 +1,67 @@
+"""Train, measure, publish. Each stage goes on from wherever an earlier try stopped."""
+
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+import repana
+from analyses.experiment import EXPERIMENT, publish
+from analyses.request import Request
+from analyses.sepnorm.presets import OUR_MLM, PRESETS, Preset
+from analyses.sepnorm.tables import NAMES, PICTURED, UNTRAINED
+from data_prep.cleaning import Limits
+from data_prep.prepare import Plan, prepare
+from repana.report.results import read_table
+from repana.report.run import Run
+
+TAIL = 0.75  # of the ranks that are drawn; the last ones are lost to any layer norm
+_OURS = ("objective", "norm", "seed", "out", "uniformity", "uniformity_on")
+_FILES = ("corpus", "valid", "init")
+
+
+def conduct(request: Request, folder: Path) -> None:
+    preset = PRESETS[request.preset]
+    EXPERIMENT.check_usable(folder, overwrite=False)
+    for key in request.changes.keys() & _OURS:
+        raise repana.RepanaError(f"--set {key}: the experiment decides it. Leave it out.")
+    for name in set(request.comparisons) - preset.comparisons.keys():
+        raise repana.RepanaError(f"--comparisons: there is no {name!r}. Choose from: {', '.join(preset.comparisons)}.")
+    runs, comparisons = {}, {}
+    for name in request.comparisons or preset.comparisons:
+        given: dict[str, Any] = {**preset.comparisons[name], **request.changes}
+        options = _with_own_mlm(given, preset, request.work) if given.get("init") == OUR_MLM else given
+        runs[name] = repana.train_norms(out=request.work / name, seeds=preset.seeds, measured_layers="final", **options)
+        recipe = {key: value for key, value in runs[name].record["options"].items() if key not in _FILES}
+        comparisons[name] = given | {"recipe": recipe, "judged_on": runs[name].record["corpus"]}
+    versions = next(iter(runs.values())).record["versions"]
+    record = {"stamp": request.stamp, "versions": versions, "seeds": preset.seeds, "comparisons": comparisons}
+    parts = {name: dict(_published(run)) for name, run in runs.items()}
+    results = {table: pd.concat([own[table].assign(comparison=name) for name, own in parts.items()]) for table in NAMES}
+    publish(folder, record, results)
+
+
+def _with_own_mlm(given: dict[str, Any], preset: Preset, work: Path) -> dict[str, Any]:
+    """Without supervision, SimCSE goes on with the text that the MLM has read."""
+    prepare(
+        Plan(preset.mlm_corpora, limits=Limits(max_words=40), sizes=dict.fromkeys(("test", "valid", "analysis"), 500)),
+        work / "data",
+    )
+    text: dict[str, Any] = {"corpus": work / "data" / "train.en", "format": "lines"}
+    mlm = repana.train(
+        objective="mlm", cls=True, valid=work / "data" / "valid.en", out=work / "mlm", **text, **preset.mlm
+    )
+    return (text if given["objective"] == "simcse" and "corpus" not in given else {}) | given | {"init": mlm}
+
+
+def _published(run: Run) -> Iterator[tuple[str, pd.DataFrame]]:
+    """The large tables are cut down to what the figures and the claims read."""
+    yield from ((name, run.table(name)) for name in ("uniformity", "score", "speed"))
+    yield "spectrum", run.table("spectrum").query("measure == 'singular_value' and model in @PICTURED")
+    yield "dimensions", run.table("dimensions").query("measure == 'mean' and model in @PICTURED")
+    classes = run.table("classes")
+    yield "classes", classes[classes["model"].isin([*PICTURED, UNTRAINED])]
+    seeds = read_table(run.path / "results" / "seeds.csv")
+    in_tail = (seeds["index"] == round(TAIL * seeds["index"].max())) & (seeds["measure"] == "singular_value")
+    yield "seeds", seeds[seeds["index"].isna() | in_tail]
