@@ -2,7 +2,7 @@ import pytest
 from hypothesis import settings
 
 import repana
-from repana.studies import projection
+from repana.studies import classes, projection
 from repana.workflows import runner
 from tests import support
 
@@ -29,6 +29,7 @@ def undrawn(monkeypatch):
 def small_pictures():
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(projection, "MOST_POINTS", 120)
+        patch.setattr(classes, "MOST_POINTS", 60)
         yield
 
 

@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 import torch
 import transformers as hf
+from PIL import Image
 from safetensors.torch import load_file, save_file
 from tokenizers import Tokenizer, models, normalizers, pre_tokenizers, processors, trainers
 from torch import nn
@@ -262,3 +263,45 @@ def from_hub(name):
     except Exception as error:
         pytest.skip(f"the hub does not give {name}: {type(error).__name__}")
     return name
+
+
+def stripes(count, seed=0, size=8):
+    """Noisy grey images whose class is where a bright band lies."""
+    rng = np.random.default_rng(seed)
+    pixels = rng.integers(60, size=(count, size, size), dtype=np.uint8)
+    bands = {"left": np.s_[:, :2], "right": np.s_[:, -2:], "top": np.s_[:2]}
+    labels = [list(bands)[number % 3] for number in range(count)]
+    for image, label in zip(pixels, labels, strict=True):
+        image[bands[label]] += 180
+    return pixels, labels
+
+
+def image_folder(folder, count, seed=0):
+    for number, (pixels, label) in enumerate(zip(*stripes(count, seed), strict=True)):
+        (folder / label).mkdir(parents=True, exist_ok=True)
+        Image.fromarray(pixels).save(folder / label / f"{number:04}.png")
+    return folder
+
+
+def molecule_table(path, count=300):
+    """Rings joined by chains, whose property is how many oxygens they hold."""
+    rng, rings = np.random.default_rng(0), ["c1ccccc1", "C1CC1", "C1CCC1", "C1CCNC1", "c1ccncc1"]
+
+    def chain():
+        return "".join(rng.choice(["C", "CO", "CN"], rng.integers(1, 4))) + "C"
+
+    found = dict.fromkeys(f"{chain()}{rng.choice(rings)}{chain()}{rng.choice(rings)}" for _ in range(count))
+    rows = (f"{smiles},{smiles.count('O') + 0.5},{int('O' in smiles[:4])}\n" for smiles in found)
+    return write(path, "SMILES,oxygens,early\n" + "".join(rows))
+
+
+def vision_model(family, auto=hf.AutoModel, **changes):
+    sizes = {**_SIZE, "num_hidden_layers": 2, "image_size": 16, "patch_size": 4}
+    decoder = {f"decoder_{key}": value for key, value in _SIZE.items()} if family == "vit_mae" else {}
+    torch.manual_seed(0)
+    built = auto.from_config(hf.AutoConfig.for_model(family, **sizes | decoder | changes)).eval()
+    return altered(built, lambda _, weight: weight.add_(0.1 * torch.randn_like(weight)))
+
+
+def image_processor():
+    return hf.ViTImageProcessorPil(size={"height": 16, "width": 16})

@@ -4,10 +4,12 @@ import re
 from pathlib import Path
 
 import pytest
+import torch
 
 import repana
 from repana.cli import main
 from repana.studies import STUDIES
+from tests import support
 
 DOCS = Path(__file__).parent.parent / "docs"
 
@@ -16,7 +18,7 @@ DOCS = Path(__file__).parent.parent / "docs"
 def run_examples(checkpoint, treebank, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
 
-    def run(page):
+    def run(page, checkpoint=checkpoint):
         code = "\n".join(re.findall(r"```python\n(.*?)```", (DOCS / page).read_text(), re.DOTALL))
         code = re.sub(r'"(distilbert|openai-community)/[\w-]+"', repr(str(checkpoint)), code)
 
@@ -64,3 +66,8 @@ def test_the_page_on_damage(run_examples, undrawn):
 def test_the_page_on_arrays(run_examples, undrawn):
     names = run_examples("arrays.md")
     assert names["store"].layers == [0, 1, 2] and not names["run"].skipped
+
+
+def test_the_page_on_norms(run_examples, tmp_path):
+    names = run_examples("norms.md", support.save_checkpoint(tmp_path / "bert"))
+    torch.testing.assert_close(names["again"].state_dict(), names["model"].state_dict())

@@ -126,6 +126,8 @@ def _owner(model: nn.Module, block: nn.Module) -> nn.Module | None:
     from transformers import PreTrainedModel
 
     owners = [module for module in model.modules() if isinstance(module, PreTrainedModel) and block in module.modules()]
+    if domain_of(model) == "images":  # DINOv2's encoder is such a model, and its final norm lies outside
+        owners = [owner for owner in owners if not type(owner).__name__.endswith("Encoder")]
     return owners[-1] if owners else None
 
 

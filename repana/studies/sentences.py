@@ -40,7 +40,7 @@ def score_columns(columns: Columns, settings: Settings) -> list[str]:
 
 def poolings(subject: Subject) -> list[str]:
     held = subject.stack.poolings or list(POOLING_NAMES)
-    return [how for how in held if how != "cls" or subject.has_cls] or held
+    return [how for how in held if {"cls": subject.has_cls, "last": subject.domain == "text"}.get(how, True)] or held
 
 
 @dataclass(frozen=True)

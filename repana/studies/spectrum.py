@@ -34,7 +34,7 @@ def run(subject: Subject) -> Findings:
         # Noise has no scale of its own, so it is given the length of the states.
         levels = *(flat * np.linalg.norm(one[0]) / np.linalg.norm(flat) for one in (raw, centred)), flat / flat[0]
         for measure, spectra, chance in zip(_VIEWS, views, levels, strict=True):
-            for index, replicates in enumerate(spectra.T[: min(SPECTRUM_LENGTH, len(states) - 1)]):
+            for index, replicates in enumerate(spectra.T[: min(SPECTRUM_LENGTH, min(states.shape) - 1)]):
                 row = subject.row(layer, measure, replicates, chance[index], len(states), cloud.name, index=index + 1)
                 found.rows.append(row)
     panels = (
@@ -47,10 +47,10 @@ def run(subject: Subject) -> Findings:
         kind="overlay",
         title="The singular values at the output",
         panels=tuple(panels),
-        caption=f"Up to {SPECTRUM_LENGTH} singular values of the states. Chance is Gaussian noise of the same shape "
-        f"and total length. {BANDS}",
+        caption=f"Up to {SPECTRUM_LENGTH} singular values of the states, without the last, which a layer norm takes "
+        f"away. Chance is Gaussian noise of the same shape and total length. {BANDS}",
         reading="A higher tail means that more directions are in use. Raw values also grow with the length of the "
-        "states, which the share of the largest leaves out. A layer norm takes one direction away.",
+        "states, which the share of the largest leaves out.",
         sample=clouds.described(subject, sampled),
     )
     found.charts.append(chart)

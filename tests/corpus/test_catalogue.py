@@ -106,6 +106,11 @@ def test_addresses_and_checksums_are_the_published_ones():
         ("tatoeba-manythings", 169_197),
         ("stsb:dev", 1500),
         ("sick", 4500 + 500 + 4927),
+        ("sts12-16", 2358 + 1500 + 3750 + 3000 + 1186),
+        ("fashion-mnist", 20_000),
+        ("moleculenet:bbbp", 2050),
+        ("moleculenet:hiv", 41_127),
+        ("zinc:test", 5000),
     ],
 )
 def test_real_corpora_have_their_published_sizes(name, size):

@@ -83,6 +83,6 @@ def test_a_newer_format_is_refused(tmp_path):
         part.save_pretrained(tmp_path)
     path = tmp_path / "config.json"
     assert json.loads(path.read_text())["format_version"] == 1
-    support.write(path, json.dumps(json.loads(path.read_text()) | {"format_version": 2}))
-    with pytest.raises(RepanaError, match="format 2 is newer"):
+    support.write(path, json.dumps(json.loads(path.read_text()) | {"format_version": 3}))
+    with pytest.raises(RepanaError, match="format 3 is newer"):
         repana.capture(tmp_path, ["a"], tmp_path / "store")

@@ -11,8 +11,8 @@ from repana.states.batching import Examples
 from repana.training import batches
 from repana.training.objectives import IGNORED, Noise, make_batch
 from repana.training.recipe import Recipe
+from repana.training.tokens import TokenTask
 from repana.training.vocabulary import END, MASK, learn_tokenizer
-from repana.workflows.train import build_model
 from tests import support
 
 SENTENCES = [np.append(ids, END) for ids in np.random.default_rng(0).integers(3, 1000, (2000, 50))]
@@ -20,6 +20,10 @@ SENTENCES = [np.append(ids, END) for ids in np.random.default_rng(0).integers(3,
 
 def recipe(**keys):
     return Recipe(**{"objective": "lm", "corpus": "x", "out": "y"} | keys)
+
+
+def build_model(recipe, vocabulary):
+    return TokenTask(recipe, vocabulary, (), ()).build_model()
 
 
 def noise():

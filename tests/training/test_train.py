@@ -14,8 +14,9 @@ from safetensors.torch import load_file
 import repana
 from repana import RepanaError
 from repana.cli import main
-from repana.training import loop
 from repana.training.folder import TrainingFolder
+from repana.training.task import Scored
+from repana.training.tokens import TokenTask
 from tests import support
 
 TINY = {"vocabulary": 340, "width": 16, "heads": 2, "layers": 2, "decoder_layers": 1, "batch_tokens": 200, "warmup": 10}
@@ -94,9 +95,9 @@ def test_a_nan_stops_the_run_and_keeps_the_last_good_checkpoint(text, tmp_path, 
     options = TINY | {"corpus": text["corpus"], "objective": "lm", "out": tmp_path}
     good, loss = (
         {name: one.clone() for name, one in weights(repana.train(steps=3, **options)).items()},
-        loop.summed_loss,
+        TokenTask.loss,
     )
-    monkeypatch.setattr(loop, "summed_loss", lambda *given: loss(*given) * torch.nan)
+    monkeypatch.setattr(TokenTask, "loss", lambda *given: Scored(loss(*given).loss * torch.nan, None))
     with pytest.raises(RepanaError, match=r"NaN or infinite at step 4.*step 3"):
         repana.train(steps=6, **options)
     with pytest.raises(RepanaError, match="differs in: width"):

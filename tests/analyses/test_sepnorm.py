@@ -1,0 +1,36 @@
+import pandas as pd
+import pytest
+from scipy import stats
+
+from analyses.__main__ import ROOT, main
+from analyses.claims import positive, write_claims
+from analyses.sepnorm.claims import claims
+from analyses.sepnorm.tables import Tables
+from repana.workflows import variants
+from tests.support import needs_data
+
+
+@pytest.mark.parametrize("values", [[1, 1.1, 1.2], [-1, -1.1, -1.2], [1, 2, 3], [1, 1.5, 2]])
+def test_a_verdict_over_seeds_is_students(values):
+    low, high = stats.ttest_1samp(values, 0).confidence_interval()
+    assert positive("", pd.Series(values)).verdict == ("holds" if low > 0 else "fails" if high < 0 else "inconclusive")
+
+
+@needs_data
+def test_the_smoke_preset_runs_all_three_domains_to_figures_and_claims(tmp_path, monkeypatch):
+    monkeypatch.setattr(variants, "write_report", lambda run: None)
+    main(["sepnorm", "--recompute", "--preset", "smoke", "--runs", str(tmp_path)])
+    folder = tmp_path / "figures-smoke" / "sepnorm"
+    found = pd.read_csv(folder / "claims.csv")
+    assert set(found["figure"]) <= {path.stem for path in (folder / "figures").iterdir()}
+    assert set(found["claim"].str.partition(":")[0]) == {"images", "esol", "simcse"}
+    assert found["evidence"][found["claim"].str.contains("untrained")].str.contains(" to ").all()
+
+
+def test_the_committed_claims_follow_from_the_committed_tables(tmp_path):
+    folder = ROOT / "figures" / "sepnorm"
+    write_claims(tmp_path / "claims.csv", claims(Tables(folder)))
+    assert (tmp_path / "claims.csv").read_text() == (folder / "claims.csv").read_text()
+    found = pd.read_csv(folder / "claims.csv")
+    assert set(found["figure"]) <= {path.stem for path in (folder / "figures").iterdir()}
+    assert not found["evidence"].str.contains("not measured").any()
