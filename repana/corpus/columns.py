@@ -13,7 +13,8 @@ _TARGET_NAMES = ("target", "tgt", "trg")
 _FIRST_NAMES = ("sentence1", "sentence_a", "text1", "text_a", "question1", "premise")
 SECOND_NAMES = ("sentence2", "sentence_b", "text2", "text_b", "question2", "hypothesis")
 SCORE_NAMES = ("score", "relatedness_score", "similarity_score", "similarity")
-_TEXT_NAMES = ("text", "sentence", "content", "messages", *_FIRST_NAMES, *_SOURCE_NAMES, "tokens", "words", "smiles")
+_TEXT_NAMES = ("text", "sentence", "content", "messages", *_FIRST_NAMES, *_SOURCE_NAMES, "tokens", "words")
+SMILES = ("smiles", "canonical_smiles")
 
 
 @dataclass(frozen=True)
@@ -29,7 +30,8 @@ class Columns:
         return find(names, [self.text] if self.text else _TEXT_NAMES)
 
     def resolve(self, names: Sequence[str], fault: Fault) -> tuple[str, str | None]:
-        text = self.find_text(names) or (names[0] if len(names) == 1 and not self.text else None)
+        text = self.find_text(names) or (None if self.text else find(names, SMILES))
+        text = text or (names[0] if len(names) == 1 and not self.text else None)
         known = ", ".join(repr(name[:30]) for name in names[:12])
         if text is None:
             raise fault(f"no column {self.text or 'text'!r} among {known}. Name it with --text-column.")

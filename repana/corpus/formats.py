@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable, Iterator
 
 from repana.corpus import ccg, parallel, prose, records, tables, treebank
-from repana.corpus.columns import Columns
+from repana.corpus.columns import SMILES, Columns, find
 from repana.corpus.sentence import Sentence
 from repana.corpus.textfile import TextFile
 
@@ -67,7 +67,7 @@ def detect(file: TextFile, columns: Columns) -> str:
 
 
 def _table_or_pairs(file: TextFile, rows: list[list[str]], columns: Columns) -> str:
-    if any(columns.find_text(row) for row in rows[:5]):
+    if any(columns.find_text(row) for row in rows[:5]) or (rows and len(rows[0]) > 1 and find(rows[0], SMILES)):
         return "csv"
     if all(len(row) == 1 for row in rows):
         return "lines"

@@ -20,7 +20,8 @@ from repana.progress import track
 
 LABEL = "label"
 _FORMATS = {"png": "PNG", "jpg": "JPEG", "jpeg": "JPEG", "bmp": "BMP", "gif": "GIF", "webp": "WEBP"}
-_FORMATS |= {"tif": "TIFF", "tiff": "TIFF", "ppm": "PPM", "pgm": "PPM"}
+_FORMATS |= {"tif": "TIFF", "tiff": "TIFF", "ppm": "PPM", "pgm": "PPM", "jfif": "JPEG"}
+_NOT_DECODED = ("heic", "heif", "avif", "jxl")  # known as images, so that they are counted
 _IDX_BYTES = b"\0\0\x08"
 _LARGEST_IDX = 1 << 32
 
@@ -51,14 +52,19 @@ def image_files(folder: Path) -> list[Path]:
     for root, folders, files in os.walk(folder, followlinks=True):
         visited.add(os.path.realpath(root))
         folders[:] = [n for n in folders if n[0] != "." and os.path.realpath(Path(root, n)) not in visited]
-        found += [Path(root, n) for n in files if n[0] != "." and n.rpartition(".")[2].lower() in _FORMATS]
+        found += [
+            Path(root, n) for n in files if n[0] != "." and n.rpartition(".")[2].lower() in (*_FORMATS, *_NOT_DECODED)
+        ]
     return sorted(found)
 
 
 def read_folder(folder: Path, files: Sequence[Path]) -> Corpus:
-    """An image's class is the folder that it lies in, if they do not all lie in one."""
+    """An image's class is the name of its folder, or of the nearest one above whose names differ."""
     sentences, faults = [], []
-    labelled = len({path.parent for path in files}) > 1
+    parents = {path.relative_to(folder).parts[:-1] for path in files}
+    level = next(
+        (up for up in range(1, 1 + max(map(len, parents))) if len({own[-up:][:1] for own in parents}) > 1), None
+    )
     for path in track(files, "Checking images"):
         name = os.fsencode(path.relative_to(folder).as_posix()).decode(errors="backslashreplace")
         try:
@@ -66,11 +72,11 @@ def read_folder(folder: Path, files: Sequence[Path]) -> Corpus:
             picture = Picture(path, hashlib.sha256(path.read_bytes()).hexdigest())
         except Exception as error:  # each decoder fails in its own way
             faults.append(
-                f"{name} ({'not an image' if isinstance(error, UnidentifiedImageError) else first_line(error)})"
+                f"{name} ({'not an image of a known format' if isinstance(error, UnidentifiedImageError) else first_line(error)})"
             )
             continue
-        label = name.split("/")[-2] if "/" in name else None
-        sentences.append(Sentence(name, fields={LABEL: label} if labelled else {}, picture=picture))
+        label = next(iter(name.split("/")[:-1][-(level or 1) :]), None)
+        sentences.append(Sentence(name, fields={LABEL: label} if level else {}, picture=picture))
     if not sentences:
         raise RepanaError(f"{folder}: none of its {len(files):,} images can be read, such as {faults[0]}. Check them.")
     return as_corpus(
@@ -138,6 +144,8 @@ def _decode(path: Path) -> Image.Image:
         warnings.simplefilter("error", Image.DecompressionBombWarning)
         with Image.open(path, formats=sorted(set(_FORMATS.values()))) as file:
             image = ImageOps.exif_transpose(file)
+    if image.mode in ("I", "F") and file.format != "PPM":
+        raise ValueError("32 bits a pixel, whose range is unknown")
     if image.mode.startswith("I"):  # 16 bits, which `convert` would clip
         return Image.fromarray((np.asarray(image) / 257).round().clip(0, 255).astype(np.uint8))
     mode = "L" if image.mode in ("1", "L", "LA") else "RGB"

@@ -1,14 +1,17 @@
 """Molecules: sentences whose text is SMILES, read by rdkit as graphs."""
 
+import math
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
-from repana.corpus.sentence import Corpus, skipped_note
+from repana.corpus.columns import SMILES, find
+from repana.corpus.sentence import Corpus, Sentence, skipped_note
 from repana.errors import RepanaError
 
 MOST_ATOMS = 511
+_MISSING = ("", "na", "n/a", "nan", "null", "none")
 # How many values each feature has: element (0 is the virtual node), degree, charge, hydrogens, aromatic, in a ring.
 # Saved models rely on this numbering, and on that of the relations.
 _FEATURES = np.array([120, 8, 5, 5, 2, 2])
@@ -34,6 +37,7 @@ def as_molecules(corpus: Corpus) -> Corpus:
     """The entries that are SMILES. The others are named and counted in a note."""
     if corpus.domain == "molecules":
         return corpus
+    corpus = _with_numbers(_from_smiles_column(corpus))
     faults = {}
     for number, sentence in enumerate(corpus.read(), start=1):
         if (molecule := _parse(sentence.text)) is None or molecule.GetNumAtoms() > MOST_ATOMS:
@@ -50,6 +54,37 @@ def as_molecules(corpus: Corpus) -> Corpus:
         size=corpus.size - len(faults),
         notes=corpus.notes + skipped_note(corpus.name, list(faults.values()), corpus.size, f"SMILES {cause}"),
         domain="molecules",
+    )
+
+
+def as_number(value: Any) -> float | None:
+    """NaN for a mark of a missing value, and None for other text."""
+    try:
+        return math.nan if str(value).strip().casefold() in _MISSING else float(value)
+    except ValueError:
+        return None
+
+
+def _from_smiles_column(corpus: Corpus) -> Corpus:
+    """Another column, such as `source`, may have been taken for the text."""
+    if (column := find(list(corpus.fields), SMILES[:1])) is None or _parse(next(corpus.read()).text) is not None:
+        return corpus
+    return replace(corpus, read=lambda: (replace(one, text=str(one.fields.get(column) or "")) for one in corpus.read()))
+
+
+def _with_numbers(corpus: Corpus) -> Corpus:
+    """Measurements come with NA and 1e-05, which in a table of text stay text."""
+    numeric = {name for name, kind in corpus.fields.items() if kind is str}
+    for sentence in corpus.read():
+        numeric = {name for name in numeric if as_number(sentence.fields.get(name)) is not None}
+
+    def converted(sentence: Sentence) -> Sentence:
+        return replace(
+            sentence, fields={**sentence.fields, **{name: as_number(sentence.fields.get(name)) for name in numeric}}
+        )
+
+    return replace(
+        corpus, read=lambda: map(converted, corpus.read()), fields={**corpus.fields, **dict.fromkeys(numeric, float)}
     )
 
 

@@ -1,5 +1,6 @@
 """Giving a trained encoder another norm, in place, and building it so again when it is loaded."""
 
+import copy
 import re
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import ExitStack
@@ -37,12 +38,14 @@ def separate_norms(model: nn.Module, cls: str = "bn", tokens: str = "ln", *, bat
     """Gives [CLS] norms of its own in a BERT, RoBERTa, DistilBERT, ViT or ViT-MAE, in place, and returns the model.
 
     `cls` and `tokens` are "ln" or "bn". Both sides start from the old gain and bias, so "ln" with "ln" changes no
-    output. A batch norm does, and needs fine-tuning. With `batches`, some dicts of the model's inputs, it starts with
-    the mean and the spread that the old norm gave on them, which is gentler. See docs/norms.md.
+    output. A batch norm's outputs are of no use until it has been trained, or has seen `batches`: some dicts of the
+    model's inputs, on which it then gives the mean and the spread that the old norm gave. See docs/norms.md.
     """
     for name, kind in (("cls", cls), ("tokens", tokens)):
         if not isinstance(kind, str) or kind.lower() not in ("ln", "bn"):
             raise RepanaError(f'{name}={kind!r}: not a kind of norm. Use "ln" or "bn".')
+    if batches is not None and not (batches := [batches] if isinstance(batches, Mapping) else list(batches)):
+        raise RepanaError("batches: is empty. Pass some dicts of the model's inputs, or leave it out.")
     convert(model, f"{cls}+{tokens}".lower(), batches)
     return model
 
@@ -50,23 +53,39 @@ def separate_norms(model: nn.Module, cls: str = "bn", tokens: str = "ln", *, bat
 def convert(model: Any, norm: str, batches: Batches | None = None, warmup: int = 0) -> None:
     """Any variant, shared ones too. The configuration records it, so that it is saved with the weights."""
     config, variant = getattr(model, "config", None), Variant.parse(norm)
-    if config is None or config.model_type not in _SITES:
+    if config is None or not is_convertible(model):
         raise RepanaError(
             f"{type(model).__name__}: its norms cannot be converted. Use a BERT, RoBERTa, DistilBERT, ViT or ViT-MAE."
         )
-    if norm_of(config) != "ln":
-        raise RepanaError(f"{type(model).__name__}: has the norm {norm_of(config)} already. Convert the original.")
+    if norm_of(model) != "ln":
+        raise RepanaError(f"{type(model).__name__}: has the norm {norm_of(model)} already. Convert the original.")
     if getattr(config, "is_decoder", False) or getattr(config, "causal", False):
         raise RepanaError(f"{type(model).__name__}: is causal, so its first token sums nothing up. Use an encoder.")
     _replace(model, variant, batches, warmup)
+    own = copy.deepcopy(config)  # another model may have been built from the same one
     if isinstance(config, ReferenceConfig):
-        config.norm, config.norm_warmup = norm, warmup
+        own.norm, own.norm_warmup = norm, warmup
     else:
-        setattr(config, CONFIG_KEY, {"format_version": FORMAT_VERSION, "norm": norm, "warmup": warmup})
+        for one in (own, config):  # and if this is the body of a model with a head, that one saves the old one
+            setattr(one, CONFIG_KEY, {"format_version": FORMAT_VERSION, "norm": norm, "warmup": warmup})
+    for module in model.modules():
+        if vars(module).get("config") is config:
+            module.config = own
 
 
-def norm_of(config: Any) -> str:
-    return config.norm if isinstance(config, ReferenceConfig) else getattr(config, CONFIG_KEY, {"norm": "ln"})["norm"]
+def is_convertible(model: Any) -> bool:
+    return getattr(model.config, "model_type", None) in _SITES
+
+
+def norm_of(model: Any) -> str:
+    if isinstance(model.config, ReferenceConfig):
+        return model.config.norm
+    converted = any(isinstance(module, _InPlace) for module in model.modules())
+    return getattr(model.config, CONFIG_KEY)["norm"] if converted else "ln"
+
+
+def has_unfitted_norms(model: nn.Module) -> bool:
+    return any(isinstance(one, BatchNorm) and not one.running_mean.any() for one in model.modules())
 
 
 def converted_class(loader: Any, config: Any) -> Any:
@@ -152,7 +171,7 @@ def _imitate(body: nn.Module, successors: Mapping[Any, nn.Module], batches: Batc
         for old, new in successors.items():
             hooks.enter_context(old.register_forward_hook(partial(see, new)))
         for batch in batches:
-            inputs = {name: value.to(device) for name, value in batch.items() if name != "labels"}
+            inputs = {name: torch.as_tensor(value, device=device) for name, value in batch.items() if name != "labels"}
             masks[:] = [inputs.get("attention_mask")]
             body.eval()(**inputs)
     for part, (count, *totals) in sums.items():

@@ -18,6 +18,7 @@ from repana.corpus.sentence import Corpus, Sentence
 from repana.errors import RepanaError
 from repana.files import locked, reading
 from repana.measures.arrays import all_finite
+from repana.models.conversion import has_unfitted_norms
 from repana.progress import progress
 from repana.states import chat, pooling
 from repana.states.batching import Examples, plan_batches, plan_shards
@@ -37,6 +38,10 @@ from repana.version import __version__
 
 SHARD_BYTES = 1 << 27
 _EMBEDDED_TYPES = 5000
+_UNFITTED = (
+    "Its batch norms have never seen data, so they do not normalise, and the states may collapse. "
+    "Train the model, or convert it with batches=."
+)
 
 
 @dataclass(frozen=True)
@@ -110,6 +115,7 @@ class Capture:
         STORE.write(folder, manifest)
         remove_contents(folder)
         notes = write_tables(folder, self.corpus, self.encoder, [stack.name for stack in stacks])
+        notes += [_UNFITTED] * has_unfitted_norms(checkpoint.model)
         examples = self._examples(folder)
         self._write_embeddings(folder, examples)
         cls_id = checkpoint.tokenizer.cls_token_id

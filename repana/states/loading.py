@@ -38,17 +38,24 @@ def load_model(address: Address, kind: str | None, dtype: Any, trust_remote_code
         if kind in (None, AS_SAVED):  # AutoModel would add a decoder to a lone encoder such as sentence-T5
             kind = saved_as if kind or saved_as.endswith("EncoderModel") else "AutoModel"
         loader = getattr(transformers, str(kind), transformers.AutoModel)
+        options |= {"dtype": dtype, **changes}
         if hasattr(config, conversion.CONFIG_KEY):
-            loader = conversion.converted_class(loader, config)
-        model, report = loader.from_pretrained(
-            address.name,
-            dtype=dtype,
-            weights_only=True,
-            output_loading_info=True,
-            ignore_mismatched_sizes=True,  # so that they can be named
-            **options,
-            **changes,
-        )
+            loaded = _load(conversion.converted_class(loader, config), address, options)
+            # A model that shared its configuration with a converted one has the key too, but not the weights.
+            if not any(".norm." in name for name in loaded.fresh):
+                loaded.model.__class__ = type(loaded.model).__mro__[1]
+                return loaded
+        return _load(loader, address, options)
+
+
+def _load(loader: Any, address: Address, options: dict[str, Any]) -> Loaded:
+    model, report = loader.from_pretrained(
+        address.name,
+        weights_only=True,
+        output_loading_info=True,
+        ignore_mismatched_sizes=True,  # so that they can be named
+        **options,
+    )
     fresh = {*report["missing_keys"], *(name for name, *_ in report["mismatched_keys"])}
     return Loaded(model, tuple(sorted(fresh)), tuple(sorted(report["unexpected_keys"])))
 

@@ -25,9 +25,8 @@ def run(subject: Subject) -> Findings:
     labels = subject.settings.label or [name for name in _USUAL_LABELS if subject.has_tags(name)]
     if not labels and subject.domain != "text":
         if subject.class_column is None:
-            raise Skip(
-                "The corpus has no labels. Put images in a folder for each class, or name a column with --label."
-            )
+            fix = "Put each class in a folder" if subject.domain == "images" else "Name a column with --label"
+            raise Skip(f"The corpus has no labels. {fix}.")
         labels = [subject.class_column]
     if not labels:
         raise Skip(f"The words have no upos or ccg tags, and no --label was given. {subject.how_to_tag('ud-ewt')}")

@@ -83,14 +83,14 @@ def _suited(corpus: Corpus, recipe: Recipe, target_flag: str) -> Corpus:
         raise RepanaError(f"{corpus.name}: has no translations, which mt needs. Give them with {target_flag}.")
     if recipe.domain != "molecules":
         return corpus
-    return replace(as_molecules(corpus), label=_property(corpus, recipe.label))
+    corpus, label = as_molecules(corpus), _property(corpus, recipe.label)
+    return replace(corpus, label=label, notes=(*corpus.notes, f"{corpus.name}: the column to predict is {label}."))
 
 
 def _property(corpus: Corpus, label: str | None) -> str:
     columns = list(corpus.fields)
-    numbers = [name for name in columns if corpus.fields[name] in (int, float)]
-    lone = next((kind[0] for kind in (columns, numbers) if len(kind) == 1), None)
-    if found := find(columns, [label]) if label else corpus.label or find(columns, ["label", "target"]) or lone:
+    lone = columns[0] if len(columns) == 1 else None
+    if found := find(columns, [label]) if label else corpus.label or find(columns, ["label"]) or lone:
         return found
     problem = f"has no column {label}" if label else "does not say which column to predict"
     known = f"It has: {', '.join(columns[:12])}" if columns else "Give a table with one, such as moleculenet:esol"

@@ -13,10 +13,8 @@ from torch import Tensor, nn
 
 from repana.measures import jackknife
 from repana.training.state import State
-from repana.training.task import Batch, Task
+from repana.training.task import HELD_OUT_SEED, Batch, Task
 from repana.training.uniformity import uniformity_loss
-
-_HELD_OUT_SEED = 0  # every run is judged on the same masks
 
 
 class Diverged(Exception):
@@ -83,8 +81,8 @@ class Loop:
     def _held_out(self) -> dict[str, float]:
         """The loss for each label, without smoothing or dropout, with its interval over groups of sentences."""
         model: nn.Module = self.state.model.eval()
-        rng = np.random.default_rng(_HELD_OUT_SEED)
-        groups = rng.permutation(self.task.held_out_size) % jackknife.GROUPS
+        rng = np.random.default_rng(HELD_OUT_SEED)
+        groups = self.task.held_out_groups(rng)
         sums = torch.zeros(jackknife.GROUPS, 2, device=self.accelerator.device)
         for rows, batch in self.task.held_out(rng):
             for group in np.unique(groups[rows])[self.accelerator.process_index :: self.accelerator.num_processes]:

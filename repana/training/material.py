@@ -35,13 +35,19 @@ class Material:
 
     def task(self, recipe: Recipe) -> ExampleTask[Any]:
         key = tuple(getattr(recipe, name) for name in _PREPARING_KEYS)
+        self._require(*(part.size for part in self.parts))
         if key not in self._tasks:
             self._tasks[key] = _TASKS[recipe.domain](recipe, *self.parts)
         task = copy.copy(self._tasks[key])
         task.recipe = recipe
-        if len(task.train) < 2 or len(task.valid) < FEWEST_HELD_OUT:
-            raise RepanaError(
-                f"{self.corpus.name}: gives {len(task.train)} examples to train on and {len(task.valid)} to hold out, "
-                f"and needs 2 and {FEWEST_HELD_OUT}. Add some, or give --valid."
-            )
+        self._require(len(task.train), len(task.valid))
+        task.check()
         return task
+
+    def _require(self, train: int, held_out: int) -> None:
+        if train < 2 or held_out < FEWEST_HELD_OUT:
+            more = "molecules of other scaffolds" if self.corpus.domain == "molecules" else "some"
+            raise RepanaError(
+                f"{self.corpus.name}: gives {train} examples to train on and {held_out} to hold out, "
+                f"and needs 2 and {FEWEST_HELD_OUT}. Add {more}, or give --valid."
+            )

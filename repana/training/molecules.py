@@ -9,7 +9,7 @@ import torch
 from scipy.stats import entropy
 from torch import nn
 
-from repana.corpus.molecules import Graph, graph_of
+from repana.corpus.molecules import Graph, as_number, graph_of
 from repana.corpus.sentence import Corpus
 from repana.errors import RepanaError
 from repana.models.molecules import MoleculeConfig, MoleculeTransformer, class_name, graph_inputs
@@ -26,11 +26,16 @@ class Property(ExampleTask[Labelled]):
     def __init__(self, recipe: Recipe, train: Corpus, valid: Corpus) -> None:
         assert train.label is not None
         rows = [
-            [(s.text, s.fields[train.label]) for s in one.read() if _known(s.fields.get(train.label))]
+            [(s.text, s.fields[one.label or ""]) for s in one.read() if _known(s.fields.get(one.label or ""))]
             for one in (train, valid)
         ]
         values = pd.Series([value for _, value in rows[0]])
         quantity = train.fields[train.label] in (int, float) and values.nunique() > 2
+        words = [value for value in values if as_number(value) is None]
+        if words and values.nunique() - len(set(words)) > 2:
+            raise RepanaError(
+                f"{train.name}: the column {train.label} has numbers, and also {words[0]!r}. Mend or empty such cells."
+            )
         classes = None if quantity else sorted({class_name(value) for part in rows for _, value in part})
         if values.nunique() < 2 or len(classes or ()) > _MOST_CLASSES:
             raise RepanaError(

@@ -126,6 +126,12 @@ class Recipe:
             raise RepanaError(
                 f"--uniformity-on {self.uniformity_on}: there is no summary token. Use tokens, or mlm with --cls."
             )
+        if not self.predicts_tokens and self.batch_size < 2 * self.accumulate:
+            raise RepanaError(
+                f"--accumulate {self.accumulate}: leaves parts of under 2 examples. Lower it, or raise --batch-size."
+            )
+        if self.label and self.objective not in ("property", "simcse-supervised"):
+            raise RepanaError(f"--label {self.label}: {self.objective} learns from no label. Drop it.")
         if self.objective.startswith("simcse") != (self.init is not None):
             raise RepanaError(
                 "--init: names the encoder that simcse starts from. Give it for simcse, and for no other."
@@ -160,6 +166,9 @@ class Recipe:
         fixed |= {
             name: None for name in fixed if KEYS[name].metadata.get("added") and fixed[name] == KEYS[name].default
         }
+        # Each part of a batch has its own statistics and pairs.
+        mixes = self.norm != "ln" or self.init is not None or self.uniformity
+        fixed["accumulate"] = self.accumulate if mixes and self.accumulate > 1 else None
         return fixed | {"steps": self.steps if self.decay == "linear" else None}
 
     def as_json(self) -> dict[str, Any]:

@@ -9,9 +9,11 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from repana.measures import jackknife
 from repana.training.recipe import Recipe
 
 T = TypeVar("T")
+HELD_OUT_SEED = 0  # every run is judged on the same masks
 Batch = dict[str, Tensor]
 """Each tensor has a row for each example."""
 
@@ -55,6 +57,9 @@ class Task(ABC):
     def count(self, batch: Batch) -> int:
         return len(next(iter(batch.values())))
 
+    def held_out_groups(self, rng: np.random.Generator) -> np.ndarray:
+        return rng.permutation(self.held_out_size) % jackknife.GROUPS
+
     def seeded_shape(self) -> dict[str, Any]:
         """The settings that all reference models share. The weights that are drawn next follow from the seed."""
         recipe = self.recipe
@@ -92,5 +97,10 @@ class ExampleTask(Task, Generic[T]):
         return self.collate([self.train[row] for row in rows], rng)
 
     def held_out(self, rng: np.random.Generator) -> Iterator[tuple[np.ndarray, Batch]]:
-        for rows in np.array_split(np.arange(len(self.valid)), 1 + len(self.valid) // 640):
-            yield rows, self.collate([self.valid[row] for row in rows], rng)
+        return ((rows, self.collate([self.valid[row] for row in rows], rng)) for rows in self.held_out_rows())
+
+    def held_out_rows(self) -> list[np.ndarray]:
+        return np.array_split(np.arange(len(self.valid)), 1 + len(self.valid) // 640)
+
+    def check(self) -> None:
+        """Refuses keys of the recipe that played no part in preparing the examples."""

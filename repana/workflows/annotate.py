@@ -78,6 +78,8 @@ class Tagging:
         return replace(Corpus.survey(corpus.name, lambda: iter(sentences), corpus.notes + notes), sample=corpus.sample)
 
     def taggers(self, corpus: Corpus, device: str) -> dict[str, Tagger]:
+        if corpus.domain != "text":
+            raise RepanaError(f"{corpus.name}: holds {corpus.domain}, which have no words to tag. Give text.")
         load = {
             "upos": lambda: stanza_tagger(self.lang, self.stanza_dir, device),
             "ccg": lambda: load_supertagger(self.supertagger, device),

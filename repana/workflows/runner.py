@@ -93,8 +93,6 @@ class _Runner:
             source.check(self.inputs.allow_pickle)
         if self.text and self.text.domain == "text" and any(reads_molecules(source.model) for source in sources):
             self.text, table = as_molecules(self.text), replace(table, domain="molecules")
-        if self.tagging and table.domain != "text":
-            raise RepanaError(f"--annotate: tags words, and {name} holds {table.domain}. Drop it.")
         self._choose(options.get("only"), table)
 
     def _read(self, corpus: CorpusSource | Corpus | None, stores: list[Store]) -> Corpus | None:

@@ -25,7 +25,7 @@ def test_a_folder_gives_classes_and_names_what_it_skips(tmp_path):
     corpus = load_corpus(tmp_path)
     assert [one.fields["label"] for one in corpus.read()] == ["left", "left", "right", "right", "top", "top"]
     assert corpus.sha256 == whole.sha256 and not whole.notes
-    assert all(part in corpus.notes[0] for part in ("skipped 2 of 8", "left/fake.jpg (not an image)", "top/cut.PNG"))
+    assert all(part in corpus.notes[0] for part in ("skipped 2 of 8", "left/fake.jpg (not an image", "top/cut.PNG"))
     Image.new("L", (8, 8)).save(tmp_path / "top" / "0002.png")
     assert load_corpus(tmp_path).sha256 != whole.sha256
 
@@ -92,3 +92,17 @@ def test_scaffolds_are_rdkits(smiles):
     from rdkit.Chem.Scaffolds.MurckoScaffold import MurckoScaffoldSmiles
 
     assert scaffold_of(smiles) == MurckoScaffoldSmiles(smiles)
+
+
+def test_the_class_is_the_nearest_folder_that_differs(tmp_path):
+    for name in ("cat", "dog"):
+        (tmp_path / name / "images").mkdir(parents=True)
+        Image.new("L", (4, 4)).save(tmp_path / name / "images" / "1.png")
+    assert [one.fields["label"] for one in load_corpus(tmp_path).read()] == ["cat", "dog"]
+
+
+def test_the_word_smiles_in_parallel_text_is_no_header(tmp_path):
+    assert (
+        load_corpus(support.write(tmp_path / "p.tsv", "he runs\ter rennt\nsmiles\tlacht\nwe eat\twir essen\n")).size
+        == 3
+    )

@@ -90,3 +90,22 @@ def test_what_cannot_be_converted_is_named_and_left_alone():
         with pytest.raises(repana.RepanaError, match=message):
             repana.separate_norms(model, **options)
         assert repr(model) == before
+
+
+def test_models_that_share_a_configuration_or_a_body_each_load_as_they_are(tmp_path):
+    config, given = built("bert").config, inputs("bert")
+    models = [hf.BertForMaskedLM(config).eval() for _ in range(2)] + [built("bert", with_head=True)]
+    repana.separate_norms(models[0], batches=given)
+    repana.separate_norms(models[2].bert, batches=[{name: value.tolist() for name, value in given.items()}])
+    for number, model in enumerate(models):
+        model.save_pretrained(tmp_path / str(number))
+        loaded = repana.load_model(tmp_path / str(number))
+        torch.testing.assert_close(loaded(**given).logits, model(**given).logits)
+        assert type(loaded) is hf.BertForMaskedLM
+
+
+def test_a_store_says_if_batch_norms_have_seen_no_data(tmp_path):
+    for batches in (None, inputs("bert")):
+        model = repana.separate_norms(built("bert"), batches=batches)
+        store = repana.capture(model, ["a fox"], tmp_path, tokenizer=support.tokenizer(), overwrite=True)
+        assert any("never seen data" in note for note in store.notes) == (batches is None)

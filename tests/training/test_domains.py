@@ -149,3 +149,26 @@ def test_bad_input_is_refused_before_anything_is_written(objective, changes, mes
     with pytest.raises(repana.RepanaError, match=message):
         repana.train(**{"objective": objective, "out": tmp_path / "out"} | recipes[objective] | changes)
     assert not list(tmp_path.glob("out/[!.]*"))
+
+
+def test_a_collapsed_encoder_has_the_chance_loss_and_paraphrases_are_marked_by_one(recipes):
+    texts = list(dict.fromkeys(support.sentences(100)))
+    table = pd.DataFrame({"sentence1": texts[:45], "sentence2": texts[45:90], "label": [1, 1, 0] * 15})
+    task = task_of(recipes, "simcse-supervised", corpus=table, valid=table, steps=1, learning_rate=0.0)
+    assert [first for first, *_ in task.train] == table["sentence1"][table["label"] == 1].tolist()
+    with accelerated(task.recipe) as accelerator:
+        loop = Loop(task, accelerator)
+        loop.state.model.encoder.layer[-1].output.LayerNorm.weight.data.zero_()
+        list(loop.run())
+    assert loop.state.history[-1]["held_out"] == pytest.approx(task.chance, abs=1e-4)
+
+
+def test_measurements_as_r_and_pandas_write_them_stay_numbers(recipes, tmp_path):
+    table = pd.read_csv(recipes["property"]["corpus"], dtype=str).assign(source="ChEMBL")
+    table.loc[:1, "oxygens"] = ["NA", "1e-05"]
+    table.to_csv(tmp_path / "m.csv", index=False)
+    task = task_of(recipes, "property", corpus=tmp_path / "m.csv")
+    assert task.head["classes"] is None and len(task.train) + len(task.valid) == len(table) - 1
+    table.assign(oxygens=[">10", *table["oxygens"][2:], ">10"]).to_csv(tmp_path / "m.csv", index=False)
+    with pytest.raises(repana.RepanaError, match="numbers, and also '>10'"):
+        task_of(recipes, "property", corpus=tmp_path / "m.csv", valid=tmp_path / "m.csv")

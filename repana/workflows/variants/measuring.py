@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from repana.corpus.sentence import Corpus
+from repana.errors import RepanaError
 from repana.measures import jackknife
 from repana.report.run import RUN, Run
 from repana.states.hashes import hash_files
@@ -54,7 +55,9 @@ def _run(trial: Trial, arm: Arm, corpus: Corpus, number: int, studies: list[str]
     options = {"only": studies, "layers": layers, "max_tokens": trial.max_tokens, "device": arm.recipe.device}
     mark = [arm.label, hash_files(model), corpus.sha256, corpus.sample, corpus.label, studies, layers, trial.max_tokens]
     if not RUN.holds(folder) or RUN.read(folder).get("measured") != mark:
-        execute([Source(arm.label, model)], corpus, folder, options | {"overwrite": True}, report=False)
+        run = execute([Source(arm.label, model)], corpus, folder, options | {"overwrite": True}, report=False)
+        if "uniformity" in run.skipped:
+            raise RepanaError(f"{corpus.name}: too little to measure. {run.skipped['uniformity']}")
         for store in filter(STORE.holds, folder.glob("states/*")):  # dozens of models would fill a disk
             remove_store(store)
         RUN.write(folder, RUN.read(folder) | {"measured": mark})

@@ -13,6 +13,7 @@ from repana.report.run import RUN, Run
 from repana.states.layers import FINAL
 from repana.studies.ranking import Standing
 from repana.studies.study import Findings
+from repana.studies.uniformity import MEASURE_TITLES
 from repana.studies.wording import in_own_words
 from repana.training.folder import TrainingFolder
 from repana.workflows.norms import PICTURES, RANKINGS
@@ -23,7 +24,13 @@ from repana.workflows.variants.trial import UNTRAINED, Arm, Trial
 STUDIES = ("ranking", "score", "speed", "layer_ranking", "contrasts", "uniformity", *PICTURES)
 _OVER_SEEDS = ("uniformity", "score", "spectrum")
 _KEYS = ("site", "layer", "measure", "group", "index")
-_BOUNDED = {"accuracy": (0, 1), "auc": (0, 1), "spearman": (-1, 1)}
+_BOUNDED = {
+    "accuracy": (0, 1),
+    "auc": (0, 1),
+    "spearman": (-1, 1),
+    "alignment": (0, 4),
+    **dict.fromkeys(MEASURE_TITLES, (-8, 0)),
+}
 
 
 def summarise(trial: Trial, measured: Mapping[Arm, Measured], speeds: Sequence[Row]) -> Run:
@@ -81,7 +88,7 @@ def over_seeds(tables: Sequence[Sequence[Row]]) -> list[Row]:
     for key in (key for key in keyed[0] if all(key in table for table in keyed)):
         rows = [table[key] for table in keyed]
         replicates = jackknife.over_folds(np.mean, np.arange(len(rows)), np.array([row["value"] for row in rows]))
-        low, high = np.clip(jackknife.interval(replicates), *_BOUNDED.get(rows[0]["measure"], (-np.inf, np.inf)))
+        low, high = np.clip(jackknife.interval(replicates), *_BOUNDED.get(rows[0]["measure"], (0, np.inf)))
         chance = np.mean([row["chance"] for row in rows])
         means.append(
             rows[0]

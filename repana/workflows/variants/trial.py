@@ -13,10 +13,12 @@ from repana.corpus.sentence import Corpus
 from repana.errors import RepanaError, require_at_least
 from repana.files import existing
 from repana.report.run import RUN, Run, forget
+from repana.states.layers import FINAL, choose_layers, parse_layers
 from repana.studies.settings import Settings
 from repana.studies.study import Need
+from repana.training.folder import TRAINING, TrainingFolder
 from repana.training.material import Material
-from repana.training.recipe import KEYS, Recipe, read_recipe
+from repana.training.recipe import DOMAINS, KEYS, Recipe, read_recipe
 from repana.variants import SEPARATE, SHARED, Variant
 from repana.workflows.norms import with_output
 from repana.workflows.places import output_folder, slug
@@ -54,8 +56,8 @@ _RECIPES: dict[str, dict[str, Any]] = {
     },
 }
 _CORPORA = {
-    "images": {"corpus": "fashion-mnist:train", "valid": "fashion-mnist:test"},
-    "molecules": {"corpus": "moleculenet:esol"},
+    "mae": {"corpus": "fashion-mnist:train", "valid": "fashion-mnist:test"},
+    "property": {"corpus": "moleculenet:esol"},
     "simcse": {"corpus": "wmt-newstest"},
     "simcse-supervised": {"corpus": "sick:train"},
 }
@@ -95,7 +97,7 @@ class Trial:
         if domain not in _RECIPES:
             raise RepanaError(f"--domain {domain or 'is missing'}: choose one of {', '.join(_RECIPES)}.")
         require_at_least(1, seeds=seeds)
-        require_at_least(0, max_tokens=max_tokens)
+        require_at_least(1000, max_tokens=max_tokens or None)
         if judge is not None and domain != "text":
             raise RepanaError(f"--judge: is for text. Models of {domain} are judged on --valid, or on a held-out part.")
         given = read_recipe(file) | {
@@ -104,9 +106,11 @@ class Trial:
         if "norm" in given:
             raise RepanaError("norm: differs from model to model here. Name the norms with --variants.")
         keys: dict[str, Any] = {"decay": "linear", "save_every": 1000} | _RECIPES[domain] | given
-        keys = (
-            keys if "corpus" in keys else _CORPORA.get(keys["objective"], _CORPORA.get(domain, {"corpus": ""})) | keys
-        )
+        if keys["objective"] not in _CORPORA or DOMAINS[keys["objective"]] != domain:
+            raise RepanaError(f"--objective {keys['objective']}: does not compare norms on {domain}. Leave it out.")
+        keys = keys if "corpus" in keys else _CORPORA[keys["objective"]] | keys
+        if "warmup" not in given and isinstance(keys["steps"], int):
+            keys["warmup"] = max(1, min(keys["warmup"], keys["steps"] // 5))
         name = os.fspath(keys["corpus"]) if isinstance(keys["corpus"], str | os.PathLike) else domain
         folder = output_folder(keys.get("out"), "runs", ["norms"], name)
         labelled = _labelled(variants)
@@ -116,8 +120,6 @@ class Trial:
             for label, own in labelled.items():
                 place = {"seed": seed, "out": folder / "models" / slug(label) / f"seed-{seed}"}
                 arms.append(Arm(label, Recipe.of(None, {**keys, **own, **place})))
-        if arms[0].recipe.domain != domain or arms[0].recipe.predicts_tokens:
-            raise RepanaError(f"--objective {keys['objective']}: does not compare norms on {domain}. Leave it out.")
         judges = _listed("stsb:test" if judge is None else judge) if domain == "text" else []
         return cls(folder, arms, judges, with_output(layers), MAX_TOKENS if max_tokens is None else max_tokens)
 
@@ -148,7 +150,11 @@ class Trial:
         return [load_corpus(judge) for judge in self.judges] or [self.material.parts[1]]
 
     def check(self) -> None:
-        self.material.task(self.baseline.recipe)
+        for arm in self.arms[: len(self.labels)]:
+            self.material.task(arm.recipe)
+        depth = self.baseline.recipe.layers
+        if self.domain != "text":
+            choose_layers(parse_layers(self.layers), {"encoder": [*range(depth + 1), FINAL]}, "each model", False)
         for corpus in self.judged_on:
             if self.judges and Need.SCORED_PAIRS not in Table.of_corpus(corpus, ()).offers(Settings()):
                 raise RepanaError(
@@ -161,10 +167,16 @@ class Trial:
                 )
 
     def begin(self) -> None:
+        """Earlier models go at once, so that a start afresh which is cut short goes on like any other."""
         self.clear_tables()
+        starts = [Path(arm.recipe.init).resolve() for arm in self.arms if arm.recipe.init]
+        for folder in (arm.recipe.out for arm in self.arms):
+            if TRAINING.holds(folder) and folder.resolve() not in starts:
+                TrainingFolder(folder).abandon()
         RUN.write(self.folder, {"identity": self.identity, "studies": [], "models": [], "notes": []})
 
     def clear_tables(self) -> None:
+        (self.folder / "results" / "seeds.csv").unlink(missing_ok=True)
         with suppress(RepanaError):  # there may be none
             for study in Run(self.folder).studies:
                 forget(self.folder, study)
