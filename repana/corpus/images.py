@@ -71,9 +71,8 @@ def read_folder(folder: Path, files: Sequence[Path]) -> Corpus:
             _decode(path)
             picture = Picture(path, hashlib.sha256(path.read_bytes()).hexdigest())
         except Exception as error:  # each decoder fails in its own way
-            faults.append(
-                f"{name} ({'not an image of a known format' if isinstance(error, UnidentifiedImageError) else first_line(error)})"
-            )
+            cause = "not an image of a known format" if isinstance(error, UnidentifiedImageError) else first_line(error)
+            faults.append(f"{name} ({cause})")
             continue
         label = next(iter(name.split("/")[:-1][-(level or 1) :]), None)
         sentences.append(Sentence(name, fields={LABEL: label} if level else {}, picture=picture))
