@@ -9,14 +9,14 @@ from multiprocessing import get_context
 from pathlib import Path
 from typing import Any
 
-from analyses import evolution, pretrained, sepnorm
+from analyses import bmt, evolution, pretrained, sepnorm
 from analyses.request import Request
 from data_prep.prepare import language_pair
 from repana import RepanaError
 from repana.training.recipe import KEYS
 
-RECIPES = {"pretrained": pretrained, "evolution": evolution, "sepnorm": sepnorm}
-_FLAGS_OF = {"files": ("evolution",), "set": ("evolution", "sepnorm"), "comparisons": ("sepnorm",)}
+RECIPES = {"pretrained": pretrained, "evolution": evolution, "sepnorm": sepnorm, "bmt": bmt}
+_FLAGS_OF = {"files": ("evolution", "bmt"), "set": ("evolution", "sepnorm", "bmt"), "comparisons": ("sepnorm",)}
 ROOT = Path(__file__).parent.parent
 
 
@@ -35,10 +35,13 @@ def main(arguments: Sequence[str] | None = None) -> None:
             is_committed = options.preset == "small" and request.is_plain
             usual = ROOT / "figures" if is_committed else options.runs / f"figures-{options.preset}"
             folders[name] = (options.figures or usual) / name
+            if not (options.recipe or options.recompute or folders[name].exists()):
+                print(f"{name}: has no tables in {folders.pop(name)}. --recompute makes them.")
             if options.recompute:
                 RECIPES[name].compute(request, folders[name])
                 print(f"States and reports: {request.work}")
-        _redraw(folders)
+        if folders:
+            _redraw(folders)
     except RepanaError as error:
         raise SystemExit(
             re.sub("Choose another --out.*", "Choose another --runs or --figures, or delete it.", str(error))

@@ -28,6 +28,12 @@ class Point:
     low: float
     high: float
 
+    @classmethod
+    def over_seeds(cls, name: str, values: pd.Series) -> "Point":
+        """Their mean, with Student's t interval."""
+        half = stdtrit(len(values) - 1, 0.975) * values.sem()
+        return cls(name, values.mean(), values.mean() - half, values.mean() + half)
+
     def __str__(self) -> str:
         return f"{self.name} {self.value:.3g} ({self.low:.3g} to {self.high:.3g})"
 
@@ -89,10 +95,12 @@ def under(point: Point, limit: float) -> Verdict:
     return Verdict(above(Point("", limit, limit, limit), point).verdict, str(point))
 
 
+def within(point: Point, lowest: float, highest: float) -> Verdict:
+    return Verdict(all_of([negated(under(point, lowest)), under(point, highest)]).verdict, str(point))
+
+
 def positive(name: str, values: pd.Series) -> Verdict:
-    """Whether the mean of a value for each seed is above 0, by Student's t."""
-    half = stdtrit(len(values) - 1, 0.975) * values.sem()
-    return negated(under(Point(name, values.mean(), values.mean() - half, values.mean() + half), 0))
+    return negated(under(Point.over_seeds(name, values), 0))
 
 
 def descending(*points: Point) -> Verdict:

@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from repana.workflows.annotate import annotate
     from repana.workflows.arrays import store_from_arrays
     from repana.workflows.capture import capture
+    from repana.workflows.export import export
     from repana.workflows.load import load_model
     from repana.workflows.norms import norms
     from repana.workflows.train import train
@@ -35,6 +36,7 @@ __all__ = [
     "annotate",
     "capture",
     "compare",
+    "export",
     "load_model",
     "measures",
     "norms",
@@ -58,6 +60,7 @@ _HOMES = {
     "annotate": "repana.workflows.annotate",
     "capture": "repana.workflows.capture",
     "compare": "repana.workflows.analyze",
+    "export": "repana.workflows.export",
     "load_model": "repana.workflows.load",
     "norms": "repana.workflows.norms",
     "open_run": "repana.report.run",

@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -35,6 +36,17 @@ def replacing(path: Path) -> Iterator[Path]:
         temporary.replace(path)
     finally:
         temporary.unlink(missing_ok=True)
+
+
+@contextmanager
+def writing_files(folder: Path) -> Iterator[Path]:
+    """Yields an empty folder. The files that are written there then take their places in `folder`, each whole."""
+    staging = folder / f".saving{UNFINISHED}"
+    shutil.rmtree(staging, ignore_errors=True)
+    yield staging
+    for file in staging.iterdir():
+        file.replace(folder / file.name)
+    staging.rmdir()
 
 
 def write_text(path: Path, text: str) -> None:

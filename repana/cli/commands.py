@@ -153,10 +153,27 @@ def translate(
     target: Annotated[str | None, typer.Option(metavar="X", help="References to score against.")] = None,
     out: Annotated[str | None, typer.Option(metavar="FILE", help="In place of standard output.")] = None,
     beam: Annotated[int, typer.Option(metavar="N", help="The beam's width; 1 is greedy search.")] = 4,
+    mbr: Annotated[
+        int | None, typer.Option(metavar="N", help="In place of a beam, the best of N samples by chrF.")
+    ] = None,
+    seed: Annotated[int, typer.Option(metavar="N", help="Seeds those samples.")] = 0,
+    by_length: Annotated[bool, typer.Option("--by-length", help="Also score bands of source length.")] = False,
     **options: Any,
 ) -> None:
     """Translate text, and score it by BLEU and chrF where there are references."""
-    terminal.show_translations(repana.translate(checkpoint, corpus, out, beam=beam, target=target, **options), out)
+    options |= {"beam": beam, "mbr": mbr, "seed": seed, "by_length": by_length, "target": target}
+    terminal.show_translations(repana.translate(checkpoint, corpus, out, **options), out)
+
+
+@app.command()
+@with_flags(*OVERWRITE)
+def export(
+    checkpoint: Checkpoint,
+    out: Annotated[str, typer.Option(metavar="FOLDER", help="The folder to write.")],
+    **options: Any,
+) -> None:
+    """Pack the few-bit weights of a model from train --variant."""
+    terminal.show_export(repana.export(checkpoint, out, **options))
 
 
 @app.command()

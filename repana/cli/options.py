@@ -87,7 +87,8 @@ STUDIES = [
         _flag(
             "only",
             "Some of: information, change, neighbours, geometry, influence, projection, probes, relatedness, "
-            "retrieval, predictions, property, similarity, distance, drift, uniformity, spectrum, dimensions, classes.",
+            "retrieval, predictions, property, similarity, distance, drift, variance, "
+            "uniformity, spectrum, dimensions, classes.",
             value="STUDY,...",
         ),
         _switch("standardize", "Give each dimension mean 0 and variance 1 before measuring."),

@@ -7,12 +7,15 @@ import textwrap
 from collections.abc import Sequence
 from contextlib import redirect_stdout
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from repana.report.run import Run
     from repana.states.store import Store
+    from repana.workflows.export import Export
     from repana.workflows.translate import Translations
+
+_METRICS = {"bleu": "BLEU", "chrf": "chrF"}
 
 
 def complain(message: str) -> None:
@@ -89,11 +92,35 @@ def show_translations(found: "Translations", out: str | None) -> None:
         for note in found.notes:
             _item("note", note)
         for row in () if found.scores is None else found.scores.itertuples():
-            interval = f" ({row.low:.1f} to {row.high:.1f})" if row.low == row.low else ""
-            name = {"bleu": "BLEU", "chrf": "chrF"}[row.measure]
-            _item(name, f"{row.value:.1f}{interval} on {row.n:,} sentences (chance {row.chance:.1f}). {row.signature}")
+            _item(
+                _METRICS[row.measure],
+                f"{_score(row)} on {row.n:,} sentences (chance {row.chance:.1f}). {row.signature}",
+            )
+        for (fewest, most), band in (
+            () if found.by_length is None else found.by_length.groupby(["fewest_words", "most_words"])
+        ):
+            scores = ", ".join(f"{_METRICS[row.measure]} {_score(row)}" for row in band.itertuples())
+            first = band.iloc[0]
+            _item(
+                f"{fewest}-{most} words",
+                f"{scores} on {first.n:,} sentences, {first.length_ratio:.2f} times as long as the references.",
+            )
         if out:
             show_path("Translations", Path(out))
+
+
+def _score(row: Any) -> str:
+    return f"{row.value:.1f}" + (f" ({row.low:.1f} to {row.high:.1f})" if row.low == row.low else "")
+
+
+def show_export(made: "Export") -> None:
+    for name, own, usual, what in (
+        ("matrices", made.matrix_bytes, made.matrix_bytes_in_bfloat16, "the same"),
+        ("file", made.file_bytes, made.model_bytes_in_bfloat16, "the whole model"),
+    ):
+        _item(name, f"{own:,} bytes, against {usual:,} for {what} in bfloat16: a ratio of {usual / own:.2f}.")
+    _item("note", "The file also holds embeddings, head, biases, bounds and norms, in float32.")
+    show_path("Checkpoint", made.path)
 
 
 def show_path(name: str, path: Path) -> None:

@@ -1,26 +1,49 @@
 """The parts of a block. Every norm comes from `norm` and every projection from `dense`."""
 
+from typing import cast
+
 from torch import Tensor, nn
 from transformers import Cache
 
+from repana.models.binarising import rounded
 from repana.models.config import ReferenceConfig
+from repana.models.dense import dense
 from repana.models.norms import Layout, make_norm
+from repana.schemes import INPUT_STAGE
 from repana.variants import Variant
+
+HIDDEN = -1e4  # a score that no softmax notices, and that half precision can add up
+_VALUE_BOUND = 3.0  # fixed, since the largest over the keys would tell of the future and of padding
 
 
 def norm(config: ReferenceConfig, variant: Variant) -> nn.Module:
     return make_norm(variant, config.hidden_size, config.num_attention_heads, config.norm_warmup)
 
 
-def dense(inputs: int, outputs: int) -> nn.Module:
-    return nn.Linear(inputs, outputs)
+class _Sublayer(nn.Module):
+    """Projections by name, any of which may have a layer norm after it."""
+
+    def add_projection(self, name: str, layer: nn.Module, normed: bool) -> None:
+        self.add_module(name, layer)
+        if normed:
+            self.add_module(f"{name}_norm", nn.LayerNorm(cast(int, layer.out_features)))
+
+    def normed(self, name: str, states: Tensor) -> Tensor:
+        after = self._modules.get(f"{name}_norm")
+        return states if after is None else after(states)
+
+    def project(self, name: str, states: Tensor) -> Tensor:
+        return self.normed(name, getattr(self, name)(states))
 
 
-class Attention(nn.Module):
+class Attention(_Sublayer):
     def __init__(self, config: ReferenceConfig, index: int) -> None:
         super().__init__()
         width, self.heads, self.index = config.hidden_size, config.num_attention_heads, index
-        self.query, self.key, self.value, self.output = (dense(width, width) for _ in range(4))
+        self._config, self._scheme = config, config.scheme
+        for name in ("query", "key", "value", "output"):
+            layer = dense(config, name if name == "output" else "qkv", width, width)
+            self.add_projection(name, layer, self._scheme.remedy == "ln")
 
     def forward(self, states: Tensor, bias: Tensor, cache: Cache | None, memory: Tensor | None = None) -> Tensor:
         """Attends to `memory`, or else to the states themselves. `bias` is added to the scores, and holds all masks."""
@@ -28,25 +51,39 @@ class Attention(nn.Module):
             keys, values = cache.layers[self.index].keys, cache.layers[self.index].values
         else:
             seen = states if memory is None else memory
-            keys, values = self._split(self.key(seen)), self._split(self.value(seen))
+            keys, values = self._heads("key", seen, "qk"), self._heads("value", seen, "pv")
             if cache is not None:
                 keys, values = cache.update(keys, values, self.index)
-        queries = self._split(self.query(states))
-        mixed = nn.functional.scaled_dot_product_attention(queries, keys, values, bias.to(queries.dtype))
-        return self.output(mixed.transpose(1, 2).flatten(2))
+        queries = self._heads("query", states, "qk")
+        attend = self._attend_in_binary if self._rounds("pv") else nn.functional.scaled_dot_product_attention
+        mixed = attend(queries, keys, values, bias.to(queries.dtype)).transpose(1, 2).flatten(2)
+        return self.project("output", mixed) + mixed if self._scheme.shortcut else self.project("output", mixed)
 
-    def _split(self, states: Tensor) -> Tensor:
-        return states.unflatten(2, (self.heads, -1)).transpose(1, 2)
+    def _rounds(self, product: str) -> bool:
+        return product in self._scheme.inputs and self._config.stage >= INPUT_STAGE
+
+    def _heads(self, name: str, states: Tensor, product: str) -> Tensor:
+        heads = self.project(name, states).unflatten(2, (self.heads, -1)).transpose(1, 2)
+        bound = _VALUE_BOUND if product == "pv" else self._scheme.bound
+        return rounded(heads, 1, bound) if self._rounds(product) else heads
+
+    def _attend_in_binary(self, queries: Tensor, keys: Tensor, values: Tensor, bias: Tensor) -> Tensor:
+        """Weights are never negative, so they have signs only against an even share."""
+        weights = (queries @ keys.mT * queries.shape[-1] ** -0.5 + bias).softmax(-1)
+        visible = (bias > HIDDEN / 2).expand(weights.shape)
+        even = 1 / visible.sum(-1, keepdim=True).clamp(min=1) if self._scheme.centres_attention else 0
+        return (rounded((weights - even) * visible) * visible).to(values.dtype) @ values
 
 
-class FeedForward(nn.Module):
+class FeedForward(_Sublayer):
     def __init__(self, config: ReferenceConfig) -> None:
         super().__init__()
-        self.expand = dense(config.hidden_size, config.intermediate_size)
-        self.contract = dense(config.intermediate_size, config.hidden_size)
+        width, inner, scheme = config.hidden_size, config.intermediate_size, config.scheme
+        self.add_projection("expand", dense(config, "ffn", width, inner), scheme.recentres)
+        self.add_projection("contract", dense(config, "ffn", inner, width), scheme.remedy == "ln")
 
     def forward(self, states: Tensor) -> Tensor:
-        return self.contract(self.expand(states).relu())
+        return self.project("contract", self.normed("expand", self.get_submodule("expand")(states).relu()))
 
 
 class Residual(nn.Module):

@@ -5,9 +5,10 @@ from typing import Any
 from transformers import PreTrainedConfig
 
 from repana.errors import RepanaError
+from repana.schemes import INPUT_STAGE, PLAIN, Scheme
 
 FORMAT_VERSION = 2
-_SINCE_2 = ("norm", "norm_warmup")
+_SINCE_2 = (("norm", "norm_warmup"), ("binarisation", "stage", "packed"))
 
 
 class ReferenceConfig(PreTrainedConfig):
@@ -30,6 +31,11 @@ class ReferenceConfig(PreTrainedConfig):
     """Of the first stack; one of `variants.NORMS`. A decoder keeps layer norms."""
     norm_warmup: int = 0
     """The passes in which PowerNorm divides by the batch's own moment."""
+    binarisation: dict[str, Any] | None = None
+    """A `Scheme`."""
+    stage: int = INPUT_STAGE
+    """How far training has switched the scheme on."""
+    packed: bool = False
     dropout: float = 0.1
     max_position_embeddings: int = 256
     pad_token_id: int = 0
@@ -47,9 +53,13 @@ class ReferenceConfig(PreTrainedConfig):
         self.is_encoder_decoder = self.decoder_layers > 0
         super().__post_init__(**kwargs)
 
+    @property
+    def scheme(self) -> Scheme:
+        return Scheme.from_json(self.binarisation) if self.binarisation else PLAIN
+
     def to_dict(self) -> dict[str, Any]:
         """The oldest format that holds it, so that the fingerprints in earlier stores still match."""
-        content = super().to_dict()
-        if self.norm != "ln":
-            return content | {"format_version": 2}
-        return {key: value for key, value in content.items() if key not in _SINCE_2} | {"format_version": 1}
+        used = self.norm != "ln", bool(self.binarisation)
+        unused = [key for keys, needed in zip(_SINCE_2, used, strict=True) if not needed for key in keys]
+        content = {key: value for key, value in super().to_dict().items() if key not in unused}
+        return content | {"format_version": 1 + any(used)}

@@ -8,12 +8,11 @@ from torch import Tensor, nn
 from transformers import Cache, DynamicCache, EncoderDecoderCache, GenerationMixin, PreTrainedModel, initialization
 from transformers.modeling_outputs import BaseModelOutput, Seq2SeqLMOutput
 
-from repana.models.blocks import Block, norm
+from repana.models.blocks import HIDDEN, Block, norm
 from repana.models.config import ReferenceConfig
 from repana.models.norms import Layout, PooledNorm
 from repana.variants import Variant
 
-_HIDDEN = -1e4  # a score that no softmax notices, and that half precision can add up
 _CACHE = "cache" if "cache" in Seq2SeqLMOutput.__dataclass_fields__ else "past_key_values"  # transformers renamed it
 
 
@@ -61,7 +60,7 @@ class ReferenceStack(Reference):
         length = states.shape[1]
         bias = _padding_bias(attention_mask, states) + (0 if attention_bias is None else attention_bias)
         if self.causal:
-            bias = bias + states.new_full((length, past + length), _HIDDEN).triu(past + 1)
+            bias = bias + states.new_full((length, past + length), HIDDEN).triu(past + 1)
         memory_bias = _padding_bias(memory_mask, states)
         layers, layout = [states], Layout(states, attention_mask)
         for block in self.blocks:
@@ -129,4 +128,4 @@ class ReferenceTransformer(Reference, GenerationMixin):
 
 
 def _padding_bias(mask: Tensor | None, states: Tensor) -> Tensor:
-    return states.new_zeros(1, 1, 1, 1) if mask is None else (mask == 0)[:, None, None, :].to(states.dtype) * _HIDDEN
+    return states.new_zeros(1, 1, 1, 1) if mask is None else (mask == 0)[:, None, None, :].to(states.dtype) * HIDDEN

@@ -64,7 +64,7 @@ def literal(text: str, width: int = 34) -> str:
 
 def number(value: float) -> str:
     """Three digits, or as many as stand before the point."""
-    return f"{value:,.0f}" if abs(value) >= 99.95 else "0" if abs(value) < 1e-4 else f"{value:#.3g}"
+    return f"{value:,.0f}" if abs(value) >= 99.95 else "0" if abs(value) < 1e-6 else f"{value:#.3g}"
 
 
 def estimate(row: pd.Series) -> str:

@@ -24,6 +24,7 @@ from repana.studies import (
     similarity,
     spectrum,
     uniformity,
+    variance,
 )
 from repana.studies.ranking import Standing
 from repana.studies.study import Findings, Need, Study
@@ -68,6 +69,7 @@ STUDIES: dict[str, Study] = {
         predictions.run, needs_model=True, domains=_TEXT, options=("reference", "group_by"), keep=predictions.output
     ),
     "property": Study(properties.run, needs_tokens=False, needs_model=True, domains=("molecules",)),
+    "variance": Study(variance.run, needs_model=True, by_default=False),
     "similarity": Study(similarity.run, Need.MODELS, options=("subwords",)),
     "distance": Study(distance.run, Need.MODELS, by_default=False),
     "drift": Study(drift.run, Need.REFERENCE, options=("reference", "group_by")),

@@ -14,26 +14,33 @@ from repana.states.devices import batch_tokens, device_of, fast_products
 from repana.states.encoding import Encoded, Encoder
 from repana.states.loading import quiet_transformers
 from repana.states.network import pad
+from repana.training.selection import most_agreeable
 
 _SPARE_TOKENS = 10  # a translation may be twice as long as its source, and this much more
+_SAMPLING = {"do_sample": True, "num_beams": 1, "temperature": 1.0, "top_k": 0, "top_p": 1.0}  # the model's own odds
+_LENGTH_BANDS = 4
 
 
-def decode(model: Any, encoder: Encoder, sources: Sequence[Encoded], beam: int) -> list[str]:
-    """A beam of 1 is greedy search. No translation depends on the others in its batch."""
+def decode(
+    model: Any, encoder: Encoder, sources: Sequence[Encoded], beam: int, samples: int | None = None
+) -> list[str]:
+    """A beam of 1 is greedy search, and no beam depends on the others in its batch. `samples` asks for MBR."""
+    search = (
+        {"num_beams": beam, "do_sample": False} if samples is None else {**_SAMPLING, "num_return_sequences": samples}
+    )
     ids = [np.array([token.id for token in source.tokens]) for source in sources]
     lengths = np.array([len(one) for one in ids])[:, None]
     order, device, texts = longest_first(lengths), device_of(model), [""] * len(ids)
     # Batches of one length have no padding, and one limit on the translation's length.
-    batches = plan_batches(lengths[order], max(1, 4 * batch_tokens(model) // beam), pads=False)
+    batches = plan_batches(lengths[order], max(1, 4 * batch_tokens(model) // (samples or beam)), pads=False)
     with progress("Translating", len(ids)) as advance, quiet_transformers(), fast_products(device):
         for batch in (order[cut] for cut in batches):
             padded, real = pad([ids[index] for index in batch], device)
             longest = min(2 * padded.shape[1] + _SPARE_TOKENS, (encoder.limit or np.inf) - 1)
-            found = model.generate(
-                input_ids=padded, attention_mask=real.long(), num_beams=beam, do_sample=False, max_new_tokens=longest
-            )
-            for index, text in zip(batch, encoder.tokenizer.batch_decode(found, skip_special_tokens=True), strict=True):
-                texts[index] = " ".join(text.split())
+            found = model.generate(input_ids=padded, attention_mask=real.long(), max_new_tokens=longest, **search)
+            lines = [" ".join(text.split()) for text in encoder.tokenizer.batch_decode(found, skip_special_tokens=True)]
+            for place, index in enumerate(batch):
+                texts[index] = most_agreeable(lines[place * samples :][:samples]) if samples else lines[place]
             advance(len(batch))
     return texts
 
@@ -54,3 +61,15 @@ def score(translations: Sequence[str], references: Sequence[str]) -> pd.DataFram
         chance = statistic(mine[order], np.roll(theirs[order], 1))
         rows.append((name, replicates[0], low, high, chance, len(references), str(metric.get_signature())))
     return pd.DataFrame(rows, columns=["measure", "value", "low", "high", "chance", "n", "signature"])
+
+
+def score_by_length(sources: Sequence[str], translations: Sequence[str], references: Sequence[str]) -> pd.DataFrame:
+    """The same in bands of the source's words, with the translations' length as a share of the references'."""
+    words = pd.DataFrame([[len(text.split()) for text in side] for side in (sources, translations, references)]).T
+    edges = np.unique(np.quantile(words[0], np.arange(1, _LENGTH_BANDS) / _LENGTH_BANDS, method="lower"))
+    tables = []
+    for _, band in words.groupby(np.searchsorted(edges, words[0])):
+        table = score(*([side[row] for row in band.index] for side in (translations, references)))
+        ratio = band[1].sum() / max(1, band[2].sum())
+        tables.append(table.assign(fewest_words=band[0].min(), most_words=band[0].max(), length_ratio=ratio))
+    return pd.concat(tables, ignore_index=True)

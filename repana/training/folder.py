@@ -11,7 +11,7 @@ from typing import Any
 import pandas as pd
 from transformers import PreTrainedTokenizerFast
 
-from repana.files import UNFINISHED, FolderFormat, reading
+from repana.files import UNFINISHED, FolderFormat, reading, writing_files
 from repana.report import drawing, losses
 from repana.report.results import write_csv
 from repana.states.loading import quiet_transformers
@@ -74,7 +74,7 @@ class TrainingFolder:
         state.write(self.state)
         self._write_whole(*writers)
         if keep and not (kept := self.path / f"checkpoint-{state.step}").exists():
-            self._stage(*writers).rename(kept)
+            self._write_whole(*writers, kept=kept)
         if state.history:
             table = pd.DataFrame(state.history).assign(chance=task.chance)
             write_csv(self.path / LOSSES_FILE, table)
@@ -83,19 +83,14 @@ class TrainingFolder:
             drawing.save(figure, self.path, "losses")
         self.update(step=state.step, recipe=task.recipe.as_json(), unit=task.unit)
 
-    def _write_whole(self, *writers: Callable[[Path], Any]) -> None:
-        staging = self._stage(*writers)
-        for file in staging.iterdir():
-            file.replace(self.path / file.name)
-        staging.rmdir()
-
-    def _stage(self, *writers: Callable[[Path], Any]) -> Path:
-        staging = self.path / f".saving{UNFINISHED}"
-        shutil.rmtree(staging, ignore_errors=True)
-        with quiet_transformers():
+    def _write_whole(self, *writers: Callable[[Path], Any], kept: Path | None = None) -> None:
+        """A kept checkpoint appears as a whole folder."""
+        target = self.path if kept is None else kept.with_name(f".{kept.name}{UNFINISHED}")
+        with writing_files(target) as staging, quiet_transformers():
             for write in writers:
                 write(staging)
-        return staging
+        if kept is not None:
+            target.rename(kept)
 
     def _clear(self) -> None:
         """Deletes what a run writes, and no other file."""

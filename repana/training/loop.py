@@ -29,14 +29,14 @@ class Loop:
         self.state = State(model, optimizer, accelerator.scaler)
         self.model, self.optimizer = accelerator.prepare(model, optimizer)
 
-    def run(self) -> Iterator[bool]:
+    def run(self, until: int | None = None) -> Iterator[bool]:
         """Takes the remaining steps. After each, it yields whether the state has a new held-out loss, to be saved."""
         recipe, state = self.recipe, self.state
         losses, began = [], time.monotonic()
-        for rows in islice(self.task.schedule(state.step), max(0, recipe.steps - state.step)):
+        for rows in islice(self.task.schedule(state.step), max(0, (until or recipe.steps) - state.step)):
             losses.append(self.update(state.step + 1, rows))
             state.step += 1
-            due = state.step == recipe.steps or any(
+            due = state.step in recipe.stage_ends or any(
                 n and not state.step % n for n in (recipe.save_every, recipe.keep_every)
             )
             if due:
@@ -55,6 +55,7 @@ class Loop:
         torch.manual_seed(int(rng.integers(2**62)) + accelerator.process_index)
         labels, total = self.task.count(batch), torch.zeros((), device=accelerator.device)
         self.model.train()
+        self.task.begin_step(self.state.model, step)
         for number, (part, weight) in enumerate(self._own_parts(batch), start=1):
             with nullcontext() if number == recipe.accumulate else accelerator.no_sync(self.model):
                 scored = self.task.loss(self.model, part)

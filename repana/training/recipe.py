@@ -1,11 +1,13 @@
 """What to train: the keys of a recipe file, which are also the flags of `repana train`. It needs no torch."""
 
+import math
 import os
 import re
 import tomllib
 from collections.abc import Mapping
-from dataclasses import MISSING, dataclass, field, fields
+from dataclasses import MISSING, dataclass, field, fields, replace
 from difflib import get_close_matches
+from itertools import accumulate
 from numbers import Integral, Real
 from pathlib import Path
 from typing import Any
@@ -13,6 +15,7 @@ from typing import Any
 from repana.corpus.textfile import TextFile
 from repana.errors import RepanaError
 from repana.files import existing
+from repana.schemes import SCHEMES, Scheme
 from repana.variants import NORMS, Variant
 
 DOMAINS = {
@@ -37,6 +40,10 @@ def _key(section: str, kind: type, text: str, default: Any = None, **rules: Any)
 
 def _data(text: str, **rules: Any) -> Any:
     return _key("Corpus", str, text, free=True, **rules)  # the sentences count, not where they came from
+
+
+def _binary(kind: type, text: str, **rules: Any) -> Any:
+    return _key("Few bits", kind, text, free=True, **rules)  # the scheme that they add up to counts
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -93,6 +100,22 @@ class Recipe:
         "Training", str, "cls, tokens or both.", "cls", choices=("cls", "tokens", "both"), added=True
     )
     seed: int = _key("Training", int, "Seeds the weights, the batches and the noise.", 0, least=0, below=2**32)
+    variant: str | None = _binary(str, f"For mt, in three stages: {', '.join(SCHEMES)}.", choices=tuple(SCHEMES))
+    binary_weights: str | None = _binary(str, "In place of the variant's: some of qkv,output,ffn, or none.")
+    binary_inputs: str | None = _binary(str, "Likewise, and qk and pv for the two products of attention.")
+    bits: int | None = _binary(int, "Of those weights: 1, 2, 4 or 8.", choices=(1, 2, 4, 8))
+    bound: float | None = _binary(float, "A fixed bound, in place of each row's largest magnitude.", least=0)
+    remedy: str | None = _binary(str, "After a projection: ln, scale or none.", choices=("ln", "scale", "none"))
+    scale: float | None = _binary(
+        float, "The divisor of --remedy scale. The root of the inputs' number if not given.", least=0
+    )
+    shortcut: bool | None = _binary(bool, "Round the output projection.")
+    centre_attention: bool | None = _binary(bool, "Take an even share off attention before pv rounds it.")
+    stages: str = _key(
+        "Few bits", str, "The shares of the steps: float, few-bit weights, and inputs too.", "2:4:4", added=True
+    )
+    teacher: Any = _binary(str, "A model to distil from, after the float stage.", path=True)
+    float_stage: Any = _binary(str, "A folder that keeps the float stage, for all variants that share it.", path=True)
     device: str = _key("Machine", str, "cpu, cuda or mps.", "auto", choices=("auto", "cpu", "cuda", "mps"), free=True)
     precision: str = _key(
         "Machine", str, "Mixed on a GPU if not given.", "auto", choices=("auto", "fp32", "bf16", "fp16"), free=True
@@ -102,7 +125,8 @@ class Recipe:
     keep_every: int = _key("Output", int, "Also keep checkpoint-STEP every N steps.", 0, least=0, free=True)
 
     def __post_init__(self) -> None:
-        object.__setattr__(self, "norm", self.norm.lower() if isinstance(self.norm, str) else self.norm)
+        for name in (name for name in ("norm", "variant") if isinstance(getattr(self, name), str)):
+            object.__setattr__(self, name, getattr(self, name).lower())
         for key in fields(self):
             if problem := _problem(key.name, getattr(self, key.name)):
                 raise RepanaError(f"{flag(key.name)} {problem}")
@@ -111,6 +135,46 @@ class Recipe:
         if self.width % self.heads:
             raise RepanaError(f"--heads {self.heads}: does not divide --width {self.width}. Change one of them.")
         self._check_objective()
+        self._check_variant()
+
+    def _check_variant(self) -> None:
+        if self.variant is None:
+            for name, key in KEYS.items():
+                if key.metadata["section"] == "Few bits" and getattr(self, name) != key.default:
+                    raise RepanaError(f"{flag(name)}: changes a variant. Name one, such as --variant bmt-1.")
+            return
+        if self.objective != "mt":
+            raise RepanaError(f"--variant {self.variant}: is a translation model. Use --objective mt.")
+        if not re.fullmatch(r"[0-9]{1,9}(:[1-9][0-9]{0,8}){2}", self.stages) or len(set(self.stage_ends) - {0}) < 3:
+            raise RepanaError(f"--stages {self.stages}: does not cut {self.steps} steps in three. Write it like 2:4:4.")
+        if self.scheme and self.scheme.scale and self.scheme.remedy != "scale":
+            raise RepanaError("--scale: is the divisor of --remedy scale. Add that.")
+        object.__setattr__(self, "pre_norm", True)
+
+    @property
+    def scheme(self) -> Scheme | None:
+        if self.variant is None:
+            return None
+        own = {name: getattr(self, name) for name in ("bits", "bound", "remedy", "scale", "shortcut")}
+        return SCHEMES[self.variant].changed(
+            self.binary_weights, self.binary_inputs, centres_attention=self.centre_attention, **own
+        )
+
+    @property
+    def stage_ends(self) -> list[int]:
+        totals = list(accumulate(map(int, self.stages.split(":")))) if self.variant else [1]
+        return [self.steps * total // totals[-1] for total in totals]
+
+    def stage(self, step: int) -> int:
+        return 1 + sum(step > end for end in self.stage_ends[:-1])
+
+    def float_twin(self) -> "Recipe":
+        """The recipe whose first stage is this one's, in the folder `float_stage`."""
+        assert self.scheme is not None
+        plain: dict[str, Any] = {name: None for name, key in KEYS.items() if key.metadata["section"] == "Few bits"}
+        plain |= {"variant": "float" if self.scheme.recentres else "float-plain", "stages": self.stages}
+        plain |= {"remedy": "ln" if self.scheme.remedy == "ln" else "none", "shortcut": self.scheme.shortcut}
+        return replace(self, out=self.float_stage, keep_every=0, **plain)
 
     def _check_objective(self) -> None:
         separate = Variant.parse(self.norm).private is not None
@@ -169,7 +233,8 @@ class Recipe:
         # Each part of a batch has its own statistics and pairs.
         mixes = self.norm != "ln" or self.init is not None or self.uniformity
         fixed["accumulate"] = self.accumulate if mixes and self.accumulate > 1 else None
-        return fixed | {"steps": self.steps if self.decay == "linear" else None}
+        fixed["scheme"] = self.scheme and self.scheme.as_json()
+        return fixed | {"steps": self.steps if self.decay == "linear" or self.variant else None}
 
     def as_json(self) -> dict[str, Any]:
         return {name: _shown(value) if KEYS[name].metadata.get("path") else value for name, value in vars(self).items()}
@@ -178,6 +243,10 @@ class Recipe:
         """The learning rate of a step, counted from 1."""
         usual = 0.15 / self.width if self.init is None else 3e-5
         peak = usual if self.learning_rate is None else self.learning_rate
+        if self.variant:  # each stage has a cosine of its own, and the first warms up too
+            start, end = [0, *self.stage_ends][self.stage(step) - 1 :][:2]
+            warm = min(1, step / max(1, min(self.warmup, self.stage_ends[0] // 4)))
+            return peak * warm * (1 + math.cos(math.pi * (step - 1 - start) / (end - start))) / 2
         if step <= self.warmup:
             return peak * step / self.warmup
         if self.decay == "linear":
@@ -204,7 +273,7 @@ def _problem(name: str, value: Any) -> str | None:
     if not isinstance(value, kind) or isinstance(value, bool) != (kind is bool):
         return f"{value!r}: not {described}. Write it as one."
     if "choices" in rules and value not in rules["choices"]:
-        return f"{value}: not a choice. Use one of: {', '.join(rules['choices'])}."
+        return f"{value}: not a choice. Use one of: {', '.join(map(str, rules['choices']))}."
     if "least" in rules and not rules["least"] <= value < rules.get("below", float("inf")):
         limit = f"to under {rules['below']}" if "below" in rules else "up"
         return f"{value}: out of range. Give {described} from {rules['least']} {limit}."

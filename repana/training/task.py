@@ -54,6 +54,9 @@ class Task(ABC):
     @abstractmethod
     def loss(self, model: nn.Module, batch: Batch) -> Scored: ...
 
+    def begin_step(self, model: Any, step: int) -> None:  # noqa: B027 - most tasks are the same at every step
+        """Called before each update."""
+
     def count(self, batch: Batch) -> int:
         return len(next(iter(batch.values())))
 

@@ -2,21 +2,26 @@
 
 import math
 from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 from torch import nn
 
 from repana.models import ReferenceConfig, ReferenceTransformer
+from repana.schemes import FLOAT_STAGE
 from repana.training import batches
 from repana.training.objectives import IGNORED, Noise, make_batch
 from repana.training.recipe import Recipe
 from repana.training.task import Batch, Scored, Task
+from repana.training.teacher import Teacher
 from repana.training.text import Sides
 from repana.training.vocabulary import END, PAD
 
 
 class TokenTask(Task):
     unit = "nats a token"
+    teacher: Teacher | None = None
+    _distils = False
 
     def __init__(self, recipe: Recipe, vocabulary: int, train: Sides, valid: Sides) -> None:
         super().__init__(recipe)
@@ -33,8 +38,14 @@ class TokenTask(Task):
             pad_token_id=PAD,
             eos_token_id=END,
             decoder_start_token_id=PAD,
+            binarisation=self.recipe.scheme and self.recipe.scheme.as_json(),
+            stage=FLOAT_STAGE,
         )
         return ReferenceTransformer(config)
+
+    def begin_step(self, model: Any, step: int) -> None:
+        model.config.stage = self.recipe.stage(step)
+        self._distils = model.config.stage > FLOAT_STAGE
 
     def schedule(self, done: int) -> Iterator[np.ndarray]:
         return batches.schedule(self.train, self.recipe.batch_tokens, self.recipe.seed, done)
@@ -51,8 +62,10 @@ class TokenTask(Task):
     def loss(self, model: nn.Module, batch: Batch) -> Scored:
         """The head runs only where there is a label."""
         labelled, smoothing = batch["labels"] != IGNORED, self.recipe.label_smoothing * model.training
-        output = model(**{name: value for name, value in batch.items() if name != "labels"}, logits_at=labelled)
-        labels = batch["labels"][labelled]
+        inputs = {name: value for name, value in batch.items() if name != "labels"} | {"logits_at": labelled}
+        output, labels = model(**inputs), batch["labels"][labelled]
+        if self.teacher and self._distils and model.training:
+            labels, smoothing = self.teacher.probabilities(inputs), 0
         loss = nn.functional.cross_entropy(output.logits, labels, reduction="sum", label_smoothing=smoothing)
         return Scored(loss, output.encoder_last_hidden_state, batch["attention_mask"])
 

@@ -1,6 +1,7 @@
 """From a recipe to a trained checkpoint, going on from wherever an earlier try stopped."""
 
 import os
+import re
 import shutil
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
@@ -25,6 +26,7 @@ from repana.training.loop import Diverged, Loop
 from repana.training.material import FEWEST_HELD_OUT, Material
 from repana.training.recipe import Recipe
 from repana.training.task import Task
+from repana.training.teacher import Teacher
 from repana.training.tokens import TokenTask
 from repana.training.vocabulary import learn_tokenizer
 
@@ -35,25 +37,40 @@ def train(recipe: str | os.PathLike[str] | None = None, *, overwrite: bool = Fal
     `recipe` is a TOML file, and `options` override its keys; see docs/training.md. The same call goes on from the last
     save, and ends with the weights of an unbroken run.
     """
-    return train_recipe(Recipe.of(recipe, options), overwrite)
+    plan, material = Recipe.of(recipe, options), None
+    if plan.float_stage is not None:
+        if Path(plan.float_stage).expanduser().resolve() == Path(plan.out).expanduser().resolve():
+            raise RepanaError(f"--float-stage {plan.float_stage}: is --out too. Choose another.")
+        TRAINING.check_usable(Path(plan.out).expanduser(), overwrite)
+        material = Material(plan)
+        try:  # other models may rest on that folder, so it is never overwritten
+            train_recipe(plan.float_twin(), False, material=material, until=plan.stage_ends[0])
+        except RepanaError as error:
+            raise RepanaError(
+                re.sub(r"(Raise --steps, or c|C)hoose another --out.*", "Choose another --float-stage.", str(error))
+            ) from None
+    return train_recipe(plan, overwrite, material=material)
 
 
-def train_recipe(plan: Recipe, overwrite: bool, title: str | None = None, material: Material | None = None) -> Path:
-    """`material` is that of a recipe with the same corpora."""
+def train_recipe(
+    plan: Recipe, overwrite: bool, title: str | None = None, material: Material | None = None, until: int | None = None
+) -> Path:
+    """`material` is that of a recipe with the same corpora. With `until`, it stops after that step."""
+    until = until or plan.steps
     folder = TrainingFolder(Path(plan.out).expanduser())
     with accelerated(plan) as accelerator, ExitStack() as held, torch.random.fork_rng(devices=[]):
         failure: list[str | None] = [None]
         task = None
         if accelerator.is_main_process:
             try:
-                task = _prepare(plan, folder, overwrite, held, material)
+                task = _prepare(plan, folder, overwrite, held, material, until)
             except RepanaError as error:
                 failure = [str(error)]
         # The other processes wait here, and stop too if the first one failed.
         if message := broadcast_object_list(failure)[0]:
             raise RepanaError(message)
-        if folder.record()["step"] < plan.steps:
-            _train(task or _task(plan, folder), folder, accelerator, title or f"Training {folder.path.name}")
+        if folder.record()["step"] < until:
+            _train(task or _task(plan, folder), folder, accelerator, title or f"Training {folder.path.name}", until)
     return folder.path
 
 
@@ -78,42 +95,44 @@ def _task(recipe: Recipe, folder: TrainingFolder) -> Task:
         return Material(recipe).task(recipe)
     tokenizer = folder.tokenizer()
     task = TokenTask(recipe, len(tokenizer), text.read_ids(folder.ids / "train"), text.read_ids(folder.ids / "valid"))
-    task.tokenizer = tokenizer
+    task.tokenizer, task.teacher = tokenizer, recipe.teacher and Teacher(recipe.teacher, tokenizer)
     return task
 
 
 def _prepare(
-    recipe: Recipe, folder: TrainingFolder, overwrite: bool, held: ExitStack, material: Material | None
+    recipe: Recipe, folder: TrainingFolder, overwrite: bool, held: ExitStack, material: Material | None, until: int
 ) -> Task | None:
     """Checks the corpus, and only then touches the folder. Returns the task, if checking it meant making it."""
     TRAINING.check_usable(folder.path, overwrite)
     material = material or Material(recipe)
     corpus, valid = material.corpus, material.valid
     identity = recipe.identity | {"corpus": corpus.sha256, "valid": valid and valid.sha256}
-    identity |= {} if recipe.init is None else {"init": _fingerprint(recipe.init, folder.path)}
+    identity |= {key: _fingerprint(key, getattr(recipe, key), folder.path) for key in ("init", "teacher")}
     earlier = TRAINING.resume(folder.path, identity, overwrite)
     is_made_now = not recipe.predicts_tokens and (earlier is None or earlier["step"] < recipe.steps)
     task = material.task(recipe) if is_made_now else None
     held.enter_context(locked(folder.path))
     record = TRAINING.resume(folder.path, identity, overwrite) or folder.begin(identity)
-    if record["step"] > recipe.steps:
+    if record["step"] > until:
         raise RepanaError(
             f"{folder.path}: has trained for {record['step']:,} steps. Raise --steps, or choose another --out."
         )
     if task:
         counts = {"train": {"sentences": len(task.train)}, "valid": {"sentences": len(task.valid)}}
         folder.update(data=counts, notes=corpus.notes)
-    elif record["step"] < recipe.steps and not (record.get("tokenised") and folder.ids.is_dir()):
+    elif record["step"] < until and not (record.get("tokenised") and folder.ids.is_dir()):
         _tokenise(recipe, folder, material)
     return task
 
 
-def _fingerprint(init: Any, out: Path) -> str | None:
-    if not isinstance(init, str | os.PathLike):
-        raise RepanaError(f"init is a {type(init).__name__}. Save it, and pass its folder.")
-    commit, folder = check_reachable(init, None, allow_pickle=False), existing(Address.parse(init).name)
+def _fingerprint(key: str, source: Any, out: Path) -> str | None:
+    if source is None:
+        return None
+    if not isinstance(source, str | os.PathLike):
+        raise RepanaError(f"{key} is a {type(source).__name__}. Save it, and pass its folder.")
+    commit, folder = check_reachable(source, None, allow_pickle=False), existing(Address.parse(source).name)
     if folder and folder.resolve() == out.resolve():
-        raise RepanaError(f"--out {out}: is the folder of --init, which would be lost. Choose another.")
+        raise RepanaError(f"--out {out}: is the folder of --{key}, which would be lost. Choose another.")
     return hash_files(folder) if folder else commit
 
 
@@ -123,6 +142,12 @@ def _tokenise(recipe: Recipe, folder: TrainingFolder, material: Material) -> Non
     if not folder.record()["step"]:
         sample, masks = text.vocabulary_sample(parts[0].read(), corpus.size), recipe.objective == "mlm"
         folder.save_tokenizer(learn_tokenizer(sample, recipe.vocabulary, recipe.max_length, masks, recipe.cls))
+        if recipe.teacher is not None:
+            try:
+                Teacher(recipe.teacher, folder.tokenizer())
+            except RepanaError:
+                folder.abandon()
+                raise
     folder.ids.mkdir(exist_ok=True)
     counts = {}
     for name, part, fewest in zip(("train", "valid"), parts, (1, FEWEST_HELD_OUT), strict=True):
@@ -138,11 +163,14 @@ def _tokenise(recipe: Recipe, folder: TrainingFolder, material: Material) -> Non
     folder.update(tokenised=True, data=counts, notes=corpus.notes)
 
 
-def _train(task: Task, folder: TrainingFolder, accelerator: Accelerator, title: str) -> None:
+def _train(task: Task, folder: TrainingFolder, accelerator: Accelerator, title: str, until: int) -> None:
     recipe, loop, writes = task.recipe, Loop(task, accelerator), accelerator.is_main_process
     state = loop.state
     if folder.state.exists() or folder.record()["step"]:
         state.restore(folder.state)
+    elif recipe.float_stage is not None:
+        state.restore(TrainingFolder(Path(recipe.float_stage).expanduser()).state)
+    task.begin_step(state.model, state.step)
     accelerator.wait_for_everyone()
     if writes:
         folder.update(processes=accelerator.num_processes, precision=accelerator.mixed_precision)
@@ -156,8 +184,8 @@ def _train(task: Task, folder: TrainingFolder, accelerator: Accelerator, title: 
         save()
     saved = state.step
     try:
-        with progress(title, recipe.steps, state.step, shown=writes) as advance:
-            for due in loop.run():
+        with progress(title, until, state.step, shown=writes) as advance:
+            for due in loop.run(until):
                 if due:
                     save()
                     saved = state.step

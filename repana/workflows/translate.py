@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any, Unpack
 
 import pandas as pd
+import torch
 
 from repana.corpus.load import CorpusSource, load_corpus
 from repana.corpus.textfile import TextFile
@@ -35,6 +36,8 @@ class Translations:
     scores: pd.DataFrame | None
     """BLEU and chrF, if the corpus has translations of its own."""
     notes: list[str]
+    by_length: pd.DataFrame | None = None
+    """The scores for bands of source length, if they were asked for."""
 
 
 def translate(
@@ -43,11 +46,19 @@ def translate(
     out: Folder | None = None,
     *,
     beam: int = 4,
+    mbr: int | None = None,
+    seed: int = 0,
+    by_length: bool = False,
     **options: Unpack[TranslateOptions],
 ) -> Translations:
-    """Translates a corpus by beam search, or greedily with `beam=1`, and writes a line for each sentence to `out`."""
+    """Translates a corpus by beam search, or greedily with `beam=1`, and writes a line for each sentence to `out`.
+
+    With `mbr`, it draws that many samples instead, by `seed`, and takes the one that agrees best with the rest.
+    """
     check_names(options, TranslateOptions)
     require_at_least(1, beam=beam)
+    require_at_least(2, mbr=mbr)
+    require_at_least(0, seed=seed)
     path = None if out is None else Path(out).expanduser()
     inputs = [existing(one) for one in (corpus, options.get("target")) if isinstance(one, str | os.PathLike)]
     if path and path.resolve() in [one.resolve() for one in inputs if one]:
@@ -57,21 +68,28 @@ def translate(
     reading: Any = {name: options.get(name) for name in ("target", "format", "text_column", "encoding")}
     corpus = corpus if isinstance(corpus, str | os.PathLike) or hasattr(corpus, "__len__") else list(corpus)
     text = load_corpus(corpus, **reading)
+    if by_length and not text.parallel:
+        raise RepanaError(f"--by-length: scores need references, and {text.name} has none. Give them with --target.")
     is_named = isinstance(checkpoint, str | os.PathLike)
     device = pick_device(options.get("device", "auto")) if is_named or "device" in options else None
     loaded, sentences = _with_head(checkpoint, options), list(text.read())
     encoder = Encoder.of(loaded)
     sources = encoder.sources([sentence.text for sentence in sentences])
-    with evaluating(loaded.model, device):
-        found = decoding.decode(loaded.model, encoder, sources, beam)
+    with evaluating(loaded.model, device), torch.random.fork_rng(devices=[]):
+        if mbr:
+            torch.manual_seed(seed)
+        found = decoding.decode(loaded.model, encoder, sources, beam, mbr)
     texts = _in_step(corpus, [sentence.text for sentence in sentences], found, options.get("encoding"))
     if path:
         write_text(path, "".join(f"{line}\n" for line in texts))
     cut = sum(source.cut for source in sources)
     notes = [*text.notes, *[f"Sentences cut at the limit of {encoder.limit} tokens: {cut:,}."] * bool(cut)]
-    return Translations(
-        texts, decoding.score(found, [one.target or "" for one in sentences]) if text.parallel else None, notes
-    )
+    if not text.parallel:
+        return Translations(texts, None, notes)
+    notes += ["MBR chose by chrF, which that score flatters. Judge it by BLEU."] * bool(mbr)
+    references = [one.target or "" for one in sentences]
+    bands = decoding.score_by_length([one.text for one in sentences], found, references) if by_length else None
+    return Translations(texts, decoding.score(found, references), notes, bands)
 
 
 def _with_head(source: CheckpointSource, options: TranslateOptions) -> Checkpoint:

@@ -1,6 +1,6 @@
 import pytest
 
-from analyses.benchmarks import capture
+from analyses.benchmarks import binary, capture
 from analyses.benchmarks.__main__ import main
 from tests import support
 
@@ -21,3 +21,11 @@ def test_a_wrong_answer_gets_no_time(arguments, monkeypatch):
     monkeypatch.setattr(capture, "hidden_states_loop", lambda *given: [1.01 * states for states in loop(*given)])
     with pytest.raises(SystemExit, match="differ"):
         main(arguments)
+
+
+def test_the_binary_benchmark_prints_its_tables(monkeypatch, capsys):
+    for name, value in {"INPUTS": 64, "OUTPUTS": 8, "WIDTHS": (8,)}.items():
+        monkeypatch.setattr(binary, name, value)
+    main(["binary", "--repeats", "1"])
+    printed = capsys.readouterr().out
+    assert "| 256 |" in printed and "| bmt-6, packed |" in printed

@@ -1,0 +1,99 @@
+"""One-bit layers and models beside float ones. The weights are random, which changes no time."""
+
+import time
+from collections.abc import Callable, Iterator, Mapping
+from functools import partial
+from statistics import median
+from typing import Any
+
+import torch
+from torch import nn
+
+from repana.measures.products import inner
+from repana.models import ReferenceConfig, ReferenceTransformer
+from repana.models.dense import PackedLinear, SimulatedLinear
+from repana.schemes import SCHEMES
+from repana.states.devices import fast_products
+from repana.workflows.export import packed_copy
+
+INPUTS, OUTPUTS = 1024, 4096
+WIDTHS = (128, 1024)
+_LENGTH, _SENTENCES = 12, 16
+
+
+def products(repeats: int) -> Iterator[dict[str, str]]:
+    """The packed layer's time takes in finding and packing the inputs' signs, the bounds and the bias."""
+    config = ReferenceConfig(binarisation=SCHEMES["bmt-6"].as_json())
+    simulated, packed = SimulatedLinear(config, "ffn", INPUTS, OUTPUTS), PackedLinear(config, "ffn", INPUTS, OUTPUTS)
+    packed.load_state_dict(simulated.packed_state())
+    for rows in (1, 16, 256):
+        states, weights = torch.randn(rows, INPUTS), (simulated.weight, simulated.bias)
+        works = {"torch": partial(nn.functional.linear, states, *weights), "oneDNN": partial(inner, states, *weights)}
+        with torch.no_grad():
+            if not torch.equal(packed(states), simulated(states)):
+                raise SystemExit(f"At {rows} rows, the packed product differs from the simulated one.")
+            seconds = _in_turn(works | {"packed": partial(packed, states)}, 30 * repeats)
+        ours, best = seconds.pop("packed"), min(seconds.values())
+        yield {
+            "Rows": str(rows),
+            "float32": f"{1e3 * best:.2f} ms",
+            "XNOR": f"{1e3 * ours:.2f} ms",
+            "Speed-up": f"{best / ours:.1f}",
+        }
+
+
+def models(repeats: int) -> Iterator[dict[str, str]]:
+    for width in WIDTHS:
+        shape = {"hidden_size": width, "intermediate_size": 4 * width, "num_hidden_layers": 3, "decoder_layers": 2}
+        built = {
+            name: ReferenceTransformer(
+                ReferenceConfig(
+                    **shape, vocab_size=4000, dropout=0.0, pre_norm=True, binarisation=SCHEMES[name].as_json()
+                )
+            )
+            for name in ("float-plain", "float", "bmt-1", "bmt-6")
+        }
+        steps = _in_turn({name: _step(model) for name, model in built.items()}, repeats)
+        built |= {f"{name}, packed": packed_copy(built[name])[0] for name in ("bmt-1", "bmt-6")}
+        decoded = _in_turn({name: partial(_decode, model.eval()) for name, model in built.items()}, repeats)
+        for name in built:
+            step = f"{steps[name]:.2f} s" if name in steps else ""
+            yield {
+                "Width": str(width),
+                "Model": name,
+                "Training step": step,
+                "Decoded sentence": f"{1e3 * decoded[name] / _SENTENCES:.1f} ms",
+            }
+
+
+def _step(model: Any) -> Callable[[], None]:
+    """On 768 tokens a side."""
+    optimizer, ids = torch.optim.Adam(model.parameters(), fused=True), torch.randint(3, 4000, (64, _LENGTH))
+
+    def step() -> None:
+        nn.functional.cross_entropy(model(ids, decoder_input_ids=ids).logits.flatten(0, 1), ids.flatten()).backward()
+        optimizer.step()
+        optimizer.zero_grad()
+
+    return step
+
+
+@torch.no_grad()
+def _decode(model: Any) -> None:
+    """Greedily, and always as many tokens."""
+    ids = torch.full((_SENTENCES, _LENGTH), 3).cumsum(1)
+    with fast_products(ids.device):
+        model.generate(
+            input_ids=ids, attention_mask=torch.ones_like(ids), min_new_tokens=_LENGTH, max_new_tokens=_LENGTH
+        )
+
+
+def _in_turn(works: Mapping[str, Callable[[], Any]], repeats: int) -> dict[str, float]:
+    """Median seconds, after a first round that is not counted."""
+    seconds: dict[str, list[float]] = {name: [] for name in works}
+    for _ in range(1 + repeats):
+        for name, work in works.items():
+            start = time.perf_counter()
+            work()
+            seconds[name].append(time.perf_counter() - start)
+    return {name: median(own[1:]) for name, own in seconds.items()}

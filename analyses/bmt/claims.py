@@ -1,0 +1,80 @@
+"""The claims of Zhang et al. (2023). The tolerances are ours."""
+
+from collections.abc import Iterator
+from functools import partial
+from itertools import pairwise
+
+from analyses.bmt.presets import ABLATIONS, DISTILLED, FLOAT, NARROW, WEIGHTS
+from analyses.bmt.tables import DOMAINS, Tables
+from analyses.claims import Claim, Point, Verdict, all_of, under, within
+
+_ORDERS = ((1, 3, 4, 6), (3, 5, 6), (1, 7, 8))
+
+
+def claims(tables: Tables) -> Iterator[Claim]:
+    inflation = tables.results["inflation"].set_index(["model", "index"])
+
+    def variance(name: str, width: int) -> Point:
+        return Point(f"{name} at width {width}:", *inflation.loc[name, width][["value", "low", "high"]])
+
+    def near(name: str, other: str, at: int | None = None) -> Verdict:
+        widths = inflation.loc[name].index
+        ratios = (variance(name, width) * (1 / variance(other, at or width).value) for width in widths)
+        return all_of(within(ratio, 0.9, 1.1) for ratio in ratios)
+
+    def worse(*labels: str) -> Verdict:
+        return all_of(under(tables.difference(b, a), 0) for a, b in pairwise(labels))
+
+    def close(label: str, to: str = FLOAT) -> Verdict:
+        return under(tables.difference(label, to), 0.02)
+
+    def in_order(measure: str, group: str, sign: int) -> Verdict:
+        pairs = (pair[::sign] for order in _ORDERS for pair in pairwise(f"bmt-{number}" for number in order))
+        return all_of(under(tables.difference(a, b, measure, group), 0) for a, b in pairs)
+
+    def same_exponents(domain: str) -> Verdict:
+        rows = tables.results["scaling"].query("model == 'difference'").set_index(["group", "measure"])
+        gaps = (
+            Point(f"{name}, binary less float:", *rows.loc[domain, name][["value", "low", "high"]])
+            for name in ("p_e", "p_d")
+        )
+        return all_of(within(gap, -0.05, 0.05) for gap in gaps)
+
+    narrowest = inflation.index[0][1]
+    ffn, output = ([label for label in ABLATIONS if label.startswith(site)] for site in ("FFN", "output"))
+    yield Claim(
+        "Under a fixed bound, the variance is within 10% of D B⁴ / 16",
+        "inflation",
+        partial(near, "fixed bound", "theory, fixed bound"),
+    )
+    for name in ("fixed, scaled", "fixed, LN"):
+        yield Claim(
+            f"The variance changes by under 10% across widths: {name}",
+            "inflation",
+            partial(near, name, name, narrowest),
+        )
+    yield Claim("Binary FFN: a scale of √D gives a lower loss than none", "ablation", partial(worse, *ffn[:2]))
+    yield Claim("Binary FFN: LN is at least as good as that scale", "ablation", partial(worse, *ffn[1:]))
+    for a, b in pairwise(output):
+        yield Claim(f"Binary {b} has a lower loss than {a}", "ablation", partial(worse, a, b))
+    for label in (WEIGHTS, "bmt-2"):
+        yield Claim(f"The loss of {label} is at most 0.02 above float's", "variants", partial(close, label))
+    yield Claim(
+        "With distillation, the loss of bmt-1 is at most 0.02 above float's",
+        "variants",
+        partial(close, *DISTILLED[::-1]),
+    )
+    yield Claim(
+        "Loss rises from bmt-1 through 3 and 4 or 5 to 6, and through 7 to 8",
+        "variants",
+        partial(in_order, "loss", DOMAINS[0], 1),
+    )
+    yield Claim("BLEU falls in the same order", "variants", partial(in_order, "bleu", "beam", -1))
+    for domain in DOMAINS:
+        yield Claim(
+            f"Binary and float scale by exponents within 0.05, {domain}", "scaling", partial(same_exponents, domain)
+        )
+    yield Claim("At equal weight bits, binary has a lower loss than float", "bits", partial(worse, NARROW[0], WEIGHTS))
+    yield Claim(
+        "(ours) At equal weight bits, binary has a lower loss than 4-bit", "bits", partial(worse, NARROW[1], WEIGHTS)
+    )

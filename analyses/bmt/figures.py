@@ -1,0 +1,139 @@
+"""The figures, drawn by repana's own charts."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
+
+from analyses.bmt import scaling
+from analyses.bmt.presets import ABLATIONS, DISTILLED, FLOAT, NARROW, TABLE, THRICE, WEIGHTS
+from analyses.bmt.tables import DOMAINS, IN_DOMAIN, Tables
+from repana.report import canvas, drawing
+from repana.report.charts import Chart, Panel, Plot
+
+_NATS = "Nats a token"
+_LOSS, _BLEU = Panel("loss", "Loss", _NATS, IN_DOMAIN), Panel("bleu", "Beam of 4", "BLEU", "beam")
+_SHARE = "Share of neighbours"
+
+
+def write_figures(tables: Tables) -> None:
+    with drawing.paper_style():
+        for name, figure in _figures(tables):
+            if figure is not None:
+                drawing.stamp(figure, tables.record["stamp"])
+                drawing.save(figure, tables.folder / "figures", name)
+
+
+def _figures(tables: Tables) -> Iterator[tuple[str, Figure | None]]:
+    results, quality = tables.results, tables.over_seeds()
+    inflation = Panel("variance", "A binarised product", "Variance", log=True, across="Width D")
+    yield "inflation", _draw(results["inflation"], "overlay", results["inflation"]["model"].unique(), inflation)
+
+    megabytes = quality.assign(
+        value=quality["value"].mask(quality["measure"].str.endswith("bytes"), quality["value"] / 1e6)
+    )
+    sizes = Panel("matrix_bytes", "Matrices, float as 16 bits", "MB"), Panel("file_bytes", "File", "MB")
+    chrf = Panel("chrf", "Beam of 4", "chrF", "beam")
+    yield "variants", _draw(megabytes, "models", (*TABLE, *DISTILLED), _LOSS, _BLEU, chrf, *sizes)
+    yield "ablation", _draw(quality, "models", (FLOAT, *ABLATIONS), _LOSS, _BLEU)
+
+    size = np.log2(quality["matrix_bytes"] / 1024)
+    against = (replace(panel, across="log₂ of the matrices' KiB") for panel in (_LOSS, _BLEU))
+    yield (
+        "bits",
+        _draw(
+            quality.assign(x=size, x_low=size, x_high=size),
+            "against",
+            (FLOAT, "8-bit", "4-bit", WEIGHTS, *NARROW),
+            *against,
+        ),
+    )
+    yield "scaling", _scaling(tables) if "scaling" in results else None
+
+    searches = quality[quality["group"].isin(["greedy", "beam", "MBR"])].assign(kind="search")
+    judges = (
+        Panel(measure, title, axis, where=("kind", "search"))
+        for measure, title, axis in (("bleu", "The judge", "BLEU"), ("chrf", "MBR's own utility", "chrF"))
+    )
+    yield "decoding", _draw(searches.assign(chance=np.nan), "dots", THRICE, *judges)
+    bands = quality[quality["group"].str.startswith("up to")].assign(group="all").sort_values("index", kind="stable")
+    across = "Source words, up to"
+    by_length = (
+        Panel("bleu", "Quality", "BLEU", across=across),
+        Panel("length_ratio", "Length", "Share of the references'", across=across),
+    )
+    yield "length", _draw(bands, "overlay", THRICE, *by_length)
+
+    encoders = pd.concat(
+        [results[study] for study in ("information", "neighbours", "geometry", "distance") if study in results]
+    )
+    panels = (
+        Panel("input_token", "Input token", "Mutual information (nats)", chance_aside=True),
+        Panel("token_identity", "Same token", _SHARE, chance_aside=True),
+        Panel("position", "Distance in position", "Mean distance (tokens)", chance_aside=True),
+        Panel("upos", "Same part of speech", _SHARE, chance_aside=True),
+        Panel("uniformity", "Uniformity of tokens", "Uniformity", "tokens", chance_aside=True),
+        Panel("pwcca_distance", "Distance from float", "PWCCA distance", FLOAT, chance_aside=True),
+    )
+    # The distances from float are among float's own rows, with the other model as their group.
+    distant = encoders["measure"].eq("pwcca_distance") & encoders["model"].eq(FLOAT)
+    encoders = encoders.assign(
+        model=encoders["model"].mask(distant, encoders["group"]), group=encoders["group"].mask(distant, FLOAT)
+    )
+    yield "representations", _draw(encoders, "curves", THRICE, *panels)
+    projections = (
+        Panel("variance", name.rpartition(".")[2], "Variance", name, log=True)
+        for name in results["variance"]["group"].unique()
+    )
+    yield "variance", _draw(results["variance"], "curves", THRICE, *projections)
+
+
+def _scaling(tables: Tables) -> Figure:
+    """Loss against the weights of one stack, with the other as in the base model, and the fitted law."""
+    quality, fits = tables.results["quality"].query("measure == 'loss' and seed == 0"), tables.results["scaling"]
+    figure, panels = canvas.grid(4, height=2.3)
+    for axes, (domain, side) in zip(panels, ((domain, side) for domain in DOMAINS for side in (0, 1)), strict=True):
+        told = []
+        for index, name in enumerate((FLOAT, WEIGHTS)):
+            own = quality[quality["model"].str.fullmatch(rf"{name}(, \d+\+\d+)?") & (quality["group"] == domain)]
+            weights, look = own[["encoder_weights", "decoder_weights"]].to_numpy(float), canvas.look(index)
+            varied = weights[:, 1 - side] == weights[0, 1 - side]
+            x, rows = weights[varied, side] / 1e6, own[varied]
+            axes.vlines(x, rows["low"], rows["high"], color=look["color"], alpha=0.3, linewidth=4)
+            axes.plot(x, rows["value"], linestyle="", **look)
+            fit = (
+                fits[(fits["model"] == name) & (fits["group"] == domain)]
+                .set_index("measure")
+                .loc[list(scaling.PARAMETERS)]
+            )
+            sizes = np.ones((50, 2))
+            sizes[:, side] = np.linspace(x.min(), x.max(), 50) / x[0]
+            axes.plot(sizes[:, side] * x[0], scaling.predicted(fit["value"].to_numpy(), sizes), color=look["color"])
+            told.append(f"{name}: p = {canvas.estimate(fit.iloc[1 + side])}")
+        axes.set(
+            title="\n".join([domain.capitalize(), *told]),
+            xlabel=f"Millions of weights, {('encoder', 'decoder')[side]}",
+            ylabel=_NATS,
+        )
+    canvas.legend(
+        figure,
+        [(Line2D([], [], **canvas.look(index)), f"{name} (one seed)") for index, name in enumerate((FLOAT, WEIGHTS))],
+    )
+    return figure
+
+
+def _draw(table: pd.DataFrame, kind: str, labels: Iterable[str], *panels: Panel) -> Figure | None:
+    """Models that were trained once are marked so."""
+    firsts = table.drop_duplicates("model").set_index("model")
+    names = {
+        (label, firsts["stack"][label]): label
+        + " (one seed)" * ("seeds" in firsts and int(firsts["seeds"][label]) == 1)
+        for label in labels
+        if label in firsts.index
+    }
+    shown = tuple(panel for panel in panels if any(len(panel.rows(table, series)) for series in names))
+    plot = Plot(Chart("", kind, "", shown, "", ""), table, names, dict.fromkeys(names, 1), "", names)
+    return drawing.draw(plot) if shown else None

@@ -1,0 +1,40 @@
+"""The variance of a binarised product against its width, at initialisation."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import torch
+
+from repana.measures import jackknife
+from repana.models.binarising import rounded
+
+WIDTHS = (64, 128, 256, 512, 1024, 2048, 4096)
+BOUND = 2.0
+_SIDE = 128
+
+
+def inflation_rows() -> Iterator[dict[str, Any]]:
+    """Inputs have variance 1 and weights 1 / width. Each interval is over independent draws of both."""
+    generator = torch.Generator().manual_seed(0)
+    for width in WIDTHS:
+        draws = [_variances(*torch.randn(2, _SIDE, width, generator=generator)) for _ in range(jackknife.GROUPS)]
+        about = {"measure": "variance", "index": width, "n": len(draws) * _SIDE**2}
+        yield about | {"model": "theory, fixed bound", "value": width * BOUND**4 / 16}
+        for name in draws[0]:
+            replicates = jackknife.over_folds(np.mean, np.arange(len(draws)), np.array([one[name] for one in draws]))
+            low, high = jackknife.interval(replicates)
+            yield about | {"model": name, "value": replicates[0], "low": low, "high": high}
+
+
+def _variances(inputs: torch.Tensor, weights: torch.Tensor) -> dict[str, float]:
+    root = inputs.shape[1] ** 0.5
+    fixed, dynamic = (rounded(inputs, 1, bound) @ rounded(weights / root, 1, bound).T for bound in (BOUND, 0))
+    products = {
+        "fixed bound": fixed,
+        "dynamic bound": dynamic,
+        "fixed, scaled": fixed / root,
+        "fixed, LN": torch.nn.functional.layer_norm(fixed, fixed.shape[1:]),
+        "float": inputs @ weights.T / root,
+    }
+    return {name: float(product.var()) for name, product in products.items()}

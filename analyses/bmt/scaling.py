@@ -1,0 +1,31 @@
+"""Fitting loss = alpha * encoder^-p_e * decoder^-p_d + floor, where sizes are relative to a base model."""
+
+from typing import Any
+
+import numpy as np
+from scipy.optimize import least_squares
+
+PARAMETERS = ("alpha", "p_e", "p_d", "floor")
+FEWEST_SIZES = 7
+
+
+def predicted(parameters: np.ndarray, sizes: np.ndarray) -> Any:
+    """`sizes` is (models, 2)."""
+    return parameters[0] * (sizes ** -parameters[1:3]).prod(1) + parameters[3]
+
+
+def fit(sizes: np.ndarray, losses: np.ndarray, resamples: int = 300) -> np.ndarray:
+    """The least-squares parameters, none negative, and then those of each resampling of the residuals."""
+
+    def solve(targets: np.ndarray, start: np.ndarray) -> Any:
+        return least_squares(lambda own: predicted(own, sizes) - targets, start, bounds=(0, np.inf), max_nfev=200)
+
+    starts = (np.array([(1 - share) * losses.mean(), 0.2, 0.2, share * losses.mean()]) for share in (0.1, 0.5, 0.9))
+    best = min((solve(losses, start) for start in starts), key=lambda found: found.cost).x
+    curve, rng = predicted(best, sizes), np.random.default_rng(0)
+    # With four parameters for so few models, the residuals are far smaller than the errors, and their size is itself
+    # uncertain. Each resampling therefore draws a size too, which makes the interval Student's.
+    freedom = len(losses) - len(PARAMETERS)
+    spreads = np.sqrt(len(losses) / rng.chisquare(freedom, resamples))
+    draws = (curve + spread * rng.choice(losses - curve, len(losses)) for spread in spreads)
+    return np.array([best, *(solve(targets, best).x for targets in draws)])

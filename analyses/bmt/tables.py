@@ -1,0 +1,56 @@
+"""The published tables."""
+
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+from scipy.special import stdtrit
+
+from analyses.claims import Point
+from analyses.experiment import EXPERIMENT
+from repana.report.results import read_table
+
+STUDIES = ("information", "neighbours", "geometry", "distance", "variance")
+IN_DOMAIN, OUT_OF_DOMAIN = DOMAINS = ("in domain", "out of domain")
+
+
+class Tables:
+    """`quality` has a row for each model, seed, measure and group. A loss has its jackknife `replicates` too."""
+
+    def __init__(self, folder: Path) -> None:
+        self.folder, self.record = folder, EXPERIMENT.read(folder)
+        self.results = {name: read_table(folder / "results" / f"{name}.csv") for name in self.record["tables"]}
+
+    def rows(self, model: str, measure: str, group: str) -> pd.DataFrame:
+        table = self.results["quality"]
+        rows = table[(table["model"] == model) & (table["measure"] == measure) & (table["group"] == group)]
+        if rows.empty:
+            raise LookupError(model)
+        return rows.set_index("seed")
+
+    def over_seeds(self) -> pd.DataFrame:
+        """Means with t intervals. A model of one seed keeps its interval over sentences."""
+        groups = self.results["quality"].groupby(["model", "measure", "group"], sort=False)
+        table, values = groups.first().assign(seeds=groups.size()), groups["value"]
+        half = stdtrit(table["seeds"] - 1, 0.975) * values.sem()
+        ends = {
+            end: table[end].where(half.isna(), values.mean() + sign * half) for end, sign in (("low", -1), ("high", 1))
+        }
+        return table.assign(value=values.mean(), **ends).reset_index()
+
+    def difference(self, a: str, b: str, measure: str = "loss", group: str = IN_DOMAIN) -> Point:
+        """Paired over seeds if both have several, and otherwise over the sentences, for the first seed."""
+        first, second = (self.rows(model, measure, group) for model in (a, b))
+        name = f"{measure} of {a} less that of {b}"
+        if min(len(first), len(second)) > 1:
+            return Point.over_seeds(f"{name}:", first["value"] - second["value"])
+        mine, theirs = (Point("", *rows.iloc[0][["value", "low", "high"]]) for rows in (first, second))
+        gap = mine - theirs
+        low, high = gap.low, gap.high
+        if measure == "loss":
+            from repana.measures.jackknife import interval
+
+            low, high = interval(
+                np.subtract(*(np.array(rows["replicates"].iloc[0].split(), float) for rows in (first, second)))
+            )
+        return Point(f"{name}, one seed:", gap.value, low, high)

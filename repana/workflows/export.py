@@ -1,0 +1,74 @@
+"""From a model that was trained with few bits to a checkpoint that stores only those."""
+
+import copy
+import os
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from repana.errors import RepanaError
+from repana.files import FolderFormat, locked, writing_files
+from repana.models import ReferenceTransformer
+from repana.models.dense import SimulatedLinear
+from repana.schemes import INPUT_STAGE
+from repana.states.checkpoint import load_checkpoint
+from repana.states.loading import quiet_transformers, some_of
+from repana.workflows.options import Folder
+
+EXPORT = FolderFormat("packed model", "export.json", version=1)
+_BFLOAT16_BYTES = 2
+
+
+@dataclass(frozen=True)
+class Export:
+    path: Path
+    matrix_bytes: int
+    """Of the packed matrices alone."""
+    matrix_bytes_in_bfloat16: int
+    file_bytes: int
+    """Of model.safetensors, with the float32 embeddings, head, biases, bounds and norms."""
+    model_bytes_in_bfloat16: int
+
+
+def export(checkpoint: str | os.PathLike[str], out: Folder, *, overwrite: bool = False) -> Export:
+    """Packs the few-bit weights of a model from `train` with a `variant`. The new folder gives the same outputs."""
+    folder = Path(out).expanduser()
+    EXPORT.check_usable(folder, overwrite)
+    loaded = load_checkpoint(checkpoint)
+    model: Any = loaded.model
+    if folder.resolve() == Path(loaded.name).resolve() or (folder / "training.json").exists():
+        raise RepanaError(f"--out {folder}: holds a trained model, whose float weights would be lost. Choose another.")
+    if not isinstance(model, ReferenceTransformer) or not model.config.scheme.weights or model.config.packed:
+        raise RepanaError(f"{loaded.name}: has no weights to pack. Give a model from repana train --variant bmt-1.")
+    if loaded.fresh_weights:
+        raise RepanaError(
+            f"{loaded.name}: its files lack {some_of(list(loaded.fresh_weights))}. Check its config.json."
+        )
+    if model.config.stage < INPUT_STAGE:
+        raise RepanaError(f"{loaded.name}: is in stage {model.config.stage} of 3. Let its training finish.")
+    packed, weights, matrix_bytes = packed_copy(model)
+    identity = {"weights": loaded.hashes()["weights"]}
+    with locked(folder):
+        EXPORT.resume(folder, identity, overwrite)
+        EXPORT.write(folder, {"identity": identity})
+        with writing_files(folder) as staging, quiet_transformers():
+            packed.save_pretrained(staging)
+            loaded.tokenizer.save_pretrained(staging)
+    whole, size = sum(weight.numel() for weight in model.parameters()), (folder / "model.safetensors").stat().st_size
+    return Export(folder, matrix_bytes, _BFLOAT16_BYTES * weights, size, _BFLOAT16_BYTES * whole)
+
+
+def packed_copy(model: ReferenceTransformer) -> tuple[ReferenceTransformer, int, int]:
+    """Also how many weights were packed, and into how many bytes."""
+    state, config, weights = model.state_dict(), copy.deepcopy(model.config), 0
+    for name, layer in model.named_modules():
+        if isinstance(layer, SimulatedLinear) and layer.product.rounds_weights:
+            weights += state.pop(f"{name}.weight").numel()
+            state |= {f"{name}.{part}": tensor for part, tensor in layer.packed_state().items()}
+    config.packed = True
+    with torch.random.fork_rng(devices=[]):
+        packed = ReferenceTransformer(config).eval()
+    packed.load_state_dict(state)
+    return packed, weights, sum(tensor.numel() for name, tensor in state.items() if name.endswith(".packed"))

@@ -1,0 +1,46 @@
+import numpy as np
+import pandas as pd
+import pytest
+
+from analyses.__main__ import main
+from analyses.bmt import scaling
+from analyses.bmt.presets import PRESETS, arms
+from repana.training.recipe import Recipe
+from tests.support import needs_data
+
+SIZES = np.array([[1, 1], [2, 1], [4, 1], [8, 1], [1, 2], [1, 4], [1, 8]], dtype=float)
+TRUE = np.array([0.9, 0.18, 0.31, 1.2])
+
+
+def test_the_fitter_finds_known_exponents_and_its_intervals_cover_them():
+    losses = 0.9 * SIZES[:, 0] ** -0.18 * SIZES[:, 1] ** -0.31 + 1.2
+    assert scaling.fit(SIZES, losses, resamples=2)[0] == pytest.approx(TRUE, abs=1e-3)
+    noisy = losses + np.random.default_rng(0).normal(0, 0.002, (12, 7))
+    bounds = np.array(
+        [np.quantile(scaling.fit(SIZES, one, resamples=40)[1:, 1:3], [0.025, 0.975], axis=0) for one in noisy]
+    )
+    assert ((bounds[:, 0] < TRUE[1:3]) & (TRUE[1:3] < bounds[:, 1])).mean() > 0.7
+    assert np.median(bounds[:, 1] - bounds[:, 0]) < 0.15
+
+
+@pytest.mark.parametrize("name", ["small", "paper"])
+def test_every_model_of_a_preset_is_a_valid_recipe_and_differs_from_the_rest(name):
+    preset = PRESETS[name]
+    recipes = [
+        Recipe(**{**preset.training, **own}, objective="mt", corpus="x", out="y")
+        for _, own in arms(preset, preset.training)
+    ]
+    assert len({str([one.identity, one.teacher]) for one in recipes}) == len(recipes) == 41
+
+
+@needs_data
+def test_the_smoke_preset_trains_exports_translates_and_analyses(tmp_path):
+    main(["bmt", "--recompute", "--preset", "smoke", "--runs", str(tmp_path)])
+    folder = tmp_path / "figures-smoke" / "bmt"
+    claims = pd.read_csv(folder / "claims.csv")
+    assert claims["verdict"][claims["figure"] == "inflation"].eq("holds").all()
+    assert {"inflation", "variants", "decoding", "length", "representations"} <= {
+        path.stem for path in (folder / "figures").iterdir()
+    }
+    sizes = pd.read_csv(folder / "results/quality.csv").groupby("model")["matrix_bytes"].first()
+    assert sizes["float"] == 16 * sizes["bmt-1"] and len(list(tmp_path.glob("bmt-smoke/float-stages/*"))) == 1
