@@ -19,12 +19,12 @@ class Scheme:
     bound: float = 0.0
     """0 is the dynamic one."""
     remedy: str = "ln"
-    """For the inflated variance: ln, scale or none."""
+    """For the inflated variance of the projections that have few bits: ln, scale or none."""
     scale: float = 0.0
     """0 is the root of the number of inputs."""
     shortcut: bool = True
-    recentres: bool = True
-    """Whether a layer norm follows the ReLU, whose outputs would otherwise all get one sign."""
+    extra_norms: bool = True
+    """Whether a layer norm follows the other projections, and the ReLU, whose outputs would all get one sign."""
     centres_attention: bool = True
 
     @classmethod
@@ -34,6 +34,13 @@ class Scheme:
 
     def as_json(self) -> dict[str, Any]:
         return asdict(self) | {"weights": list(self.weights), "inputs": list(self.inputs)}
+
+    @property
+    def rounded_projections(self) -> list[str]:
+        return [site for site in PROJECTIONS if site in (*self.weights, *self.inputs)]
+
+    def has_norm(self, site: str) -> bool:
+        return self.remedy == "ln" if site in self.rounded_projections else self.extra_norms
 
     def changed(self, weights: str | None, inputs: str | None, **others: Any) -> "Scheme":
         """None leaves a setting as it is."""
@@ -51,7 +58,7 @@ def _sites(flag: str, given: str, known: tuple[str, ...]) -> tuple[str, ...]:
     return tuple(name for name in known if name in names)
 
 
-PLAIN = Scheme(remedy="none", shortcut=False, recentres=False)
+PLAIN = Scheme(remedy="none", shortcut=False, extra_norms=False)
 SCHEMES = {
     "float": Scheme(),
     "float-plain": PLAIN,

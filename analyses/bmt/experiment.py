@@ -105,21 +105,26 @@ def _losses(request: Request, preset: Preset, model: Path, folder: Path) -> Iter
         run = execute([Source("model", model)], corpus, folder / slug(domain), options, report=False)
         row = next(one for one in run.replicates("predictions", ("model", "decoder")) if one["measure"] == "loss")
         numbers = {key: row[key] for key in ("measure", "value", "low", "high", "chance", "n")}
-        yield numbers | {"group": domain, "replicates": " ".join(f"{value:.6f}" for value in row["replicates"])}
+        yield numbers | {"group": domain, "replicates": _written(row["replicates"])}
 
 
 def _translations(request: Request, preset: Preset, model: Path, in_full: bool) -> Iterator[dict[str, Any]]:
     source, target = _sides(request, "test")
     searches: dict[str, Any] = {"beam": {"by_length": in_full}}
-    searches |= {"greedy": {"beam": 1}, "MBR": {"mbr": preset.samples}} if in_full else {}
+    searches |= {"greedy": {"beam": 1}, "MBR": {"mbr": preset.samples, "by_length": True}} if in_full else {}
     for name, search in searches.items():
         found = repana.translate(model, source, target=target, format="lines", **search)
         assert found.scores is not None
-        yield from found.scores.drop(columns="signature").assign(group=name).to_dict("records")
+        for row in found.scores.drop(columns="signature").assign(group=name).to_dict("records"):
+            yield row | {"replicates": _written(found.scores.attrs["replicates"][row["measure"]])}
         for row in [] if found.by_length is None else found.by_length.query("measure == 'bleu'").to_dict("records"):
-            band = {"group": f"up to {row['most_words']} words", "index": row["most_words"], "n": row["n"]}
+            band = {"group": f"{name}, up to {row['most_words']} words", "index": row["most_words"], "n": row["n"]}
             yield band | {key: row[key] for key in ("measure", "value", "low", "high", "chance")}
             yield band | {"measure": "length_ratio", "value": row["length_ratio"]}
+
+
+def _written(replicates: list[float]) -> str:
+    return " ".join(f"{value:.6f}" for value in replicates)
 
 
 def _sizes(model: Path, shipped: Path) -> dict[str, int]:

@@ -32,9 +32,8 @@ def _figures(tables: Tables) -> Iterator[tuple[str, Figure | None]]:
     inflation = Panel("variance", "A binarised product", "Variance", log=True, across="Width D")
     yield "inflation", _draw(results["inflation"], "overlay", results["inflation"]["model"].unique(), inflation)
 
-    megabytes = quality.assign(
-        value=quality["value"].mask(quality["measure"].str.endswith("bytes"), quality["value"] / 1e6)
-    )
+    unit = np.where(quality["measure"].str.endswith("bytes"), 1e6, 1)
+    megabytes = quality.assign(**{column: quality[column] / unit for column in ("value", "low", "high")})
     sizes = Panel("matrix_bytes", "Matrices, float as 16 bits", "MB"), Panel("file_bytes", "File", "MB")
     chrf = Panel("chrf", "Beam of 4", "chrF", "beam")
     yield "variants", _draw(megabytes, "models", (*TABLE, *DISTILLED), _LOSS, _BLEU, chrf, *sizes)
@@ -59,11 +58,15 @@ def _figures(tables: Tables) -> Iterator[tuple[str, Figure | None]]:
         for measure, title, axis in (("bleu", "The judge", "BLEU"), ("chrf", "MBR's own utility", "chrF"))
     )
     yield "decoding", _draw(searches.assign(chance=np.nan), "dots", THRICE, *judges)
-    bands = quality[quality["group"].str.startswith("up to")].assign(group="all").sort_values("index", kind="stable")
-    across = "Source words, up to"
+    bands = quality[quality["group"].str.contains(", up to")].sort_values("index", kind="stable")
+    bands = bands.assign(group=bands["group"].str.partition(",")[0])
     by_length = (
-        Panel("bleu", "Quality", "BLEU", across=across),
-        Panel("length_ratio", "Length", "Share of the references'", across=across),
+        Panel(measure, f"{title}, {search}", axis, search, across="Source words, up to")
+        for search in ("beam", "MBR")
+        for measure, title, axis in (
+            ("bleu", "Quality", "BLEU"),
+            ("length_ratio", "Length", "Share of the references'"),
+        )
     )
     yield "length", _draw(bands, "overlay", THRICE, *by_length)
 

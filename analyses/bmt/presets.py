@@ -15,9 +15,9 @@ NARROW = ("float, quarter width", "4-bit, half width")
 _FFN = {"variant": "bmt-2", "bound": 2.0}
 _OUTPUT = {"variant": FLOAT, "binary_weights": "output", "binary_inputs": "output", "bound": 2.0}
 ABLATIONS: dict[str, dict[str, Any]] = {
-    "FFN, no scale": _FFN | {"remedy": "none", "shortcut": False},
-    "FFN, scale": _FFN | {"remedy": "scale", "shortcut": False},
-    "FFN, LN": _FFN | {"shortcut": False},
+    "FFN, no scale": _FFN | {"remedy": "none"},
+    "FFN, scale": _FFN | {"remedy": "scale"},
+    "FFN, LN": _FFN,
     "output, no scale": _OUTPUT | {"remedy": "none", "shortcut": False},
     "output, scale": _OUTPUT | {"remedy": "scale", "shortcut": False},
     "output, LN": _OUTPUT | {"shortcut": False},

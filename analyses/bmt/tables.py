@@ -8,6 +8,7 @@ from scipy.special import stdtrit
 
 from analyses.claims import Point
 from analyses.experiment import EXPERIMENT
+from repana.measures.jackknife import interval
 from repana.report.results import read_table
 
 STUDIES = ("information", "neighbours", "geometry", "distance", "variance")
@@ -15,7 +16,7 @@ IN_DOMAIN, OUT_OF_DOMAIN = DOMAINS = ("in domain", "out of domain")
 
 
 class Tables:
-    """`quality` has a row for each model, seed, measure and group. A loss has its jackknife `replicates` too."""
+    """`quality` has a row for each model, seed, measure and group. A score has its jackknife `replicates` too."""
 
     def __init__(self, folder: Path) -> None:
         self.folder, self.record = folder, EXPERIMENT.read(folder)
@@ -44,13 +45,5 @@ class Tables:
         name = f"{measure} of {a} less that of {b}"
         if min(len(first), len(second)) > 1:
             return Point.over_seeds(f"{name}:", first["value"] - second["value"])
-        mine, theirs = (Point("", *rows.iloc[0][["value", "low", "high"]]) for rows in (first, second))
-        gap = mine - theirs
-        low, high = gap.low, gap.high
-        if measure == "loss":
-            from repana.measures.jackknife import interval
-
-            low, high = interval(
-                np.subtract(*(np.array(rows["replicates"].iloc[0].split(), float) for rows in (first, second)))
-            )
-        return Point(f"{name}, one seed:", gap.value, low, high)
+        gaps = np.subtract(*(np.array(rows["replicates"].iloc[0].split(), float) for rows in (first, second)))
+        return Point(f"{name}, one seed:", gaps[0], *interval(gaps))

@@ -42,8 +42,8 @@ class Attention(_Sublayer):
         width, self.heads, self.index = config.hidden_size, config.num_attention_heads, index
         self._config, self._scheme = config, config.scheme
         for name in ("query", "key", "value", "output"):
-            layer = dense(config, name if name == "output" else "qkv", width, width)
-            self.add_projection(name, layer, self._scheme.remedy == "ln")
+            site = name if name == "output" else "qkv"
+            self.add_projection(name, dense(config, site, width, width), self._scheme.has_norm(site))
 
     def forward(self, states: Tensor, bias: Tensor, cache: Cache | None, memory: Tensor | None = None) -> Tensor:
         """Attends to `memory`, or else to the states themselves. `bias` is added to the scores, and holds all masks."""
@@ -79,8 +79,8 @@ class FeedForward(_Sublayer):
     def __init__(self, config: ReferenceConfig) -> None:
         super().__init__()
         width, inner, scheme = config.hidden_size, config.intermediate_size, config.scheme
-        self.add_projection("expand", dense(config, "ffn", width, inner), scheme.recentres)
-        self.add_projection("contract", dense(config, "ffn", inner, width), scheme.remedy == "ln")
+        self.add_projection("expand", dense(config, "ffn", width, inner), scheme.extra_norms)
+        self.add_projection("contract", dense(config, "ffn", inner, width), scheme.has_norm("ffn"))
 
     def forward(self, states: Tensor) -> Tensor:
         return self.project("contract", self.normed("expand", self.get_submodule("expand")(states).relu()))

@@ -18,7 +18,7 @@ def dense(config: ReferenceConfig, site: str, inputs: int, outputs: int) -> nn.M
     scheme = config.scheme
     if site in scheme.weights and config.packed:
         return PackedLinear(config, site, inputs, outputs)
-    if site in (*scheme.weights, *scheme.inputs):
+    if site in scheme.rounded_projections:
         return SimulatedLinear(config, site, inputs, outputs)
     return nn.Linear(inputs, outputs)
 
@@ -28,7 +28,7 @@ class _Product:
 
     def __init__(self, config: ReferenceConfig, site: str, inputs: int) -> None:
         self._config, self.scheme, self._site = config, config.scheme, site
-        self._divisor = (self.scheme.scale or inputs**0.5) if self.scheme.remedy == "scale" else 1
+        self.divisor = (self.scheme.scale or inputs**0.5) if self.scheme.remedy == "scale" else 1
 
     @property
     def rounds_weights(self) -> bool:
@@ -39,7 +39,7 @@ class _Product:
         return self._site in self.scheme.inputs and self._config.stage >= INPUT_STAGE
 
     def weights(self, levels: Tensor, unit: Tensor) -> Tensor:
-        return levels * (unit / self._divisor)
+        return levels * (unit / self.divisor)
 
     def of_levels(self, states: Tensor, levels: Tensor, unit: Tensor, bias: Tensor) -> Tensor:
         signs, own = levels_of(states, 1, self.scheme.bound)
@@ -47,7 +47,7 @@ class _Product:
 
     def scaled(self, counts: Tensor, input_unit: Tensor, weight_unit: Tensor, bias: Tensor) -> Tensor:
         """Sums of whole numbers are exact in any order, so the units come last."""
-        return torch.addcmul(bias, counts * input_unit, weight_unit[:, 0] / self._divisor)
+        return torch.addcmul(bias, counts * input_unit, weight_unit[:, 0] / self.divisor)
 
 
 class SimulatedLinear(nn.Linear):
@@ -60,7 +60,9 @@ class SimulatedLinear(nn.Linear):
     def forward(self, input: Tensor) -> Tensor:
         product, scheme = self.product, self.product.scheme
         if not product.rounds_weights:
-            return super().forward(rounded(input, 1, scheme.bound) if product.rounds_inputs else input)
+            return super().forward(
+                rounded(input, 1, scheme.bound) / product.divisor if product.rounds_inputs else input
+            )
         levels, unit = levels_of(self.weight, scheme.bits, scheme.bound)
         if product.rounds_inputs:
             return product.of_levels(input, levels, unit, self.bias)

@@ -37,7 +37,7 @@ def draw(plot: Plot) -> Figure:
         axes.set(
             title=canvas.literal(panel.title), xlabel=canvas.literal(panel.axis) + beside, ylim=(len(shown) - 0.5, -0.5)
         )
-        axes.set_yticks(range(len(shown)), [canvas.literal(plot.names[series], 26) for series in shown])
+        axes.set_yticks(range(len(shown)), [canvas.literal(plot.names[series], 36) for series in shown])
         axes.xaxis.set_major_locator(MaxNLocator(4))
         drawn.append(rows.assign(chance=rows["chance"].mask([far] * len(rows)).notna().replace(False, None), value=1))
     canvas.legend(figure, curves.key(pd.concat(drawn)))

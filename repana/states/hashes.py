@@ -26,10 +26,10 @@ def hash_weights(model: nn.Module) -> str:
     return digest.hexdigest()
 
 
-def hash_files(folder: Path) -> str:
+def hash_files(folder: Path, pattern: str = "*.safetensors") -> str:
     """Of a folder's weight files, which hold the head too."""
     digest = hashlib.sha256()
-    for path in sorted([*folder.glob("*.safetensors"), *folder.glob("*model*.bin")]):
+    for path in sorted([*folder.glob(pattern), *folder.glob("*model*.bin")]):
         with path.open("rb") as file:
             digest.update(hashlib.file_digest(file, "sha256").digest())
     return digest.hexdigest()

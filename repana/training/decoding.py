@@ -49,7 +49,7 @@ def score(translations: Sequence[str], references: Sequence[str]) -> pd.DataFram
     """BLEU and chrF, each with its interval, and by chance: against the reference of another sentence."""
     rng = np.random.default_rng(0)
     order, mine, theirs = rng.permutation(len(references)), np.array(translations, object), np.array(references, object)
-    groups, rows = order % jackknife.GROUPS, []
+    groups, rows, kept = order % jackknife.GROUPS, [], {}
     for name, metric in (("bleu", BLEU(force=True)), ("chrf", CHRF())):
 
         def statistic(found: np.ndarray, wanted: np.ndarray, metric: Any = metric) -> float:
@@ -57,10 +57,13 @@ def score(translations: Sequence[str], references: Sequence[str]) -> pd.DataFram
 
         enough = len(references) >= 2 * jackknife.GROUPS
         replicates = jackknife.over_rows(statistic, groups, mine, theirs) if enough else [statistic(mine, theirs)]
+        kept[name] = list(map(float, replicates))
         low, high = np.clip(jackknife.interval(replicates), 0, 100) if enough else (np.nan, np.nan)
         chance = statistic(mine[order], np.roll(theirs[order], 1))
         rows.append((name, replicates[0], low, high, chance, len(references), str(metric.get_signature())))
-    return pd.DataFrame(rows, columns=["measure", "value", "low", "high", "chance", "n", "signature"])
+    table = pd.DataFrame(rows, columns=["measure", "value", "low", "high", "chance", "n", "signature"])
+    table.attrs["replicates"] = kept  # for paired differences
+    return table
 
 
 def score_by_length(sources: Sequence[str], translations: Sequence[str], references: Sequence[str]) -> pd.DataFrame:

@@ -105,7 +105,7 @@ class Recipe:
     binary_inputs: str | None = _binary(str, "Likewise, and qk and pv for the two products of attention.")
     bits: int | None = _binary(int, "Of those weights: 1, 2, 4 or 8.", choices=(1, 2, 4, 8))
     bound: float | None = _binary(float, "A fixed bound, in place of each row's largest magnitude.", least=0)
-    remedy: str | None = _binary(str, "After a projection: ln, scale or none.", choices=("ln", "scale", "none"))
+    remedy: str | None = _binary(str, "After a few-bit projection: ln, scale or none.", choices=("ln", "scale", "none"))
     scale: float | None = _binary(
         float, "The divisor of --remedy scale. The root of the inputs' number if not given.", least=0
     )
@@ -149,6 +149,8 @@ class Recipe:
             raise RepanaError(f"--stages {self.stages}: does not cut {self.steps} steps in three. Write it like 2:4:4.")
         if self.scheme and self.scheme.scale and self.scheme.remedy != "scale":
             raise RepanaError("--scale: is the divisor of --remedy scale. Add that.")
+        if self.scheme and self.bits and not self.scheme.weights:
+            raise RepanaError(f"--bits {self.bits}: {self.variant} rounds no weights. Name some with --binary-weights.")
         object.__setattr__(self, "pre_norm", True)
 
     @property
@@ -172,8 +174,11 @@ class Recipe:
         """The recipe whose first stage is this one's, in the folder `float_stage`."""
         assert self.scheme is not None
         plain: dict[str, Any] = {name: None for name, key in KEYS.items() if key.metadata["section"] == "Few bits"}
-        plain |= {"variant": "float" if self.scheme.recentres else "float-plain", "stages": self.stages}
-        plain |= {"remedy": "ln" if self.scheme.remedy == "ln" else "none", "shortcut": self.scheme.shortcut}
+        plain |= {"variant": "float" if self.scheme.extra_norms else "float-plain", "stages": self.stages}
+        plain["shortcut"] = self.scheme.shortcut
+        if (self.scheme.remedy == "ln") != self.scheme.extra_norms:  # then the switches decide where norms stand
+            plain["remedy"] = "none" if self.scheme.extra_norms else "ln"
+            plain["binary_weights"] = ",".join(self.scheme.rounded_projections)
         return replace(self, out=self.float_stage, keep_every=0, **plain)
 
     def _check_objective(self) -> None:

@@ -7,6 +7,7 @@ from torch import Tensor
 
 from repana.errors import RepanaError
 from repana.models import ReferenceConfig
+from repana.schemes import INPUT_STAGE
 from repana.states.checkpoint import load_checkpoint
 from repana.states.structure import config_of
 
@@ -17,6 +18,8 @@ class Teacher:
         config = config_of(checkpoint.model)
         if not isinstance(config, ReferenceConfig) or not config.decoder_layers or checkpoint.fresh_weights:
             raise RepanaError(f"--teacher {source}: is no translation model of repana train. Give a folder of one.")
+        if config.stage < INPUT_STAGE:
+            raise RepanaError(f"--teacher {source}: is in stage {config.stage} of 3. Give a finished model.")
         if checkpoint.tokenizer.get_vocab() != tokenizer.get_vocab():
             raise RepanaError(
                 f"--teacher {source}: has other tokens than this model. Train both on one corpus and --vocabulary."

@@ -38,8 +38,10 @@ def export(checkpoint: str | os.PathLike[str], out: Folder, *, overwrite: bool =
     EXPORT.check_usable(folder, overwrite)
     loaded = load_checkpoint(checkpoint)
     model: Any = loaded.model
-    if folder.resolve() == Path(loaded.name).resolve() or (folder / "training.json").exists():
-        raise RepanaError(f"--out {folder}: holds a trained model, whose float weights would be lost. Choose another.")
+    if folder.resolve() == Path(loaded.name).resolve() or (
+        any(folder.glob("*.safetensors")) and not EXPORT.holds(folder)
+    ):
+        raise RepanaError(f"--out {folder}: holds a model, whose weights would be lost. Choose another.")
     if not isinstance(model, ReferenceTransformer) or not model.config.scheme.weights or model.config.packed:
         raise RepanaError(f"{loaded.name}: has no weights to pack. Give a model from repana train --variant bmt-1.")
     if loaded.fresh_weights:

@@ -37,19 +37,29 @@ def train(recipe: str | os.PathLike[str] | None = None, *, overwrite: bool = Fal
     `recipe` is a TOML file, and `options` override its keys; see docs/training.md. The same call goes on from the last
     save, and ends with the weights of an unbroken run.
     """
-    plan, material = Recipe.of(recipe, options), None
-    if plan.float_stage is not None:
-        if Path(plan.float_stage).expanduser().resolve() == Path(plan.out).expanduser().resolve():
-            raise RepanaError(f"--float-stage {plan.float_stage}: is --out too. Choose another.")
-        TRAINING.check_usable(Path(plan.out).expanduser(), overwrite)
-        material = Material(plan)
-        try:  # other models may rest on that folder, so it is never overwritten
-            train_recipe(plan.float_twin(), False, material=material, until=plan.stage_ends[0])
+    plan = Recipe.of(recipe, options)
+    return train_recipe(plan, overwrite, material=None if plan.float_stage is None else _float_stage(plan, overwrite))
+
+
+def _float_stage(recipe: Recipe, overwrite: bool) -> Material:
+    """Trains it, unless it is there. Other models may rest on that folder, so it is never overwritten."""
+    shared, out = (TrainingFolder(Path(path).expanduser()) for path in (recipe.float_stage, recipe.out))
+    fix = "Choose another --float-stage."
+    if shared.path.resolve() == out.path.resolve():
+        raise RepanaError(f"--float-stage {shared.path}: is --out too. {fix}")
+    TRAINING.check_usable(out.path, overwrite)
+    material = Material(recipe)
+    earlier = TRAINING.resume(out.path, _identity(recipe, material), overwrite)
+    if earlier is None or not earlier["step"]:
+        if recipe.teacher is not None:
+            Teacher(recipe.teacher, _new_tokenizer(recipe, material))
+        try:
+            train_recipe(recipe.float_twin(), False, material=material, until=recipe.stage_ends[0])
         except RepanaError as error:
-            raise RepanaError(
-                re.sub(r"(Raise --steps, or c|C)hoose another --out.*", "Choose another --float-stage.", str(error))
-            ) from None
-    return train_recipe(plan, overwrite, material=material)
+            raise RepanaError(re.sub(r"(Raise --steps, or c|C)hoose another --out.*", fix, str(error))) from None
+        if not shared.state.exists():
+            raise RepanaError(f"{shared.state}: is missing, so nothing can go on from that folder. {fix}")
+    return material
 
 
 def train_recipe(
@@ -105,10 +115,10 @@ def _prepare(
     """Checks the corpus, and only then touches the folder. Returns the task, if checking it meant making it."""
     TRAINING.check_usable(folder.path, overwrite)
     material = material or Material(recipe)
-    corpus, valid = material.corpus, material.valid
-    identity = recipe.identity | {"corpus": corpus.sha256, "valid": valid and valid.sha256}
-    identity |= {key: _fingerprint(key, getattr(recipe, key), folder.path) for key in ("init", "teacher")}
+    identity = _identity(recipe, material)
     earlier = TRAINING.resume(folder.path, identity, overwrite)
+    if earlier is None and recipe.teacher is not None:
+        Teacher(recipe.teacher, _new_tokenizer(recipe, material))
     is_made_now = not recipe.predicts_tokens and (earlier is None or earlier["step"] < recipe.steps)
     task = material.task(recipe) if is_made_now else None
     held.enter_context(locked(folder.path))
@@ -119,10 +129,21 @@ def _prepare(
         )
     if task:
         counts = {"train": {"sentences": len(task.train)}, "valid": {"sentences": len(task.valid)}}
-        folder.update(data=counts, notes=corpus.notes)
+        folder.update(data=counts, notes=material.corpus.notes)
     elif record["step"] < until and not (record.get("tokenised") and folder.ids.is_dir()):
         _tokenise(recipe, folder, material)
     return task
+
+
+def _identity(recipe: Recipe, material: Material) -> dict[str, Any]:
+    texts = {"corpus": material.corpus.sha256, "valid": material.valid and material.valid.sha256}
+    out = Path(recipe.out).expanduser()
+    return recipe.identity | texts | {key: _fingerprint(key, getattr(recipe, key), out) for key in ("init", "teacher")}
+
+
+def _new_tokenizer(recipe: Recipe, material: Material) -> Any:
+    sample = text.vocabulary_sample(material.parts[0].read(), material.corpus.size)
+    return learn_tokenizer(sample, recipe.vocabulary, recipe.max_length, recipe.objective == "mlm", recipe.cls)
 
 
 def _fingerprint(key: str, source: Any, out: Path) -> str | None:
@@ -133,21 +154,14 @@ def _fingerprint(key: str, source: Any, out: Path) -> str | None:
     commit, folder = check_reachable(source, None, allow_pickle=False), existing(Address.parse(source).name)
     if folder and folder.resolve() == out.resolve():
         raise RepanaError(f"--out {out}: is the folder of --{key}, which would be lost. Choose another.")
-    return hash_files(folder) if folder else commit
+    return hash_files(folder, "model*.safetensors" if key == "teacher" else "*.safetensors") if folder else commit
 
 
 def _tokenise(recipe: Recipe, folder: TrainingFolder, material: Material) -> None:
     folder.update(tokenised=False, recipe=recipe.as_json())
     corpus, parts = material.corpus, material.parts
     if not folder.record()["step"]:
-        sample, masks = text.vocabulary_sample(parts[0].read(), corpus.size), recipe.objective == "mlm"
-        folder.save_tokenizer(learn_tokenizer(sample, recipe.vocabulary, recipe.max_length, masks, recipe.cls))
-        if recipe.teacher is not None:
-            try:
-                Teacher(recipe.teacher, folder.tokenizer())
-            except RepanaError:
-                folder.abandon()
-                raise
+        folder.save_tokenizer(_new_tokenizer(recipe, material))
     folder.ids.mkdir(exist_ok=True)
     counts = {}
     for name, part, fewest in zip(("train", "valid"), parts, (1, FEWEST_HELD_OUT), strict=True):

@@ -77,7 +77,7 @@ def translate(
     sources = encoder.sources([sentence.text for sentence in sentences])
     with evaluating(loaded.model, device), torch.random.fork_rng(devices=[]):
         if mbr:
-            torch.manual_seed(seed)
+            torch.manual_seed(seed % 2**64)
         found = decoding.decode(loaded.model, encoder, sources, beam, mbr)
     texts = _in_step(corpus, [sentence.text for sentence in sentences], found, options.get("encoding"))
     if path:

@@ -68,7 +68,21 @@ def test_a_shared_float_stage_gives_the_weights_of_an_unbroken_run(trained, opti
     with pytest.raises(repana.RepanaError, match=r"differs in: scheme\. Choose another --float-stage"):
         repana.train(variant="bmt-6", shortcut=False, out=tmp_path / "c", **shared)
     with pytest.raises(repana.RepanaError, match="has other tokens"):
-        repana.train(variant="bmt-1", out=tmp_path / "d", teacher=teacher, **options | {"vocabulary": 280})
+        repana.train(variant="bmt-1", out=distilled, teacher=teacher, overwrite=True, **options | {"vocabulary": 280})
+    with pytest.raises(repana.RepanaError, match="stage 1 of 3"):
+        repana.train(variant="bmt-1", out=distilled, teacher=tmp_path / "float", overwrite=True, **shared)
+    (teacher / "state.safetensors").unlink()
+    assert weights(repana.train(variant="bmt-6", out=distilled, teacher=teacher, **shared))
+
+
+def test_a_remedy_changes_only_the_rounded_projections_and_shares_their_float_stage(options, tmp_path):
+    for remedy in ("none", "scale"):
+        found = weights(
+            repana.train(
+                variant="bmt-2", remedy=remedy, out=tmp_path / remedy, float_stage=tmp_path / "float", **options
+            )
+        )
+        assert any("query_norm" in name for name in found) and not any("contract_norm" in name for name in found)
 
 
 def test_export_translate_and_analyze_run_in_a_row_with_the_same_outputs(trained, options, tmp_path, capsys, undrawn):
@@ -98,6 +112,7 @@ def test_what_cannot_be_packed_is_refused(trained, checkpoint, tmp_path):
         (checkpoint, tmp_path / "a", "no weights to pack"),
         (trained / "checkpoint-2", tmp_path / "a", "stage 1 of 3"),
         (trained, trained, "would be lost"),
+        (trained, trained / "checkpoint-4", "would be lost"),
     ):
         with pytest.raises(repana.RepanaError, match=message):
             repana.export(source, out, overwrite=True)
