@@ -129,7 +129,8 @@ def sample(corpus: Corpus, encoder: Encoder | Feed, max_tokens: int | None, seed
         chosen.append(index)
         tokens += length
     if not chosen:
-        raise RepanaError(f"--max-tokens {max_tokens}: too few for one whole example of {corpus.name}. Raise it.")
+        example = corpus.noun.removesuffix("s")
+        raise RepanaError(f"--max-tokens {max_tokens}: too few for a whole {example} of {corpus.name}. Raise it.")
     if len(chosen) == corpus.size:
         return corpus
     sentences = [held[index] for index in sorted(chosen)]

@@ -77,7 +77,8 @@ def choose_studies(
             problem = (
                 f"{name} is not for {domain}" if name in STUDIES and domain not in STUDIES[name].domains else problem
             )
-            raise RepanaError(f"--only: {problem}. Choose from: {', '.join(possible)}.")
+            choices = sorted(possible, key=lambda name: not STUDIES[name].by_default)
+            raise RepanaError(f"--only: {problem}. Choose from: {', '.join(choices)}.")
     return [name for name in possible if name in (*names, "difference")]
 
 

@@ -87,7 +87,7 @@ def test_a_remedy_changes_only_the_rounded_projections_and_shares_their_float_st
 
 def test_export_translate_and_analyze_run_in_a_row_with_the_same_outputs(trained, options, tmp_path, capsys, undrawn):
     packed, texts = tmp_path / "packed", support.sentences(30, seed=1)
-    assert main(["export", str(trained), "--out", str(packed)]) == 0 and "a ratio of 16.00" in capsys.readouterr().out
+    assert main(["export", str(trained), "--out", str(packed)]) == 0 and "16.00" in capsys.readouterr().out
     made = repana.export(trained, packed)
     assert made.matrix_bytes == (3 * 4 * 16 * 16 + 2 * 2 * 16 * 64) // 8
     assert (

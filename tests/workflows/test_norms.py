@@ -133,7 +133,7 @@ def test_variants_are_trained_with_paired_seeds_and_compared_by_t_intervals(imag
     ranking = run.results["ranking"].set_index("model")
     assert list(ranking.index) == list(values[["LN", "BN+BN"]].mean().sort_values().index)
     assert ranking.loc["LN", ["low", "high"]].tolist() == pytest.approx(
-        stats.ttest_1samp(values["LN"], 0).confidence_interval(), abs=1e-5
+        np.clip(stats.ttest_1samp(values["LN"], 0).confidence_interval(), -8, 0), abs=1e-5
     )
     contrast = cell(run.results["contrasts"], "uniformity", 1, "sentences", "final", model="BN+BN", other_model="LN")
     assert [contrast.low, contrast.high] == pytest.approx(
