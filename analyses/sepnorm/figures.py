@@ -106,6 +106,8 @@ def _panel(comparison: str, measure: str, title: str, axis: str, group: str = "a
 def _draw(table: pd.DataFrame, kind: str, labels: Iterable[str], panels: Iterable[Panel]) -> Figure:
     """A norm has the same colour in every figure."""
     chart, shown = Chart("", kind, "", tuple(panels), "", ""), [(label, "encoder") for label in labels]
-    names = {series: series[0] for series in (*((label, "encoder") for label in (*NORMS, UNTRAINED)), *shown)}
+    names = {
+        series: series[0] for series in (*((label, "encoder") for label in (*PICTURED, *NORMS, UNTRAINED)), *shown)
+    }
     samples = {series: "" for series in shown if any(len(panel.rows(table, series)) for panel in chart.panels)}
     return drawing.draw(Plot(chart, table, names, dict.fromkeys(names, 1), "", samples))

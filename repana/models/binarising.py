@@ -5,19 +5,16 @@ from typing import Any
 import torch
 from torch import Tensor
 
-_SMALLEST_BOUND = 1e-8
-
-
-def unit_of(values: Tensor, bits: int = 1, bound: float = 0) -> Tensor:
-    """The size of the lowest level, for each row. Without a fixed `bound`, a row's is its largest magnitude."""
-    values = values.detach()
-    bounds = values.new_full((*values.shape[:-1], 1), bound) if bound else values.abs().amax(-1, keepdim=True)
-    return bounds.clamp(min=max(_SMALLEST_BOUND, 2**bits * torch.finfo(values.dtype).tiny)) / 2**bits
+SMALLEST_BOUND = 1e-8
 
 
 def levels_of(values: Tensor, bits: int = 1, bound: float = 0) -> tuple[Tensor, Tensor]:
-    """Odd whole numbers of size under 2^bits, and each row's unit. Their product is the rounded value."""
-    unit = unit_of(values, bits, bound)
+    """Odd whole numbers of size under 2^bits, and each row's unit. Their product is the rounded value.
+
+    Without a fixed `bound`, a row's is its largest magnitude.
+    """
+    bounds = values.new_full((*values.shape[:-1], 1), bound) if bound else values.detach().abs().amax(-1, keepdim=True)
+    unit = bounds.clamp(min=max(SMALLEST_BOUND, 2**bits * torch.finfo(values.dtype).tiny)) / 2**bits
     return _Levels.apply(values, unit, bits, bound), unit
 
 

@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from repana.models.binarising import levels_of, rounded, unit_of
+from repana.models.binarising import levels_of, rounded
 from repana.models.config import ReferenceConfig
 from repana.schemes import INPUT_STAGE, WEIGHT_STAGE
 
@@ -42,12 +42,9 @@ class _Product:
         return levels * (unit / self.divisor)
 
     def of_levels(self, states: Tensor, levels: Tensor, unit: Tensor, bias: Tensor) -> Tensor:
-        signs, own = levels_of(states, 1, self.scheme.bound)
-        return self.scaled(nn.functional.linear(signs, levels), own, unit, bias)
-
-    def scaled(self, counts: Tensor, input_unit: Tensor, weight_unit: Tensor, bias: Tensor) -> Tensor:
         """Sums of whole numbers are exact in any order, so the units come last."""
-        return torch.addcmul(bias, counts * input_unit, weight_unit[:, 0] / self.divisor)
+        signs, own = levels_of(states, 1, self.scheme.bound)
+        return (nn.functional.linear(signs, levels) * own).mul_(unit[:, 0] / self.divisor).add_(bias)
 
 
 class SimulatedLinear(nn.Linear):
@@ -101,8 +98,10 @@ class PackedLinear(nn.Module):
             return product.of_levels(states, self._once("levels", self._levels), self.unit, self.bias)
         from repana.models import xnor
 
-        counts = xnor.sign_products(states, self._once("words", lambda: xnor.as_words(self.packed)))
-        return product.scaled(counts, unit_of(states, 1, product.scheme.bound), self.unit, self.bias)
+        def arrays() -> tuple[Any, Any, Any]:
+            return xnor.as_words(self.packed), (self.unit[:, 0] / product.divisor).numpy(), self.bias.detach().numpy()
+
+        return xnor.linear(states, product.scheme.bound, *self._once("words", arrays))
 
     def _levels(self) -> Tensor:
         bits = self.product.scheme.bits
@@ -111,7 +110,7 @@ class PackedLinear(nn.Module):
 
     def _once(self, name: str, make: Callable[[], Any]) -> Any:
         """Made again if the weights are loaded anew, moved or cast."""
-        state = [(one.data_ptr(), one.is_inference() or one._version) for one in (self.packed, self.unit)]
+        state = [(one.data_ptr(), one.is_inference() or one._version) for one in (self.packed, self.unit, self.bias)]
         if name not in self._prepared or self._prepared[name][0] != state:
             self._prepared[name] = state, make()
         return self._prepared[name][1]

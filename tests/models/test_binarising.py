@@ -51,13 +51,15 @@ def test_rounding_is_to_the_nearest_of_evenly_spaced_levels(bits, seed):
         torch.testing.assert_close(found, grid[(row[:, None] - grid).abs().argmin(1)])
 
 
-@given(st.integers(1, 330), st.integers(1, 20), st.integers(0, 3))
+@given(st.integers(1, 330), st.integers(1, 600), st.integers(0, 3))
 def test_popcounts_are_the_products_of_signs(inputs, outputs, rows):
     torch.manual_seed(inputs)
     layer = SimulatedLinear(ReferenceConfig(binarisation=SCHEMES["bmt-6"].as_json()), "ffn", inputs, outputs)
     states = torch.randn(2, rows, inputs).round(decimals=1)
     expected = torch.where(states >= 0, 1.0, -1.0) @ torch.where(layer.weight >= 0, 1.0, -1.0).T
-    assert torch.equal(xnor.sign_products(states, xnor.as_words(layer.packed_state()["packed"])), expected)
+    words, ones = xnor.as_words(layer.packed_state()["packed"]), torch.ones(outputs).numpy()
+    assert torch.equal(xnor.linear(states, 2.0, words, ones, 0 * ones), expected)
+    assert xnor.linear(states * torch.nan, 0.0, words, ones, ones).isnan().all()
     torch.testing.assert_close(layer(states), rounded(states) @ rounded(layer.weight).T + layer.bias)
 
 
