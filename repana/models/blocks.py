@@ -2,6 +2,7 @@
 
 from typing import cast
 
+import torch
 from torch import Tensor, nn
 from transformers import Cache
 
@@ -18,6 +19,14 @@ _VALUE_BOUND = 3.0  # fixed, since the largest over the keys would tell of the f
 
 def norm(config: ReferenceConfig, variant: Variant) -> nn.Module:
     return make_norm(variant, config.hidden_size, config.num_attention_heads, config.norm_warmup)
+
+
+def _attend(*parts: Tensor) -> Tensor:
+    """Queries, keys, values and bias. A CPU attends twice as fast in float32 as in bfloat16."""
+    if parts[0].is_cpu and torch.is_autocast_enabled("cpu"):
+        with torch.autocast("cpu", enabled=False):
+            return _attend(*(part.float() for part in parts))
+    return nn.functional.scaled_dot_product_attention(*parts)
 
 
 class _Sublayer(nn.Module):
@@ -55,7 +64,7 @@ class Attention(_Sublayer):
             if cache is not None:
                 keys, values = cache.update(keys, values, self.index)
         queries = self._heads("query", states, "qk")
-        attend = self._attend_in_binary if self._rounds("pv") else nn.functional.scaled_dot_product_attention
+        attend = self._attend_in_binary if self._rounds("pv") else _attend
         mixed = attend(queries, keys, values, bias.to(queries.dtype)).transpose(1, 2).flatten(2)
         return self.project("output", mixed) + mixed if self._scheme.shortcut else self.project("output", mixed)
 

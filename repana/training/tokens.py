@@ -10,6 +10,7 @@ from torch import nn
 from repana.models import ReferenceConfig, ReferenceTransformer
 from repana.schemes import FLOAT_STAGE
 from repana.training import batches
+from repana.training.entropy import cross_entropy
 from repana.training.objectives import IGNORED, Noise, make_batch
 from repana.training.recipe import Recipe
 from repana.training.task import Batch, Scored, Task
@@ -66,7 +67,7 @@ class TokenTask(Task):
         output, labels = model(**inputs), batch["labels"][labelled]
         if self.teacher and self._distils and model.training:
             labels, smoothing = self.teacher.probabilities(inputs), 0
-        loss = nn.functional.cross_entropy(output.logits, labels, reduction="sum", label_smoothing=smoothing)
+        loss = cross_entropy(output.logits, labels, smoothing)
         return Scored(loss, output.encoder_last_hidden_state, batch["attention_mask"])
 
     def _batch(self, sides: Sides, rows: np.ndarray, rng: np.random.Generator, token_dropout: float = 0) -> Batch:
