@@ -9,14 +9,18 @@ from multiprocessing import get_context
 from pathlib import Path
 from typing import Any
 
-from analyses import bmt, evolution, pretrained, sepnorm
+from analyses import bmt, evolution, pretrained, pretraining, sepnorm
 from analyses.request import Request
 from data_prep.prepare import language_pair
 from repana import RepanaError
 from repana.training.recipe import KEYS
 
-RECIPES = {"pretrained": pretrained, "evolution": evolution, "sepnorm": sepnorm, "bmt": bmt}
-_FLAGS_OF = {"files": ("evolution", "bmt"), "set": ("evolution", "sepnorm", "bmt"), "comparisons": ("sepnorm",)}
+RECIPES = {"pretrained": pretrained, "evolution": evolution, "sepnorm": sepnorm, "bmt": bmt, "pretraining": pretraining}
+_FLAGS_OF = {
+    "files": ("evolution", "bmt"),
+    "set": ("evolution", "sepnorm", "bmt", "pretraining"),
+    "comparisons": ("sepnorm",),
+}
 ROOT = Path(__file__).parent.parent
 
 

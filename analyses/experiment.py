@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 import pandas as pd
+from scipy.special import stdtrit
 
 from repana.files import FolderFormat
 from repana.report.results import write_table
@@ -19,3 +20,19 @@ def publish(folder: Path, record: dict[str, Any], results: Mapping[str, pd.DataF
         shutil.rmtree(folder / part, ignore_errors=True)
     for name, table in results.items():
         write_table(folder / "results" / f"{name}.csv", table)
+
+
+def precision() -> str:
+    """Training is mixed on a CPU too, if it multiplies bfloat16 natively. Models are measured in float32 either way."""
+    import torch  # redrawing need not wait for it
+
+    return "bf16" if not torch.cuda.is_available() and torch.cpu.get_capabilities().get("avx512_bf16") else "auto"
+
+
+def over_seeds(table: pd.DataFrame, keys: list[str]) -> pd.DataFrame:
+    """Means with t intervals. A model of one seed keeps its interval over sentences."""
+    groups = table.groupby(keys, sort=False)
+    table, values = groups.first().assign(seeds=groups.size()), groups["value"]
+    half = stdtrit(table["seeds"] - 1, 0.975) * values.sem()
+    ends = {end: table[end].where(half.isna(), values.mean() + sign * half) for end, sign in (("low", -1), ("high", 1))}
+    return table.assign(value=values.mean(), **ends).reset_index()

@@ -14,13 +14,17 @@ if TYPE_CHECKING:
     from repana.states.store import open_store
     from repana.studies import register_study
     from repana.studies.study import Findings, Skip
+    from repana.workflows.advise import advise
     from repana.workflows.analyze import analyze, compare
     from repana.workflows.annotate import annotate
     from repana.workflows.arrays import store_from_arrays
     from repana.workflows.capture import capture
+    from repana.workflows.collocations import collocations
     from repana.workflows.export import export
     from repana.workflows.load import load_model
     from repana.workflows.norms import norms
+    from repana.workflows.related import related
+    from repana.workflows.senses import senses
     from repana.workflows.train import train
     from repana.workflows.translate import translate
     from repana.workflows.variants import train_norms
@@ -32,9 +36,11 @@ __all__ = [
     "RepanaError",
     "Skip",
     "__version__",
+    "advise",
     "analyze",
     "annotate",
     "capture",
+    "collocations",
     "compare",
     "export",
     "load_model",
@@ -43,6 +49,8 @@ __all__ = [
     "open_run",
     "open_store",
     "register_study",
+    "related",
+    "senses",
     "separate_norms",
     "store_from_arrays",
     "train",
@@ -60,6 +68,10 @@ _HOMES = {
     "annotate": "repana.workflows.annotate",
     "capture": "repana.workflows.capture",
     "compare": "repana.workflows.analyze",
+    "advise": "repana.workflows.advise",
+    "collocations": "repana.workflows.collocations",
+    "related": "repana.workflows.related",
+    "senses": "repana.workflows.senses",
     "export": "repana.workflows.export",
     "load_model": "repana.workflows.load",
     "norms": "repana.workflows.norms",

@@ -305,3 +305,32 @@ def vision_model(family, auto=hf.AutoModel, **changes):
 
 def image_processor():
     return hf.ViTImageProcessorPil(size={"height": 16, "width": 16})
+
+
+def wordnet(folder):
+    """The toy grammar's nouns and verbs, under made-up senses."""
+    senses = {
+        "river": [17],
+        "stone": [17, 27],
+        "light": [19, 30],
+        "watch": [6, 39],
+        "walk": [4, 38],
+        "like": [37],
+        "find": [40],
+    }
+    folder.mkdir(exist_ok=True)
+    write(folder / "index.sense", "".join(f"{word}%1:{n:02}:00:: 0 1 0\n" for word, own in senses.items() for n in own))
+    for part in ("noun", "verb", "adj", "adv"):
+        write(folder / f"{part}.exc", "found find\n" if part == "verb" else "oxen ox\n")
+    return folder
+
+
+def conllu_with_senses(tagged):
+    """A noun's or a verb's supersense follows from its part of speech and its length."""
+    names = {"NOUN": ("noun.act", "noun.object"), "VERB": ("verb.motion", "verb.change")}
+
+    def line(number, form, tag):
+        misc = f"Supersense={names[tag][len(form) % 2]}" if tag in names else "_"
+        return f"{number}\t{form}\t{form}\t{tag}\t_\t_\t_\t_\t_\t{misc}\n"
+
+    return "\n".join("".join(line(number, *word) for number, word in enumerate(one, 1)) for one in tagged)

@@ -8,14 +8,13 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-import torch
 
 import repana
 from analyses.bmt import scaling
 from analyses.bmt.inflation import inflation_rows
 from analyses.bmt.presets import FLOAT, PRESETS, THRICE, WEIGHTS, Preset, arms
 from analyses.bmt.tables import DOMAINS, STUDIES
-from analyses.experiment import EXPERIMENT, publish
+from analyses.experiment import EXPERIMENT, precision, publish
 from analyses.request import Request
 from data_prep.prepare import Plan, prepare
 from repana.report.results import read_table, write_table
@@ -45,7 +44,7 @@ def conduct(request: Request, folder: Path) -> None:
     record = {
         "stamp": request.stamp,
         "versions": run.record["versions"],
-        "training": {"precision": _precision(), **preset.training, **request.changes},
+        "training": {"precision": precision(), **preset.training, **request.changes},
         "mbr_samples": preset.samples,
         "encoders_read": run.record["corpus"],
         "tables": list(results),
@@ -71,7 +70,15 @@ def recipes(request: Request) -> Iterator[tuple[str, int, dict[str, Any]]]:
             strict=True,
         )
     )
-    common = {"precision": _precision(), **preset.training, **request.changes, **text, "objective": "mt", "format": "lines", "seed": 0}
+    common = {
+        "precision": precision(),
+        **preset.training,
+        **request.changes,
+        **text,
+        "objective": "mt",
+        "format": "lines",
+        "seed": 0,
+    }
     for label, own in arms(preset, common):
         keys = common | own | ({"teacher": models / own["teacher"] / "seed-0"} if "teacher" in own else {})
         keys["out"] = models / slug(label) / f"seed-{keys['seed']}"
@@ -79,11 +86,6 @@ def recipes(request: Request) -> Iterator[tuple[str, int, dict[str, Any]]]:
         keys["float_stage"] = request.work / "float-stages" / hashlib.sha256(shape.encode()).hexdigest()[:8]
         if not preset.only or label in preset.only:
             yield label, keys["seed"], keys
-
-
-def _precision() -> str:
-    """Mixed on a CPU too, if it multiplies bfloat16 natively. Models are measured in float32 either way."""
-    return "bf16" if not torch.cuda.is_available() and torch.cpu.get_capabilities().get("avx512_bf16") else "auto"
 
 
 def _sides(request: Request, split: str) -> list[Path]:

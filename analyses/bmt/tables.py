@@ -4,10 +4,9 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
-from scipy.special import stdtrit
 
 from analyses.claims import Point
-from analyses.experiment import EXPERIMENT
+from analyses.experiment import EXPERIMENT, over_seeds
 from repana.measures.jackknife import interval
 from repana.report.results import read_table
 
@@ -30,14 +29,7 @@ class Tables:
         return rows.set_index("seed")
 
     def over_seeds(self) -> pd.DataFrame:
-        """Means with t intervals. A model of one seed keeps its interval over sentences."""
-        groups = self.results["quality"].groupby(["model", "measure", "group"], sort=False)
-        table, values = groups.first().assign(seeds=groups.size()), groups["value"]
-        half = stdtrit(table["seeds"] - 1, 0.975) * values.sem()
-        ends = {
-            end: table[end].where(half.isna(), values.mean() + sign * half) for end, sign in (("low", -1), ("high", 1))
-        }
-        return table.assign(value=values.mean(), **ends).reset_index()
+        return over_seeds(self.results["quality"], ["model", "measure", "group"])
 
     def difference(self, a: str, b: str, measure: str = "loss", group: str = IN_DOMAIN) -> Point:
         """Paired over seeds if both have several, and otherwise over the sentences, for the first seed."""

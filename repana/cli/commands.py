@@ -1,13 +1,16 @@
 """The commands. Each imports its workflow when it runs, so that the others need not wait for torch."""
 
+import json
+from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
 import repana
-from repana.cli import terminal
+from repana.cli import diagnoses, terminal
 from repana.cli.options import (
     DEVICE,
+    DIAGNOSING,
     INPUTS,
     OVERWRITE,
     RANKING,
@@ -16,7 +19,9 @@ from repana.cli.options import (
     TAGGING,
     TRAINING,
     TRANSLATING,
+    TRUST,
     VARIANTS,
+    WORDNET,
     with_flags,
 )
 from repana.training.recipe import KEYS, flag
@@ -31,6 +36,10 @@ Checkpoint = Annotated[
         metavar="CHECKPOINT", help="A hub name or a folder, as LABEL=NAME@REVISION with label and revision optional."
     ),
 ]
+
+
+Corpus = Annotated[str, typer.Argument(metavar="CORPUS", help="A file, or a name such as books.")]
+Tables = Annotated[str | None, typer.Option(metavar="FOLDER", help="Write the whole list and the results there.")]
 
 
 @app.callback(invoke_without_command=True)
@@ -174,6 +183,92 @@ def export(
 ) -> None:
     """Pack the few-bit weights of a model from train --variant."""
     terminal.show_export(repana.export(checkpoint, out, **options))
+
+
+@app.command()
+@with_flags(*TRUST, *OVERWRITE)
+def advise(
+    checkpoint: Annotated[str | None, typer.Argument(metavar="[CHECKPOINT]", help="A hub name or a folder.")] = None,
+    params: Annotated[
+        str | None, typer.Option(metavar="N", help="In its place, a size such as 1.3e9, without embeddings.")
+    ] = None,
+    heads: Annotated[
+        int | None, typer.Option(metavar="N", help="The width is a multiple of it: the model's, or 8.")
+    ] = None,
+    weights: Annotated[
+        bool | None, typer.Option(help="Read the embedding table. Not of a large hub model, unless asked.")
+    ] = None,
+    out: Annotated[str | None, typer.Option(metavar="FOLDER", help="For the plot. Under runs/ if not given.")] = None,
+    as_json: Annotated[bool, typer.Option("--json", help="Print JSON, and draw only with --out.")] = False,
+    **options: Any,
+) -> None:
+    """The best depth and width for a size, and a checkpoint's bottlenecks."""
+    from repana.workflows.places import output_folder
+
+    folder = out if as_json else output_folder(out, "runs", ["advice", checkpoint or params or ""], "")
+    advice = repana.advise(checkpoint, params=params, heads=heads, weights=weights, out=folder, **options)
+    if as_json:
+        print(json.dumps(advice.as_json(), indent=2))
+    else:
+        diagnoses.show_advice(advice, Path(folder or ""))
+
+
+@app.command()
+@with_flags(*DIAGNOSING, *DEVICE, *OVERWRITE)
+def collocations(
+    corpus: Corpus,
+    score: Annotated[str, typer.Option(metavar="NAME", help="Rank by pmi, weighted, naive or count.")] = "pmi",
+    size: Annotated[
+        int | None, typer.Option(metavar="N", help="Of the list. It grows until it covers half the words.")
+    ] = None,
+    min_count: Annotated[int, typer.Option(metavar="N", help="Occurrences that a candidate needs.")] = 11,
+    model: Annotated[
+        str | None, typer.Option(metavar="CHECKPOINT", help="A masked model, for its shortcut gap.")
+    ] = None,
+    sentences: Annotated[int, typer.Option(metavar="N", help="To measure that on.")] = 500,
+    top: Annotated[int, typer.Option(metavar="N", min=0, help="Entries to print.")] = 30,
+    out: Tables = None,
+    **options: Any,
+) -> None:
+    """Rank a corpus's phrases by pointwise mutual information."""
+    options |= {"score": score, "size": size, "min_count": min_count, "model": model, "sentences": sentences}
+    found = repana.collocations(corpus, out, **options)
+    diagnoses.show(found, found.listing.head(top), out)
+
+
+@app.command()
+@with_flags(*DIAGNOSING, *DEVICE, *OVERWRITE)
+def related(
+    corpus: Corpus,
+    max_length: Annotated[int, typer.Option(metavar="N", help="Of an example: words, or the tokens of --model.")] = 128,
+    neighbours: Annotated[int, typer.Option(metavar="N", help="Of each sentence.")] = 8,
+    retriever: Annotated[str, typer.Option(metavar="X", help="tfidf, or an encoder, to find them by.")] = "tfidf",
+    model: Annotated[
+        str | None, typer.Option(metavar="CHECKPOINT", help="A language model, for its gain from one.")
+    ] = None,
+    sentences: Annotated[int, typer.Option(metavar="N", help="To sample.")] = 1000,
+    out: Tables = None,
+    **options: Any,
+) -> None:
+    """How often related sentences share a training example, and what a model gains when they do."""
+    options |= {"max_length": max_length, "neighbours": neighbours, "retriever": retriever, "sentences": sentences}
+    diagnoses.show(repana.related(corpus, out, model=model, **options), None, out)
+
+
+@app.command()
+@with_flags(*READING, *WORDNET, *DEVICE, *OVERWRITE)
+def senses(
+    checkpoint: Checkpoint,
+    text: Annotated[str | None, typer.Argument(metavar="[TEXT]", help="A sentence, which may hold <mask>.")] = None,
+    corpus: Annotated[str | None, typer.Option(metavar="X", help="In its place, a file or a corpus's name.")] = None,
+    out: Tables = None,
+    **options: Any,
+) -> None:
+    """Predict each word's supersense in context, by a model from train --senses."""
+    if (text is None) == (corpus is None):
+        raise repana.RepanaError("senses: takes a sentence or --corpus. Give one of the two.")
+    found = repana.senses(checkpoint, corpus or [text], out, **options)
+    diagnoses.show(found, None if out else found.listing.head(None if text else 30), out)
 
 
 @app.command()

@@ -40,7 +40,9 @@ def _panel(title: str, *flags: Flag) -> list[inspect.Parameter]:
 READING = _panel(
     "Corpus",
     _flag(
-        "format", "lines, paragraphs, wikitext, conllu, pmb, auto, stagged, parallel, sts, csv or jsonl.", value="NAME"
+        "format",
+        "lines, paragraphs, wikitext, conllu, pmb, auto, stagged, semcor, parallel, sts, csv or jsonl.",
+        value="NAME",
     ),
     _flag("text_column", "The column of a CSV or JSON Lines file that holds the text.", value="NAME"),
     _flag("encoding", "The file's encoding, if it is not detected.", value="NAME"),
@@ -81,13 +83,15 @@ TAGGING = _panel(
     _flag("stanza_dir", "Local Stanza models, in place of its download.", value="FOLDER"),
     _flag("supertagger", "A folder from repana supertagger, in place of the cached one.", value="FOLDER"),
 )
+_WORDNET = _flag("wordnet", KEYS["wordnet"].metadata["text"], value="FOLDER")
+WORDNET = _panel("Corpus", _WORDNET)
 STUDIES = [
     *_panel(
         "Studies",
         _flag(
             "only",
             "Some of: information, change, neighbours, geometry, influence, projection, probes, relatedness, "
-            "retrieval, predictions, property, similarity, distance, drift, variance, "
+            "retrieval, senses, lexicon, predictions, property, similarity, distance, drift, variance, "
             "uniformity, spectrum, dimensions, classes.",
             value="STUDY,...",
         ),
@@ -95,11 +99,17 @@ STUDIES = [
         _number("types", "Token types for information. Fitted to the corpus; the paper has 1000."),
         _number("clusters", "Clusters for information. Three a type; the paper has 10000."),
         _flag("words", "The words to project, such as is,are,was,were.", value="WORD,..."),
-        _flag("label", "Labels of words or of sentences to probe for. upos and ccg if not given.", value="COLUMN,..."),
+        _flag(
+            "label",
+            "Labels of words or of sentences to probe for. Its upos, ccg and supersenses if not given.",
+            value="COLUMN,...",
+        ),
         _flag("split_by", "Keep the sentences of each value, such as an author, in one fold.", value="COLUMN"),
         _flag("pair", "Each pair's second sentence, if it is not called sentence2.", value="COLUMN"),
         _flag("group_by", "Also measure by these columns. In a chat, by role if not given.", value="COLUMN,..."),
         _flag("subwords", "A word's state in probes and similarity: first, last or mean.", str, "mean", "HOW"),
+        _flag("test_on", "A second corpus for the probe of senses, such as streusle.", value="X"),
+        _WORDNET,
         _switch("later_only", "In a causal model, measure influence on later tokens alone."),
     ),
     *_panel("Tagging", _switch("annotate", "Predict the parts of speech and CCG supertags that the corpus lacks.")),
@@ -111,6 +121,13 @@ TRANSLATING = [
     one
     for one in INPUTS
     if one.name in (*(own.name for own in READING), "tokenizer", "trust_remote_code", "allow_pickle")
+]
+
+
+TRUST = [one for one in INPUTS if one.name == "trust_remote_code"]
+DIAGNOSING = [
+    *(one for one in TRANSLATING if one.name != "tokenizer"),
+    *_panel("Corpus", _number("seed", "Seeds the sample.", 0)),
 ]
 
 

@@ -22,7 +22,7 @@ class Entry:
     format: str
     folder: str
     splits: Mapping[str, list[str]]
-    """Each split's file, then the file of its translations or labels if there is one."""
+    """Each split's file, then the file of its translations or labels if there is one. With none, all files count."""
     files: Mapping[str, list[str]]
     """Each file's address and SHA-256, then the archive member to take if the download is a zip."""
     columns: Columns = field(default_factory=Columns)
@@ -33,11 +33,16 @@ class Entry:
     classes: Sequence[str] = ()
     first: int | None = None
     """How many images of a file to take."""
+    archive: str | None = None
+    """A local file that may stand in for all the others."""
 
     def paths(self, name: str, split: str | None) -> list[list[Path]]:
         if split is not None and split not in self.splits:
-            raise RepanaError(f"{name} has no split {split!r}. Choose from: {', '.join(self.splits)}.")
-        groups = [self.splits[split]] if split else list(self.splits.values())
+            fix = f"Choose from: {', '.join(self.splits)}" if self.splits else "Leave the split out"
+            raise RepanaError(f"{name} has no split {split!r}. {fix}.")
+        if self.archive and (archive := self._local(self.archive)):
+            return [[archive]]
+        groups = [self.splits[split]] if split else list(self.splits.values()) or [[file] for file in self.files]
         found = {file: self._local(file) for group in groups for file in group}
         missing = [file for file, path in found.items() if path is None]
         fetched = {file: self._download(file) for file in track(missing, f"Fetching {name}")} if missing else {}
@@ -88,6 +93,9 @@ def catalogue() -> dict[str, Entry]:
                 *members,
             ]
     return {
-        name: Entry(**{**entry, "columns": Columns(**entry.get("columns", {}))}, files=downloads[entry["folder"]])
+        name: Entry(
+            **{"splits": {}, **entry, "columns": Columns(**entry.get("columns", {}))},
+            files=downloads.get(entry["folder"], {}),
+        )
         for name, entry in content["corpora"].items()
     }

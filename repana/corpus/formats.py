@@ -3,7 +3,7 @@
 import re
 from collections.abc import Callable, Iterator
 
-from repana.corpus import ccg, parallel, prose, records, tables, treebank
+from repana.corpus import ccg, parallel, prose, records, senses, tables, treebank
 from repana.corpus.columns import SMILES, Columns, find
 from repana.corpus.sentence import Sentence
 from repana.corpus.textfile import TextFile
@@ -17,6 +17,7 @@ TEXT_READERS: dict[str, Callable[[TextFile], Iterator[Sentence]]] = {
     "auto": ccg.read_auto,
     "stagged": ccg.read_stagged,
     "parallel": parallel.read_pairs,
+    "semcor": senses.read_semcor,
     "sts": tables.read_scored_pairs,
 }
 TABLE_READERS: dict[str, Callable[[TextFile, Columns], Iterator[Sentence]]] = {
@@ -41,6 +42,7 @@ _BY_LINE = {
     "pmb": re.compile(r"(?:[^\t]+\t){6}\[[^\t]*\]\s*$"),
     "auto": re.compile(r"ID=|\(<[TL] "),
     "stagged": re.compile(r"\s*(?:\S+\|[^\s|]+\|[^\s|]+(?:\s+|$)){2}"),
+    "semcor": re.compile(r"<(?:wf|punc)[ >]"),
     "jsonl": re.compile(r'\s*\{\s*"'),
 }
 

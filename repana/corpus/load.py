@@ -9,7 +9,7 @@ from itertools import chain
 from pathlib import Path
 from typing import Any
 
-from repana.corpus import formats, frames, images, parallel, prose
+from repana.corpus import formats, frames, images, parallel, prose, senses, wordnet
 from repana.corpus.catalogue import Entry, catalogue
 from repana.corpus.columns import Columns
 from repana.corpus.sentence import Corpus, Sentence
@@ -44,7 +44,11 @@ def load_corpus(
             raise RepanaError(f"{pictures.name}: holds images. Drop --target, --format, --text-column and --encoding.")
         return pictures
     if isinstance(source, str | os.PathLike) and (path := _file(source)):
-        return _from_file(TextFile.open(path, encoding), target, format, text_column, encoding)
+        if format == "semcor" and senses.is_archive(path):
+            return Corpus.survey(str(path), partial(senses.read_semcor_archive, path))
+        file = TextFile.open(path, encoding)
+        corpus = _from_file(file, target, format, text_column, encoding)
+        return senses.with_streusle_supersenses(corpus) if file.suffix == ".conllulex" else corpus
     if source is None or isinstance(source, str | os.PathLike):
         corpus = _named(None if source is None else os.fspath(source))
         if target is not None or format or text_column or encoding:
@@ -108,12 +112,17 @@ def _named(source: str | None) -> Corpus:
     if entry.format == "idx":
         parts = (images.read_idx(pixels, labels, entry.classes, entry.first) for pixels, labels in groups)
         return images.as_corpus(source, list(chain.from_iterable(parts)), (note,))
+    if entry.format == "wordnet":
+        return Corpus.survey(source, wordnet.read_wordnet, (note,))
     readers = [reader for paths in groups for reader in _entry_readers(entry, paths)]
     corpus = Corpus.survey(source, lambda: chain.from_iterable(read() for read in readers), (note,))
+    corpus = senses.with_streusle_supersenses(corpus) if name == "streusle" else corpus
     return replace(corpus, label=entry.labels.get(split))
 
 
 def _entry_readers(entry: Entry, paths: list[Path]) -> list[Reader]:
+    if paths[0].name == entry.archive:
+        return [partial(senses.read_semcor_archive, paths[0])]
     aligned = len(paths) > 1 and not entry.joined
     sides = [_reader(TextFile.open(path), entry.format, entry.columns, aligned) for path in paths]
     return [_zipped(*sides, names=(str(paths[0]), str(paths[1])))] if aligned else sides

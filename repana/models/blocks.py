@@ -26,7 +26,8 @@ def _attend(*parts: Tensor) -> Tensor:
     if parts[0].is_cpu and torch.is_autocast_enabled("cpu"):
         with torch.autocast("cpu", enabled=False):
             return _attend(*(part.float() for part in parts))
-    return nn.functional.scaled_dot_product_attention(*parts)
+    queries, keys, values, bias = parts
+    return nn.functional.scaled_dot_product_attention(queries, keys, values, bias)
 
 
 class _Sublayer(nn.Module):

@@ -8,7 +8,7 @@ from repana.errors import RepanaError
 from repana.schemes import INPUT_STAGE, PLAIN, Scheme
 
 FORMAT_VERSION = 2
-_SINCE_2 = (("norm", "norm_warmup"), ("binarisation", "stage", "packed"))
+_SINCE_2 = (("norm", "norm_warmup"), ("binarisation", "stage", "packed"), ("embedding_rank",), ("senses",))
 
 
 class ReferenceConfig(PreTrainedConfig):
@@ -36,6 +36,10 @@ class ReferenceConfig(PreTrainedConfig):
     stage: int = INPUT_STAGE
     """How far training has switched the scheme on."""
     packed: bool = False
+    embedding_rank: int = 0
+    """If set, the first stack's token embeddings have this size, and are projected to the width."""
+    senses: str = ""
+    """What supersense embeddings are for, if there are any: input, loss or both."""
     dropout: float = 0.1
     max_position_embeddings: int = 256
     pad_token_id: int = 0
@@ -59,7 +63,7 @@ class ReferenceConfig(PreTrainedConfig):
 
     def to_dict(self) -> dict[str, Any]:
         """The oldest format that holds it, so that the fingerprints in earlier stores still match."""
-        used = self.norm != "ln", bool(self.binarisation)
+        used = self.norm != "ln", bool(self.binarisation), bool(self.embedding_rank), bool(self.senses)
         unused = [key for keys, needed in zip(_SINCE_2, used, strict=True) if not needed for key in keys]
         content = {key: value for key, value in super().to_dict().items() if key not in unused}
         return content | {"format_version": 1 + any(used)}

@@ -8,12 +8,18 @@ from torch import Tensor, nn
 from transformers import Cache, DynamicCache, EncoderDecoderCache, GenerationMixin, PreTrainedModel, initialization
 from transformers.modeling_outputs import BaseModelOutput, Seq2SeqLMOutput
 
+from repana.corpus.wordnet import SUPERSENSES
 from repana.models.blocks import HIDDEN, Block, norm
 from repana.models.config import ReferenceConfig
 from repana.models.norms import Layout, PooledNorm
+from repana.models.senses import SenseTable
 from repana.variants import Variant
 
 _CACHE = "cache" if "cache" in Seq2SeqLMOutput.__dataclass_fields__ else "past_key_values"  # transformers renamed it
+
+
+class _Widening(nn.Linear):
+    """The second factor of an embedding table."""
 
 
 class Reference(PreTrainedModel):
@@ -21,12 +27,14 @@ class Reference(PreTrainedModel):
     _supports_sdpa = True
 
     def _init_weights(self, module: nn.Module) -> None:
-        if isinstance(module, nn.Linear):
+        if isinstance(module, _Widening):  # the product starts as large as a whole table would
+            initialization.normal_(module.weight, std=module.out_features**-0.5)
+        elif isinstance(module, nn.Linear):
             initialization.normal_(module.weight, std=(3 * module.in_features) ** -0.5)
             initialization.zeros_(module.bias)
         elif isinstance(module, nn.Embedding):
             initialization.normal_(module.weight, std=module.embedding_dim**-0.5)
-        elif not isinstance(module, PooledNorm):
+        elif not isinstance(module, PooledNorm | SenseTable):
             super()._init_weights(module)
 
 
@@ -34,7 +42,10 @@ class ReferenceStack(Reference):
     def __init__(self, config: ReferenceConfig, decodes: bool = False) -> None:
         super().__init__(config)
         self.causal = decodes or config.causal
-        self.embed_tokens = nn.Embedding(config.vocab_size, config.hidden_size)
+        width, rank = config.hidden_size, 0 if decodes else config.embedding_rank
+        self.embed_tokens = nn.Embedding(config.vocab_size, rank or width)
+        self.embed_projection = _Widening(rank, width, bias=False) if rank else nn.Identity()
+        self.senses = SenseTable(config.vocab_size, len(SUPERSENSES), width) if config.senses else None
         self.dropout = nn.Dropout(config.dropout)
         depth = config.decoder_layers if decodes else config.num_hidden_layers
         variant = Variant.parse("ln" if decodes else config.norm)
@@ -76,7 +87,10 @@ class ReferenceStack(Reference):
         angles = torch.arange(past + length, device=ids.device)[:, None] * rates
         waves = torch.cat([angles.sin(), angles.cos()], dim=1)[:, :width].to(self.embed_tokens.weight.dtype)
         places = slice(past, None) if mask is None else (mask.long().cumsum(1) - 1).clamp(min=0)[:, -length:]
-        return self.embed_tokens(ids) * math.sqrt(width) + waves[places]
+        tokens = self.embed_projection(self.embed_tokens(ids))
+        if self.senses is not None and self.config.senses != "loss":
+            tokens = tokens + self.senses(ids)
+        return tokens * math.sqrt(width) + waves[places]
 
 
 class ReferenceTransformer(Reference, GenerationMixin):

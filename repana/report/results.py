@@ -16,9 +16,12 @@ def write_table(path: Path, table: pd.DataFrame) -> None:
     first: tuple[str, ...] = COLUMNS
     if path.stem == "ranking" and "rank" in table:  # it is made to be read as it stands
         first, table = _RANKING_COLUMNS, table.sort_values("rank", kind="stable")
-    table = table.reindex(columns=list(dict.fromkeys([*first, *COLUMNS, *table])))
-    table = table.replace(f"^({_FORMULA})", r"'\1", regex=True)
-    write_csv(path, table, digits=8)
+    write_listing(path, table.reindex(columns=list(dict.fromkeys([*first, *COLUMNS, *table]))))
+
+
+def write_listing(path: Path, table: pd.DataFrame) -> None:
+    """For any table that may hold text of the user's."""
+    write_csv(path, table.replace(f"^({_FORMULA})", r"'\1", regex=True), digits=8)
 
 
 def write_csv(path: Path, table: pd.DataFrame, digits: int = 6) -> None:

@@ -84,19 +84,24 @@ class Capture:
         index = store.stacks.index(stack)
         mask_id = self._mask_id(self.network.stacks[index])
         load_head = partial(Head.of, self.checkpoint, self.network, index, mask_id is not None)
-        return Replay(self.network, self._examples(store.path), index, mask_id, load_head, partial(self._beside, store))
+        others = partial(self._of_column, store), lambda corpus: self._beside(store, corpus, corpus.sha256[:12], [])
+        return Replay(self.network, self._examples(store.path), index, mask_id, load_head, *others, self.encoder)
 
-    def _beside(self, store: Store, column: str) -> Store:
-        """Runs a second text of each sentence through the first stack, into a pooled store next to `store`."""
-        texts, first = store.sentences[column].dropna(), self.network.stacks[0]
+    def _of_column(self, store: Store, column: str) -> Store:
+        texts = store.sentences[column].dropna()
         corpus = Corpus.survey(
             f"{self.corpus.name}, {column}",
             lambda: (Sentence(str(text), fields={"sentence": row}) for row, text in texts.items()),
         )
+        return self._beside(store, corpus, column, list(pooling.POOLINGS))
+
+    def _beside(self, store: Store, corpus: Corpus, name: str, poolings: list[str]) -> Store:
+        """Runs more text through the first stack, into a store next to `store`."""
+        first = self.network.stacks[0]
         network = replace(self.network, stacks=(first,), embeddings=self.network.embeddings[:1])
-        layers, poolings = {first.name: self.layers[first.name]}, list(pooling.POOLINGS)
+        layers = {first.name: self.layers[first.name]}
         job = replace(self, network=network, corpus=corpus, layers=layers, poolings=poolings)
-        return job.write(store.path.with_name(f"{store.path.name}+{re.sub(r'[^a-zA-Z0-9]+', '-', column)[:40]}"), False)
+        return job.write(store.path.with_name(f"{store.path.name}+{re.sub(r'[^a-zA-Z0-9]+', '-', name)[:40]}"), False)
 
     def _mask_id(self, stack: Stack) -> int | None:
         masked = not stack.causal and not has_decoder_input(self.network.model)

@@ -16,6 +16,7 @@ from repana.states.checkpoint import Checkpoint
 from repana.states.feeds import Fed, Feed
 from repana.states.hooks import Enough, watching
 from repana.states.layers import FINAL, Layer
+from repana.states.loading import some_of
 from repana.states.network import Batch, Network, forward
 from repana.states.structure import Blocks, Stack
 
@@ -154,3 +155,18 @@ def _difference(stack: Stack, a: Seen, b: Seen, tokens: int) -> float:
     """The largest relative change in the first example's first tokens, over all layers."""
     pairs = ([stack.batch_first(layer, seen[layer])[0, :tokens].float() for seen in (a, b)] for layer in a)
     return max(float(((x - y).norm(dim=1) / x.norm(dim=1).clamp(min=1e-30)).nan_to_num().max()) for x, y in pairs)
+
+
+def refuse_unloaded_weights(checkpoint: Checkpoint, network: Network) -> None:
+    unused = ("pooler", "decoder.") if len(network.stacks) == 1 and not network.stacks[0].causal else ("pooler",)
+    fix = "Check that config.json belongs to these weights."
+    if fresh := [name for name in checkpoint.fresh_weights if not any(part in name for part in unused)]:
+        raise RepanaError(
+            f"{checkpoint.name}: its files lack {some_of(fresh)}, or give another shape, so they would be random. {fix}"
+        )
+    names = {module: name for name, module in network.model.named_modules()}
+    lists = tuple(f"{names[stack.blocks[0]].rpartition('.')[0]}." for stack in network.stacks)
+    prefix = f"{getattr(network.model, 'base_model_prefix', '')}."
+    inside = (name for name in checkpoint.unplaced_weights if name.removeprefix(prefix).startswith(lists))
+    if unplaced := [name for name in inside if name.endswith(".weight")]:
+        raise RepanaError(f"{checkpoint.name}: its blocks have no place for {some_of(unplaced)} of its files. {fix}")

@@ -10,6 +10,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from repana.corpus.sentence import Corpus
 from repana.errors import RepanaError
 from repana.states.batching import Examples, longest_first, plan_batches
 from repana.states.devices import batch_tokens, device_of
@@ -33,6 +34,9 @@ class Replay:
     load_head: Callable[[], Head]
     capture_column: Callable[[str], Store]
     """Gives the pooled states of another column of the sentence table. Its own column `sentence` is the row there."""
+    capture_corpus: Callable[[Corpus], Store]
+    """Gives the first stack's token states on another corpus."""
+    encoder: Any
 
     def with_tokens(self, rows: np.ndarray, ids: np.ndarray | int, layers: Sequence[Layer]) -> dict[Layer, Tensor]:
         """The states of `rows` when all of them hold `ids` in place of their own tokens."""

@@ -14,6 +14,7 @@ from repana.studies import (
     geometry,
     influence,
     information,
+    lexicon,
     neighbours,
     predictions,
     probes,
@@ -21,6 +22,7 @@ from repana.studies import (
     properties,
     relatedness,
     retrieval,
+    senses,
     similarity,
     spectrum,
     uniformity,
@@ -61,6 +63,10 @@ STUDIES: dict[str, Study] = {
     "influence": Study(influence.run, needs_model=True, options=("later_only", "group_by")),
     "projection": Study(projection.run, options=("words", "group_by")),
     "probes": Study(probes.run, needs_tokens=False, options=("label", "subwords", "split_by", "pair")),
+    "senses": Study(senses.run, Need.SUPERSENSES, domains=_TEXT, options=("subwords", "split_by", "test_on")),
+    "lexicon": Study(
+        lexicon.run, needs_tokens=False, needs_model=True, by_default=False, domains=_TEXT, options=("wordnet",)
+    ),
     "relatedness": Study(
         relatedness.run, Need.SCORED_PAIRS, needs_tokens=False, domains=_TEXT, options=("label", "pair")
     ),

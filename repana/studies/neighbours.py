@@ -9,6 +9,7 @@ import pandas as pd
 from torch import Tensor
 
 from repana.corpus.ccg import split_category
+from repana.corpus.wordnet import SUPERSENSE
 from repana.measures import jackknife
 from repana.measures.neighbours import nearest_others
 from repana.report.charts import Chart, Panel
@@ -36,7 +37,8 @@ class Test:
 
 def run(subject: Subject) -> Findings:
     found, tests = Findings(), []
-    for name, prepare in (_TESTS if subject.domain == "text" else {"neighbours": _across_examples}).items():
+    chosen = _TESTS | ({"supersenses": _supersenses} if subject.has_tags(SUPERSENSE) else {})
+    for name, prepare in (chosen if subject.domain == "text" else {"neighbours": _across_examples}).items():
         try:
             tests.append(prepare(subject))
         except Skip as reason:
@@ -174,6 +176,11 @@ def _across_examples(subject: Subject) -> Test:
 def _upos(subject: Subject) -> Test:
     codes, _ = _tags(subject, "upos", "ud-ewt")
     return _tag_test(subject, "upos", "Part of speech", {Panel("upos", "Same part of speech", _SHARE): codes})
+
+
+def _supersenses(subject: Subject) -> Test:
+    codes, _ = _tags(subject, SUPERSENSE, "semcor")
+    return _tag_test(subject, SUPERSENSE, "Supersenses", {Panel(SUPERSENSE, "Same supersense", _SHARE): codes})
 
 
 def _ccg(subject: Subject) -> Test:

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from repana.corpus.wordnet import SUPERSENSE
 from repana.measures import jackknife
 from repana.measures.probing import Probe, majority
 from repana.report.charts import Chart, Panel
@@ -18,7 +19,7 @@ from repana.studies.words import subwords_note, word_states, word_table
 
 MOST_WORDS = 30_000
 FEWEST_WORDS = 500
-_USUAL_LABELS = ("upos", "ccg")
+_USUAL_LABELS = ("upos", "ccg", SUPERSENSE)
 
 
 def run(subject: Subject) -> Findings:

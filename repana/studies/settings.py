@@ -1,5 +1,6 @@
 """What the user can choose about the studies."""
 
+import os
 from dataclasses import dataclass
 
 from repana.errors import RepanaError, require_at_least
@@ -22,6 +23,8 @@ class Settings:
     split_by: str | None = None
     pair: str | None = None
     pool: str | None = None
+    test_on: str | None = None
+    wordnet: str | None = None
     reference: str | None = None
     """Its label."""
 
@@ -31,6 +34,8 @@ class Settings:
             raise RepanaError(f"--subwords {self.subwords}: not a choice. Use one of: {', '.join(SUBWORDS)}.")
         if self.pool is not None and self.pool not in POOLINGS:
             raise RepanaError(f"--pool {self.pool}: not a choice. Use one of: {', '.join(POOLINGS)}.")
+        for name in (name for name in ("test_on", "wordnet") if getattr(self, name) is not None):
+            object.__setattr__(self, name, os.fspath(getattr(self, name)))
         for name in ("words", "label", "group_by"):
             given = getattr(self, name) or ()
             items = (str(item).strip() for item in (given.split(",") if isinstance(given, str) else given))

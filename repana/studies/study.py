@@ -35,6 +35,7 @@ class Need(Enum):
     MODELS = "repana compare"
     REFERENCE = "repana compare with --reference"
     TRANSLATIONS = "a checkpoint, and a corpus with translations, such as ud-pud"
+    SUPERSENSES = "words with supersenses, as in semcor"
     SCORED_PAIRS = "pairs with a score, as in stsb; name their columns with --pair and --label"
 
 

@@ -143,10 +143,14 @@ class Subject:
 
     @cached_property
     def folds(self) -> np.ndarray:
-        """Each sentence's fold for probes. With --split-by, whole groups fill the folds as evenly as they can."""
-        if not self.settings.split_by:
+        """Each sentence's fold for probes."""
+        return self.folds_by(self.settings.split_by)
+
+    def folds_by(self, column: str | None) -> np.ndarray:
+        """With a column, the sentences of each value fill the folds as evenly as they can."""
+        if not column:
             return self.sentence_groups
-        codes = pd.factorize(self.sentence_column(self.settings.split_by), use_na_sentinel=False)[0]
+        codes = pd.factorize(self.sentence_column(column), use_na_sentinel=False)[0]
         sizes, filled = np.bincount(codes), np.zeros(jackknife.GROUPS)
         fold_of = np.zeros(len(sizes), dtype=int)
         for code in sorted(self.rng("folds").permutation(len(sizes)), key=lambda code: -sizes[code]):

@@ -1,7 +1,7 @@
 """Which sentences each step trains on. It follows from the seed and the step alone, so a run resumes exactly."""
 
 from collections.abc import Iterator
-from itertools import count
+from itertools import count, islice
 
 import numpy as np
 
@@ -25,3 +25,18 @@ def schedule(sides: Sides, tokens: int, seed: int, done: int) -> Iterator[np.nda
         batches = by_length(sides, tokens, rng)
         yield from (batches[index] for index in rng.permutation(len(batches))[done:])
         done = max(0, done - len(batches))
+
+
+def shuffled(sizes: np.ndarray, tokens: int, seed: int, done: int) -> Iterator[np.ndarray]:
+    """The same for examples of these sizes, regardless of length, and with no short batch at an epoch's end."""
+
+    def every_batch() -> Iterator[np.ndarray]:
+        rows, room = [], tokens
+        for epoch in count():
+            for row in np.random.default_rng([seed, epoch, 2]).permutation(len(sizes)).tolist():
+                rows.append(row)
+                if (room := room - int(sizes[row])) <= 0:
+                    yield np.array(rows)
+                    rows, room = [], max(1, room + tokens)
+
+    return islice(every_batch(), done, None)

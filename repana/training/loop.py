@@ -59,7 +59,7 @@ class Loop:
         for number, (part, weight) in enumerate(self._own_parts(batch), start=1):
             with nullcontext() if number == recipe.accumulate else accelerator.no_sync(self.model):
                 scored = self.task.loss(self.model, part)
-                loss = scored.loss
+                loss = scored.loss if scored.extra is None else scored.loss + self.task.count(part) * scored.extra
                 if recipe.uniformity:
                     penalty = uniformity_loss(scored, recipe.uniformity_on, recipe.has_cls)
                     loss = loss + recipe.uniformity * self.task.count(part) * penalty

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from functools import cached_property
 from typing import Any
 
+from repana.corpus.load import load_corpus
 from repana.corpus.sentence import Corpus
 from repana.errors import RepanaError
 from repana.training import corpora
@@ -26,6 +27,8 @@ _TASKS: dict[str, Callable[[Recipe, Corpus, Corpus], ExampleTask[Any]]] = {
 class Material:
     def __init__(self, recipe: Recipe) -> None:
         self.corpus, self.valid = corpora.read(recipe)
+        self.anchors = None if recipe.anchors is None else load_corpus(recipe.anchors)
+        self.tokenizers: dict[tuple[Any, ...], Any] = {}
         self._tasks: dict[tuple[Any, ...], ExampleTask[Any]] = {}
 
     @cached_property

@@ -48,16 +48,19 @@ def _masked_token(source: Tensor, _: Tensor, noise: Noise) -> Batch:
     return {"input_ids": shown, "labels": source.masked_fill(~selected, IGNORED)}
 
 
-OBJECTIVES: dict[str, Callable[[Tensor, Tensor, Noise], Batch]] = {
+Objective = Callable[[Tensor, Tensor, Noise], Batch]
+OBJECTIVES: dict[str, Objective] = {
     "mt": _translation,
     "lm": _next_token,
     "mlm": _masked_token,
 }
 
 
-def make_batch(objective: str, sides: Sequence[Sequence[np.ndarray]], noise: Noise, token_dropout: float = 0) -> Batch:
+def make_batch(
+    objective: Objective, sides: Sequence[Sequence[np.ndarray]], noise: Noise, token_dropout: float = 0
+) -> Batch:
     """Token dropout alters what the encoder reads, and never a label."""
     padded = [pad(side, torch.device("cpu"))[0] for side in sides]
-    batch = OBJECTIVES[objective](padded[0], padded[-1], noise)
+    batch = objective(padded[0], padded[-1], noise)
     ids = batch["input_ids"]
     return batch | {"input_ids": noise.replace(ids, noise.uniform(ids) < token_dropout), "attention_mask": ids != PAD}

@@ -4,7 +4,7 @@ import math
 import os
 import re
 import tomllib
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import MISSING, dataclass, field, fields, replace
 from difflib import get_close_matches
 from itertools import accumulate
@@ -12,6 +12,7 @@ from numbers import Integral, Real
 from pathlib import Path
 from typing import Any
 
+from repana import shapes
 from repana.corpus.textfile import TextFile
 from repana.errors import RepanaError
 from repana.files import existing
@@ -23,6 +24,23 @@ DOMAINS = {
     "mae": "images",
     "property": "molecules",
 }
+
+EXAMPLES = ("sentences", "passages", "neighbours", "neighbours-apart", "random", "random-apart")
+COLLOCATION_SCORES = {"pmi": "pmi", "pmi-weighted": "weighted", "pmi-naive": "naive", "frequency": "count"}
+MASKINGS = ("token", "word", "span", *COLLOCATION_SCORES, "senses")
+_OF_ANCHORS = ("anchors", "retriever", "neighbours", "least_cosine", "anchor_share")
+OF_A_NEW_MODEL = (
+    "vocabulary",
+    "layers",
+    "width",
+    "heads",
+    "feed_forward",
+    "pre_norm",
+    "norm",
+    "cls",
+    "params",
+    "embedding_rank",
+)
 
 _KINDS: dict[type, tuple[Any, str]] = {
     int: (Integral, "a whole number"),
@@ -46,6 +64,10 @@ def _binary(kind: type, text: str, **rules: Any) -> Any:
     return _key("Few bits", kind, text, free=True, **rules)  # the scheme that they add up to counts
 
 
+def _design(kind: type, text: str, default: Any = None, **rules: Any) -> Any:
+    return _key("Pretraining design", kind, text, default, added=True, **rules)
+
+
 @dataclass(frozen=True, kw_only=True)
 class Recipe:
     objective: str = _key("Training", str, f"One of: {', '.join(DOMAINS)}.", MISSING, choices=tuple(DOMAINS))
@@ -61,7 +83,13 @@ class Recipe:
     vocabulary: int = _key("Corpus", int, "The number of BPE tokens.", 4000, least=260)
     max_length: int = _key("Corpus", int, "Longer sentences are left out, or in simcse cut.", 256, least=4)
     image_size: int | None = _key("Corpus", int, "Pixels a side. The images' own if not given, up to 64.", least=2)
-    init: Any = _key("Model", str, "The encoder that simcse starts from.", path=True, free=True)
+    init: Any = _key(
+        "Model",
+        str,
+        "The encoder that simcse starts from, or a model of ours for lm or mlm to go on from.",
+        path=True,
+        free=True,
+    )
     gentle: bool = _key("Model", bool, "Start a new batch norm with the outputs of the norm that --init had.", False)
     layers: int = _key("Model", int, "Blocks of the encoder.", 6, least=1)
     decoder_layers: int = _key("Model", int, "Blocks of the decoder, for mt and mae.", 3, least=1)
@@ -83,7 +111,7 @@ class Recipe:
         "Training", int, "Examples in one update, for simcse, mae and property.", 64, least=2, added=True
     )
     learning_rate: float | None = _key(
-        "Training", float, "Its peak. 0.15 / width if not given, or 3e-5 with --init.", least=0
+        "Training", float, "Its peak. 0.15 / width if not given. With --init, 3e-4, or 3e-5 in simcse.", least=0
     )
     warmup: int = _key("Training", int, "Steps up to the peak.", 400, least=1)
     decay: str = _key(
@@ -100,6 +128,23 @@ class Recipe:
         "Training", str, "cls, tokens or both.", "cls", choices=("cls", "tokens", "both"), added=True
     )
     seed: int = _key("Training", int, "Seeds the weights, the batches and the noise.", 0, least=0, below=2**32)
+    params: float | None = _design(
+        float, "In place of --width: the blocks' parameters, 12 × layers × width².", least=48, below=1e13
+    )
+    embedding_rank: int | None = _design(int, "Factor the token embeddings through this size.", least=1)
+    examples: str = _design(str, f"What shares an example: {', '.join(EXAMPLES)}.", "sentences", choices=EXAMPLES)
+    anchors: Any = _design(
+        str, "The sentences to find neighbours for. The corpus's if not given.", path=True, free=True
+    )
+    retriever: Any = _design(str, "tfidf, or an encoder, to find them by.", "tfidf", path=True, free=True)
+    neighbours: int = _design(int, "The most for an anchor.", 8, least=1, below=1000)
+    least_cosine: float = _design(float, "Of a neighbour with its anchor.", 0.0, least=0, below=1)
+    anchor_share: float = _design(float, "Of each batch's tokens. The rest is passages.", 0.5, least=0)
+    masking: str | None = _design(str, f"The units that mlm masks: {', '.join(MASKINGS)}.", choices=MASKINGS)
+    senses: str | None = _design(
+        str, "Supersense embeddings, in mlm: for the input, a loss, or both.", choices=("input", "loss", "both")
+    )
+    wordnet: Any = _design(str, "WordNet's dict folder, if it is in no usual place.", path=True, free=True)
     variant: str | None = _binary(str, f"For mt, in three stages: {', '.join(SCHEMES)}.", choices=tuple(SCHEMES))
     binary_weights: str | None = _binary(str, "In place of the variant's: some of qkv,output,ffn, or none.")
     binary_inputs: str | None = _binary(str, "Likewise, and qk and pv for the two products of attention.")
@@ -132,10 +177,47 @@ class Recipe:
                 raise RepanaError(f"{flag(key.name)} {problem}")
             if isinstance(value := getattr(self, key.name), Real):  # JSON does not know numpy's numbers
                 object.__setattr__(self, key.name, key.metadata["kind"](value))
+        if self.params:
+            object.__setattr__(self, "width", shapes.width_for(self.params, self.layers, self.heads))
         if self.width % self.heads:
             raise RepanaError(f"--heads {self.heads}: does not divide --width {self.width}. Change one of them.")
         self._check_objective()
         self._check_variant()
+        self._check_design()
+
+    def _check_design(self) -> None:
+        def refuse(names: Iterable[str], problem: str) -> None:
+            for name in (name for name in names if getattr(self, name) != KEYS[name].default):
+                raise RepanaError(f"{flag(name)}: {problem}")
+
+        if self.objective != "mlm":
+            refuse(("masking", "senses", "wordnet"), "is for --objective mlm. Drop it, or use that.")
+        if not self.pretrains:
+            refuse(("examples", "embedding_rank"), "is for --objective lm or mlm. Drop it, or use one of those.")
+        elif self.init is not None:
+            refuse(OF_A_NEW_MODEL, "is settled by the model of --init. Drop it.")
+        if not self.has_anchors:
+            refuse(_OF_ANCHORS, "is for examples that are built from anchors. Add --examples neighbours.")
+        if not 0 < self.anchor_share <= 1:
+            refuse(["anchor_share"], "out of range. Give a number above 0, up to 1.")
+        if (self.embedding_rank or 0) > self.width:
+            refuse(["embedding_rank"], f"is above the width of {self.width}, which limits the rank anyway. Lower it.")
+        if self.senses in ("loss", "both") and self.masking == "token":
+            refuse(["masking"], "token may hide a part of a word, and senses are those of whole ones. Drop it.")
+        if self.senses and self.masking is None:
+            object.__setattr__(self, "masking", "senses")
+
+    @property
+    def pretrains(self) -> bool:
+        return self.objective in ("lm", "mlm")
+
+    @property
+    def has_anchors(self) -> bool:
+        return self.examples not in ("sentences", "passages")
+
+    @property
+    def needs_wordnet(self) -> bool:
+        return bool(self.senses) or self.masking == "senses"
 
     def _check_variant(self) -> None:
         if self.variant is None:
@@ -201,9 +283,9 @@ class Recipe:
             )
         if self.label and self.objective not in ("property", "simcse-supervised"):
             raise RepanaError(f"--label {self.label}: {self.objective} learns from no label. Drop it.")
-        if self.objective.startswith("simcse") != (self.init is not None):
+        if not self.pretrains and self.objective.startswith("simcse") != (self.init is not None):
             raise RepanaError(
-                "--init: names the encoder that simcse starts from. Give it for simcse, and for no other."
+                "--init: names the model to start from. simcse needs it, lm and mlm may have it, and no other."
             )
 
     @property
@@ -226,6 +308,8 @@ class Recipe:
         values = read_recipe(file) | given
         for name in (name for name, key in KEYS.items() if key.default is MISSING and name not in values):
             raise RepanaError(f"{flag(name)} is missing. Pass it, or name a recipe that sets {name}.")
+        if "params" in values and "width" in values:
+            raise RepanaError("--params: sets the width, and so does --width. Drop one of them.")
         return cls(**values)
 
     @property
@@ -236,7 +320,7 @@ class Recipe:
             name: None for name in fixed if KEYS[name].metadata.get("added") and fixed[name] == KEYS[name].default
         }
         # Each part of a batch has its own statistics and pairs.
-        mixes = self.norm != "ln" or self.init is not None or self.uniformity
+        mixes = self.norm != "ln" or self.init is not None or self.uniformity or self.senses in ("loss", "both")
         fixed["accumulate"] = self.accumulate if mixes and self.accumulate > 1 else None
         fixed["scheme"] = self.scheme and self.scheme.as_json()
         return fixed | {"steps": self.steps if self.decay == "linear" or self.variant else None}
@@ -246,7 +330,7 @@ class Recipe:
 
     def rate(self, step: int) -> float:
         """The learning rate of a step, counted from 1."""
-        usual = 0.15 / self.width if self.init is None else 3e-5
+        usual = 0.15 / self.width if self.init is None else 3e-4 if self.pretrains else 3e-5
         peak = usual if self.learning_rate is None else self.learning_rate
         if self.variant:  # each stage has a cosine of its own, and the first warms up too
             start, end = [0, *self.stage_ends][self.stage(step) - 1 :][:2]

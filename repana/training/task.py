@@ -24,6 +24,8 @@ class Scored(NamedTuple):
     states: Tensor
     """The encoder's output."""
     real: Tensor | None = None
+    extra: Tensor | None = None
+    """A mean that is trained on too, and is no part of the reported loss."""
 
 
 class Task(ABC):

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -11,7 +12,7 @@ from repana.models import ReferenceConfig, ReferenceTransformer
 from repana.schemes import FLOAT_STAGE
 from repana.training import batches
 from repana.training.entropy import cross_entropy
-from repana.training.objectives import IGNORED, Noise, make_batch
+from repana.training.objectives import IGNORED, OBJECTIVES, Noise, Objective, make_batch
 from repana.training.recipe import Recipe
 from repana.training.task import Batch, Scored, Task
 from repana.training.teacher import Teacher
@@ -28,6 +29,10 @@ class TokenTask(Task):
         super().__init__(recipe)
         self.vocabulary, self.train, self.valid = vocabulary, train, valid
         self.chance, self.held_out_size = math.log(vocabulary), len(valid[0].lengths) if valid else 0
+
+    @cached_property
+    def objective(self) -> Objective:
+        return OBJECTIVES[self.recipe.objective]
 
     def build_model(self) -> ReferenceTransformer:
         config = ReferenceConfig(
@@ -72,4 +77,7 @@ class TokenTask(Task):
 
     def _batch(self, sides: Sides, rows: np.ndarray, rng: np.random.Generator, token_dropout: float = 0) -> Batch:
         examples = [side.take(rows) for side in sides[: 1 + (self.recipe.objective == "mt")]]
-        return make_batch(self.recipe.objective, examples, Noise(rng, self.vocabulary), token_dropout)
+        return self.collate(examples, rng, token_dropout)
+
+    def collate(self, sides: list[list[np.ndarray]], rng: np.random.Generator, token_dropout: float) -> Batch:
+        return make_batch(self.objective, sides, Noise(rng, self.vocabulary), token_dropout)

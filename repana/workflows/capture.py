@@ -15,10 +15,8 @@ from repana.states.checkpoint import Checkpoint, CheckpointSource, label_of, loa
 from repana.states.devices import evaluating, pick_device
 from repana.states.encoding import Encoder, sample
 from repana.states.feeds import Feed
-from repana.states.inspection import inspect
+from repana.states.inspection import inspect, refuse_unloaded_weights
 from repana.states.layers import choose_layers, parse_layers
-from repana.states.loading import some_of
-from repana.states.network import Network
 from repana.states.pooling import parse_poolings
 from repana.states.store import STORE, Store
 from repana.workflows.options import Folder, InputOptions, Inputs, check_names
@@ -68,7 +66,7 @@ def planned_capture(
         )
     with evaluating(checkpoint.model, device):
         network = inspect(checkpoint, inputs.blocks, corpus.parallel)
-        _refuse_unloaded_weights(checkpoint, network)
+        refuse_unloaded_weights(checkpoint, network)
         fed = isinstance(checkpoint.tokenizer, Feed)
         encoder = checkpoint.tokenizer if fed else Encoder.of(checkpoint, inputs.max_length)
         chosen_layers = choose_layers(layers, network.layers(), checkpoint.label, among_others)
@@ -83,18 +81,3 @@ def _suited(corpus: Corpus, checkpoint: Checkpoint) -> Corpus:
             f"{checkpoint.name}: reads {checkpoint.domain}, and {corpus.name} holds {corpus.domain}. {fix}."
         )
     return as_molecules(corpus) if checkpoint.domain == "molecules" else corpus
-
-
-def _refuse_unloaded_weights(checkpoint: Checkpoint, network: Network) -> None:
-    unused = ("pooler", "decoder.") if len(network.stacks) == 1 and not network.stacks[0].causal else ("pooler",)
-    fix = "Check that config.json belongs to these weights."
-    if fresh := [name for name in checkpoint.fresh_weights if not any(part in name for part in unused)]:
-        raise RepanaError(
-            f"{checkpoint.name}: its files lack {some_of(fresh)}, or give another shape, so they would be random. {fix}"
-        )
-    names = {module: name for name, module in network.model.named_modules()}
-    lists = tuple(f"{names[stack.blocks[0]].rpartition('.')[0]}." for stack in network.stacks)
-    prefix = f"{getattr(network.model, 'base_model_prefix', '')}."
-    inside = (name for name in checkpoint.unplaced_weights if name.removeprefix(prefix).startswith(lists))
-    if unplaced := [name for name in inside if name.endswith(".weight")]:
-        raise RepanaError(f"{checkpoint.name}: its blocks have no place for {some_of(unplaced)} of its files. {fix}")

@@ -54,6 +54,8 @@ class RunOptions(InputOptions, TaggingOptions, total=False):
     split_by: str | None
     pair: str | None
     pool: str | None
+    test_on: Folder | None
+    wordnet: Folder | None
     annotate: bool
     overwrite: bool
 

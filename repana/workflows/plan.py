@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 
 from repana.corpus.columns import find
 from repana.corpus.sentence import Corpus
+from repana.corpus.wordnet import SUPERSENSE
 from repana.errors import RepanaError
 from repana.states.store import Store
 from repana.studies import STUDIES, sentences
@@ -54,6 +55,7 @@ class Table:
 
     def offers(self, settings: Settings) -> set[Need]:
         has = {Need.TRANSLATIONS: self.parallel, Need.SCORED_PAIRS: sentences.score_columns(self.sentences, settings)}
+        has[Need.SUPERSENSES] = SUPERSENSE in self.words
         return {need for need, met in has.items() if met}
 
     def has_only_sentence_labels(self, settings: Settings) -> bool:

@@ -13,6 +13,7 @@ from accelerate import Accelerator
 from accelerate.state import AcceleratorState
 from accelerate.utils import broadcast_object_list
 
+from repana.corpus.wordnet import load_lexicon
 from repana.errors import RepanaError
 from repana.files import existing, locked
 from repana.progress import progress
@@ -20,15 +21,17 @@ from repana.states.address import Address
 from repana.states.checkpoint import check_reachable
 from repana.states.devices import pick_device
 from repana.states.hashes import hash_files
-from repana.training import text
+from repana.training import pretraining, text
 from repana.training.folder import TRAINING, TrainingFolder
 from repana.training.loop import Diverged, Loop
-from repana.training.material import FEWEST_HELD_OUT, Material
+from repana.training.material import Material
+from repana.training.origin import load_origin
 from repana.training.recipe import Recipe
+from repana.training.retrieval import TFIDF
 from repana.training.task import Task
 from repana.training.teacher import Teacher
+from repana.training.tokenising import new_tokenizer, tokenise
 from repana.training.tokens import TokenTask
-from repana.training.vocabulary import learn_tokenizer
 
 
 def train(recipe: str | os.PathLike[str] | None = None, *, overwrite: bool = False, **options: Any) -> Path:
@@ -52,7 +55,7 @@ def _float_stage(recipe: Recipe, overwrite: bool) -> Material:
     earlier = TRAINING.resume(out.path, _identity(recipe, material), overwrite)
     if earlier is None or not earlier["step"]:
         if recipe.teacher is not None:
-            Teacher(recipe.teacher, _new_tokenizer(recipe, material))
+            Teacher(recipe.teacher, new_tokenizer(recipe, material))
         try:
             train_recipe(recipe.float_twin(), False, material=material, until=recipe.stage_ends[0])
         except RepanaError as error:
@@ -104,6 +107,8 @@ def _task(recipe: Recipe, folder: TrainingFolder) -> Task:
     if not recipe.predicts_tokens:
         return Material(recipe).task(recipe)
     tokenizer = folder.tokenizer()
+    if recipe.pretrains:
+        return pretraining.PretrainingTask(recipe, tokenizer, folder.ids)
     task = TokenTask(recipe, len(tokenizer), text.read_ids(folder.ids / "train"), text.read_ids(folder.ids / "valid"))
     task.tokenizer, task.teacher = tokenizer, recipe.teacher and Teacher(recipe.teacher, tokenizer)
     return task
@@ -118,7 +123,9 @@ def _prepare(
     identity = _identity(recipe, material)
     earlier = TRAINING.resume(folder.path, identity, overwrite)
     if earlier is None and recipe.teacher is not None:
-        Teacher(recipe.teacher, _new_tokenizer(recipe, material))
+        Teacher(recipe.teacher, new_tokenizer(recipe, material))
+    if earlier is None and recipe.pretrains and recipe.init is not None:
+        load_origin(recipe)
     is_made_now = not recipe.predicts_tokens and (earlier is None or earlier["step"] < recipe.steps)
     task = material.task(recipe) if is_made_now else None
     held.enter_context(locked(folder.path))
@@ -131,19 +138,22 @@ def _prepare(
         counts = {"train": {"sentences": len(task.train)}, "valid": {"sentences": len(task.valid)}}
         folder.update(data=counts, notes=material.corpus.notes)
     elif record["step"] < until and not (record.get("tokenised") and folder.ids.is_dir()):
-        _tokenise(recipe, folder, material)
+        tokenise(recipe, folder, material)
     return task
 
 
 def _identity(recipe: Recipe, material: Material) -> dict[str, Any]:
     texts = {"corpus": material.corpus.sha256, "valid": material.valid and material.valid.sha256}
     out = Path(recipe.out).expanduser()
-    return recipe.identity | texts | {key: _fingerprint(key, getattr(recipe, key), out) for key in ("init", "teacher")}
-
-
-def _new_tokenizer(recipe: Recipe, material: Material) -> Any:
-    sample = text.vocabulary_sample(material.parts[0].read(), material.corpus.size)
-    return learn_tokenizer(sample, recipe.vocabulary, recipe.max_length, recipe.objective == "mlm", recipe.cls)
+    texts["anchors"] = material.anchors and material.anchors.sha256
+    texts["wordnet"] = load_lexicon(recipe.wordnet).sha256 if recipe.needs_wordnet else None
+    models = ("init", "teacher", *["retriever"] * (recipe.retriever != TFIDF))
+    return (
+        recipe.identity
+        | texts
+        | {"retriever": None}
+        | {key: _fingerprint(key, getattr(recipe, key), out) for key in models}
+    )
 
 
 def _fingerprint(key: str, source: Any, out: Path) -> str | None:
@@ -155,26 +165,6 @@ def _fingerprint(key: str, source: Any, out: Path) -> str | None:
     if folder and folder.resolve() == out.resolve():
         raise RepanaError(f"--out {out}: is the folder of --{key}, which would be lost. Choose another.")
     return hash_files(folder, "model*.safetensors" if key == "teacher" else "*.safetensors") if folder else commit
-
-
-def _tokenise(recipe: Recipe, folder: TrainingFolder, material: Material) -> None:
-    folder.update(tokenised=False, recipe=recipe.as_json())
-    corpus, parts = material.corpus, material.parts
-    if not folder.record()["step"]:
-        folder.save_tokenizer(_new_tokenizer(recipe, material))
-    folder.ids.mkdir(exist_ok=True)
-    counts = {}
-    for name, part, fewest in zip(("train", "valid"), parts, (1, FEWEST_HELD_OUT), strict=True):
-        too_long = text.write_ids(part.read(), part, folder.tokenizer(), folder.ids / name)
-        lengths = text.read_ids(folder.ids / name)[0].lengths
-        counts[name] = {"sentences": len(lengths), "tokens": int(lengths.sum()), "too_long": too_long}
-        if len(lengths) < fewest:
-            folder.abandon()
-            raise RepanaError(
-                f"{part.name}: gives {len(lengths)} sentences to {'train on' if name == 'train' else 'hold out'}, "
-                f"after {too_long} too long, and needs {fewest}. Add text, give --valid, or raise --max-length."
-            )
-    folder.update(tokenised=True, data=counts, notes=corpus.notes)
 
 
 def _train(task: Task, folder: TrainingFolder, accelerator: Accelerator, title: str, until: int) -> None:

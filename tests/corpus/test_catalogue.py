@@ -85,8 +85,10 @@ def test_an_unknown_split_lists_the_known_ones():
 def test_addresses_and_checksums_are_the_published_ones():
     with (Path(os.environ["REPANA_DATA"]) / "SOURCES.tsv").open() as sources:
         published = {row["url"]: row["sha256"] for row in csv.DictReader(sources, delimiter="\t")}
+    with (Path(os.environ["REPANA_DATA"]) / "semcor" / "MEMBERS.tsv").open() as members:
+        published |= {row["url"]: row["sha256"] for row in csv.DictReader(members, delimiter="\t")}
     for entry in catalogue().values():
-        for file in (file for group in entry.splits.values() for file in group):
+        for file in [file for group in entry.splits.values() for file in group] or entry.files:
             url, sha256, *_ = entry.files[file]
             assert published[url] == sha256
 

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from repana import RepanaError
 from repana.states.batching import Examples
 from repana.training import batches
-from repana.training.objectives import IGNORED, Noise, make_batch
+from repana.training.objectives import IGNORED, OBJECTIVES, Noise, make_batch
 from repana.training.recipe import Recipe
 from repana.training.tokens import TokenTask
 from repana.training.vocabulary import END, MASK, learn_tokenizer
@@ -31,7 +31,7 @@ def noise():
 
 
 def test_masking_is_80_10_10_of_15_percent():
-    batch, ids = make_batch("mlm", [SENTENCES], noise()), torch.tensor(np.array(SENTENCES))
+    batch, ids = make_batch(OBJECTIVES["mlm"], [SENTENCES], noise()), torch.tensor(np.array(SENTENCES))
     selected, shown = batch["labels"] != IGNORED, batch["input_ids"]
     assert selected[:, :-1].double().mean() == pytest.approx(0.15, abs=0.005) and not selected[:, -1].any()
     assert torch.equal(batch["labels"][selected], ids[selected]) and torch.equal(shown[~selected], ids[~selected])
@@ -41,7 +41,7 @@ def test_masking_is_80_10_10_of_15_percent():
 
 @pytest.mark.parametrize("objective", ["mt", "lm"])
 def test_token_dropout_alters_the_encoders_input_alone(objective):
-    plain, noisy = (make_batch(objective, [SENTENCES, SENTENCES], noise(), share) for share in (0, 0.1))
+    plain, noisy = (make_batch(OBJECTIVES[objective], [SENTENCES, SENTENCES], noise(), share) for share in (0, 0.1))
     assert [name for name in plain if not torch.equal(plain[name], noisy[name])] == ["input_ids"]
     assert (plain["input_ids"] != noisy["input_ids"]).double().mean() == pytest.approx(0.1, abs=0.005)
     assert torch.equal(plain.get("decoder_input_ids", plain["input_ids"])[:, 1:], plain["labels"][:, :-1])

@@ -1,0 +1,64 @@
+"""The claims of Levine et al. (2020 to 2022) and Wies et al. (2021), as far as they can be put at this size."""
+
+from collections.abc import Iterator
+from functools import partial
+
+from analyses.claims import Claim, Verdict, negated, under
+from analyses.pretraining.presets import BASE, DEPTHS, RANKS, TOGETHER, UNTRAINED
+from analyses.pretraining.tables import Tables
+
+_FIRSTS = {"depth": DEPTHS[0], "rank": RANKS[0], "masking": BASE, "examples": TOGETHER, "senses": "plain"}
+_UNTESTED = {
+    "Above the transition size, the deeper model has the lower loss": "depth",
+    "The size at which the deeper model wins falls with the embedding's rank": "rank",
+    "Attention that is wider than the model gives a higher loss at equal size": "rank",
+    "kNN-Pretraining gives better zero-shot answers to questions": "examples",
+    "PMI-Masking reaches the others' scores in half the steps": "masking",
+    "Senses raise Word-in-Context, and do not lower GLUE": "senses",
+}
+
+
+def claims(tables: Tables) -> Iterator[Claim]:
+    def higher(text: str, experiment: str, a: str, b: str, measure: str, group: str, by: float = 0) -> Claim:
+        return Claim(text, experiment, lambda: negated(under(tables.difference(experiment, a, b, measure, group), by)))
+
+    middle, shallow, deep = DEPTHS
+    for other in (middle, shallow):
+        text = f"Below the transition size, the deep model has a higher loss than the {other} one"
+        yield higher(text, "depth", deep, other, "loss", "books")
+    for low in RANKS[1:]:
+        yield higher(f"Embeddings of {low} give a higher loss than full ones", "rank", low, RANKS[0], "loss", "books")
+    for pairs in ("stsb", "sick"):
+        for other in ("neighbours, apart", "random, together", "random, apart"):
+            yield higher(f"On {pairs}, {TOGETHER} beats {other}", "examples", TOGETHER, other, "spearman", pairs)
+    text = "(ours) Neighbours that share examples raise the gain from a related sentence"
+    yield higher(text, "examples", TOGETHER, "neighbours, apart", "context_gain", "all")
+    for other in (BASE, "random spans"):
+        yield higher(
+            f"PMI-Masking beats {other} in a probe for part of speech", "masking", "PMI", other, "accuracy", "upos"
+        )
+        yield higher(
+            f"PMI-Masking beats {other} in a probe for supersenses", "masking", "PMI", other, "sense_accuracy", "all"
+        )
+    yield higher("PMI-Masking has a higher loss on single tokens", "masking", "PMI", BASE, "loss", "books, tokens")
+    yield higher(
+        "(ours) PMI-Masking has a lower loss on whole collocations", "masking", BASE, "PMI", "loss", "books, PMI"
+    )
+    yield higher("(ours) PMI-Masking has a smaller shortcut gap", "masking", BASE, "PMI", "excess_gap", "all")
+    both = "input and loss"
+    yield higher(
+        "Senses raise a supersense probe by over 10 points", "senses", both, "plain", "sense_accuracy", "test", 0.1
+    )
+    for arm in (both, "input", "loss"):
+        text = f"(ours) Senses as {arm} raise the probe on ambiguous words"
+        yield higher(text, "senses", arm, "plain", "sense_accuracy", "ambiguous")
+    yield higher(
+        "(ours) Senses gather words of one supersense in the table", "senses", both, "plain", "same_supersense", "all"
+    )
+    for experiment, first in _FIRSTS.items():
+        group = "books" if experiment in ("depth", "rank") else "books, tokens"
+        yield higher(
+            f"(ours) {first} has a lower loss than an untrained model", experiment, UNTRAINED, first, "loss", group
+        )
+    for text, experiment in _UNTESTED.items():
+        yield Claim(text, experiment, partial(Verdict, "inconclusive", "no arm tests it"))

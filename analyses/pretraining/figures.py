@@ -1,0 +1,87 @@
+"""The figures, drawn by repana's own charts."""
+
+from collections.abc import Iterator
+
+import pandas as pd
+from matplotlib.figure import Figure
+
+from analyses.pretraining.tables import Tables
+from repana import shapes
+from repana.report import depth, drawing
+from repana.report.charts import Chart, Panel, Plot
+
+KNOWN_MODELS = {
+    "BERT-base, GPT-2": (12, 768),
+    "BERT-large": (24, 1024),
+    "GPT-2 XL": (48, 1600),
+    "GPT-3 1.3B": (24, 2048),
+    "GPT-3 6.7B": (32, 4096),
+    "GPT-3 13B": (40, 5140),
+    "LLaMA 65B": (80, 8192),
+    "GPT-3 175B": (96, 12288),
+    "Jurassic-1 178B": (76, 13824),
+}
+"""Depth and width, as their papers give them."""
+_NATS = "Nats a token"
+_LM = tuple(Panel("loss", f"Loss on {name}", _NATS, name) for name in ("books", "wikitext-2"))
+_MASKS = tuple(Panel("loss", f"Loss, masks of {kind}", _NATS, f"books, {kind}") for kind in ("tokens", "spans", "PMI"))
+_SENSES = Panel("sense_accuracy", "Probe, ambiguous words", "Accuracy", "ambiguous")
+_OUTCOMES = {
+    "depth": _LM,
+    "rank": _LM,
+    "examples": (
+        *(Panel("spearman", f"Cosine against {name}", "Spearman correlation", name) for name in ("stsb", "sick")),
+        Panel("context_gain", "Gain from a neighbour", _NATS),
+        _MASKS[0],
+    ),
+    "masking": (
+        *_MASKS,
+        Panel("excess_gap", "Shortcut gap", "Nats over random spans"),
+        Panel("accuracy", "Part of speech", "Accuracy", "upos"),
+        _SENSES,
+    ),
+    "senses": (
+        Panel("sense_accuracy", "Probe on semcor", "Accuracy"),
+        _SENSES,
+        Panel("sense_accuracy", "Probe on streusle", "Accuracy", "test"),
+        Panel("predicted_sense_accuracy", "Own guess, ambiguous", "Accuracy", "ambiguous"),
+        Panel("same_supersense", "Embedding table", "Neighbours of one sense"),
+        _MASKS[0],
+    ),
+}
+_BY_LAYER = (
+    Panel("accuracy", "Probe for part of speech", "Accuracy", "upos", chance_aside=True),
+    Panel("effective_rank", "Effective rank", "Dimensions", "tokens", chance_aside=True),
+    Panel("cka", "Like the first arm", "CKA with another seed", chance_aside=True),
+)
+
+
+def write_figures(tables: Tables) -> None:
+    with drawing.paper_style():
+        for name, figure in _figures(tables):
+            drawing.stamp(figure, tables.record["stamp"])
+            drawing.save(figure, tables.folder / "figures", name)
+
+
+def _figures(tables: Tables) -> Iterator[tuple[str, Figure]]:
+    yield "depth_law", depth.draw({name: (shapes.size_of(*shape), shape[0]) for name, shape in KNOWN_MODELS.items()})
+    for experiment, panels in _OUTCOMES.items():
+        table = tables.of(experiment)
+        labels = {
+            label: f"{layers} × {width}"
+            for label, (layers, width) in tables.record["shapes"].items()
+            if label != "untrained"
+        }
+        # An untrained model's loss is the chance level, and would squeeze the others together.
+        yield (
+            experiment,
+            _draw(table[(table["model"] != "untrained") | (table["measure"] != "loss")], "models", labels, panels),
+        )
+        yield f"{experiment}_representations", _draw(table[table["model"] != "TF-IDF"], "curves", labels, _BY_LAYER)
+
+
+def _draw(table: pd.DataFrame, kind: str, labels: dict[str, str], panels: tuple[Panel, ...]) -> Figure:
+    blocks = table.groupby(["model", "stack"], sort=False)["layer"].max().to_dict()
+    names = {series: labels.get(series[0], series[0]) for series in blocks}
+    shown = tuple(panel for panel in panels if any(len(panel.rows(table, series)) for series in names))
+    return drawing.draw(Plot(Chart("", kind, "", shown, "", ""), table, names, blocks, "", names))

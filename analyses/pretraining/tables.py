@@ -1,0 +1,30 @@
+"""The published table."""
+
+from pathlib import Path
+
+import pandas as pd
+
+from analyses.claims import Point
+from analyses.experiment import EXPERIMENT, over_seeds
+from repana.report.results import read_table
+
+
+class Tables:
+    """`measures` has a row for each experiment, arm, seed, layer, measure and group."""
+
+    def __init__(self, folder: Path) -> None:
+        self.folder, self.record = folder, EXPERIMENT.read(folder)
+        self.measures = read_table(folder / "results" / "measures.csv")
+
+    def of(self, experiment: str) -> pd.DataFrame:
+        table = self.measures[self.measures["experiment"] == experiment]
+        return over_seeds(table, ["model", "site", "layer", "measure", "group"])
+
+    def difference(self, experiment: str, a: str, b: str, measure: str, group: str) -> Point:
+        """At the output, paired over the seeds."""
+        table = self.measures.query("experiment == @experiment and measure == @measure and group == @group")
+        # `final` sorts after the blocks.
+        last = table.sort_values(["site", "layer"]).groupby(["model", "seed"])["value"].last()
+        if len(gaps := last[a] - last[b]) < 2:
+            raise LookupError(a)
+        return Point.over_seeds(f"{measure} ({group}) of {a} less that of {b}:", gaps)

@@ -1,0 +1,34 @@
+"""The model of --init, for lm and mlm to go on from."""
+
+from typing import Any
+
+from torch import nn
+
+from repana.errors import RepanaError
+from repana.models import ReferenceTransformer
+from repana.states.checkpoint import load_checkpoint
+from repana.states.loading import some_of
+from repana.training.recipe import Recipe
+
+
+def load_origin(recipe: Recipe) -> tuple[ReferenceTransformer, Any]:
+    """With its tokenizer. Of the recipe's keys on the model, only dropout and the length apply."""
+    loaded = load_checkpoint(recipe.init)
+    model, tokenizer, name = loaded.model, loaded.tokenizer, f"--init {loaded.name}"
+    if (
+        not isinstance(model, ReferenceTransformer)
+        or model.decoder
+        or model.config.causal != (recipe.objective == "lm")
+    ):
+        raise RepanaError(f"{name}: is not from repana train --objective {recipe.objective}. Give a model that is.")
+    if loaded.fresh_weights:
+        raise RepanaError(f"{name}: its files lack {some_of(list(loaded.fresh_weights))}. Check its config.json.")
+    if model.config.senses != (recipe.senses or ""):
+        fix = f"Give --senses {model.config.senses}" if model.config.senses else "Drop --senses"
+        raise RepanaError(f"{name}: was trained with other --senses. {fix}.")
+    model.config.max_position_embeddings = tokenizer.model_max_length = recipe.max_length
+    model.config.dropout = recipe.dropout
+    for module in model.modules():
+        if isinstance(module, nn.Dropout):
+            module.p = recipe.dropout
+    return model, tokenizer

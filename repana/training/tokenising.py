@@ -1,0 +1,51 @@
+"""Filling a run's folder with its tokenizer, its token ids, and what pretraining derives from those."""
+
+from typing import Any
+
+from repana.errors import RepanaError
+from repana.training import pretraining, text
+from repana.training.folder import TrainingFolder
+from repana.training.material import FEWEST_HELD_OUT, Material
+from repana.training.origin import load_origin
+from repana.training.recipe import Recipe
+from repana.training.vocabulary import learn_tokenizer
+
+_USES = {"train": ("train on", 1), "valid": ("hold out", FEWEST_HELD_OUT), "anchors": ("anchor examples", 1)}
+
+
+def new_tokenizer(recipe: Recipe, material: Material) -> Any:
+    if recipe.init is not None:
+        return load_origin(recipe)[1]
+    key = recipe.vocabulary, recipe.max_length, recipe.objective == "mlm", recipe.cls
+    if key not in material.tokenizers:
+        sample = text.vocabulary_sample(material.parts[0].read(), material.corpus.size)
+        material.tokenizers[key] = learn_tokenizer(sample, *key)
+    return material.tokenizers[key]
+
+
+def tokenise(recipe: Recipe, folder: TrainingFolder, material: Material) -> None:
+    folder.update(tokenised=False, recipe=recipe.as_json())
+    if is_new := not folder.record()["step"]:
+        folder.save_tokenizer(new_tokenizer(recipe, material))
+    folder.ids.mkdir(exist_ok=True)
+    try:
+        counts = {name: _write_ids(name, folder, material) for name in list(_USES)[: 2 + bool(material.anchors)]}
+        notes = pretraining.prepare(recipe, folder.tokenizer(), folder.ids)
+    except RepanaError:
+        if is_new:
+            folder.abandon()
+        raise
+    folder.update(tokenised=True, data=counts, notes=[*material.corpus.notes, *notes])
+
+
+def _write_ids(name: str, folder: TrainingFolder, material: Material) -> dict[str, int]:
+    part = material.anchors if name == "anchors" else material.parts[name == "valid"]
+    assert part is not None
+    too_long = text.write_ids(part.read(), part, folder.tokenizer(), folder.ids / name)
+    lengths, (use, fewest) = text.read_ids(folder.ids / name)[0].lengths, _USES[name]
+    if len(lengths) < fewest:
+        raise RepanaError(
+            f"{part.name}: gives {len(lengths)} sentences to {use}, "
+            f"after {too_long} too long, and needs {fewest}. Add text, give --valid, or raise --max-length."
+        )
+    return {"sentences": len(lengths), "tokens": int(lengths.sum()), "too_long": too_long}

@@ -1,0 +1,36 @@
+import pandas as pd
+import pytest
+
+from analyses.__main__ import main
+from analyses.pretraining.claims import claims
+from analyses.pretraining.presets import PRESETS, experiments
+from analyses.pretraining.tables import Tables
+from repana import shapes
+from repana.training.recipe import Recipe
+from tests.support import needs_data
+
+
+@pytest.mark.parametrize("name", ["small", "paper"])
+def test_every_arm_is_a_recipe_of_its_own_and_the_depths_have_one_size(name):
+    common = PRESETS[name].training | {"corpus": "x", "out": "y"}
+    recipes = {
+        key: [Recipe.of(None, common | own) for own in arms.values()] for key, arms in experiments(common).items()
+    }
+    assert len({str(one.identity) for own in recipes.values() for one in own}) == 17
+    sizes = [shapes.size_of(one.layers, one.width) for one in recipes["depth"]]
+    assert sizes == pytest.approx([sizes[0]] * 3, rel=0.04)
+
+
+@needs_data
+def test_the_smoke_preset_and_verdicts_on_planted_seeds(tmp_path):
+    main(["pretraining", "--recompute", "--preset", "smoke", "--runs", str(tmp_path)])
+    folder = tmp_path / "figures-smoke" / "pretraining"
+    assert len(list(folder.glob("figures/*.png"))) == 11
+    assert set(pd.read_csv(folder / "claims.csv")["verdict"]) == {"inconclusive"}  # one seed gives no interval
+    tables = Tables(folder)
+    low_rank = tables.measures["model"] == "rank d/4"
+    for shift, verdict in ((5, "holds"), (-5, "fails")):
+        own = Tables(folder).measures
+        seeds = (own.assign(seed=seed, value=own["value"] + low_rank * (shift + seed / 10)) for seed in range(3))
+        tables.measures = pd.concat(seeds)
+        assert next(claim for claim in claims(tables) if "d/4" in claim.text).test().verdict == verdict
