@@ -24,6 +24,7 @@ from repana.workflows.train import train_recipe
 
 _OURS = ("objective", "seed", "out", "init", "valid", "format")
 _CKA_ROWS = 5000
+_EXAMPLES_A_BATCH = 32
 
 
 class Arm(NamedTuple):
@@ -42,6 +43,7 @@ def conduct(request: Request, folder: Path) -> None:
     texts, materials = Texts(PRESETS[request.preset], request.work / "data"), dict[Any, Material]()
     every = list(arms(request, texts))
     tables = [trained_and_measured(arm, texts, materials) for arm in every]
+    shutil.rmtree(texts.folder / "token-ids", ignore_errors=True)
     tables += [pd.DataFrame(_similarities(every)), pd.DataFrame(tfidf_rows(texts))]
     records = {arm.label: TrainingFolder(arm.recipe.out).record() for arm in every if not arm.recipe.seed}
     record = {
@@ -70,7 +72,7 @@ def arms(request: Request, texts: Texts) -> Iterator[Arm]:
                 if experiment == "examples":
                     keys = {key: value for key, value in keys.items() if key not in OF_A_NEW_MODEL}
                     keys |= {"corpus": texts.file("pool"), "anchors": texts.file("anchors")}
-                    keys |= {"steps": max(1, round(preset.continued * common["steps"]))}
+                    keys |= _continued(common, preset.continued)
                     keys |= {"init": models / "masking" / slug(BASE) / f"seed-{seed}"}
                 yield Arm(experiment, label, Recipe.of(None, keys))
             objective = next(iter(chosen.values()))["objective"]
@@ -79,10 +81,18 @@ def arms(request: Request, texts: Texts) -> Iterator[Arm]:
             yield Arm(experiment, UNTRAINED, Recipe.of(None, common | still))
 
 
+def _continued(common: dict[str, Any], share: float) -> dict[str, int]:
+    """A batch needs more anchors than any has neighbours, or the examples that hold those apart would be shorter."""
+    usual = common.get("batch_tokens", KEYS["batch_tokens"].default)
+    tokens = max(usual, _EXAMPLES_A_BATCH * common["max_length"])
+    steps = max(1, round(share * common["steps"] * usual / tokens))
+    return {"batch_tokens": tokens, "steps": steps, "warmup": max(1, steps // 10)}
+
+
 def trained_and_measured(arm: Arm, texts: Texts, materials: dict[Any, Material]) -> pd.DataFrame:
     recipe, path = arm.recipe, arm.measured / "measures.csv"
     if recipe.corpus not in materials:
-        materials[recipe.corpus] = Material(recipe)
+        materials[recipe.corpus] = Material(recipe, scratch=texts.folder / "token-ids")
     model = train_recipe(recipe, False, f"{arm.experiment}: {arm.label}, seed {recipe.seed}", materials[recipe.corpus])
     if not path.exists() or path.stat().st_mtime < (model / "model.safetensors").stat().st_mtime:
         table = measure(arm.experiment, model, texts, arm.measured)

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 import repana
-from analyses.pretraining.texts import Texts, second_side
+from analyses.pretraining.texts import Texts, second_side, shuffled
 from repana.corpus.sentence import Corpus
 from repana.measures import jackknife
 from repana.measures.probing import spearman
@@ -45,7 +45,7 @@ def measure(experiment: str, model: Path, texts: Texts, folder: Path) -> pd.Data
     with reader_of(model) as reader:
         rows, rng = list(_losses(reader, texts)), np.random.default_rng(0)
         if experiment == "masking":
-            rows += shortcut_rows(reader, texts.valid, texts.collocations, texts.preset.pairs // 3, rng)
+            rows += shortcut_rows(reader, shuffled(texts.valid), texts.collocations, texts.preset.pairs // 3, rng)
         if experiment == "examples":
             rows += gain_rows(reader, *_related(texts.valid), rng)
         stack: Any = reader.checkpoint.model.encoder
@@ -69,7 +69,8 @@ def _losses(reader: Reader, texts: Texts) -> Iterator[dict[str, Any]]:
         ]
         owners = np.repeat(np.arange(len(ids)), [len(one) for one in ids])
         joined = passages(Examples.of(np.concatenate(ids), owners), tokenizer.model_max_length)
-        examples = joined.take(np.flatnonzero(joined.lengths.cumsum() <= 2 * texts.preset.tokens))
+        order = np.random.default_rng(0).permutation(len(joined.lengths))
+        examples = joined.take(order[joined.lengths[order].cumsum() <= 2 * texts.preset.tokens])
         for masks, objective in objectives.items():
             batch = make_batch(objective, [examples], Noise(np.random.default_rng(0), len(tokenizer)))
             shown = [row[real].numpy() for row, real in zip(batch["input_ids"], batch["attention_mask"], strict=True)]
@@ -83,7 +84,7 @@ def _losses(reader: Reader, texts: Texts) -> Iterator[dict[str, Any]]:
 
 def _related(sentences: list[str]) -> tuple[list[str], list[str]]:
     nearest = find_related(sentences, sentences, 1).rows[:, 0]
-    found = np.flatnonzero(nearest >= 0)[:500]
+    found = np.random.default_rng(0).permutation(np.flatnonzero(nearest >= 0))[:500]
     return [sentences[row] for row in found], [sentences[row] for row in nearest[found]]
 
 

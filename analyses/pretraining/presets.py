@@ -21,7 +21,7 @@ class Preset:
     tokens: int = 20_000
     """Of each corpus that a model is measured on."""
     pairs: int = 1500
-    anchors: int = 12_000
+    anchors: int = 3000
     arms: int = 4
     """The most of an experiment."""
 
@@ -80,5 +80,6 @@ PRESETS = {
         continued=0.01,
         tokens=200_000,
         pairs=5000,
+        anchors=20_000,
     ),
 }

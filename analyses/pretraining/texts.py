@@ -53,7 +53,9 @@ class Texts:
     def anchors(self) -> list[str]:
         """The training sentences of stsb that no test set has."""
         tested = {text.casefold() for name in ("stsb:test", "sick:test") for text in _both_sides(name)}
-        return [text for text in _both_sides("stsb:train") if text.casefold() not in tested][: self.preset.anchors]
+        return shuffled([text for text in _both_sides("stsb:train") if text.casefold() not in tested])[
+            : self.preset.anchors
+        ]
 
     @cached_property
     def collocations(self) -> frozenset[str]:
@@ -70,6 +72,10 @@ class Texts:
     @cached_property
     def scored_pairs(self) -> dict[str, Corpus]:
         return {name: _sample(f"{name}:test", self.preset.pairs) for name in ("stsb", "sick")}
+
+
+def shuffled(texts: list[str]) -> list[str]:
+    return [texts[row] for row in np.random.default_rng(0).permutation(len(texts))]
 
 
 def second_side(corpus: Corpus) -> str:

@@ -86,7 +86,12 @@ def load_lexicon(folder: str | os.PathLike[str] | None = None) -> Lexicon:
 
 def read_wordnet() -> Iterator[Sentence]:
     """Each plain word that can have only one supersense, as a sentence of its own."""
-    lexicon = load_lexicon()
+    try:
+        lexicon = load_lexicon()
+    except RepanaError as error:  # a corpus has no options
+        raise RepanaError(
+            str(error).replace("name its dict folder with --wordnet, or copy that", "copy its dict folder")
+        ) from None
     for lemma in filter(str.isalpha, lexicon.senses):
         if len(allowed := lexicon.allowed(lemma)) == 1:
             yield Sentence(lemma, (Word(0, len(lemma), {SUPERSENSE: SUPERSENSES[min(allowed)]}),))

@@ -6,7 +6,7 @@ from torch import Tensor, nn
 
 class SenseTable(nn.Module):
     allowed: Tensor
-    """(vocabulary, senses): 1 where a token is a whole word that may have the supersense."""
+    """(vocabulary, senses): 1 where a token spells a word that may have it, even if it can open longer ones."""
 
     def __init__(self, vocabulary: int, senses: int, width: int) -> None:
         """It draws nothing, so that a model's other weights are the same with it and without."""

@@ -34,6 +34,8 @@ def gain_rows(
             or len(ids) + max(sizes) > min(_LONGEST_PAIR, reader.encoder.limit or np.inf)
         ):
             continue
+        if neighbours[both[0]] in (sentences[number], neighbours[number]):
+            continue
         shown = ids.copy()
         if reader.mask_id is not None:
             asked = rng.permutation(asked)[: max(1, round(SELECTED * len(asked)))]

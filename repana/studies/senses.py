@@ -118,7 +118,7 @@ def _chart(groups: list[str], sample: str) -> Chart:
         caption="Accuracy of a linear discriminant on held-out text. A word is ambiguous if its lemma occurs with "
         "several supersenses of one part of speech. Chance is each lemma's commonest supersense, given its part of "
         f"speech. {BANDS}",
-        reading="That baseline is strong, and needs no context. Only a gain over it on ambiguous words shows that the "
-        "layer tells senses apart.",
+        reading="That baseline needs no context, but knows only this sample, and a layer can beat it by knowing the "
+        "word alone. So a layer tells senses apart only if it also beats layer 0 on ambiguous words.",
         sample=sample,
     )

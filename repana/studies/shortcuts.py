@@ -17,7 +17,7 @@ class _Trial(NamedTuple):
     ids: np.ndarray
     words: int
     spans: tuple[np.ndarray, np.ndarray]
-    """The tokens of the collocation, and as many in a row at a random place of the sentence."""
+    """The tokens of the collocation, and as many in a row elsewhere in the sentence, if there is room."""
     guessed: int
     """The place in each span."""
 
@@ -64,6 +64,8 @@ def _trials(
         start, end = matches[rng.integers(len(matches))]
         span = ordinary[(start <= worded.of_token) & (worded.of_token < end)]
         if 1 < len(span) < len(ordinary):
-            control = ordinary[rng.integers(len(ordinary) - len(span) + 1) :][: len(span)]
+            rows = np.lib.stride_tricks.sliding_window_view(ordinary, len(span))
+            apart = rows[~np.isin(rows, span).any(1)]
+            control = rng.choice(apart if len(apart) else rows)
             ids = np.array([token.id for token in encoded.tokens])
             yield _Trial(number, ids, end - start, (span, control), int(rng.integers(len(span))))

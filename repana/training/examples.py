@@ -76,9 +76,9 @@ class Design:
 
 def _scattered(groups: list[list[np.ndarray]]) -> list[list[np.ndarray]]:
     """The same sentences in examples of like length, of which none holds two of one group."""
-    examples: list[list[np.ndarray]] = [[] for _ in range(max(len(groups), *map(len, groups)))]
-    for group in groups:
-        emptiest = sorted(examples, key=lambda example: sum(map(len, example)))
-        for example, sentence in zip(emptiest, sorted(group, key=len, reverse=True), strict=False):
-            example.append(sentence)
-    return examples
+    examples: list[dict[int, np.ndarray]] = [{} for _ in range(max(len(groups), *map(len, groups)))]
+    sentences = [(number, sentence) for number, group in enumerate(groups) for sentence in group]
+    for number, sentence in sorted(sentences, key=lambda pair: -len(pair[1])):
+        free = (example for example in examples if number not in example)
+        min(free, key=lambda example: sum(map(len, example.values())))[number] = sentence
+    return [[example[number] for number in sorted(example)] for example in examples]

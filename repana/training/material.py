@@ -3,6 +3,7 @@
 import copy
 from collections.abc import Callable
 from functools import cached_property
+from pathlib import Path
 from typing import Any
 
 from repana.corpus.load import load_corpus
@@ -25,7 +26,9 @@ _TASKS: dict[str, Callable[[Recipe, Corpus, Corpus], ExampleTask[Any]]] = {
 
 
 class Material:
-    def __init__(self, recipe: Recipe) -> None:
+    def __init__(self, recipe: Recipe, scratch: Path | None = None) -> None:
+        """In `scratch`, recipes that tokenise alike leave their token ids for each other."""
+        self.scratch, self.tokenised = scratch, dict[str, dict[str, Any]]()
         self.corpus, self.valid = corpora.read(recipe)
         self.anchors = None if recipe.anchors is None else load_corpus(recipe.anchors)
         self.tokenizers: dict[tuple[Any, ...], Any] = {}

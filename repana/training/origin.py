@@ -23,6 +23,8 @@ def load_origin(recipe: Recipe) -> tuple[ReferenceTransformer, Any]:
         raise RepanaError(f"{name}: is not from repana train --objective {recipe.objective}. Give a model that is.")
     if loaded.fresh_weights:
         raise RepanaError(f"{name}: its files lack {some_of(list(loaded.fresh_weights))}. Check its config.json.")
+    if recipe.cls and tokenizer.cls_token is None:
+        raise RepanaError(f"{name}: has no summary token. Drop --cls.")
     if model.config.senses != (recipe.senses or ""):
         fix = f"Give --senses {model.config.senses}" if model.config.senses else "Drop --senses"
         raise RepanaError(f"{name}: was trained with other --senses. {fix}.")

@@ -30,6 +30,7 @@ COLLOCATION_SCORES = {"pmi": "pmi", "pmi-weighted": "weighted", "pmi-naive": "na
 MASKINGS = ("token", "word", "span", *COLLOCATION_SCORES, "senses")
 _OF_ANCHORS = ("anchors", "retriever", "neighbours", "least_cosine", "anchor_share")
 OF_A_NEW_MODEL = (
+    "params",
     "vocabulary",
     "layers",
     "width",
@@ -37,8 +38,6 @@ OF_A_NEW_MODEL = (
     "feed_forward",
     "pre_norm",
     "norm",
-    "cls",
-    "params",
     "embedding_rank",
 )
 
@@ -196,6 +195,8 @@ class Recipe:
             refuse(("examples", "embedding_rank"), "is for --objective lm or mlm. Drop it, or use one of those.")
         elif self.init is not None:
             refuse(OF_A_NEW_MODEL, "is settled by the model of --init. Drop it.")
+        if self.params:
+            refuse(["feed_forward"], "must be four times the width for --params to hold. Drop one of them.")
         if not self.has_anchors:
             refuse(_OF_ANCHORS, "is for examples that are built from anchors. Add --examples neighbours.")
         if not 0 < self.anchor_share <= 1:

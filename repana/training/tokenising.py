@@ -1,5 +1,7 @@
 """Filling a run's folder with its tokenizer, its token ids, and what pretraining derives from those."""
 
+import hashlib
+import shutil
 from typing import Any
 
 from repana.errors import RepanaError
@@ -7,7 +9,7 @@ from repana.training import pretraining, text
 from repana.training.folder import TrainingFolder
 from repana.training.material import FEWEST_HELD_OUT, Material
 from repana.training.origin import load_origin
-from repana.training.recipe import Recipe
+from repana.training.recipe import COLLOCATION_SCORES, Recipe
 from repana.training.vocabulary import learn_tokenizer
 
 _USES = {"train": ("train on", 1), "valid": ("hold out", FEWEST_HELD_OUT), "anchors": ("anchor examples", 1)}
@@ -27,15 +29,35 @@ def tokenise(recipe: Recipe, folder: TrainingFolder, material: Material) -> None
     folder.update(tokenised=False, recipe=recipe.as_json())
     if is_new := not folder.record()["step"]:
         folder.save_tokenizer(new_tokenizer(recipe, material))
+    alike = (
+        recipe.max_length,
+        COLLOCATION_SCORES.get(recipe.masking or ""),
+        recipe.has_anchors,
+        recipe.retriever,
+        recipe.neighbours,
+    )
+    key = hashlib.sha256(repr((folder.tokenizer().backend_tokenizer.to_str(), alike)).encode()).hexdigest()
+    if material.scratch and key in material.tokenised:
+        shutil.copytree(material.scratch / key, folder.ids, dirs_exist_ok=True)
+    else:
+        material.tokenised[key] = _fill(recipe, folder, material, is_new)
+        if material.scratch:
+            shutil.copytree(folder.ids, material.scratch / key, dirs_exist_ok=True)
+    folder.update(tokenised=True, **material.tokenised[key])
+
+
+def _fill(recipe: Recipe, folder: TrainingFolder, material: Material, is_new: bool) -> dict[str, Any]:
     folder.ids.mkdir(exist_ok=True)
     try:
         counts = {name: _write_ids(name, folder, material) for name in list(_USES)[: 2 + bool(material.anchors)]}
-        notes = pretraining.prepare(recipe, folder.tokenizer(), folder.ids)
+        return {
+            "data": counts,
+            "notes": [*material.corpus.notes, *pretraining.prepare(recipe, folder.tokenizer(), folder.ids)],
+        }
     except RepanaError:
         if is_new:
             folder.abandon()
         raise
-    folder.update(tokenised=True, data=counts, notes=[*material.corpus.notes, *notes])
 
 
 def _write_ids(name: str, folder: TrainingFolder, material: Material) -> dict[str, int]:

@@ -17,6 +17,7 @@ from repana.errors import RepanaError
 from repana.models import ReferenceTransformer
 from repana.states.layers import FINAL
 from repana.states.reading import Reader, reader_of
+from repana.states.tokens import Token
 from repana.studies.estimates import mean_row
 from repana.workflows.diagnosis import Destination, Diagnosis, read_text
 from repana.workflows.options import Folder, ReadingOptions
@@ -43,7 +44,13 @@ def senses(
             raise RepanaError(
                 f"{reader.checkpoint.name}: predicts no senses. Train one with --objective mlm --senses both."
             )
-        words = pd.DataFrame(_predictions(reader, list(text.read()), lexicon), columns=_COLUMNS)
+        sentences = list(text.read())
+        encoded = reader.encoder.sources([one.text for one in sentences])
+        tokens = [_without_spaces_round_masks(one.tokens, reader.mask_id) for one in encoded]
+        words = pd.DataFrame(_predictions(reader, sentences, tokens, lexicon), columns=_COLUMNS)
+    notes = [*text.notes, f"The {len(words):,} supersenses are model-labelled."]
+    if cut := sum(one.cut for one in encoded):
+        notes.append(f"Sentences cut at the limit of {reader.encoder.limit} tokens: {cut:,}. Their ends have no rows.")
     words = words.sort_values(["sentence", "start"], ignore_index=True)
     judged, rows = words.dropna(subset="gold"), []
     for group, own in {"all": judged, "ambiguous": judged[judged["allowed"] > 1]}.items():
@@ -51,17 +58,25 @@ def senses(
             right, chance = (own[SUPERSENSE] == own["gold"]).to_numpy(), (own["guessable"] / own["allowed"]).mean()
             rows.append(mean_row(reader, "sense_accuracy", right, own["sentence"].to_numpy(), chance, group, (0, 1)))
     listing = words.drop(columns=["guessable", *["gold"] * judged.empty])
-    return destination.keep(
-        Diagnosis.of(listing, rows, [*text.notes, f"The {len(words):,} supersenses are model-labelled."])
-    )
+    return destination.keep(Diagnosis.of(listing, rows, notes))
 
 
-def _predictions(reader: Reader, sentences: list[Sentence], lexicon: Lexicon) -> Iterator[tuple[Any, ...]]:
+def _without_spaces_round_masks(tokens: list[Token], mask_id: int | None) -> list[Token]:
+    """In training, the mask stands for a word with its space, and what follows gets none added."""
+    masks = {place for place, token in enumerate(tokens) if token.id == mask_id}
+    return [
+        token for place, token in enumerate(tokens) if token.piece != "Ġ" or masks.isdisjoint((place - 1, place + 1))
+    ]
+
+
+def _predictions(
+    reader: Reader, sentences: list[Sentence], encoded: list[list[Token]], lexicon: Lexicon
+) -> Iterator[tuple[Any, ...]]:
     model: Any = reader.checkpoint.model
-    encoded, table = reader.encoder.sources([one.text for one in sentences]), model.encoder.senses
-    ids = [np.array([token.id for token in one.tokens]) for one in encoded]
+    table = model.encoder.senses
+    ids = [np.array([token.id for token in one]) for one in encoded]
     for number, states in reader.states(ids, FINAL, "Predicting senses"):
-        sentence, tokens = sentences[number], encoded[number].tokens
+        sentence, tokens = sentences[number], encoded[number]
         words = sentence.words or split_words(sentence.text)
         owners = np.array(align(sentence.text, words, [(token.start, token.end) for token in tokens]))
         # The logits of a mean of states are the mean of their logits.

@@ -128,6 +128,7 @@ def test_the_four_designs_differ_only_as_they_should():
         steps = [design.take(rows) for rows in islice(design.schedule(0), 20)]
         seen[kind] = [sorted(np.concatenate(step)) for step in steps]
         assert sum(map(len, seen[kind])) == pytest.approx(20 * 200, abs=40)
+        assert np.mean([len(one) for step in steps for one in step]) == pytest.approx(26, abs=1)
         groups = [[n - 1000 if n >= 1000 else n // 4 for n in set(one.tolist())] for step in steps[:5] for one in step]
         mixed = np.mean([len(set(own)) / len(own) for own in groups])
         assert mixed == pytest.approx(
@@ -181,6 +182,9 @@ def test_a_sense_model_learns_senses_and_its_input_tells_nothing_of_a_masked_wor
     assert not table.allowed[MASK].any() and table.allowed[:, 17].sum() == table.allowed[:, 37].sum() == 1
     found = repana.senses(folder, ["red <mask> 7", "old <mask> 7", "The stone"], wordnet=wordnet).listing
     assert list(found["supersense"][:2]) == ["noun.object", "verb.emotion"] and list(found["allowed"]) == [45, 45, 2]
+    bare, spaced = (repana.senses(folder, [text], wordnet=wordnet).listing for text in ("red<mask>7", "red <mask> 7"))
+    assert bare["probability"][0] == spaced["probability"][0]
+    assert "cut at the limit" in repana.senses(folder, ["red " * 99], wordnet=wordnet).notes[-1]
     gold = support.write(
         tmp_path / "gold.conllu", support.conllu_with_senses([[("river", "NOUN"), ("likes", "VERB")]] * 30)
     )
