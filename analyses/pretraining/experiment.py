@@ -19,6 +19,7 @@ from repana.report.results import COLUMNS, read_table, write_table
 from repana.training.folder import TrainingFolder
 from repana.training.material import Material
 from repana.training.recipe import KEYS, OF_A_NEW_MODEL, Recipe
+from repana.training.recipe_file import recipe_of
 from repana.workflows.places import slug
 from repana.workflows.train import train_recipe
 
@@ -74,11 +75,11 @@ def arms(request: Request, texts: Texts) -> Iterator[Arm]:
                     keys |= {"corpus": texts.file("pool"), "anchors": texts.file("anchors")}
                     keys |= _continued(common, preset.continued)
                     keys |= {"init": models / "masking" / slug(BASE) / f"seed-{seed}"}
-                yield Arm(experiment, label, Recipe.of(None, keys))
+                yield Arm(experiment, label, recipe_of(None, keys))
             objective = next(iter(chosen.values()))["objective"]
             out = models / UNTRAINED / objective / f"seed-{seed}"
             still = {"objective": objective, "seed": seed, "out": out, "steps": 1, "learning_rate": 0.0}
-            yield Arm(experiment, UNTRAINED, Recipe.of(None, common | still))
+            yield Arm(experiment, UNTRAINED, recipe_of(None, common | still))
 
 
 def _continued(common: dict[str, Any], share: float) -> dict[str, int]:

@@ -3,19 +3,14 @@
 import math
 import os
 import re
-import tomllib
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from dataclasses import MISSING, dataclass, field, fields, replace
-from difflib import get_close_matches
 from itertools import accumulate
 from numbers import Integral, Real
-from pathlib import Path
 from typing import Any
 
 from repana import shapes
-from repana.corpus.textfile import TextFile
 from repana.errors import RepanaError
-from repana.files import existing
 from repana.schemes import SCHEMES, Scheme
 from repana.variants import NORMS, Variant
 
@@ -172,7 +167,7 @@ class Recipe:
         for name in (name for name in ("norm", "variant") if isinstance(getattr(self, name), str)):
             object.__setattr__(self, name, getattr(self, name).lower())
         for key in fields(self):
-            if problem := _problem(key.name, getattr(self, key.name)):
+            if problem := problem_with(key.name, getattr(self, key.name)):
                 raise RepanaError(f"{flag(key.name)} {problem}")
             if isinstance(value := getattr(self, key.name), Real):  # JSON does not know numpy's numbers
                 object.__setattr__(self, key.name, key.metadata["kind"](value))
@@ -301,18 +296,6 @@ class Recipe:
     def has_cls(self) -> bool:
         return self.cls or not self.predicts_tokens
 
-    @classmethod
-    def of(cls, file: str | os.PathLike[str] | None, overrides: Mapping[str, Any]) -> "Recipe":
-        for name in overrides.keys() - KEYS.keys():
-            raise TypeError(f"There is no option {name!r}. {_hint(name)}")
-        given = {name: value for name, value in overrides.items() if value is not None}
-        values = read_recipe(file) | given
-        for name in (name for name, key in KEYS.items() if key.default is MISSING and name not in values):
-            raise RepanaError(f"{flag(name)} is missing. Pass it, or name a recipe that sets {name}.")
-        if "params" in values and "width" in values:
-            raise RepanaError("--params: sets the width, and so does --width. Drop one of them.")
-        return cls(**values)
-
     @property
     def identity(self) -> dict[str, Any]:
         """What must agree for a run to go on. More steps may follow, unless the rate was to reach 0 at the last."""
@@ -355,7 +338,7 @@ def _shown(source: Any) -> str | None:
     return None if source is None else os.fspath(source) if isinstance(source, str | os.PathLike) else "given in Python"
 
 
-def _problem(name: str, value: Any) -> str | None:
+def problem_with(name: str, value: Any) -> str | None:
     rules = KEYS[name].metadata
     if rules.get("path") or (value is None and KEYS[name].default is None):
         return None
@@ -368,38 +351,3 @@ def _problem(name: str, value: Any) -> str | None:
         limit = f"to under {rules['below']}" if "below" in rules else "up"
         return f"{value}: out of range. Give {described} from {rules['least']} {limit}."
     return None
-
-
-def _hint(name: str) -> str:
-    close = get_close_matches(name, KEYS, n=1)
-    return f"Did you mean {close[0]}?" if close else "See repana train --help for the keys."
-
-
-def read_recipe(name_of_file: str | os.PathLike[str] | None) -> dict[str, Any]:
-    if name_of_file is None:
-        return {}
-    path = Path(name_of_file).expanduser()
-    file = TextFile.open(path)
-    lines = [line for _, line in file.lines()]
-    try:
-        content = tomllib.loads("\n".join(lines))
-    except (tomllib.TOMLDecodeError, RecursionError) as error:
-        raise RepanaError(f'{path}: not TOML ({error}). Write lines like objective = "lm".') from None
-    values = {}
-    for written, value in content.items():
-        name = written.replace("-", "_")
-        starts = re.compile(rf"""\s*[\["']*{re.escape(written)}["']?\s*[=\].]""")
-        number = next((number for number, line in enumerate(lines, 1) if starts.match(line)), 1)
-        if isinstance(value, dict):
-            raise file.fault(number, f"{written} opens a table, and a recipe has none. Put every key at the top level.")
-        if name not in KEYS:
-            raise file.fault(number, f"there is no key {written!r}. {_hint(name)}")
-        if KEYS[name].metadata.get("path"):
-            if not isinstance(value, str):
-                raise file.fault(number, f"{written} = {value!r}: not text in quotes. Name one file or folder.")
-            beside = path.parent / Path(value).expanduser()
-            value = str(beside) if name == "out" or existing(beside) or existing(f"{beside}.gz") else value
-        elif problem := _problem(name, value):
-            raise file.fault(number, f"{written} = {problem}")
-        values[name] = value
-    return values

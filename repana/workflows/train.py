@@ -27,6 +27,7 @@ from repana.training.loop import Diverged, Loop
 from repana.training.material import Material
 from repana.training.origin import load_origin
 from repana.training.recipe import Recipe
+from repana.training.recipe_file import recipe_of
 from repana.training.retrieval import TFIDF
 from repana.training.task import Task
 from repana.training.teacher import Teacher
@@ -40,7 +41,7 @@ def train(recipe: str | os.PathLike[str] | None = None, *, overwrite: bool = Fal
     `recipe` is a TOML file, and `options` override its keys; see docs/training.md. The same call goes on from the last
     save, and ends with the weights of an unbroken run.
     """
-    plan = Recipe.of(recipe, options)
+    plan = recipe_of(recipe, options)
     return train_recipe(plan, overwrite, material=None if plan.float_stage is None else _float_stage(plan, overwrite))
 
 

@@ -6,7 +6,7 @@ from analyses.pretraining.claims import claims
 from analyses.pretraining.presets import PRESETS, experiments
 from analyses.pretraining.tables import Tables
 from repana import shapes
-from repana.training.recipe import Recipe
+from repana.training.recipe_file import recipe_of
 from tests.support import needs_data
 
 
@@ -14,7 +14,7 @@ from tests.support import needs_data
 def test_every_arm_is_a_recipe_of_its_own_and_the_depths_have_one_size(name):
     common = PRESETS[name].training | {"corpus": "x", "out": "y"}
     recipes = {
-        key: [Recipe.of(None, common | own) for own in arms.values()] for key, arms in experiments(common).items()
+        key: [recipe_of(None, common | own) for own in arms.values()] for key, arms in experiments(common).items()
     }
     assert len({str(one.identity) for own in recipes.values() for one in own}) == 17
     sizes = [shapes.size_of(one.layers, one.width) for one in recipes["depth"]]

@@ -17,6 +17,7 @@ from repana.training.examples import Design, passages
 from repana.training.masking import Masker
 from repana.training.objectives import IGNORED, Noise, make_batch
 from repana.training.recipe import Recipe
+from repana.training.recipe_file import recipe_of
 from repana.training.retrieval import Related, find_related, tfidf
 from repana.training.vocabulary import MASK, PAD, Spelling, learn_tokenizer
 from tests import support
@@ -206,7 +207,7 @@ def test_a_sense_model_learns_senses_and_its_input_tells_nothing_of_a_masked_wor
 )
 def test_keys_that_would_do_nothing_are_refused(keys, message):
     with pytest.raises(RepanaError, match=message):
-        Recipe.of(None, {"objective": "mlm", "corpus": "x", "out": "y"} | keys)
+        recipe_of(None, {"objective": "mlm", "corpus": "x", "out": "y"} | keys)
 
 
 def test_the_cross_entropy_is_torchs():

@@ -11,6 +11,7 @@ from repana.states.batching import Examples
 from repana.training import batches
 from repana.training.objectives import IGNORED, OBJECTIVES, Noise, make_batch
 from repana.training.recipe import Recipe
+from repana.training.recipe_file import recipe_of
 from repana.training.tokens import TokenTask
 from repana.training.vocabulary import END, MASK, learn_tokenizer
 from tests import support
@@ -91,11 +92,11 @@ def test_the_tokenizer_loses_no_character():
 )
 def test_a_wrong_recipe_names_its_line(line, message, tmp_path):
     with pytest.raises(RepanaError, match=message):
-        Recipe.of(support.write(tmp_path / "r.toml", f'objective = "lm"\n{line}\n'), {"corpus": "x", "out": "y"})
+        recipe_of(support.write(tmp_path / "r.toml", f'objective = "lm"\n{line}\n'), {"corpus": "x", "out": "y"})
 
 
 def test_flags_override_a_recipe_as_windows_saves_it(tmp_path):
     support.write(tmp_path / "text.txt", "a")
     text = '\ufeffobjective = "lm"\r\ncorpus = "text.txt"\r\nout = "model"\r\nsteps = 5\r\npre_norm = true'
-    found = Recipe.of(support.write(tmp_path / "r.toml", text), {"steps": 7, "pre_norm": False, "width": None})
+    found = recipe_of(support.write(tmp_path / "r.toml", text), {"steps": 7, "pre_norm": False, "width": None})
     assert (found.steps, found.pre_norm, found.corpus) == (7, False, str(tmp_path / "text.txt"))

@@ -18,7 +18,8 @@ from repana.studies.settings import Settings
 from repana.studies.study import Need
 from repana.training.folder import TRAINING, TrainingFolder
 from repana.training.material import Material
-from repana.training.recipe import DOMAINS, KEYS, Recipe, read_recipe
+from repana.training.recipe import DOMAINS, KEYS, Recipe
+from repana.training.recipe_file import read_recipe, recipe_of
 from repana.variants import SEPARATE, SHARED, Variant
 from repana.workflows.norms import with_output
 from repana.workflows.places import output_folder, slug
@@ -119,7 +120,7 @@ class Trial:
         for seed in range(keys.get("seed", 0), keys.get("seed", 0) + seeds):
             for label, own in labelled.items():
                 place = {"seed": seed, "out": folder / "models" / slug(label) / f"seed-{seed}"}
-                arms.append(Arm(label, Recipe.of(None, {**keys, **own, **place})))
+                arms.append(Arm(label, recipe_of(None, {**keys, **own, **place})))
         judges = _listed("stsb:test" if judge is None else judge) if domain == "text" else []
         return cls(folder, arms, judges, with_output(layers), MAX_TOKENS if max_tokens is None else max_tokens)
 
