@@ -49,6 +49,18 @@ def writing_files(folder: Path) -> Iterator[Path]:
     staging.rmdir()
 
 
+@contextmanager
+def scratch(folder: Path, name: str) -> Iterator[Path]:
+    """An empty folder inside `folder`, for the time of the block. One that a kill left behind is cleared."""
+    path = folder / f".{name}{UNFINISHED}"
+    shutil.rmtree(path, ignore_errors=True)
+    path.mkdir(parents=True)
+    try:
+        yield path
+    finally:
+        shutil.rmtree(path, ignore_errors=True)
+
+
 def write_text(path: Path, text: str) -> None:
     with replacing(path) as temporary:
         temporary.write_text(text, encoding="utf-8", newline="\n")

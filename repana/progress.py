@@ -25,6 +25,10 @@ def progress(description: str, total: int, done: int = 0, shown: bool = True) ->
         yield lambda amount, remark="": bar.update(task, advance=amount, remark=remark)
 
 
+def say(text: str) -> None:
+    Console(stderr=True).print(text, markup=False, highlight=False, emoji=False, soft_wrap=True)
+
+
 def track(items: Sequence[T], description: str) -> Iterator[T]:
     """Yields the items under a bar."""
     with progress(description, len(items)) as advance:

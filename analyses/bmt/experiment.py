@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import shutil
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -19,10 +20,13 @@ from analyses.request import Request
 from data_prep.prepare import Plan, prepare
 from repana.report.results import read_table, write_table
 from repana.training.folder import TrainingFolder
+from repana.training.material import Material
 from repana.training.recipe import KEYS, Recipe
+from repana.training.recipe_file import recipe_of
 from repana.workflows.places import slug
 from repana.workflows.runner import execute
 from repana.workflows.sources import Source
+from repana.workflows.train import train_from_float_stage
 
 _OURS = ("objective", "seed", "out", "corpus", "target", "valid", "valid_target", "format")
 _PLACE = {"stack": "decoder", "site": "final", "layer": 0, "group": "all", "n": 0}
@@ -32,7 +36,7 @@ _MATRIX_BITS_OF_FLOAT = 16
 def conduct(request: Request, folder: Path) -> None:
     preset = PRESETS[request.preset]
     EXPERIMENT.check_usable(folder, overwrite=False)
-    trained = [(label, seed, repana.train(**keys)) for label, seed, keys in recipes(request)]
+    trained = list(_trained(request))
     quality = pd.concat([_quality(request, preset, *arm) for arm in trained], ignore_index=True)
     firsts = {label: model for label, seed, model in trained if label in THRICE and not seed}
     sources = [Source(label, model) for label, model in firsts.items()]
@@ -50,6 +54,16 @@ def conduct(request: Request, folder: Path) -> None:
         "tables": list(results),
     }
     publish(folder, record, results)
+
+
+def _trained(request: Request) -> Iterator[tuple[str, int, Path]]:
+    """All read one text, which is tokenised once."""
+    material, scratch = None, request.work / "data" / "token-ids"
+    for label, seed, keys in recipes(request):
+        recipe = recipe_of(None, keys)
+        material = material or Material(recipe, scratch)
+        yield label, seed, train_from_float_stage(recipe, False, material)
+    shutil.rmtree(scratch, ignore_errors=True)
 
 
 def recipes(request: Request) -> Iterator[tuple[str, int, dict[str, Any]]]:

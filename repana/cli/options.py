@@ -67,8 +67,15 @@ INPUTS = [
         _number("max_length", "Cut sentences at N tokens, below the model's own limit."),
         _switch("trust_remote_code", "Run the checkpoint's own code."),
         _switch("allow_pickle", "Read pytorch_model.bin, with torch's tensors-only loader."),
+        _flag("dtype", "Load the weights as float32, bfloat16, float16, or auto for as saved.", str, "float32", "TYPE"),
+        _flag("device_map", "auto spreads a large model over all GPUs.", value="auto"),
     ),
     *DEVICE,
+    *_panel(
+        "Cluster",
+        _number("workers", "Share the work among N processes here, one to a GPU where there are any."),
+        _flag("scheduler", "Use your own Dask cluster. Its workers must see --out too.", value="ADDRESS"),
+    ),
     *_panel(
         "Output",
         _flag("out", "The folder to write. Named after model and corpus if not given.", value="FOLDER"),
@@ -98,6 +105,7 @@ STUDIES = [
         _switch("standardize", "Give each dimension mean 0 and variance 1 before measuring."),
         _number("types", "Token types for information. Fitted to the corpus; the paper has 1000."),
         _number("clusters", "Clusters for information. Three a type; the paper has 10000."),
+        _flag("kmeans", "lloyd, split or minibatch. Small problems get lloyd, and large ones split.", value="METHOD"),
         _flag("words", "The words to project, such as is,are,was,were.", value="WORD,..."),
         _flag(
             "label",

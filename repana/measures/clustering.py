@@ -1,6 +1,7 @@
-"""k-means."""
+"""k-means, of a matrix or of rows that are read a piece at a time."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
@@ -8,13 +9,21 @@ import torch
 from torch import Tensor
 
 from repana.errors import RepanaError
-from repana.measures.arrays import BLOCK_ROWS, Array, as_matrix, like, widened
-from repana.measures.neighbours import centre_of, search
-from repana.measures.products import inner
+from repana.measures.arrays import Array, as_matrix, like, widened
+from repana.measures.lloyd import lloyd, seeding_rows, seeds, squared_errors, sums_by
+from repana.measures.neighbours import centre_of, nearest_in_half, search
 
-_MAX_ITERATIONS = 50
-_SETTLED = 1e-3  # the share of rows that may still change cluster at the end
-_SEEDING_ROUNDS = 512
+METHODS = ("auto", "lloyd", "split", "minibatch")
+LARGE = 500_000_000  # rows times clusters; not the width, so that models of any size get one method
+_PIECE_ROWS = 8192
+_GPU_PIECE_ROWS = 65_536
+_FITTED_ROWS = 131_072  # the most that are held to split one coarse cluster
+_COARSE_ROWS = 256  # for each coarse cluster
+_SPLIT_ITERATIONS, _SPLIT_ROUNDS = 10, 16
+_EPOCHS = 3
+
+Read = Callable[[np.ndarray], Tensor]
+"""Gives a copy of some rows. They are asked for in ascending order."""
 
 
 @dataclass(frozen=True)
@@ -27,74 +36,103 @@ class Clustering:
     """The sum of squared distances from rows to their centroids."""
     clusters_used: int
     """Less than k when there are fewer than k distinct rows."""
+    method: str = "lloyd"
 
 
-def kmeans(x: Array, k: int, seed: int = 0) -> Clustering:
-    """Clusters the rows of `x` (n, d) by Lloyd's algorithm, from a greedy k-means++ start.
+def kmeans(x: Array, k: int, seed: int = 0, method: str = "auto") -> Clustering:
+    """Clusters the rows of `x` (n, d), from a greedy k-means++ start. Each row ends with its nearest centroid.
 
-    It stops when at most 0.1% of the rows change cluster, or after 50 iterations.
+    "lloyd" iterates until at most 0.1% of the rows change cluster, or 50 times. "split" finds sqrt(k) coarse clusters
+    and runs Lloyd's algorithm within each. "minibatch" (Sculley 2010) makes three passes in random batches.
+    "auto" is "lloyd" while n times k is under 500 million, and "split" from there.
 
     >>> kmeans([[0.0], [2.0], [10.0], [12.0]], 2).inertia
     4.0
     """
-    rows = widened(as_matrix(x, "x"))
-    if not 1 <= k <= len(rows):
-        raise RepanaError(f"k = {k}, but there are {len(rows)} rows. Choose k from 1 to {len(rows)}.")
+    matrix = as_matrix(x, "x")
+    found = cluster(lambda rows: widened(matrix[torch.from_numpy(rows)]), len(matrix), k, seed, method)
+    return Clustering(like(x, found.centroids), like(x, found.labels), found.inertia, found.clusters_used, found.method)
+
+
+def method_for(n: int, k: int, method: str) -> str:
+    if method not in METHODS:
+        raise RepanaError(f"There is no k-means method {method!r}. Use one of: {', '.join(METHODS)}.")
+    return method if method != "auto" else "lloyd" if n * k < LARGE else "split"
+
+
+def cluster(read: Read, n: int, k: int, seed: int, method: str) -> Clustering:
+    """`kmeans` of `n` rows, on the device that `read` puts them on. Only "lloyd" holds them all at once."""
+    if not 1 <= k <= n:
+        raise RepanaError(f"k = {k}, but there are {n} rows. Choose k from 1 to {n}.")
+    method, rng = method_for(n, k, method), np.random.default_rng(seed)
+    centre = centre_of(read(np.arange(n)[:: max(1, n // 255)]))
+
+    def centred(rows: np.ndarray) -> Tensor:
+        return read(rows).sub_(centre)
+
+    if method == "lloyd":
+        rows = centred(np.arange(n))
+        centroids, labels = lloyd(rows, seeds(rows, k, rng))
+        errors = squared_errors(rows, centroids, labels)
+    else:
+        centroids = (_split if method == "split" else _minibatch)(centred, n, k, rng)
+        labels, errors = _assign(centred, n, centroids)
+    return Clustering(centroids + centre, labels, float(errors.sum(dtype=torch.float64)), len(labels.unique()), method)
+
+
+def _split(read: Read, n: int, k: int, rng: np.random.Generator) -> Tensor:
+    """A coarse cluster's share of the k is its share of the error. What a tight one cannot use goes to the rest."""
+    count = math.isqrt(k)
+    coarse = _fit(read(_sample(np.arange(n), _COARSE_ROWS * count, rng)), count, rng)
+    labels, errors = (part.cpu().numpy() for part in _assign(read, n, coarse))
+    sizes, errors = np.bincount(labels), np.bincount(labels, errors)
+    members = np.split(np.argsort(labels, kind="stable"), sizes.cumsum()[:-1])
+    order = [index for index in np.argsort(errors, kind="stable") if sizes[index]]
+    parts, left = [], k
+    for place, index in enumerate(order):
+        others = order[place + 1 :]
+        share = errors[index] / max(errors[index] + errors[others].sum(), np.finfo(float).tiny)
+        own = min(max(1, round(left * share), left - sizes[others].sum()), sizes[index], left - len(others))
+        parts.append(_fit(read(_sample(members[index], max(_FITTED_ROWS, 8 * own), rng)), int(own), rng))
+        left -= len(parts[-1])
+    return torch.cat([*parts, parts[0][:1].expand(left, -1)])
+
+
+def _fit(rows: Tensor, k: int, rng: np.random.Generator) -> Tensor:
+    """A short run, and those of its centroids that have rows."""
     centre = centre_of(rows)
-    rows = rows - centre
-    centroids = _seed(rows, k, np.random.default_rng(seed))
-    labels = search(rows, centroids, 1)[:, 0]
-    sums = _sums(rows, labels, k)
-    for _ in range(_MAX_ITERATIONS):
-        centroids = _move(rows, centroids, labels, sums)
-        before, labels = labels, search(rows, centroids, 1)[:, 0]
-        changed = (labels != before).nonzero()[:, 0]
-        if len(changed) <= _SETTLED * len(rows):
-            break
-        sums += _sums(rows[changed], labels[changed], k) - _sums(rows[changed], before[changed], k)
-    inertia = float(_errors(rows, centroids, labels).sum(dtype=torch.float64))
-    return Clustering(like(x, centroids + centre), like(x, labels), inertia, len(labels.unique()))
+    centroids, labels = lloyd(rows.sub_(centre), seeds(rows, k, rng, _SPLIT_ROUNDS), _SPLIT_ITERATIONS)
+    return centroids[labels.unique()] + centre
 
 
-def _seed(rows: Tensor, k: int, rng: np.random.Generator) -> Tensor:
-    """k-means++ on a sample: each round draws candidates by squared distance and keeps those that help most."""
-    sample = rows[torch.from_numpy(rng.permutation(len(rows))[: max(8192, 8 * k)])]
-    norms = sample.square().sum(1)
-    per_round = math.ceil(k / _SEEDING_ROUNDS)
-    chosen = [0]
-    nearest = (sample - sample[0]).square().sum(1)
-    while len(chosen) < k and nearest.sum() > 0:
-        weights = nearest.cpu().double().numpy()
-        drawn = rng.choice(len(sample), per_round * (2 + int(math.log(k))), p=weights / weights.sum())
-        candidates = torch.from_numpy(np.unique(drawn)).to(rows.device)
-        distances = inner(sample, -2 * sample[candidates], norms[candidates]).add_(norms[:, None])
-        distances = torch.minimum(distances.clamp_(min=0), nearest[:, None])
-        best = distances.sum(0).argsort(stable=True)[: min(per_round, k - len(chosen))]
-        chosen += candidates[best].tolist()
-        nearest = distances[:, best].amin(1)
-    return sample[chosen + [0] * (k - len(chosen))]
+def _minibatch(read: Read, n: int, k: int, rng: np.random.Generator) -> Tensor:
+    """Each centroid is the mean of all rows that it has been given so far."""
+    centroids = seeds(read(_sample(np.arange(n), seeding_rows(k), rng)), k, rng)
+    counts = torch.zeros(k, 1, dtype=torch.long, device=centroids.device)
+    for _ in range(_EPOCHS):
+        for batch in np.array_split(rng.permutation(n), math.ceil(n / max(1024, k))):
+            rows = read(np.sort(batch))
+            labels = _nearest(rows, centroids)
+            counts += labels.bincount(minlength=k)[:, None]
+            centroids += (sums_by(rows.sub_(centroids[labels]), labels, k) / counts.clamp(min=1)).to(rows.dtype)
+    return centroids
 
 
-def _move(rows: Tensor, centroids: Tensor, labels: Tensor, sums: Tensor) -> Tensor:
-    """Each centroid goes to the mean of its rows, and one without rows goes to a row that is badly served."""
-    counts = labels.bincount(minlength=len(centroids))[:, None]
-    moved = torch.where(counts > 0, (sums / counts).to(rows.dtype), centroids)
-    empty = (counts == 0).nonzero()[:, 0]
-    if len(empty):
-        errors = _errors(rows, moved, labels)
-        worst = errors.topk(min(len(empty), int((errors > 0).sum()))).indices
-        moved[empty[: len(worst)]] = rows[worst]
-    return moved
+def _assign(read: Read, n: int, centroids: Tensor) -> tuple[Tensor, Tensor]:
+    """Every row's nearest centroid, and its squared distance from that."""
+    labels, errors = torch.empty(n, dtype=torch.long, device=centroids.device), centroids.new_empty(n)
+    step = _GPU_PIECE_ROWS if centroids.is_cuda else _PIECE_ROWS
+    for start in range(0, n, step):
+        rows, own = read(np.arange(start, min(n, start + step))), slice(start, start + step)
+        labels[own] = _nearest(rows, centroids)
+        errors[own] = squared_errors(rows, centroids, labels[own])
+    return labels, errors
 
 
-def _sums(rows: Tensor, labels: Tensor, k: int) -> Tensor:
-    """In float64, so that rows can come and go without drift, and the mean of equal rows is that row."""
-    sums = rows.new_zeros(k, rows.shape[1], dtype=torch.float64)
-    for block, own in zip(rows.split(BLOCK_ROWS), labels.split(BLOCK_ROWS), strict=True):
-        sums.index_add_(0, own, block.double())
-    return sums
+def _nearest(rows: Tensor, centroids: Tensor) -> Tensor:
+    in_half = rows.is_cuda and rows.dtype == torch.float32
+    return nearest_in_half(rows, centroids) if in_half else search(rows, centroids, 1)[:, 0]
 
 
-def _errors(rows: Tensor, centroids: Tensor, labels: Tensor) -> Tensor:
-    blocks = zip(rows.split(BLOCK_ROWS), labels.split(BLOCK_ROWS), strict=True)
-    return torch.cat([(block - centroids[own]).square_().sum(1) for block, own in blocks])
+def _sample(rows: np.ndarray, most: int, rng: np.random.Generator) -> np.ndarray:
+    return rows if len(rows) <= most else np.sort(rng.choice(rows, most, replace=False))

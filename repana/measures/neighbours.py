@@ -10,6 +10,7 @@ from repana.measures.arrays import BLOCK_ROWS, Array, as_matrix, like, unit_rows
 from repana.measures.products import inner
 
 _BLOCK_ENTRIES = 1 << 22
+_LONGEST_IN_HALF = 128  # so that no score passes 3 x 128^2, under float16's largest number
 _CANCELLATION = 1e-4  # below this share of |query|^2, a float32 squared distance keeps under three digits
 
 
@@ -73,6 +74,17 @@ def nearest_cosine(queries: Tensor, pool: Tensor) -> Tensor:
 def centre_of(x: Tensor) -> Tensor:
     """A central point. Outliers do not move a median, and it is one of the values, so subtracting it is often exact."""
     return x[:: max(1, len(x) // 255)].median(0).values
+
+
+def nearest_in_half(queries: Tensor, pool: Tensor) -> Tensor:
+    """Each query's nearest row by a float16 product, for a GPU. Centre both sides before.
+
+    Of two rows whose squared distances differ by under a thousandth of the squared lengths, it may take either.
+    """
+    longest = torch.maximum(queries.norm(dim=1).max(), pool.norm(dim=1).max())
+    scale = _LONGEST_IN_HALF / longest.clamp(min=1e-30)
+    pool = pool * scale
+    return inner((queries * scale).half(), (-2 * pool).half(), pool.square().sum(1).half()).argmin(1)
 
 
 def search(queries: Tensor, pool: Tensor, k: int) -> Tensor:

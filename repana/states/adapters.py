@@ -3,17 +3,16 @@
 import json
 import re
 import warnings
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
+from functools import partial
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
-import torch
-
 from repana.errors import RepanaError
 from repana.files import existing
 from repana.states.address import Address
-from repana.states.loading import SAFE_WEIGHTS, Loaded, load_model, loading, some_of
+from repana.states.loading import AS_USUAL, SAFE_WEIGHTS, Loaded, Placement, load_model, loading, some_of
 
 CONFIG = "adapter_config.json"
 _CLASSES = {
@@ -75,30 +74,29 @@ class Adapter:
         if find(self.base):
             raise RepanaError(f"{name}: its base is an adapter too. Merge that one and save it first.")
 
-    def load_body(self, trust_remote_code: bool) -> Loaded:
+    def load_body(self, trust_remote_code: bool, placement: Placement) -> Loaded:
         """Without the head that it was trained with."""
-        whole = self.load(trust_remote_code)
+        whole = self.load(trust_remote_code, placement)
         body: Any = whole.model.base_model
         prefix = "" if body is whole.model else f"{whole.model.base_model_prefix}."
         return Loaded(body, tuple(name.removeprefix(prefix) for name in whole.fresh if name.startswith(prefix)))
 
-    def load(self, trust_remote_code: bool) -> Loaded:
+    def load(self, trust_remote_code: bool, placement: Placement = AS_USUAL) -> Loaded:
         import peft
 
         name, revision = self.address.name, self.address.revision
+        load_base = partial(load_model, self.base, trust_remote_code=trust_remote_code, **asdict(placement))
         with loading(name, "adapter"), warnings.catch_warnings(action="ignore"):
             saved = peft.load_peft_weights(name, device="cpu", revision=revision)
             # The adapter does not record how its base was changed before training, but its tensors show it.
             labels = [{"num_labels": len(tensor)} for key, tensor in saved.items() if _CLASSIFIER.search(key)]
             mapped = (self.config.get("auto_mapping") or {}).get("base_model_class")
             kind = _CLASSES.get(self.config.get("task_type") or "", mapped)
-            base = load_model(self.base, kind, torch.float32, trust_remote_code, **(labels[0] if labels else {}))
+            base = load_base(kind, **(labels[0] if labels else {}))
             model: Any = base.model
             if kind is None and any(key.startswith(f"base_model.model.{model.base_model_prefix}.") for key in saved):
                 # It was trained under a head that PEFT has no task for, which is usually the base's own.
-                base = load_model(
-                    self.base, (model.config.architectures or [None])[0], torch.float32, trust_remote_code
-                )
+                base = load_base((model.config.architectures or [None])[0])
                 model = base.model
             for size in {len(tensor) for key, tensor in saved.items() if _EMBEDDING.search(key)}:
                 model.resize_token_embeddings(size, mean_resizing=False)

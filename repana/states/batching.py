@@ -1,5 +1,6 @@
 """Grouping examples of like length, so that little of the work is padding."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import pairwise
 
@@ -20,6 +21,11 @@ class Examples:
     def of(cls, ids: np.ndarray, example_of_row: np.ndarray) -> "Examples":
         lengths = np.bincount(example_of_row)
         return cls(ids, lengths, lengths.cumsum() - lengths)
+
+    @classmethod
+    def joined(cls, examples: Sequence[np.ndarray]) -> "Examples":
+        lengths = np.array([len(one) for one in examples])
+        return cls(np.concatenate(examples).astype(np.int64), lengths, lengths.cumsum() - lengths)
 
     def take(self, chosen: np.ndarray) -> list[np.ndarray]:
         return [self.ids[self.starts[index] : self.starts[index] + self.lengths[index]] for index in chosen]

@@ -2,39 +2,38 @@
 
 import re
 import shutil
-from collections import defaultdict
-from collections.abc import Callable
-from dataclasses import dataclass, replace
+from contextlib import closing, nullcontext
+from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-import pyarrow.parquet as pq
 import torch
+from rich.filesize import decimal
 from torch import Tensor
 
 from repana.corpus.sentence import Corpus, Sentence
 from repana.errors import RepanaError
-from repana.files import locked, reading
-from repana.measures.arrays import all_finite
+from repana.files import locked
 from repana.models.conversion import has_unfitted_norms
-from repana.progress import progress
+from repana.progress import progress, say
 from repana.states import chat, pooling
-from repana.states.batching import Examples, plan_batches, plan_shards
+from repana.states.batching import Examples, plan_shards
 from repana.states.checkpoint import Checkpoint
-from repana.states.devices import batch_tokens
 from repana.states.encoding import Encoder
-from repana.states.feeds import FedExamples, Feed
+from repana.states.feeds import Feed
+from repana.states.filling import OpenNetwork, ShardWriter, read_examples
 from repana.states.head import Head
 from repana.states.layers import FINAL, Layer
 from repana.states.network import Network
 from repana.states.replay import Replay
-from repana.states.shards import DTYPES, shard_file, states_key, write_shard
-from repana.states.store import EMBEDDINGS_FILE, STORE, Store, remove_contents, tokens_file
+from repana.states.shards import DTYPES, shard_file, write_shard
+from repana.states.store import EMBEDDINGS_FILE, STORE, Store, remove_contents
 from repana.states.structure import Stack, has_decoder_input
 from repana.states.tables import write_tables
 from repana.version import __version__
+from repana.workers import Workers
 
 SHARD_BYTES = 1 << 27
 _EMBEDDED_TYPES = 5000
@@ -55,6 +54,9 @@ class Capture:
     layers: dict[str, list[Layer]]
     poolings: list[str]
     dtype: str
+    workers: Workers = field(default_factory=Workers)
+    reopen: OpenNetwork | None = None
+    """Loads the network in another process. A live model has no files for that."""
 
     @cached_property
     def identity(self) -> dict[str, Any]:
@@ -100,7 +102,7 @@ class Capture:
         first = self.network.stacks[0]
         network = replace(self.network, stacks=(first,), embeddings=self.network.embeddings[:1])
         layers = {first.name: self.layers[first.name]}
-        job = replace(self, network=network, corpus=corpus, layers=layers, poolings=poolings)
+        job = replace(self, network=network, corpus=corpus, layers=layers, poolings=poolings, reopen=None)
         return job.write(store.path.with_name(f"{store.path.name}+{re.sub(r'[^a-zA-Z0-9]+', '-', name)[:40]}"), False)
 
     def _mask_id(self, stack: Stack) -> int | None:
@@ -179,47 +181,24 @@ class Capture:
             return
         left = lengths[np.concatenate(list(missing.values()))]
         self._check_space(folder, left)
-        counted = self._counted(folder)
-        with progress(f"Capturing {self.checkpoint.label}", int(left.sum())) as advance:
-            for file, chosen in missing.items():
-                write_shard(folder / file, self._shard(examples, chosen, counted, advance), self.dtype)
-                done[file] = {"file": file, "bytes": (folder / file).stat().st_size}
+        elsewhere = self.reopen if self.workers.client else None
+        writer = ShardWriter(
+            self.checkpoint.name,
+            elsewhere or partial(nullcontext, self.network),
+            folder,
+            self._stored_layers,
+            self.poolings,
+            self.dtype,
+            self.corpus.chat,
+            self._fed,
+        )
+        written = (self.workers if elsewhere else Workers()).map(writer, list(missing.items()))
+        with progress(f"Capturing {self.checkpoint.label}", int(left.sum())) as advance, closing(written):
+            for (file, chosen), size in zip(missing.items(), written, strict=True):
+                done[file] = {"file": file, "bytes": size}
                 manifest.update(shards=[done[name] for name in plan if name in done], complete=len(done) == len(plan))
                 STORE.write(folder, manifest)
-
-    def _shard(
-        self, examples: list[Examples], chosen: np.ndarray, counted: Tensor | None, advance: Callable[[int], None]
-    ) -> dict[str, Tensor]:
-        lengths = np.stack([own.lengths[chosen] for own in examples], axis=1)
-        parts: dict[tuple[str, Layer], list[Tensor]] = defaultdict(list)
-
-        def keep(stack: str, layer: Layer, states: Tensor) -> None:
-            states = states.to("cpu", torch.float32)
-            if not all_finite(states):
-                raise RepanaError(
-                    f"{self.checkpoint.name}: layer {layer} of the {stack} gives NaN or infinity. "
-                    "Check the weights, and run a half-precision model in float32."
-                )
-            parts[stack, layer].append(states)
-
-        for batch in plan_batches(lengths, batch_tokens(self.network.model), self.network.pads):
-            self.network.run([own.take(chosen[batch]) for own in examples], self._stored_layers, keep)
-            advance(int(lengths[batch].sum()))
-
-        tensors = {"sentences": torch.from_numpy(chosen.copy())}
-        for (stack, layers), own in zip(self._stored_layers.items(), examples, strict=True):
-            own_lengths = torch.from_numpy(own.lengths[chosen])
-            if not self.poolings:
-                tensors |= {f"{stack}/rows": torch.from_numpy(own.rows(chosen)), f"{stack}/lengths": own_lengths}
-            mask = None if counted is None else counted[own.rows(chosen)]
-            tensors |= {} if mask is None else {f"{stack}/counted": mask}
-            for layer in layers:
-                states = torch.cat(parts.pop((stack, layer)))
-                pooled = {
-                    states_key(stack, layer, how): pooling.pool(states, own_lengths, how, mask) for how in self.poolings
-                }
-                tensors |= pooled or {states_key(stack, layer): states}
-        return tensors
+                advance(int(lengths[chosen].sum()))
 
     @cached_property
     def _stored_layers(self) -> dict[str, list[Layer]]:
@@ -232,24 +211,12 @@ class Capture:
             )
         return stored
 
-    def _examples(self, folder: Path) -> list[Examples]:
-        examples = []
-        for stack in self.network.stacks:
-            path = folder / tokens_file(stack.name)
-            with reading(path):
-                table = pq.read_table(path, columns=["token_id", "sentence"])
-            examples.append(Examples.of(table["token_id"].to_numpy(), table["sentence"].to_numpy()))
-        if isinstance(self.encoder, Feed):
-            return [FedExamples(**vars(examples[0]), feed=self.encoder, sentences=list(self.corpus.read()))]
-        return examples
+    @cached_property
+    def _fed(self) -> tuple[Feed, list[Sentence]] | None:
+        return (self.encoder, list(self.corpus.read())) if isinstance(self.encoder, Feed) else None
 
-    def _counted(self, folder: Path) -> Tensor | None:
-        """Which rows of a conversation take part in pooling."""
-        if not self.corpus.chat:
-            return None
-        path = folder / tokens_file(self.network.stacks[0].name)
-        with reading(path):
-            return torch.from_numpy(pq.read_table(path, columns=["role"])["role"].to_numpy() != chat.TEMPLATE)
+    def _examples(self, folder: Path) -> list[Examples]:
+        return read_examples(folder, [stack.name for stack in self.network.stacks], self._fed)
 
     def _write_embeddings(self, folder: Path, examples: list[Examples]) -> None:
         tensors: dict[str, Tensor] = {}
@@ -275,3 +242,4 @@ class Capture:
                 f"{folder}: the states need {needed / 1e9:,.1f} GB and the disk has {free / 1e9:,.1f} GB free. "
                 "Lower --max-tokens, choose fewer --layers, or put --out on another disk."
             )
+        say(f"{self.checkpoint.label}: {lengths.sum():,} tokens will take {decimal(needed)} in {folder}.")

@@ -2,12 +2,11 @@
 
 import os
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from functools import partial
 from pathlib import Path
 from typing import Any
 
-import torch
 from torch import nn
 
 from repana.errors import RepanaError
@@ -17,8 +16,10 @@ from repana.states import adapters, hashes
 from repana.states.address import Address
 from repana.states.feeds import Atoms, Patches
 from repana.states.loading import (
+    AS_USUAL,
     SAFE_WEIGHTS,
     Loaded,
+    Placement,
     as_image_processor,
     as_tokenizer,
     load_image_processor,
@@ -85,21 +86,30 @@ def check_reachable(source: CheckpointSource, tokenizer: Any, allow_pickle: bool
 
 
 def load_checkpoint(
-    source: CheckpointSource, tokenizer: Any = None, *, trust_remote_code: bool = False, allow_pickle: bool = False
+    source: CheckpointSource,
+    tokenizer: Any = None,
+    *,
+    trust_remote_code: bool = False,
+    allow_pickle: bool = False,
+    placement: Placement = AS_USUAL,
 ) -> Checkpoint:
     commit = check_reachable(source, tokenizer, allow_pickle)
     if isinstance(source, nn.Module):
+        if placement != AS_USUAL:
+            raise RepanaError("dtype and device_map say how to load files, and this model is live. Drop them.")
         name = getattr(source, "name_or_path", "") or type(source).__name__
         return Checkpoint(label_of(source), name, source, _tokenizer(source, tokenizer, None, trust_remote_code))
 
     address = home = Address.parse(source)
     if adapter := adapters.find(address):
-        loaded, load_as = adapter.load_body(trust_remote_code), lambda _: adapter.load(trust_remote_code)
+        loaded, load_as = adapter.load_body(trust_remote_code, placement), lambda _: adapter.load(trust_remote_code)
         home = address if address.file("tokenizer.json", "tokenizer_config.json") else adapter.base
     else:
-        loaded = load_model(address, None, torch.float32, trust_remote_code)
+        loaded = load_model(address, None, trust_remote_code=trust_remote_code, **asdict(placement))
         # In the files' own type, the weights are mapped into memory and not copied.
         load_as = partial(load_model, address, dtype="auto", trust_remote_code=trust_remote_code)
+    if placement.device_map and any(weight.is_meta for weight in loaded.model.parameters()):
+        raise RepanaError(f"{address.name}: does not fit in the devices' memory. Pass --dtype bfloat16, or use more.")
     tokenizer = _tokenizer(loaded.model, tokenizer, home, trust_remote_code)
     return Checkpoint(
         address.label, address.name, loaded.model, tokenizer, commit, loaded.fresh, loaded.unplaced, load_as

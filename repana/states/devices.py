@@ -2,16 +2,20 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
-from functools import partial
+from functools import cache, partial
 from itertools import chain
-from typing import Any
+from typing import Any, TypeVar
 
+import numpy as np
 import torch
 from torch import nn
 from torch.overrides import TorchFunctionMode
 
 from repana.errors import RepanaError, first_line
 from repana.measures.products import inner, suits_onednn
+
+T = TypeVar("T")
+_OUT_OF_MEMORY = ("out of memory", "can't allocate memory")  # as CUDA and MPS say it, and as the CPU does
 
 
 def pick_device(choice: str | torch.device) -> torch.device:
@@ -23,6 +27,13 @@ def pick_device(choice: str | torch.device) -> torch.device:
         raise RepanaError(f"--device {choice}: not usable here ({first_line(error)[:80]}). Try cpu or auto.") from None
 
 
+@cache
+def measuring_device(choice: str | torch.device) -> torch.device:
+    """Measures need float64, which CUDA has and MPS lacks."""
+    device = pick_device(choice)
+    return device if device.type == "cuda" else torch.device("cpu")
+
+
 def device_of(model: nn.Module) -> torch.device:
     return next((tensor.device for tensor in chain(model.parameters(), model.buffers())), torch.device("cpu"))
 
@@ -30,6 +41,26 @@ def device_of(model: nn.Module) -> torch.device:
 def batch_tokens(model: nn.Module) -> int:
     """On a CPU, larger batches fall out of the cache and are slower."""
     return 1024 if device_of(model).type == "cpu" else 8192
+
+
+def in_halves(work: Callable[[np.ndarray], T], batch: np.ndarray) -> Iterator[tuple[np.ndarray, T]]:
+    """The batch with `work(batch)`, or the same for each half of it if memory runs out."""
+    try:
+        results = [work(batch)]
+    except RuntimeError as error:
+        if not any(words in str(error) for words in _OUT_OF_MEMORY):
+            raise
+        results = []  # its tensors are freed only once the error is gone
+    if results:
+        yield batch, results.pop()
+    elif len(batch) == 1:
+        raise RepanaError(
+            "One sentence does not fit in memory beside the model. "
+            "Pass --dtype bfloat16, --device-map auto or a lower --max-length, and a new --out."
+        )
+    else:
+        for half in np.array_split(batch, 2):
+            yield from in_halves(work, half)
 
 
 @contextmanager
@@ -46,7 +77,7 @@ def evaluating(model: nn.Module, device: torch.device | None) -> Iterator[None]:
         for module in unfused:
             vars(module)["forward"] = partial(nn.functional.gelu, approximate="tanh")
         if moves:
-            model.to(device)
+            _move(model, device)
         with torch.no_grad():
             yield
     finally:
@@ -56,6 +87,15 @@ def evaluating(model: nn.Module, device: torch.device | None) -> Iterator[None]:
             model.to(home)
         for module, training in modes.items():
             module.training = training
+
+
+def _move(model: nn.Module, device: torch.device | None) -> None:
+    try:
+        model.to(device)
+    except torch.OutOfMemoryError:
+        raise RepanaError(
+            f"The model does not fit on {device}. Pass --dtype bfloat16, --device-map auto or --device cpu."
+        ) from None
 
 
 def fast_products(device: torch.device) -> Any:

@@ -92,7 +92,7 @@ def _trial(model: nn.Module, stacks: Sequence[Stack], batch: Batch) -> list[Seen
     seen: list[Seen] = [{} for _ in stacks]
 
     def see(index: int, layer: Layer, states: Tensor) -> None:
-        seen[index][layer] = states.clone()
+        seen[index][layer] = states.to("cpu", copy=True)  # a model may lie on several devices
         if layer == FINAL and index == len(stacks) - 1:
             raise Enough
 
@@ -126,7 +126,7 @@ def _running(model: nn.Module, stacks: list[Stack], examples: list[np.ndarray]) 
             "From Python, name the blocks with blocks=[...]."
         )
     stack, seen = running[0]
-    if stack.output is None and norms and torch.equal(norms[-1][1], seen[len(seen) - 1]):
+    if stack.output is None and norms and torch.equal(norms[-1][1].cpu(), seen[len(seen) - 1]):
         return [replace(stack, output=norms[-1][0])]
     return [stack for stack, _ in running]
 

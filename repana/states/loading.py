@@ -14,6 +14,25 @@ from repana.states.address import Address
 
 SAFE_WEIGHTS = ("model.safetensors", "model.safetensors.index.json")
 AS_SAVED = "as saved"
+_DTYPES = ("float32", "bfloat16", "float16", "auto")
+
+
+@dataclass(frozen=True)
+class Placement:
+    """In which type the weights are loaded, and whether they are spread over the GPUs."""
+
+    dtype: str = "float32"
+    device_map: str | None = None
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "dtype", str(self.dtype).removeprefix("torch."))
+        if self.dtype not in _DTYPES:
+            raise RepanaError(f"--dtype {self.dtype}: not a choice. Use one of: {', '.join(_DTYPES)}.")
+        if self.device_map not in (None, "auto"):
+            raise RepanaError(f"--device-map {self.device_map}: not a choice. Use auto, or leave it out.")
+
+
+AS_USUAL = Placement()
 
 
 @dataclass(frozen=True)

@@ -1,10 +1,10 @@
 """A model that can be run for its states."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 import torch
@@ -12,12 +12,14 @@ from torch import Tensor, nn
 from torch.nn.utils.rnn import pad_sequence
 
 from repana.errors import RepanaError
-from repana.states.devices import device_of, fast_products
+from repana.states.batching import Examples, longest_first, plan_batches
+from repana.states.devices import batch_tokens, device_of, fast_products, in_halves
 from repana.states.feeds import Fed
 from repana.states.hooks import Enough, watching
 from repana.states.layers import FINAL, Layer
 from repana.states.structure import Stack, config_of, has_decoder_input
 
+T = TypeVar("T")
 Batch = Sequence[Sequence[np.ndarray]]
 """For each stack, each example's token ids."""
 
@@ -35,6 +37,31 @@ class Network:
     def layers(self) -> dict[str, list[Layer]]:
         return {stack.name: [*range(stack.depth + 1), FINAL] for stack in self.stacks}
 
+    def states(
+        self, examples: Sequence[Examples], chosen: np.ndarray, wanted: Mapping[str, Sequence[Layer]]
+    ) -> Iterator[tuple[np.ndarray, dict[tuple[str, Layer], Tensor]]]:
+        """Batch by batch: some places in `chosen`, and those examples' float32 states on the CPU."""
+
+        def of_batch(places: np.ndarray) -> dict[tuple[str, Layer], Tensor]:
+            found = {}
+
+            def keep(stack: str, layer: Layer, states: Tensor) -> None:
+                found[stack, layer] = states.to("cpu", torch.float32)
+
+            self.run([own.take(chosen[places]) for own in examples], wanted, keep)
+            return found
+
+        return self.in_batches(of_batch, examples, chosen)
+
+    def in_batches(
+        self, work: Callable[[np.ndarray], T], examples: Sequence[Examples], chosen: np.ndarray
+    ) -> Iterator[tuple[np.ndarray, T]]:
+        """Places in `chosen`, longest first and grouped by length, each with what `work` makes of them."""
+        lengths = np.stack([own.lengths[chosen] for own in examples], axis=1)
+        order = longest_first(lengths)
+        for cut in plan_batches(lengths[order], batch_tokens(self.model), self.pads):
+            yield from in_halves(work, order[cut])
+
     def run(
         self, batch: Batch, wanted: Mapping[str, Sequence[Layer]], keep: Callable[[str, Layer, Tensor], None]
     ) -> None:
@@ -48,7 +75,7 @@ class Network:
         def see(stack: Stack, real: Tensor, layer: Layer, states: Tensor) -> None:
             if (stack.name, layer) in pending:
                 pending.remove((stack.name, layer))
-                keep(stack.name, layer, stack.batch_first(layer, states)[:, : real.shape[1]][real])
+                keep(stack.name, layer, stack.batch_first(layer, states)[:, : real.shape[1]][real.to(states.device)])
             if not pending:
                 raise Enough
 

@@ -11,10 +11,10 @@ from torch import Tensor
 
 from repana.errors import RepanaError
 from repana.measures.arrays import all_finite
-from repana.progress import track
-from repana.states.batching import longest_first, plan_batches
+from repana.progress import progress
+from repana.states.batching import Examples
 from repana.states.checkpoint import Checkpoint, CheckpointSource, load_checkpoint
-from repana.states.devices import batch_tokens, evaluating, pick_device
+from repana.states.devices import evaluating, pick_device
 from repana.states.encoding import Encoder, windows
 from repana.states.head import Head, NoHead
 from repana.states.inspection import inspect, refuse_unloaded_weights
@@ -47,16 +47,16 @@ class Reader:
 
     def states(self, examples: Sequence[np.ndarray], layer: Layer, title: str) -> Iterator[tuple[int, Tensor]]:
         """Each example's number and its (tokens, width) states, longest first."""
-        lengths, found = np.array([[len(one)] for one in examples]), list[Tensor]()
-        stack = self.network.stacks[0]
+        if not len(examples):
+            return
+        stack, own = self.network.stacks[0], Examples.joined(examples)
         layer = stack.depth if layer == FINAL and stack.output is None else layer
-        order = longest_first(lengths)
-        for cut in track(plan_batches(lengths[order], batch_tokens(self.network.model), self.network.pads), title):
-            batch = [examples[number] for number in order[cut]]
-            self.network.run([batch], {stack.name: [layer]}, lambda *seen: found.append(seen[-1]))
-            if not all_finite(states := found.pop().float().cpu()):
-                raise RepanaError(f"{self.checkpoint.name}: gives NaN or infinity. Check the weights.")
-            yield from zip(order[cut], states.split([len(one) for one in batch]), strict=True)
+        with progress(title, len(own.ids)) as advance:
+            for batch, found in self.network.states([own], np.arange(len(examples)), {stack.name: [layer]}):
+                if not all_finite(states := found[stack.name, layer]):
+                    raise RepanaError(f"{self.checkpoint.name}: gives NaN or infinity. Check the weights.")
+                advance(len(states))
+                yield from zip(batch, states.split(own.lengths[batch].tolist()), strict=True)
 
     def losses(
         self, examples: Sequence[np.ndarray], places: Sequence[np.ndarray], labels: Sequence[np.ndarray], title: str

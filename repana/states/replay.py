@@ -1,7 +1,7 @@
 """Running some of a store's sentences through the live model again, with something altered."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from typing import Any
@@ -12,8 +12,7 @@ from torch import Tensor, nn
 
 from repana.corpus.sentence import Corpus
 from repana.errors import RepanaError
-from repana.states.batching import Examples, longest_first, plan_batches
-from repana.states.devices import batch_tokens, device_of
+from repana.states.batching import Examples
 from repana.states.head import Head
 from repana.states.hiding import Hiding
 from repana.states.hooks import states_in
@@ -48,13 +47,10 @@ class Replay:
         place[rows] = np.arange(len(rows))
         states = {layer: torch.empty(len(rows), stack.width) for layer in layers}
         sentences = np.unique(own.example_of(rows))
-        for batch in self._batches(sentences):
+        for batch, found in self.network.states(examples, sentences, {stack.name: layers}):
             places = torch.from_numpy(place[own.rows(sentences[batch])])
-
-            def keep(_: str, layer: Layer, found: Tensor, places: Tensor = places) -> None:
-                states[layer][places[places >= 0]] = found.to("cpu", torch.float32)[places >= 0]
-
-            self.network.run([one.take(sentences[batch]) for one in examples], {stack.name: layers}, keep)
+            for layer in layers:
+                states[layer][places[places >= 0]] = found[stack.name, layer][places >= 0]
         return states
 
     def with_hidden(
@@ -68,17 +64,21 @@ class Replay:
         own = self.examples[self.index]
         sentences = own.example_of(rows)
         order, parts = [], defaultdict(list)
-        for batch in self._batches(sentences):
+
+        def hide(batch: np.ndarray) -> dict[int, Tensor]:
+            return self._hide(sentences[batch], rows[batch] - own.starts[sentences[batch]], layers)
+
+        for batch, found in self.network.in_batches(hide, self.examples, sentences):
             order.append(own.rows(sentences[batch]))
-            for layer, pair in self._hide(sentences[batch], rows[batch] - own.starts[sentences[batch]], layers).items():
+            for layer, pair in found.items():
                 parts[layer].append(pair)
         both = {layer: torch.cat(pairs, dim=1) for layer, pairs in parts.items()}
         return np.concatenate(order), {layer: (pair[0], pair[1]) for layer, pair in both.items()}
 
     def _hide(self, sentences: np.ndarray, positions: np.ndarray, layers: Sequence[int]) -> dict[int, Tensor]:
-        stack, device = self.network.stacks[self.index], device_of(self.network.model)
+        stack = self.network.stacks[self.index]
         batch = [one.take(sentences) for one in self.examples]
-        real = pad(batch[self.index], device)[1]
+        real = pad(batch[self.index], torch.device("cpu"))[1]
         pairs: dict[int, Tensor] = {}
         given: tuple[tuple[Any, ...], dict[str, Any]] = (), {}
         calls = 0
@@ -93,7 +93,7 @@ class Replay:
             if calls not in layers:
                 return
             usual = stack.batch_first(calls, states_in([output]))
-            with Hiding(torch.from_numpy(positions).to(device), usual.shape[1]) as hiding:
+            with Hiding(torch.from_numpy(positions).to(usual.device), usual.shape[1]) as hiding:
                 altered = stack.batch_first(calls, states_in([block.forward(*given[0], **given[1])]))
             if not hiding.applied:
                 raise RepanaError(
@@ -108,9 +108,3 @@ class Replay:
                 hooks.enter_context(block.register_forward_hook(after))
             self.network.run(batch, {stack.name: [max(layers)]}, lambda *_: None)
         return pairs
-
-    def _batches(self, sentences: np.ndarray) -> Iterator[np.ndarray]:
-        """Places in `sentences`, grouped by length."""
-        lengths = np.stack([one.lengths[sentences] for one in self.examples], axis=1)
-        order = longest_first(lengths)
-        return (order[cut] for cut in plan_batches(lengths[order], batch_tokens(self.network.model), self.network.pads))

@@ -59,6 +59,10 @@ class Store:
                 raise RepanaError(f"{path}: its capture did not finish. Repeat the command, which goes on from there.")
             self._stacks = {record["name"]: StackStates(self, record) for record in self.manifest["stacks"]}
 
+    def __reduce__(self) -> tuple[type["Store"], tuple[Path]]:
+        """A worker opens it again, from the shared folder."""
+        return Store, (self.path,)
+
     def __repr__(self) -> str:
         return f"<Store {self.path}: {self.manifest['model']['label']}, {self.num_layers} layers>"
 
@@ -156,6 +160,11 @@ class StackStates:
             states[torch.from_numpy(places)] = part
         assert states is not None
         return states
+
+    def stored_order(self, rows: np.ndarray) -> np.ndarray:
+        """The permutation that puts `rows` as they lie on the disk, so that reading them in turn opens few files."""
+        shard_of, offset_of = self._places
+        return np.lexsort((offset_of[rows], shard_of[rows]))
 
     def embeddings(self) -> tuple[np.ndarray, Tensor] | None:
         """The ids of the corpus's commonest tokens, ascending, and their rows of the model's embedding table."""

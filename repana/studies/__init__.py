@@ -56,7 +56,7 @@ STUDIES: dict[str, Study] = {
     "spectrum": _of_norms(spectrum.run),
     "dimensions": _of_norms(dimensions.run),
     "classes": _of_norms(classes.run, "label"),
-    "information": Study(information.run, options=("types", "clusters")),
+    "information": Study(information.run, options=("types", "clusters", "kmeans")),
     "change": Study(change.run, options=("group_by",)),
     "neighbours": Study(neighbours.run),
     "geometry": Study(geometry.run, needs_tokens=False, options=("group_by",)),

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 from itertools import combinations_with_replacement, pairwise
-from typing import Any
 
 import numpy as np
 import torch
@@ -13,7 +12,7 @@ from repana.report.charts import Chart, Panel
 from repana.studies import views
 from repana.studies.groups import Grouping, groupings
 from repana.studies.study import BANDS, Findings, Skip
-from repana.studies.subject import Subject
+from repana.studies.subject import Row, Subject
 
 MOST_ROWS = 100_000
 MOST_GROUP_ROWS = 4000
@@ -41,19 +40,22 @@ def _steps(subject: Subject, rows: np.ndarray, found: Findings) -> None:
     components = views.components_for(len(rows), subject.stack.width)
     groups = views.split_by_group(subject.groups[rows], rows)
 
-    def sides() -> Iterator[tuple[int, views.Side]]:
-        for layer in subject.track(subject.layers, "change"):
-            with views.varying(layer):
-                yield layer, views.Side.of(views.reader(subject, layer, components), groups, subject.precision)
+    last: dict[int, views.Side] = {}  # one step's upper layer is the next one's lower
 
-    for (lower, below), (upper, above) in pairwise(sides()):
-        both_ways = zip(
-            ("pwcca_distance", "pwcca_distance_reversed"), *below.distances(above, subject.rng("pairing")), strict=True
-        )
-        for measure, distances, chance in both_ways:
-            found.rows.append(
-                subject.row(upper, measure, distances, chance, len(rows), bounds=(0, 1), other_layer=lower)
-            )
+    def side(layer: int) -> views.Side:
+        with views.varying(layer):
+            return views.Side.of(views.reader(subject, layer, components), groups, subject.precision)
+
+    def of_step(step: tuple[int, int]) -> Iterator[Row]:
+        lower, upper = step
+        below = last.get(lower) or side(lower)
+        last.clear()
+        last[upper] = side(upper)
+        both_ways = below.distances(last[upper], subject.rng("pairing"))
+        for measure, distances, chance in zip(("pwcca_distance", "pwcca_distance_reversed"), *both_ways, strict=True):
+            yield subject.row(upper, measure, distances, chance, len(rows), bounds=(0, 1), other_layer=lower)
+
+    found.rows += subject.rows_of_each(list(pairwise(subject.layers)), "change", of_step)
     chart = Chart(
         name="change",
         kind="curves",
@@ -71,15 +73,16 @@ def _steps(subject: Subject, rows: np.ndarray, found: Findings) -> None:
 def _by_group(subject: Subject, grouping: Grouping, layers: list[int], found: Findings) -> None:
     size = min(MOST_GROUP_ROWS, *map(len, grouping.rows.values()))
     components = views.components_for(size, subject.stack.width)
-    made: list[dict[str, Any]] = []
-    for group in subject.track(list(grouping.rows), f"change by {grouping.title}"):
+
+    def of_group(group: str) -> Iterator[Row]:
         rows = subject.draw(grouping.rows[group], size, "change by group")
         states = ((layer, views.reader(subject, layer, components)(rows)) for layer in layers)
         for (lower, x), (upper, y) in pairwise(states):
-            made += views.distance_row(
+            yield from views.distance_row(
                 subject, upper, "pwcca_distance", x, y, rows, group=group, other_layer=lower, **grouping.columns
             )
-    if made:
+
+    if made := subject.rows_of_each(list(grouping.rows), f"change by {grouping.title}", of_group):
         reading = (
             "A higher line is a group whose states the blocks rework more. All groups of a model have the same number "
             "of tokens and share their components, so they can be compared with each other, though not with the "

@@ -41,8 +41,9 @@ def summaries(subject: Subject, layers: Sequence[Layer], name: str) -> Findings:
     found = Findings(
         charts=[_chart(name, "summary states", title, f"{len(chosen):,} sentences.{subject.scaling_note}")]
     )
-    for layer in subject.track(layers, name):
-        found.rows += picture_rows(subject, layer, "tsne", subject.pooled(layer, how)[chosen], points)
+    found.rows = subject.rows_of_each(
+        layers, name, lambda layer: picture_rows(subject, layer, "tsne", subject.pooled(layer, how)[chosen], points)
+    )
     return found
 
 

@@ -1,10 +1,12 @@
 """How far apart are models of one shape, layer for layer? (Voita et al. 2019)"""
 
+from collections.abc import Iterator
+
 from repana.report.charts import Chart, Panel
 from repana.studies import views
 from repana.studies.change import MOST_ROWS
 from repana.studies.study import BANDS, Findings, Skip
-from repana.studies.subject import Subject
+from repana.studies.subject import Row, Subject
 
 
 def run(subject: Subject) -> Findings:
@@ -22,12 +24,14 @@ def run(subject: Subject) -> Findings:
         with views.varying(layer):
             return views.Side.of(views.reader(one, layer, components), groups, one.precision)
 
-    for layer in subject.track(subject.layers, "distance"):
+    def of_layer(layer: int) -> Iterator[Row]:
         mine = side(subject, layer)
         for other in (other for other in others if layer in other.layers):
             both_ways, chance = mine.distances(side(other, layer), subject.rng("pairing"))
             row = subject.row(layer, "pwcca_distance", both_ways.mean(0), chance.mean(), len(rows), other.label, (0, 1))
-            found.rows.append(row | {"grouping": "model"})
+            yield row | {"grouping": "model"}
+
+    found.rows = subject.rows_of_each(subject.layers, "distance", of_layer)
     chart = Chart(
         name="distance",
         kind="groups",

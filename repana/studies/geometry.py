@@ -42,22 +42,31 @@ def run(subject: Subject) -> Findings:
     )
     grouped = [cloud for split in splits for cloud in _group_clouds(subject, split)]
     noise = {}
-    for layer in subject.track(subject.sites, "geometry"):
+
+    def of_layer(layer: Layer) -> Findings:
+        own = Findings()
         for cloud in (*sampled, *grouped):
             states = cloud.read(layer)
             directed = states.any(1).numpy()
             if not directed.all():
-                found.omissions.append(f"{(~directed).sum():,} {cloud.name} at layer {layer}, whose state is zero.")
+                own.omissions.append(f"{(~directed).sum():,} {cloud.name} at layer {layer}, whose state is zero.")
             if len(np.unique(cloud.groups[directed])) < 3:
                 continue
             shape = (cloud.name, int(directed.sum()), states.shape[1])
             first = None if cloud.first is None else cloud.first[directed]
             if shape not in noise:
                 gaussian = subject.rng("geometry noise").standard_normal(shape[1:], dtype=np.float32)
-                noise[shape] = _measure(torch.from_numpy(gaussian), np.zeros(shape[1], dtype=int), first)
-            values = _measure(states[directed], cloud.groups[directed], first)
+                noise[shape] = _measure(
+                    torch.from_numpy(gaussian).to(subject.device), np.zeros(shape[1], dtype=int), first
+                )
+            values = _measure(states[directed].to(subject.device), cloud.groups[directed], first)
             rows = _rows(subject, layer, cloud.name, values, noise[shape], shape[1])
-            found.rows += [row | cloud.columns for row in rows if not cloud.columns or "index" not in row]
+            own.rows += [row | cloud.columns for row in rows if not cloud.columns or "index" not in row]
+        return own
+
+    for own in subject.each(subject.sites, "geometry", of_layer):
+        found.rows += own.rows
+        found.omissions += own.omissions
     if not found.rows:
         raise Skip(f"Too few sentences have states that are not zero. {MORE_TEXT}")
     table = pd.DataFrame(found.rows)
@@ -99,7 +108,7 @@ def _measure(states: Tensor, groups: np.ndarray, first: np.ndarray | None) -> di
         "power": np.array([(spectra[0] ** 2).sum()]),
     }
     if first is not None:
-        squares = states.norm(dim=1).double().square().numpy()
+        squares = states.norm(dim=1).double().square().cpu().numpy()
         parts = [np.array([squares[mask & first].sum(), squares[mask].sum()]) for mask in masks]
         sums = np.array(list(jackknife.over_sums(parts))[:count])
         values["first_position_share"] = sums[:, 0] / sums[:, 1]

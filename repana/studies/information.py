@@ -5,17 +5,18 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-import torch
 from torch import Tensor
 
-from repana.measures.clustering import kmeans
+from repana.files import scratch
+from repana.measures.clustering import Read, cluster, method_for
 from repana.measures.information import entropy, mutual_information
 from repana.report.charts import Chart, Panel
 from repana.states.feeds import REGION
 from repana.states.replay import Replay
+from repana.states.spill import Spill
 from repana.studies.groups import token_classes
 from repana.studies.study import BANDS, MORE_TEXT, Findings, Skip
-from repana.studies.subject import Subject
+from repana.studies.subject import Row, Subject
 
 CLUSTERS_PER_TYPE = 3
 FEWEST_ROWS_PER_CLUSTER = 50
@@ -24,6 +25,8 @@ SATURATED = 0.99
 _TYPE_COUNTS = (1000, 500, 200, 100, 50, 20, 10, 5)  # round numbers, so that like runs get like settings
 REPLACED_SHARE = 0.15
 _SHUFFLES = 3
+_PIECE_ROWS = 8192
+_METHOD_NOTES = {"lloyd": "", "split": " by split k-means", "minibatch": " by mini-batch k-means"}
 _AXIS = "Mutual information (nats)"
 _METHOD = (
     "Plug-in mutual information between a state's k-means cluster and a token. Chance is the same with the tokens "
@@ -49,9 +52,8 @@ def run(subject: Subject) -> Findings:
         if (labels["next_token"] >= 0).sum() < clusters:
             del labels["next_token"]
             found.omissions.append(f"the next token, as too few common tokens follow one another. {MORE_TEXT}")
-    settings = {"types": types, "clusters": clusters}
-    for layer in subject.track(subject.layers, "information"):
-        found.rows += _score(subject, layer, subject.states(layer, rows), rows, labels, settings)
+    settings: dict[str, Any] = {"types": types, "clusters": clusters, "method": _method(subject, len(rows), clusters)}
+    found.rows += _of_stored(subject, rows, labels, settings)
 
     if len(rows) < FEWEST_ROWS_PER_CLUSTER * clusters:
         found.warnings.append(
@@ -59,6 +61,7 @@ def run(subject: Subject) -> Findings:
             f"are advised, so much of the mutual information is bias. Lower --clusters or --types. {MORE_TEXT}"
         )
     sample = f"{len(rows):,} occurrences of the {types:,} commonest tokens, in {clusters:,} clusters"
+    sample += _METHOD_NOTES[settings["method"]]
     if "next_token" in labels:
         sample += f"; the next token is scored on the {(labels['next_token'] >= 0).sum():,} that one of those follows"
     found.charts.append(_chart([*labels], f"{sample}.{subject.scaling_note}"))
@@ -80,6 +83,7 @@ def _of_patches(subject: Subject) -> Findings:
     rows = subject.draw(subject.ordinary, MOST_ROWS_PER_CLUSTER * clusters, "information")
     if len(rows) < 2 * clusters:
         raise Skip(f"{clusters:,} clusters cannot be filled from {len(rows):,} patches. Lower --clusters. {MORE_TEXT}")
+    method = _method(subject, len(rows), clusters)
     chart = Chart(
         name="information",
         kind="curves",
@@ -89,14 +93,30 @@ def _of_patches(subject: Subject) -> Findings:
         f"labels shuffled, a class among whole images, and the ceiling is their entropy. {BANDS}",
         reading="A rise means that the layer groups its patches more by that label. With few images, clusters that "
         "follow single images seem to know their class, so read it against its chance level.",
-        sample=f"{len(rows):,} patches in {clusters:,} clusters.{subject.scaling_note}",
+        sample=f"{len(rows):,} patches in {clusters:,} clusters{_METHOD_NOTES[method]}.{subject.scaling_note}",
     )
-    found, own = Findings(charts=[chart]), {name: values[rows] for name, values in labels.items()}
-    for layer in subject.track(subject.layers, "information"):
-        found.rows += _score(
-            subject, layer, subject.states(layer, rows), rows, own, {"types": types, "clusters": clusters}
-        )
-    return found
+    own = {name: values[rows] for name, values in labels.items()}
+    return Findings(_of_stored(subject, rows, own, {"types": types, "clusters": clusters, "method": method}), [chart])
+
+
+def _of_stored(
+    subject: Subject, rows: np.ndarray, labels: dict[str, np.ndarray], settings: dict[str, Any]
+) -> list[Row]:
+    if settings["method"] != "lloyd":  # the others read the rows in turn, a piece at a time
+        order = subject.stack.stored_order(rows)
+        rows, labels = rows[order], {name: values[order] for name, values in labels.items()}
+
+    def of_layer(layer: int) -> Iterator[Row]:
+        return _score(subject, layer, lambda places: subject.states(layer, rows[places]), rows, labels, settings)
+
+    return subject.rows_of_each(subject.layers, "information", of_layer)
+
+
+def _method(subject: Subject, rows: int, clusters: int) -> str:
+    """The first model's, since the methods' values differ a little. A table that names none was made by Lloyd's."""
+    if subject.settings.kmeans is None and len(subject.earlier_rows):
+        return str(subject.earlier_rows.reindex(columns=["method"]).fillna("lloyd")["method"].iloc[0])
+    return method_for(rows, clusters, subject.settings.kmeans or "auto")
 
 
 def _fit_settings(subject: Subject) -> tuple[int, int]:
@@ -126,7 +146,7 @@ def _replaced_tokens(
     replay: Replay,
     eligible: np.ndarray,
     common: np.ndarray,
-    settings: dict[str, int],
+    settings: dict[str, Any],
     found: Findings,
 ) -> None:
     """Swaps common tokens for others at random, and scores the swapped places against both the new and the old."""
@@ -144,14 +164,21 @@ def _replaced_tokens(
         (pd.Index(common).get_indexer(original) + rng.integers(1, len(common), len(rows))) % len(common)
     ]
     cuts = [slice(start, start + per_pass) for start in range(0, len(rows), per_pass)]
-    passes = [
-        replay.with_tokens(rows[cut], replacement[cut], subject.layers)
-        for cut in subject.track(cuts, "replacing tokens")
-    ]
     labels = {"replacement_token": replacement, "original_token": original}
-    for layer in subject.track(subject.layers, "information, replaced"):
-        states = subject.scaled(layer, torch.cat([one.pop(layer) for one in passes]))
-        found.rows += _score(subject, layer, states, rows, labels, settings)
+    with scratch(subject.store.path, "replaced") as folder:
+        spilled = Spill(folder, subject.layers, len(rows), subject.stack.width)
+        for places in subject.track(
+            [piece for cut in cuts for piece in _pieces(subject, rows, cut)], "replacing tokens"
+        ):
+            spilled.write(places, replay.with_tokens(rows[places], replacement[places], subject.layers))
+
+        def of_layer(layer: int) -> Iterator[Row]:
+            def read(places: np.ndarray) -> Tensor:
+                return subject.scaled(layer, spilled.read(layer, places))
+
+            return _score(subject, layer, read, rows, labels, settings)
+
+        found.rows += subject.rows_of_each(subject.layers, "information, replaced", of_layer)
     chart = Chart(
         name="information_replaced",
         kind="curves",
@@ -168,19 +195,22 @@ def _replaced_tokens(
     found.charts.append(chart)
 
 
+def _pieces(subject: Subject, rows: np.ndarray, cut: slice) -> list[np.ndarray]:
+    """The places of one pass, in pieces of whole sentences that are small enough to hold in every layer."""
+    places = np.arange(len(rows))[cut]
+    piece = subject.tokens["sentence"].to_numpy()[rows[places]] % (1 + len(places) // _PIECE_ROWS)
+    return [places[piece == number] for number in np.unique(piece)]
+
+
 def _score(
-    subject: Subject,
-    layer: int,
-    states: Tensor,
-    rows: np.ndarray,
-    labels: dict[str, np.ndarray],
-    settings: dict[str, int],
-) -> Iterator[dict[str, Any]]:
+    subject: Subject, layer: int, read: Read, rows: np.ndarray, labels: dict[str, np.ndarray], settings: dict[str, Any]
+) -> Iterator[Row]:
     """One clustering against each labelling. A label of -1 leaves its row out."""
-    clustering = kmeans(states, settings["clusters"], subject.settings.seed)
+    how = settings["clusters"], subject.settings.seed, settings["method"]
+    clustering = cluster(lambda places: read(places).to(subject.device), len(rows), *how)
     for measure, label in labels.items():
         known = label >= 0
-        clusters, label = clustering.labels.numpy()[known], label[known]
+        clusters, label = clustering.labels.cpu().numpy()[known], label[known]
         replicates = subject.replicates(mutual_information, rows[known], clusters, label)
         rng = subject.rng("information shuffles")
         # A class belongs to a whole image, so it is shuffled among images.

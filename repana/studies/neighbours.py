@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -18,7 +17,7 @@ from repana.studies.examples import neighbour_examples
 from repana.studies.groups import token_classes
 from repana.studies.neighbour_pools import Pool, ambiguous_rows, contrastive_pools, one_of_each_pools, own_type_pools
 from repana.studies.study import BANDS, MORE_TEXT, Findings, Skip
-from repana.studies.subject import Subject
+from repana.studies.subject import Row, Subject
 
 SATURATED = 0.99
 _ROWS_PER_READ = 30_000
@@ -48,19 +47,22 @@ def run(subject: Subject) -> Findings:
     chances = [
         {measure: _chance(test.pools, measure, values) for measure, values in test.values.items()} for test in tests
     ]
-    for layer in subject.track(subject.layers, "neighbours"):
+
+    def of_layer(layer: int) -> Iterator[Row]:
         for test, chance in zip(tests, chances, strict=True):
-            found.rows += _score(subject, layer, test, chance)
+            yield from _score(subject, layer, test, chance)
+
+    found.rows = subject.rows_of_each(subject.layers, "neighbours", of_layer)
     found.charts = [test.chart for test in tests]
     found.examples = neighbour_examples(subject) if subject.domain == "text" else None
     return found
 
 
-def _score(subject: Subject, layer: int, test: Test, chance: dict[str, float]) -> Iterator[dict[str, Any]]:
+def _score(subject: Subject, layer: int, test: Test, chance: dict[str, float]) -> Iterator[Row]:
     """A query and its neighbour both come from the sample, so their pair leaves the jackknife with either one."""
     by_type: dict[str, list[np.ndarray]] = {measure: [] for measure in test.values}
     for pool, states in _with_states(subject, layer, test.pools):
-        nearest = pool.rows[nearest_others(states, pool.k, pool.queries).numpy()]
+        nearest = pool.rows[nearest_others(states, pool.k, pool.queries).cpu().numpy()]
         queries = pool.rows[pool.queries, None]
         cells = (subject.groups[queries] * jackknife.GROUPS + subject.groups[nearest]).ravel()
         counts = _replicated_total(cells)
@@ -86,7 +88,7 @@ def _with_states(subject: Subject, layer: int, pools: list[Pool]) -> Iterator[tu
     """Small pools are read many at a time, since each read opens every shard."""
     step = max(1, _ROWS_PER_READ // max(len(pool.rows) for pool in pools))
     for some in (pools[start : start + step] for start in range(0, len(pools), step)):
-        states = subject.states(layer, np.concatenate([pool.rows for pool in some]))
+        states = subject.states(layer, np.concatenate([pool.rows for pool in some])).to(subject.device)
         yield from zip(some, states.split([len(pool.rows) for pool in some]), strict=True)
 
 

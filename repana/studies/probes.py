@@ -76,10 +76,11 @@ def _probe(subject: Subject, label: str, name: str, found: Findings) -> None:
     def accuracy(predicted: np.ndarray, labels: np.ndarray) -> np.ndarray:
         return jackknife.over_folds(np.mean, folds, predicted == labels)
 
-    scores = {}
-    for layer in subject.track(subject.sites, f"probes for {label}"):
+    def of_layer(layer: Layer) -> tuple[np.ndarray, np.ndarray]:
         probe = Probe(word_states(subject, layer, words), folds)
-        scores[layer] = accuracy(probe.predict(truth), truth), accuracy(probe.predict(control), control)
+        return accuracy(probe.predict(truth), truth), accuracy(probe.predict(control), control)
+
+    scores = dict(zip(subject.sites, subject.each(subject.sites, f"probes for {label}", of_layer), strict=True))
     baselines = [accuracy(majority(labels, folds), labels)[0] for labels in (truth, control)]
     found.rows += _rows(subject, scores, baselines, len(words), label)
     sample = f"{len(words):,} words, {subwords_note(subject)}, in {len(classes):,} classes{subject.origin_note(label)}"

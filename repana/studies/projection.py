@@ -1,5 +1,6 @@
 """What do the occurrences of a few words look like, layer by layer? (Voita et al. 2019)"""
 
+from collections.abc import Iterator
 from importlib.util import find_spec
 
 import numpy as np
@@ -10,7 +11,7 @@ from repana.studies import classes
 from repana.studies.groups import group_columns, group_names
 from repana.studies.pictures import FEWEST_POINTS, MOST_POINTS, picture_rows
 from repana.studies.study import MORE_TEXT, Findings, Skip
-from repana.studies.subject import Subject
+from repana.studies.subject import Row, Subject
 from repana.studies.words import word_table
 
 MOST_LAYERS = 6
@@ -47,12 +48,14 @@ def run(subject: Subject) -> Findings:
     )
     titles = {colour: _COLOURS[colour] for colour in colours} | {column: name for column, (name, _) in own.items()}
 
-    for layer in subject.track(layers, "projection"):
+    def of_layer(layer: int) -> Iterator[Row]:
         states = subject.states(layer, rows)
         if hidden:
             states[masked] = subject.scaled(layer, hidden[layer])
         for method in methods:
-            found.rows += picture_rows(subject, layer, method, states, described)
+            yield from picture_rows(subject, layer, method, states, described)
+
+    found.rows = subject.rows_of_each(layers, "projection", of_layer)
     sample = f"{len(rows):,} occurrences of {', '.join(sorted(set(points['type'])))}"
     sample += f", {masked.sum()} of them replaced by the mask token" if masked.any() else ""
     for method in methods:

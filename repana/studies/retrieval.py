@@ -30,11 +30,14 @@ def run(subject: Subject) -> Findings:
     if len(places) < FEWEST_SENTENCES:
         raise Skip(f"It needs {FEWEST_SENTENCES} different pairs, and there are {len(places)}. {MORE_TEXT}")
     groups, how = subject.sentence_groups[pairs.sentences[places]], sentences.poolings(subject)[0]
-    for layer in subject.track(subject.sites, "retrieval"):
+
+    def of_layer(layer: Layer) -> Iterator[dict[str, Any]]:
         source, target = (side[places] for side in pairs.read(layer, how))
-        found.rows += _rows(subject, layer, "", source, target, groups)
-        found.rows += _rows(subject, layer, "centred_", source - source.mean(0), target - target.mean(0), groups)
-        found.rows += _cka(subject, layer, source, target, groups)
+        yield from _rows(subject, layer, "", source, target, groups)
+        yield from _rows(subject, layer, "centred_", source - source.mean(0), target - target.mean(0), groups)
+        yield from _cka(subject, layer, source, target, groups)
+
+    found.rows = subject.rows_of_each(subject.sites, "retrieval", of_layer)
     for measure in ("retrieval_accuracy", "centred_retrieval_accuracy"):
         own = [row for row in found.rows if (row["measure"], row["group"]) == (measure, "all")]
         for row, marked in zip(own, sentences.mark_ties(own), strict=True):

@@ -13,6 +13,7 @@ from repana.errors import RepanaError
 from repana.measures import jackknife
 from repana.measures.probing import Probe
 from repana.report.charts import Chart, Panel
+from repana.states.layers import Layer
 from repana.studies.probes import FEWEST_WORDS, MOST_WORDS
 from repana.studies.study import BANDS, MORE_TEXT, Findings, Skip
 from repana.studies.subject import Subject
@@ -45,13 +46,16 @@ def run(subject: Subject) -> Findings:
         "test, ambiguous": is_test & ambiguous,
     }
     parts = {name: own for name, own in parts.items() if own.sum() >= _FEWEST_IN_A_GROUP and len(set(groups[own])) > 2}
-    for layer in subject.track(subject.sites, "senses"):
+
+    def of_layer(layer: Layer) -> Iterator[dict[str, Any]]:
         states = word_states(subject, layer, words)
         guesses = Probe(states, folds).predict(truth[:size])
         if other is not None:
             states = torch.cat([states, word_states(other, layer, tests)])
             guesses = np.concatenate([guesses, Probe(states, is_test).predict(truth)[size:]])
-        found.rows += _rows(subject, layer, parts, groups, guesses == truth, usual == truth)
+        return _rows(subject, layer, parts, groups, guesses == truth, usual == truth)
+
+    found.rows += subject.rows_of_each(subject.sites, "senses", of_layer)
     tested = f", and {len(tests):,} of {subject.settings.test_on} to test on" if other else ""
     apart = f"; no {column} is in two folds" if column else ""
     found.charts.append(_chart(list(parts), f"{size:,} words, {subwords_note(subject)}{tested}{apart}."))

@@ -1,7 +1,7 @@
 """Which layer and pooling make the best embedding for a sentence's label?"""
 
 import re
-from typing import Any
+from collections.abc import Iterator
 
 import numpy as np
 import pandas as pd
@@ -10,10 +10,11 @@ import torch
 from repana.measures import jackknife
 from repana.measures.probing import SHRINKAGE, Probe, majority, spearman
 from repana.report.charts import Chart, file_name
+from repana.states.layers import Layer
 from repana.studies import sentences
 from repana.studies.sentences import FEWEST_SENTENCES, Pairs
 from repana.studies.study import MORE_TEXT, Findings, Skip
-from repana.studies.subject import Subject
+from repana.studies.subject import Row, Subject
 
 MOST_SENTENCES = 30_000
 MOST_CLASSES = 20  # a column of more numbers than these is a quantity
@@ -38,8 +39,7 @@ def probe(subject: Subject, label: str, found: Findings) -> None:
     measure, statistic = ("spearman", spearman) if quantity else ("accuracy", lambda a, b: float(np.mean(a == b)))
     chance = 0.0 if quantity else statistic(majority(truth, folds), truth)
 
-    rows: list[dict[str, Any]] = []
-    for layer in subject.track(subject.sites, f"probes for {label}"):
+    def of_layer(layer: Layer) -> Iterator[Row]:
         for how in sentences.poolings(subject):
             if pairs:
                 first, second = (side[places] for side in pairs.read(layer, how))
@@ -50,8 +50,9 @@ def probe(subject: Subject, label: str, found: Findings) -> None:
             fitted = Probe(states, folds, max(SHRINKAGE, states.shape[1] / len(states)))
             predicted = fitted.regress(truth) if quantity else fitted.predict(truth)
             replicates = jackknife.over_folds(statistic, folds, predicted, truth)
-            rows.append(subject.row(layer, measure, replicates, chance, len(truth), label, (-quantity, 1), pooling=how))
-    found.rows += sentences.mark_ties(rows)
+            yield subject.row(layer, measure, replicates, chance, len(truth), label, (-quantity, 1), pooling=how)
+
+    found.rows += sentences.mark_ties(subject.rows_of_each(subject.sites, f"probes for {label}", of_layer))
     kinds = "" if quantity else f" in {values.nunique():,} classes"
     sample = f"{len(truth):,} {'pairs, as |u − v| and u × v,' if pairs else 'sentences'}{kinds}{subject.folds_note}."
     found.charts.append(_chart(subject, label, measure, len(np.unique(folds)), sample))

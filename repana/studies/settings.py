@@ -4,6 +4,7 @@ import os
 from dataclasses import dataclass
 
 from repana.errors import RepanaError, require_at_least
+from repana.measures.clustering import METHODS
 from repana.states.pooling import POOLINGS
 
 SUBWORDS = ("first", "last", "mean")
@@ -27,6 +28,7 @@ class Settings:
     wordnet: str | None = None
     reference: str | None = None
     """Its label."""
+    kmeans: str | None = None
 
     def __post_init__(self) -> None:
         require_at_least(2, types=self.types, clusters=self.clusters)
@@ -34,6 +36,9 @@ class Settings:
             raise RepanaError(f"--subwords {self.subwords}: not a choice. Use one of: {', '.join(SUBWORDS)}.")
         if self.pool is not None and self.pool not in POOLINGS:
             raise RepanaError(f"--pool {self.pool}: not a choice. Use one of: {', '.join(POOLINGS)}.")
+        if self.kmeans not in (None, *METHODS):
+            raise RepanaError(f"--kmeans {self.kmeans}: not a choice. Use one of: {', '.join(METHODS)}.")
+        object.__setattr__(self, "kmeans", None if self.kmeans == "auto" else self.kmeans)
         for name in (name for name in ("test_on", "wordnet") if getattr(self, name) is not None):
             object.__setattr__(self, name, os.fspath(getattr(self, name)))
         for name in ("words", "label", "group_by"):

@@ -2,7 +2,8 @@
 
 import math
 import zlib
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import closing
 from functools import cached_property
 from typing import Any, TypeVar
 
@@ -16,20 +17,33 @@ from repana.measures.moments import Moments
 from repana.progress import track
 from repana.report.charts import Series
 from repana.report.run import Run
+from repana.states.devices import measuring_device
 from repana.states.layers import FINAL, Layer
 from repana.states.replay import Replay
 from repana.states.store import StackStates, Store
 from repana.states.tables import TOKEN_COLUMNS
 from repana.studies.settings import Settings
+from repana.workers import Workers
 
-T = TypeVar("T")
+T, R = TypeVar("T"), TypeVar("R")
+Row = dict[str, Any]
 _SCALING_ROWS = 20_000
 _AXES_ROWS = 10_000
 
 
 class Subject:
-    def __init__(self, label: str, store: Store, stack: StackStates, sites: list[Layer], settings: Settings) -> None:
+    def __init__(
+        self,
+        label: str,
+        store: Store,
+        stack: StackStates,
+        sites: list[Layer],
+        settings: Settings,
+        workers: Workers | None = None,
+        device: str = "cpu",
+    ) -> None:
         self.label, self.store, self.stack, self.settings = label, store, stack, settings
+        self._workers, self._device = workers or Workers(), device
         self.replay: Replay | None = None
         """The live model, while there is one."""
         self.earlier_rows = pd.DataFrame()
@@ -47,6 +61,15 @@ class Subject:
         self.precision: float = store.manifest["precision"]
         self._axes: dict[Layer, Tensor] = {}
         self._scalings: dict[Layer, tuple[Tensor, Tensor]] = {}
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A worker gets the states and the settings, and neither the live model nor the run."""
+        return _reopened, (self.label, self.store, self.stack.name, self.sites, self.settings, self._device)
+
+    @property
+    def device(self) -> torch.device:
+        """Where large products run, in this process."""
+        return measuring_device(self._device)
 
     @property
     def tokens(self) -> pd.DataFrame:
@@ -177,9 +200,8 @@ class Subject:
         """(width, rank), in order of variance. A direction that holds only rounding noise is left out."""
         if layer not in self._axes:
             rows = self.draw(self.ordinary, max(_AXES_ROWS, 2 * self.stack.width), "principal axes")
-            variances, axes = (
-                part.flip(-1) for part in torch.linalg.eigh(Moments.of(self.states(layer, rows)).covariance)
-            )
+            covariance = Moments.of(self.states(layer, rows).to(self.device)).covariance
+            variances, axes = (part.flip(-1) for part in torch.linalg.eigh(covariance))
             self._axes[layer] = axes[:, : int((variances >= 1e-12 * variances[0]).sum())]
         return self._axes[layer]
 
@@ -212,6 +234,14 @@ class Subject:
     def track(self, items: Sequence[T], work: str) -> Iterator[T]:
         stack = f" {self.stack.name}" if len(self.store.stacks) > 1 else ""
         return track(items, f"{work}: {self.label}{stack}")
+
+    def each(self, items: Sequence[T], work: str, function: Callable[[T], R]) -> list[R]:
+        """`function` of each item, under a bar. It may run on a worker, so it must return all that it finds."""
+        with closing(self._workers.map(function, items)) as results:
+            return [next(results) for _ in self.track(items, work)]
+
+    def rows_of_each(self, items: Sequence[T], work: str, function: Callable[[T], Iterable[Row]]) -> list[Row]:
+        return [row for rows in self.each(items, work, lambda item: list(function(item))) for row in rows]
 
     def row(
         self,
@@ -278,3 +308,7 @@ class Subject:
             self._scalings[layer] = mean, torch.where(spread > self.precision * mean.abs(), spread, 1)
         mean, spread = self._scalings[layer]
         return (states - mean).div_(spread)
+
+
+def _reopened(label: str, store: Store, stack: str, sites: list[Layer], settings: Settings, device: str) -> Subject:
+    return Subject(label, store, store.stack(stack), sites, settings, device=device)

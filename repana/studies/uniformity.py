@@ -1,6 +1,7 @@
 """How evenly do summary states and token states cover the sphere, and how much of that is the mean's doing?"""
 
 from collections.abc import Callable, Iterator
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -33,8 +34,8 @@ def run(subject: Subject) -> Findings:
     for cloud in sampled:
         noise = subject.rng("geometry noise").standard_normal((len(cloud.groups), subject.stack.width), np.float32)
         chance = geometry.uniformity(noise)
-        for layer in subject.track(subject.sites, f"uniformity of {cloud.name}"):
-            found.rows += _rows(subject, cloud, layer, chance)
+        of_layer = partial(_rows, subject, cloud, chance=chance)
+        found.rows += subject.rows_of_each(subject.sites, f"uniformity of {cloud.name}", of_layer)
     measured = {(row["measure"], row["group"]) for row in found.rows}
     panels = (
         Panel(measure, GROUP_TITLES[group] + title, "Uniformity", group)
@@ -70,7 +71,7 @@ def _rows(subject: Subject, cloud: Cloud, layer: Layer, chance: float) -> Iterat
         prepared = prepare(states)
         directed = prepared.any(1).numpy()
         if len(np.unique(cloud.groups[directed])) >= 3:
-            replicates = geometry.uniformity_replicates(prepared[directed], cloud.groups[directed])
+            replicates = geometry.uniformity_replicates(prepared[directed].to(subject.device), cloud.groups[directed])
             bound = geometry.uniformity_bound(subject.stack.width)
             yield subject.row(layer, measure, replicates, chance, directed.sum(), cloud.name, (-8, 0), bound=bound)
 

@@ -46,7 +46,8 @@ def projection_note(components: int | None) -> str:
 
 
 def project(subject: Subject, layer: Layer, states: Tensor, components: int | None) -> Tensor:
-    """On the components of the layer as a whole, which all groups therefore share."""
+    """On the components of the layer as a whole, which all groups therefore share. It is on the measuring device."""
+    states = states.to(subject.device)
     return states if components is None else states.double() @ subject.principal_axes(layer)[:, :components]
 
 

@@ -9,12 +9,11 @@ from torch import Tensor
 
 from repana.corpus.alignment import NO_WORD, align
 from repana.corpus.sentence import Sentence
-from repana.states.batching import plan_batches
+from repana.states.batching import Examples
 from repana.states.checkpoint import Checkpoint, load_checkpoint
-from repana.states.devices import batch_tokens, evaluating
+from repana.states.devices import evaluating
 from repana.states.encoding import Encoder
 from repana.states.inspection import inspect
-from repana.states.layers import Layer
 from repana.states.network import Network
 
 
@@ -44,16 +43,12 @@ class WordEncoder:
             own = np.array(align(sentence.text, sentence.words or (), [(token.start, token.end) for token in tokens]))
             owners.append(np.where(own == NO_WORD, -1, own + words))
             words += len(sentence.words or ())
-        ids = [np.array([token.id for token in tokens]) for tokens in encoded]
-        lengths = np.array([[len(one)] for one in ids])
-        order = np.argsort(-lengths[:, 0], kind="stable")[: np.count_nonzero(lengths)]
+        examples = Examples.joined([np.array([token.id for token in tokens]) for tokens in encoded])
+        filled = np.flatnonzero(examples.lengths)
         sums = torch.zeros(len(self.layers), words + 1, stack.width)  # the last row collects what belongs to no word
-        for cut in plan_batches(lengths[order], batch_tokens(self.network.model), self.network.pads):
-            places = torch.from_numpy(np.concatenate([owners[index] for index in order[cut]])) % (words + 1)
-
-            def keep(_: str, layer: Layer, states: Tensor, places: Tensor = places) -> None:
-                sums[self.layers.index(int(layer))].index_add_(0, places, states.float().cpu())
-
-            self.network.run([[ids[index] for index in order[cut]]], {stack.name: self.layers}, keep)
+        for batch, found in self.network.states([examples], filled, {stack.name: self.layers}):
+            places = torch.from_numpy(np.concatenate([owners[index] for index in filled[batch]])) % (words + 1)
+            for own, layer in zip(sums, self.layers, strict=True):
+                own.index_add_(0, places, found[stack.name, layer])
         counts = np.bincount(np.concatenate(owners).astype(int) % (words + 1), minlength=words + 1)
         return torch.cat(list(sums), dim=1)[:words] / torch.from_numpy(counts[:words]).clamp(min=1)[:, None]

@@ -2,8 +2,11 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
+from functools import partial
 from typing import Unpack
 
+import torch
 from torch import nn
 
 from repana.corpus.load import CorpusSource
@@ -15,10 +18,13 @@ from repana.states.checkpoint import Checkpoint, CheckpointSource, label_of, loa
 from repana.states.devices import evaluating, pick_device
 from repana.states.encoding import Encoder, sample
 from repana.states.feeds import Feed
+from repana.states.hashes import hash_weights
 from repana.states.inspection import inspect, refuse_unloaded_weights
 from repana.states.layers import choose_layers, parse_layers
+from repana.states.network import Network
 from repana.states.pooling import parse_poolings
 from repana.states.store import STORE, Store
+from repana.workers import started
 from repana.workflows.options import Folder, InputOptions, Inputs, check_names
 from repana.workflows.places import output_folder
 
@@ -43,8 +49,11 @@ def capture(
     text = inputs.read(corpus)
     folder = output_folder(out, "states", [label_of(checkpoint)], text.name)
     STORE.check_usable(folder, overwrite)
-    with planned_capture(checkpoint, text, inputs, poolings) as job:
-        return job.write(folder, overwrite)
+    with (
+        planned_capture(checkpoint, text, inputs, poolings) as job,
+        started(inputs.workers, inputs.scheduler) as workers,
+    ):
+        return replace(job, workers=workers).write(folder, overwrite)
 
 
 @contextmanager
@@ -52,12 +61,8 @@ def planned_capture(
     source: CheckpointSource, corpus: Corpus, inputs: Inputs, poolings: Sequence[str] = (), among_others: bool = False
 ) -> Iterator[Capture]:
     """Loads and inspects the model. It is ready to run inside the block, and a live one is as it was afterwards."""
-    layers = parse_layers(inputs.layers)
-    # A live model stays where its owner put it, unless a device is named.
-    device = None if isinstance(source, nn.Module) and inputs.device == "auto" else pick_device(inputs.device)
-    checkpoint = load_checkpoint(
-        source, inputs.tokenizer, trust_remote_code=inputs.trust_remote_code, allow_pickle=inputs.allow_pickle
-    )
+    layers, device = parse_layers(inputs.layers), _device(source, inputs)
+    checkpoint = _load(source, inputs)
     corpus = _suited(corpus, checkpoint)
     if corpus.chat and not checkpoint.tokenizer.chat_template:
         raise RepanaError(
@@ -71,7 +76,34 @@ def planned_capture(
         encoder = checkpoint.tokenizer if fed else Encoder.of(checkpoint, inputs.max_length)
         chosen_layers = choose_layers(layers, network.layers(), checkpoint.label, among_others)
         sampled = sample(corpus, encoder, inputs.max_tokens, inputs.seed)
-        yield Capture(checkpoint, network, encoder, sampled, chosen_layers, list(poolings), inputs.store_dtype)
+        job = Capture(checkpoint, network, encoder, sampled, chosen_layers, list(poolings), inputs.store_dtype)
+        if not isinstance(source, nn.Module) and (inputs.workers or inputs.scheduler):
+            weights = job.identity["weights"]
+            job = replace(
+                job, reopen=partial(_reopened, source, replace(inputs, target=None), corpus.parallel, weights)
+            )
+        yield job
+
+
+@contextmanager
+def _reopened(source: CheckpointSource, inputs: Inputs, with_targets: bool, weights: str) -> Iterator[Network]:
+    """The same network on a worker, whose cache may hold another revision."""
+    checkpoint = _load(source, inputs)
+    if hash_weights(checkpoint.model) != weights:
+        raise RepanaError(f"{checkpoint.name}: a worker finds other weights. Name a revision, or a shared folder.")
+    with evaluating(checkpoint.model, _device(source, inputs)):
+        yield inspect(checkpoint, inputs.blocks, with_targets)
+
+
+def _load(source: CheckpointSource, inputs: Inputs) -> Checkpoint:
+    trust = {"trust_remote_code": inputs.trust_remote_code, "allow_pickle": inputs.allow_pickle}
+    return load_checkpoint(source, inputs.tokenizer, placement=inputs.placement, **trust)
+
+
+def _device(source: CheckpointSource, inputs: Inputs) -> torch.device | None:
+    """A live model stays where its owner put it, unless a device is named, and a spread one where it was loaded."""
+    stays = inputs.device_map or (isinstance(source, nn.Module) and inputs.device == "auto")
+    return None if stays else pick_device(inputs.device)
 
 
 def _suited(corpus: Corpus, checkpoint: Checkpoint) -> Corpus:

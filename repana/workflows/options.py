@@ -9,6 +9,8 @@ from repana.corpus.load import CorpusSource, load_corpus
 from repana.corpus.sentence import Corpus
 from repana.errors import RepanaError, require_at_least
 from repana.states.layers import parse_layers
+from repana.states.loading import Placement
+from repana.workers import check_cluster
 
 T = TypeVar("T")
 Folder = str | os.PathLike[str]
@@ -29,6 +31,10 @@ class InputOptions(ReadingOptions, total=False):
     max_length: int | None
     store_dtype: str
     device: str
+    dtype: str
+    device_map: str | None
+    workers: int | None
+    scheduler: str | None
     seed: int
     trust_remote_code: bool
     allow_pickle: bool
@@ -45,6 +51,7 @@ class RunOptions(InputOptions, TaggingOptions, total=False):
     only: str | Iterable[str] | None
     types: int | None
     clusters: int | None
+    kmeans: str | None
     standardize: bool
     words: str | Iterable[str] | None
     label: str | Iterable[str] | None
@@ -89,13 +96,24 @@ class Inputs:
     seed: int = 0
     trust_remote_code: bool = False
     allow_pickle: bool = False
+    dtype: str = "float32"
+    device_map: str | None = None
+    workers: int | None = None
+    scheduler: str | None = None
 
     def __post_init__(self) -> None:
-        require_at_least(0, max_tokens=self.max_tokens, seed=self.seed)
+        require_at_least(0, max_tokens=self.max_tokens, seed=self.seed, workers=self.workers)
         require_at_least(4, max_length=self.max_length)
         object.__setattr__(self, "layers", parse_layers(self.layers))  # an iterator can be read only once
         if self.store_dtype not in ("float32", "float16"):
             raise RepanaError(f"--store-dtype {self.store_dtype}: not a kind of store. Use float32 or float16.")
+        if self.placement.device_map and (self.workers or self.device != "auto"):
+            raise RepanaError("--device-map gives every GPU to one model. Drop it, or --workers and --device.")
+        check_cluster(self.workers, self.scheduler)
+
+    @property
+    def placement(self) -> Placement:
+        return Placement(self.dtype, self.device_map)
 
     def read(self, corpus: CorpusSource | Corpus | None) -> Corpus:
         return load_corpus(

@@ -25,6 +25,7 @@ from repana.studies import STUDIES
 from repana.studies.settings import Settings
 from repana.studies.study import Need, Skip
 from repana.studies.subject import Subject
+from repana.workers import Workers, started
 from repana.workflows.annotate import Tagging
 from repana.workflows.capture import planned_capture
 from repana.workflows.options import Folder, Inputs, RunOptions, check_names, take
@@ -135,6 +136,10 @@ class _Runner:
         }
         return Record(self.folder, asked, self.settings, self.studies, self.overwrite, self.store_paths, self.steps)
 
+    @cached_property
+    def workers(self) -> Workers:
+        return self.held.enter_context(started(self.inputs.workers, self.inputs.scheduler))
+
     def study(self, source: Source) -> None:
         if isinstance(source.model, Store):
             self.record.admit(source.label, source.model.manifest["identity"])
@@ -146,6 +151,7 @@ class _Runner:
         inputs = replace(self.inputs, tokenizer=tokenizer, max_tokens=None if self.sampled else self.inputs.max_tokens)
         poolings = POOLINGS if self.pooled else ()
         with planned_capture(model, self.text, inputs, poolings, among_others=len(self.labels) > 1) as job:
+            job = replace(job, workers=self.workers)
             if self.tagging and not self.sampled:
                 job = replace(job, corpus=self.tagging.tag(job.corpus, self.inputs.device))
             self.text, self.sampled = job.corpus, True
@@ -182,7 +188,8 @@ class _Runner:
     def _subjects(self, label: str, store: Store) -> list[Subject]:
         held = {name: store.stack(name).layers for name in store.stacks}
         layers = choose_layers(parse_layers(self.inputs.layers), held, str(store.path), len(self.labels) > 1)
-        subjects = [Subject(label, store, store.stack(stack), layers[stack], self.settings) for stack in store.stacks]
+        where = self.workers, self.inputs.device
+        subjects = [Subject(label, store, store.stack(name), layers[name], self.settings, *where) for name in held]
         for subject, reference in zip(subjects, self.subjects.get(self.settings.reference or "", ()), strict=False):
             subject.reference = reference
         return subjects

@@ -41,18 +41,24 @@ def train(recipe: str | os.PathLike[str] | None = None, *, overwrite: bool = Fal
     `recipe` is a TOML file, and `options` override its keys; see docs/training.md. The same call goes on from the last
     save, and ends with the weights of an unbroken run.
     """
-    plan = recipe_of(recipe, options)
-    return train_recipe(plan, overwrite, material=None if plan.float_stage is None else _float_stage(plan, overwrite))
+    return train_from_float_stage(recipe_of(recipe, options), overwrite)
 
 
-def _float_stage(recipe: Recipe, overwrite: bool) -> Material:
+def train_from_float_stage(plan: Recipe, overwrite: bool, material: Material | None = None) -> Path:
+    """`train_recipe`, after the float stage if the recipe names one."""
+    if plan.float_stage is not None:
+        material = _float_stage(plan, overwrite, material)
+    return train_recipe(plan, overwrite, material=material)
+
+
+def _float_stage(recipe: Recipe, overwrite: bool, material: Material | None) -> Material:
     """Trains it, unless it is there. Other models may rest on that folder, so it is never overwritten."""
     shared, out = (TrainingFolder(Path(path).expanduser()) for path in (recipe.float_stage, recipe.out))
     fix = "Choose another --float-stage."
     if shared.path.resolve() == out.path.resolve():
         raise RepanaError(f"--float-stage {shared.path}: is --out too. {fix}")
     TRAINING.check_usable(out.path, overwrite)
-    material = Material(recipe)
+    material = material or Material(recipe)
     earlier = TRAINING.resume(out.path, _identity(recipe, material), overwrite)
     if earlier is None or not earlier["step"]:
         if recipe.teacher is not None:

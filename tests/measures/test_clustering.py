@@ -1,12 +1,15 @@
 import numpy as np
 import pytest
 import torch
+from hypothesis import given
+from hypothesis import strategies as st
 from scipy.spatial.distance import cdist
 from sklearn.cluster import KMeans
 from sklearn.datasets import make_blobs
 from sklearn.metrics import adjusted_rand_score
 
 from repana import RepanaError, measures
+from repana.measures import clustering
 
 
 def test_finds_planted_clusters():
@@ -48,3 +51,48 @@ def test_a_large_offset_changes_no_label():
 def test_an_impossible_k_is_refused(k):
     with pytest.raises(RepanaError, match="from 1 to 5"):
         measures.kmeans(np.eye(5), k)
+
+
+@pytest.mark.parametrize(("method", "slack"), [("split", 1.08), ("minibatch", 1.08)])
+def test_the_streaming_methods_are_nearly_as_tight_and_end_with_exact_labels(method, slack):
+    x = make_blobs(9000, 24, centers=40, cluster_std=4, random_state=0)[0].astype(np.float32)
+    before, found = x.copy(), measures.kmeans(x, 150, method=method)
+    distances = cdist(x, found.centroids, "sqeuclidean")
+    assert found.method == method and found.centroids.shape == (150, 24) and (x == before).all()
+    assert found.inertia < slack * KMeans(150, random_state=0).fit(x).inertia_
+    assert found.inertia == pytest.approx(distances.min(1).sum(), rel=1e-5)
+    assert (found.labels == distances.argmin(1)).all()
+
+
+@given(st.integers(1, 40), st.integers(1, 5), st.floats(0, 1), st.sampled_from(["split", "minibatch"]))
+def test_any_k_gives_k_centroids_even_among_repeated_rows(distinct, copies, share, method):
+    x = np.repeat(np.random.default_rng(distinct).normal(size=(distinct, 3)), copies, axis=0)
+    k = max(1, round(share * len(x)))
+    found = measures.kmeans(x, k, method=method)
+    assert found.centroids.shape == (k, 3) and found.clusters_used <= min(k, distinct)
+    assert found.inertia == pytest.approx(cdist(x, found.centroids, "sqeuclidean").min(1).sum(), abs=1e-9)
+
+
+def test_splitting_gives_each_type_of_a_layer_without_context_its_own_cluster():
+    types = np.repeat(np.arange(100), 2000 // np.arange(1, 101))
+    x = np.random.default_rng(0).normal(size=(100, 16)).astype(np.float32)[types]
+    assert adjusted_rand_score(types, measures.kmeans(x, 300, method="split").labels) == 1
+
+
+@pytest.mark.parametrize("method", ["split", "minibatch"])
+def test_the_streaming_methods_never_read_all_rows_at_once(method):
+    x, sizes = torch.randn(40_000, 4, generator=torch.Generator().manual_seed(0)), []
+
+    def read(rows):
+        sizes.append(len(rows))
+        assert (np.diff(rows) > 0).all()
+        return x[rows]
+
+    assert clustering.cluster(read, len(x), 100, 0, method).clusters_used == 100 and max(sizes) < len(x) / 4
+
+
+def test_only_a_large_problem_is_split_unasked(monkeypatch):
+    monkeypatch.setattr(clustering, "LARGE", 500)
+    assert [measures.kmeans(np.eye(50), k).method for k in (9, 10)] == ["lloyd", "split"]
+    with pytest.raises(RepanaError, match="minibatch"):
+        measures.kmeans(np.eye(5), 2, method="fast")

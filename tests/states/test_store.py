@@ -12,6 +12,7 @@ import repana
 from repana import RepanaError
 from repana.files import locked
 from repana.states import capture as capturing
+from repana.states import filling
 from repana.states.batching import plan_batches, plan_shards
 from tests import support
 
@@ -93,7 +94,7 @@ def test_stale_states_are_never_served(tmp_path, changed):
 
 
 def test_an_interrupted_capture_goes_on_from_its_shards(tmp_path, monkeypatch):
-    expected, write = capture(tmp_path / "unbroken").layer(3), capturing.write_shard
+    expected, write = capture(tmp_path / "unbroken").layer(3), filling.write_shard
 
     def interrupted(path, *rest):
         if path.name == "shard-00002.safetensors":
@@ -101,7 +102,7 @@ def test_an_interrupted_capture_goes_on_from_its_shards(tmp_path, monkeypatch):
         write(path, *rest)
 
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(capturing, "write_shard", interrupted)
+        patch.setattr(filling, "write_shard", interrupted)
         capture(tmp_path / "broken")
     with pytest.raises(RepanaError, match="did not finish"):
         repana.open_store(tmp_path / "broken")

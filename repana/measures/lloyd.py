@@ -1,0 +1,78 @@
+"""Lloyd's algorithm and its parts, on rows that are centred and in memory."""
+
+import math
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from repana.measures.arrays import BLOCK_ROWS
+from repana.measures.neighbours import search
+from repana.measures.products import inner
+
+ITERATIONS = 50
+_SETTLED = 1e-3  # the share of rows that may still change cluster at the end
+_SEEDING_ROUNDS = 512
+
+
+def lloyd(rows: Tensor, centroids: Tensor, iterations: int = ITERATIONS) -> tuple[Tensor, Tensor]:
+    """The centroids after so many iterations or once they settle, and each row's nearest."""
+    k = len(centroids)
+    labels = search(rows, centroids, 1)[:, 0]
+    sums = sums_by(rows, labels, k)
+    for _ in range(iterations):
+        centroids = _move(rows, centroids, labels, sums)
+        before, labels = labels, search(rows, centroids, 1)[:, 0]
+        changed = (labels != before).nonzero()[:, 0]
+        if len(changed) <= _SETTLED * len(rows):
+            break
+        sums += sums_by(rows[changed], labels[changed], k) - sums_by(rows[changed], before[changed], k)
+    return centroids, labels
+
+
+def seeding_rows(k: int) -> int:
+    return max(8192, 8 * k)
+
+
+def seeds(rows: Tensor, k: int, rng: np.random.Generator, rounds: int = _SEEDING_ROUNDS) -> Tensor:
+    """k-means++ on a sample: each round draws candidates by squared distance and keeps those that help most."""
+    sample = rows[torch.from_numpy(rng.permutation(len(rows))[: seeding_rows(k)])]
+    norms = sample.square().sum(1)
+    per_round = math.ceil(k / rounds)
+    chosen = [0]
+    nearest = (sample - sample[0]).square().sum(1)
+    while len(chosen) < k and nearest.sum() > 0:
+        weights = nearest.cpu().double().numpy()
+        drawn = rng.choice(len(sample), per_round * (2 + int(math.log(k))), p=weights / weights.sum())
+        candidates = torch.from_numpy(np.unique(drawn)).to(rows.device)
+        distances = inner(sample, -2 * sample[candidates], norms[candidates]).add_(norms[:, None])
+        distances = torch.minimum(distances.clamp_(min=0), nearest[:, None])
+        best = distances.sum(0).argsort(stable=True)[: min(per_round, k - len(chosen))]
+        chosen += candidates[best].tolist()
+        nearest = distances[:, best].amin(1)
+    return sample[chosen + [0] * (k - len(chosen))]
+
+
+def _move(rows: Tensor, centroids: Tensor, labels: Tensor, sums: Tensor) -> Tensor:
+    """Each centroid goes to the mean of its rows, and one without rows goes to a row that is badly served."""
+    counts = labels.bincount(minlength=len(centroids))[:, None]
+    moved = torch.where(counts > 0, (sums / counts).to(rows.dtype), centroids)
+    empty = (counts == 0).nonzero()[:, 0]
+    if len(empty):
+        errors = squared_errors(rows, moved, labels)
+        worst = errors.topk(min(len(empty), int((errors > 0).sum()))).indices
+        moved[empty[: len(worst)]] = rows[worst]
+    return moved
+
+
+def sums_by(rows: Tensor, labels: Tensor, k: int) -> Tensor:
+    """In float64, so that rows can come and go without drift, and the mean of equal rows is that row."""
+    sums = rows.new_zeros(k, rows.shape[1], dtype=torch.float64)
+    for block, own in zip(rows.split(BLOCK_ROWS), labels.split(BLOCK_ROWS), strict=True):
+        sums.index_add_(0, own, block.double())
+    return sums
+
+
+def squared_errors(rows: Tensor, centroids: Tensor, labels: Tensor) -> Tensor:
+    blocks = zip(rows.split(BLOCK_ROWS), labels.split(BLOCK_ROWS), strict=True)
+    return torch.cat([(block - centroids[own]).square_().sum(1) for block, own in blocks])

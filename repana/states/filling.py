@@ -1,0 +1,99 @@
+"""Running the sentences of one shard and writing it, in this process or on a worker."""
+
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager, ExitStack
+from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path
+
+import numpy as np
+import pyarrow.parquet as pq
+import torch
+from torch import Tensor
+
+from repana.corpus.sentence import Sentence
+from repana.errors import RepanaError
+from repana.files import reading
+from repana.measures.arrays import all_finite
+from repana.states import chat, pooling
+from repana.states.batching import Examples
+from repana.states.feeds import FedExamples, Feed
+from repana.states.layers import Layer
+from repana.states.network import Network
+from repana.states.shards import states_key, write_shard
+from repana.states.store import tokens_file
+
+OpenNetwork = Callable[[], AbstractContextManager[Network]]
+
+
+@dataclass
+class ShardWriter:
+    """It holds no model and no token until its first shard, so it is cheap to send."""
+
+    name: str
+    open_network: OpenNetwork
+    folder: Path
+    layers: dict[str, list[Layer]]
+    poolings: list[str]
+    dtype: str
+    is_chat: bool
+    fed: tuple[Feed, Sequence[Sentence]] | None
+    _held: ExitStack = field(default_factory=ExitStack)
+
+    def __call__(self, shard: tuple[str, np.ndarray]) -> int:
+        """Takes a file's name and its sentences, and gives its size."""
+        file, chosen = shard
+        write_shard(self.folder / file, self._tensors(chosen), self.dtype)
+        return (self.folder / file).stat().st_size
+
+    @cached_property
+    def _network(self) -> Network:
+        return self._held.enter_context(self.open_network())
+
+    @cached_property
+    def _examples(self) -> list[Examples]:
+        return read_examples(self.folder, list(self.layers), self.fed)
+
+    @cached_property
+    def _counted(self) -> Tensor:
+        """Which rows of a conversation take part in pooling."""
+        path = self.folder / tokens_file(next(iter(self.layers)))
+        with reading(path):
+            return torch.from_numpy(pq.read_table(path, columns=["role"])["role"].to_numpy() != chat.TEMPLATE)
+
+    def _tensors(self, chosen: np.ndarray) -> dict[str, Tensor]:
+        parts: dict[tuple[str, Layer], list[Tensor]] = defaultdict(list)
+        for _, found in self._network.states(self._examples, chosen, self.layers):
+            for (stack, layer), states in found.items():
+                if not all_finite(states):
+                    raise RepanaError(
+                        f"{self.name}: layer {layer} of the {stack} gives NaN or infinity. "
+                        "Check the weights, and run a half-precision model in float32."
+                    )
+                parts[stack, layer].append(states)
+
+        tensors = {"sentences": torch.from_numpy(chosen.copy())}
+        for (stack, layers), own in zip(self.layers.items(), self._examples, strict=True):
+            own_lengths = torch.from_numpy(own.lengths[chosen])
+            if not self.poolings:
+                tensors |= {f"{stack}/rows": torch.from_numpy(own.rows(chosen)), f"{stack}/lengths": own_lengths}
+            mask = self._counted[own.rows(chosen)] if self.is_chat else None
+            tensors |= {} if mask is None else {f"{stack}/counted": mask}
+            for layer in layers:
+                states = torch.cat(parts.pop((stack, layer)))
+                pooled = {
+                    states_key(stack, layer, how): pooling.pool(states, own_lengths, how, mask) for how in self.poolings
+                }
+                tensors |= pooled or {states_key(stack, layer): states}
+        return tensors
+
+
+def read_examples(folder: Path, stacks: list[str], fed: tuple[Feed, Sequence[Sentence]] | None) -> list[Examples]:
+    examples = []
+    for stack in stacks:
+        path = folder / tokens_file(stack)
+        with reading(path):
+            table = pq.read_table(path, columns=["token_id", "sentence"])
+        examples.append(Examples.of(table["token_id"].to_numpy(), table["sentence"].to_numpy()))
+    return [FedExamples(**vars(examples[0]), feed=fed[0], sentences=fed[1])] if fed else examples
