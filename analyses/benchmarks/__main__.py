@@ -1,42 +1,94 @@
-"""python -m analyses.benchmarks: prints the table in docs/performance.md."""
+"""python -m analyses.benchmarks: prints the tables in docs/performance.md."""
 
 import argparse
 import platform
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from itertools import chain
+from pathlib import Path
 
 import torch
+from threadpoolctl import threadpool_limits
 
-from analyses.benchmarks import binary, capture
-from repana import RepanaError
+import repana
+from analyses.benchmarks import binary, capture, measures, scale, whole
 from repana.corpus.load import load_corpus
+from repana.states.store import Store
+
+Tables = Iterator[tuple[str, Iterable[dict[str, str]]]]
+
+
+def _measures(options: argparse.Namespace) -> Tables:
+    store = _states(options)
+    rows = (work(store, options.repeats) for work in (measures.kmeans, measures.pwcca, measures.neighbours))
+    yield f"States of {options.states} on {options.text}", chain.from_iterable(rows)
+
+
+def _curves(options: argparse.Namespace) -> Tables:
+    yield "Mutual information with the input token, in nats", measures.information_curves(_states(options))
+
+
+def _states(options: argparse.Namespace) -> Store:
+    """Kept, since capturing them takes minutes."""
+    return repana.capture(options.states, options.text, options.runs / "benchmark-states", max_tokens=measures.TOKENS)
+
+
+def _capture(options: argparse.Namespace) -> Tables:
+    texts = [sentence.text for sentence in load_corpus(options.corpus).read()]
+    yield f"Capture of {options.corpus}", (capture.measure(name, texts, options.repeats) for name in options.models)
+
+
+def _analyze(options: argparse.Namespace) -> Tables:
+    yield f"Analysis of {options.corpus}", whole.measure(options.models[0], options.corpus, options.repeats)
+
+
+def _binary(options: argparse.Namespace) -> Tables:
+    yield f"A layer of {binary.INPUTS} x {binary.OUTPUTS}", binary.products(options.repeats)
+    yield "Models of 3 + 2 blocks", binary.models(options.repeats)
+
+
+def _growth(options: argparse.Namespace) -> Tables:
+    yield f"repana analyze {options.models[0]} on {options.text}", scale.growth(options.models[0], options.text)
+
+
+def _paper(_: argparse.Namespace) -> Tables:
+    yield "information on one layer of synthetic states", scale.papers_size()
+
+
+_WORKS: dict[str, Callable[[argparse.Namespace], Tables]] = {
+    work.__name__[1:]: work for work in (_measures, _curves, _capture, _analyze, _binary, _growth, _paper)
+}
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
     parser = argparse.ArgumentParser(prog="python -m analyses.benchmarks", description="Times repana beside its peers.")
-    parser.add_argument("work", nargs="?", choices=("capture", "binary"), default="capture")
+    parser.add_argument("works", nargs="*", help=f"some of {', '.join(_WORKS)}; usually the first four")
     parser.add_argument("--models", nargs="+", default=["distilbert/distilgpt2", "distilbert/distilbert-base-uncased"])
-    parser.add_argument("--corpus", default="ud-ewt:dev")
+    parser.add_argument("--corpus", default="ud-ewt:dev", help="for capture and analyze")
+    parser.add_argument("--states", default="google-t5/t5-small", help="the model for measures and curves")
+    parser.add_argument("--text", default="books", help="the corpus for measures, curves and growth")
+    parser.add_argument("--runs", type=Path, default=Path("runs"))
     parser.add_argument("--repeats", type=int, default=3, choices=range(1, 21), metavar="N")
     options = parser.parse_args(arguments)
+    for name in set(options.works) - _WORKS.keys():
+        parser.error(f"{name}: not one of {', '.join(_WORKS)}")
     print(
         f"Medians of {options.repeats}: {platform.machine()} ({torch.backends.cpu.get_cpu_capability()}), "
         f"{torch.get_num_threads()} threads, torch {torch.__version__}"
     )
-    if options.work == "binary":
-        _show(f"A layer of {binary.INPUTS} x {binary.OUTPUTS}", list(binary.products(options.repeats)))
-        _show("Models of 3 + 2 blocks", list(binary.models(options.repeats)))
-        return
     try:
-        texts = [sentence.text for sentence in load_corpus(options.corpus).read()]
-    except RepanaError as error:
+        with threadpool_limits(torch.get_num_threads()):
+            for name in options.works or list(_WORKS)[:4]:
+                for title, rows in _WORKS[name](options):
+                    _show(title, rows)
+    except repana.RepanaError as error:
         raise SystemExit(str(error)) from None
-    _show(f"Capture of {options.corpus}", [capture.measure(name, texts, options.repeats) for name in options.models])
 
 
-def _show(title: str, rows: list[dict[str, str]]) -> None:
-    print(f"\n{title}\n")
-    for cells in (rows[0], ["---"] * len(rows[0]), *(row.values() for row in rows)):
-        print(f"| {' | '.join(cells)} |")
+def _show(title: str, rows: Iterable[dict[str, str]]) -> None:
+    for number, row in enumerate(rows):
+        if not number:
+            print(f"\n{title}\n\n| {' | '.join(row)} |\n|{' --- |' * len(row)}")
+        print(f"| {' | '.join(row.values())} |", flush=True)
 
 
 if __name__ == "__main__":

@@ -1,14 +1,13 @@
 """One-bit layers and models beside float ones. The weights are random, which changes no time."""
 
-import time
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from functools import partial
-from statistics import median
 from typing import Any
 
 import torch
 from torch import nn
 
+from analyses.benchmarks.timing import in_turn
 from repana.measures.products import inner
 from repana.models import ReferenceConfig, ReferenceTransformer
 from repana.models.dense import PackedLinear, SimulatedLinear
@@ -32,7 +31,7 @@ def products(repeats: int) -> Iterator[dict[str, str]]:
         with torch.no_grad():
             if not torch.equal(packed(states), simulated(states)):
                 raise SystemExit(f"At {rows} rows, the packed product differs from the simulated one.")
-            seconds = _in_turn(works | {"packed": partial(packed, states)}, 30 * repeats)
+            seconds = in_turn(works | {"packed": partial(packed, states)}, 30 * repeats).medians
         ours, best = seconds.pop("packed"), min(seconds.values())
         yield {
             "Rows": str(rows),
@@ -53,9 +52,9 @@ def models(repeats: int) -> Iterator[dict[str, str]]:
             )
             for name in ("float-plain", "float", "bmt-1", "bmt-6")
         }
-        steps = _in_turn({name: _step(model) for name, model in built.items()}, repeats)
+        steps = in_turn({name: _step(model) for name, model in built.items()}, repeats).medians
         built |= {f"{name}, packed": packed_copy(built[name])[0] for name in ("bmt-1", "bmt-6")}
-        decoded = _in_turn({name: partial(_decode, model.eval()) for name, model in built.items()}, repeats)
+        decoded = in_turn({name: partial(_decode, model.eval()) for name, model in built.items()}, repeats).medians
         for name in built:
             step = f"{steps[name]:.2f} s" if name in steps else ""
             yield {
@@ -86,14 +85,3 @@ def _decode(model: Any) -> None:
         model.generate(
             input_ids=ids, attention_mask=torch.ones_like(ids), min_new_tokens=_LENGTH, max_new_tokens=_LENGTH
         )
-
-
-def _in_turn(works: Mapping[str, Callable[[], Any]], repeats: int) -> dict[str, float]:
-    """Median seconds, after a first round that is not counted."""
-    seconds: dict[str, list[float]] = {name: [] for name in works}
-    for _ in range(1 + repeats):
-        for name, work in works.items():
-            start = time.perf_counter()
-            work()
-            seconds[name].append(time.perf_counter() - start)
-    return {name: median(own[1:]) for name, own in seconds.items()}

@@ -1,9 +1,8 @@
 """Capture against the loop that people usually write."""
 
 import tempfile
-import time
 from collections.abc import Callable, Sequence
-from statistics import median
+from functools import partial
 from typing import Any
 
 import torch
@@ -11,9 +10,18 @@ from torch import Tensor
 from transformers import AutoModel, AutoTokenizer
 
 import repana
+from analyses.benchmarks.timing import in_turn, require
+from repana.measures.products import inner
 
 BATCH = 32
 TOLERANCE = 1e-4
+_SIDE = 2048
+
+
+def load(name: str) -> tuple[Any, Any]:
+    model, tokenizer = AutoModel.from_pretrained(name, dtype=torch.float32).eval(), AutoTokenizer.from_pretrained(name)
+    tokenizer.pad_token = tokenizer.pad_token or tokenizer.eos_token
+    return model, tokenizer
 
 
 def hidden_states_loop(model: Any, tokenizer: Any, texts: Sequence[str]) -> list[Tensor]:
@@ -29,8 +37,7 @@ def hidden_states_loop(model: Any, tokenizer: Any, texts: Sequence[str]) -> list
 
 def measure(name: str, texts: Sequence[str], repeats: int) -> dict[str, str]:
     """Both sides start from a loaded model and strings. repana's time includes hashing, tables and the disk."""
-    model, tokenizer = AutoModel.from_pretrained(name, dtype=torch.float32).eval(), AutoTokenizer.from_pretrained(name)
-    tokenizer.pad_token = tokenizer.pad_token or tokenizer.eos_token
+    model, tokenizer = load(name)
     with tempfile.TemporaryDirectory() as folder:
         contenders: dict[str, Callable[[Sequence[str]], Any]] = {
             "usual": lambda some: hidden_states_loop(model, tokenizer, some),
@@ -39,27 +46,33 @@ def measure(name: str, texts: Sequence[str], repeats: int) -> dict[str, str]:
             ),
             "repana": lambda some: repana.capture(model, some, folder, tokenizer=tokenizer, overwrite=True),
         }
-        seconds: dict[str, list[float]] = {contender: [] for contender in contenders}
-        answers = {contender: work(texts[: 2 * BATCH]) for contender, work in contenders.items()}  # the warm-up
-        for _ in range(repeats):  # in turn, so that a slow spell of the machine hits all alike
-            for contender, work in contenders.items():
-                start = time.perf_counter()
-                answers[contender] = work(texts)
-                seconds[contender].append(time.perf_counter() - start)
-        difference = _largest_difference(answers["repana"], answers["usual"])
-    if not difference < TOLERANCE:
-        raise SystemExit(f"{name}: repana's states differ from the loop's by {difference:.1e}.")
-    usual, by_length, ours = (median(seconds[contender]) for contender in contenders)
-    ratios = [theirs / own for theirs, own in zip(seconds["usual"], seconds["repana"], strict=True)]
+        timed = in_turn(contenders, repeats, given=texts, warm_up=texts[: 2 * BATCH])
+        difference = _largest_difference(timed.answers["repana"], timed.answers["usual"])
+    require(difference < TOLERANCE, f"{name}: repana's states differ from the loop's by {difference:.1e}.")
+    usual, by_length, ours = timed.medians.values()
+    tokens = len(timed.answers["usual"][0])
+    weights = sum(one.numel() for name, one in model.named_parameters() if one.ndim == 2 and name not in _tables(model))
     return {
         "Model": name,
-        "Tokens": f"{len(answers['usual'][0]):,}",
+        "Tokens": f"{tokens:,}",
         "Usual loop": f"{usual:.1f} s",
         "The same, sorted by length": f"{by_length:.1f} s",
         "repana": f"{ours:.1f} s",
-        "Speed-up (range)": f"{usual / ours:.1f} ({min(ratios):.1f} to {max(ratios):.1f})",
+        "Speed-up (range)": timed.speed_up("usual"),
+        "Share of the matrix rate": f"{2 * weights * tokens / ours / matrix_rate():.0%}",
         "Largest relative difference": f"{difference:.0e}",
     }
+
+
+def matrix_rate() -> float:
+    """The float32 operations a second of a large product, at its best."""
+    a, b = torch.randn(2, _SIDE, _SIDE)
+    timed = in_turn({"torch": partial(torch.mm, a, b), "oneDNN": partial(inner, a, b)}, 5)
+    return 2 * _SIDE**3 / min(map(min, timed.seconds.values()))
+
+
+def _tables(model: Any) -> set[str]:
+    return {f"{name}.weight" for name, module in model.named_modules() if isinstance(module, torch.nn.Embedding)}
 
 
 def _largest_difference(store: Any, expected: list[Tensor]) -> float:

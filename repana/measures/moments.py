@@ -10,6 +10,8 @@ from torch import Tensor
 
 from repana.measures.arrays import BLOCK_ROWS
 
+_WORTH_HALVING = 256
+
 
 @dataclass(frozen=True)
 class Moments:
@@ -33,9 +35,11 @@ class Moments:
 
     @classmethod
     def _of_block(cls, x: Tensor, y: Tensor) -> "Moments":
-        mean_x, mean_y = (view.sum(0, dtype=torch.float64) / max(1, len(view)) for view in (x, y))
-        centred = x - mean_x
-        return cls(len(x), mean_x, mean_y, centred.T @ (centred if y is x else y - mean_y))
+        mean_x, centred_x = _centred(x)
+        if y is x:
+            return cls(len(x), mean_x, mean_x, _gram(centred_x))
+        mean_y, centred_y = _centred(y)
+        return cls(len(x), mean_x, mean_y, centred_x.T @ centred_y)
 
     def __add__(self, other: "Moments") -> "Moments":
         return self._merge(other, 1)
@@ -58,6 +62,21 @@ class Moments:
     def mean_products(self) -> Tensor:
         """The mean of x y^T, without centring."""
         return (self.scatter / self.n).addr_(self.mean_x, self.mean_y)
+
+
+def _centred(x: Tensor) -> tuple[Tensor, Tensor]:
+    copy = x.to(torch.float64, copy=True)
+    mean = copy.sum(0) / max(1, len(x))
+    return mean, copy.sub_(mean)
+
+
+def _gram(x: Tensor) -> Tensor:
+    """x^T x is symmetric, so a corner need not be computed twice."""
+    if x.shape[1] < _WORTH_HALVING or len(x) < x.shape[1]:
+        return x.T @ x
+    left, right = x.tensor_split(2, dim=1)
+    corner = left.T @ right
+    return torch.cat([torch.cat([_gram(left), corner], dim=1), torch.cat([corner.T, _gram(right)], dim=1)])
 
 
 def total(parts: Iterable[Moments]) -> Moments:

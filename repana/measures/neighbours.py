@@ -10,6 +10,7 @@ from repana.measures.arrays import BLOCK_ROWS, Array, as_matrix, like, unit_rows
 from repana.measures.products import inner
 
 _BLOCK_ENTRIES = 1 << 22
+_BUNDLE = 32
 _LONGEST_IN_HALF = 128  # so that no score passes 3 x 128^2, under float16's largest number
 _CANCELLATION = 1e-4  # below this share of |query|^2, a float32 squared distance keeps under three digits
 
@@ -42,7 +43,8 @@ def nearest_neighbours(queries: Array, pool: Array, k: int, metric: str = "cosin
     q, p = q.to(p.device, dtype), p.to(dtype)
     if metric == "cosine":
         q, p = unit_rows(q, "queries"), unit_rows(p, "pool")
-    indices = search(q - centre_of(p), p - centre_of(p), k)
+    centre = centre_of(p)
+    indices = search(q - centre, p - centre, k)
 
     # Expanded squares find the neighbours; plain differences measure them.
     step = max(1, _BLOCK_ENTRIES // (k * p.shape[1]))
@@ -91,9 +93,9 @@ def search(queries: Tensor, pool: Tensor, k: int) -> Tensor:
     """Indices of the `k` Euclidean neighbours of each query, nearest first. Centre both sides before."""
     norms, doubled = pool.square().sum(1), -2 * pool
     found = []
-    for block in queries.split(max(64, min(BLOCK_ROWS, _BLOCK_ENTRIES // len(pool)))):
+    for block in queries.split(_block_rows(len(pool))):
         scores = inner(block, doubled, norms)
-        best, indices = scores.min(1, keepdim=True) if k == 1 else scores.topk(k, largest=False)
+        best, indices = scores.min(1, keepdim=True) if k == 1 else _smallest(scores, k)
         if block.dtype == torch.float32:
             own = block.norm(dim=1).square()
             doubtful = best[:, -1] + own < _CANCELLATION * own
@@ -101,3 +103,22 @@ def search(queries: Tensor, pool: Tensor, k: int) -> Tensor:
                 indices[doubtful] = search(block[doubtful].double(), pool.double(), k)
         found.append(indices)
     return torch.cat(found)
+
+
+def _block_rows(pool: int) -> int:
+    """Scores that stay in the cache, but 256 queries if memory allows: each block reads the whole pool again."""
+    return max(64, min(BLOCK_ROWS, _BLOCK_ENTRIES // pool), min(256, 8 * _BLOCK_ENTRIES // pool))
+
+
+def _smallest(scores: Tensor, k: int) -> tuple[Tensor, Tensor]:
+    """`topk`, sooner. The k smallest of a row lie in the k bundles of columns whose minima are smallest."""
+    bundles, device = scores.shape[1] // _BUNDLE, scores.device
+    if bundles < 8 * k:
+        return scores.topk(k, largest=False)
+    minima = scores[:, : _BUNDLE * bundles].unflatten(1, (_BUNDLE, bundles)).amin(1)
+    firsts = minima.topk(k, largest=False, sorted=False).indices
+    columns = (firsts[:, :, None] + bundles * torch.arange(_BUNDLE, device=device)).flatten(1)
+    spare = torch.arange(_BUNDLE * bundles, scores.shape[1], device=device)
+    columns = torch.cat([columns, spare.expand(len(scores), -1)], dim=1)
+    best, places = scores.gather(1, columns).topk(k, largest=False)
+    return best, columns.gather(1, places)

@@ -37,10 +37,9 @@ _METHOD = (
 def run(subject: Subject) -> Findings:
     if subject.domain == "images":
         return _of_patches(subject)
-    types, clusters = _fit_settings(subject)
+    types, clusters = fit_settings(subject)
     common = subject.frequencies.index[:types]
-    eligible = subject.ordinary[np.isin(subject.token_ids[subject.ordinary], common)]
-    rows = subject.draw(eligible, MOST_ROWS_PER_CLUSTER * clusters, "information")
+    eligible, rows = sampled_rows(subject, types, clusters)
     if len(rows) < 2 * clusters:
         raise Skip(f"{clusters:,} clusters cannot be filled from {len(rows):,} tokens. Lower --clusters. {MORE_TEXT}")
 
@@ -70,6 +69,12 @@ def run(subject: Subject) -> Findings:
     elif subject.store.manifest["model"]["kind"] == "masked":
         found.omissions.append("replaced tokens, which need the model. Analyse the checkpoint itself, not its store.")
     return found
+
+
+def sampled_rows(subject: Subject, types: int, clusters: int) -> tuple[np.ndarray, np.ndarray]:
+    """The rows of the commonest types, and those of them that are clustered."""
+    eligible = subject.ordinary[np.isin(subject.token_ids[subject.ordinary], subject.frequencies.index[:types])]
+    return eligible, subject.draw(eligible, MOST_ROWS_PER_CLUSTER * clusters, "information")
 
 
 def _of_patches(subject: Subject) -> Findings:
@@ -119,7 +124,7 @@ def _method(subject: Subject, rows: int, clusters: int) -> str:
     return method_for(rows, clusters, subject.settings.kmeans or "auto")
 
 
-def _fit_settings(subject: Subject) -> tuple[int, int]:
+def fit_settings(subject: Subject) -> tuple[int, int]:
     """The user's choice, or the first model's so that curves compare, or the most types that fill their clusters."""
     occurrences = subject.frequencies.cumsum().to_numpy()
     types, clusters = subject.settings.types, subject.settings.clusters

@@ -35,15 +35,8 @@ class Test:
 
 
 def run(subject: Subject) -> Findings:
-    found, tests = Findings(), []
-    chosen = _TESTS | ({"supersenses": _supersenses} if subject.has_tags(SUPERSENSE) else {})
-    for name, prepare in (chosen if subject.domain == "text" else {"neighbours": _across_examples}).items():
-        try:
-            tests.append(prepare(subject))
-        except Skip as reason:
-            found.omissions.append(f"{name}. {reason}")
-    if not tests:
-        raise Skip(f"It needs a token that occurs 20 times. {MORE_TEXT}")
+    found = Findings()
+    tests = tests_of(subject, found)
     chances = [
         {measure: _chance(test.pools, measure, values) for measure, values in test.values.items()} for test in tests
     ]
@@ -56,6 +49,19 @@ def run(subject: Subject) -> Findings:
     found.charts = [test.chart for test in tests]
     found.examples = neighbour_examples(subject) if subject.domain == "text" else None
     return found
+
+
+def tests_of(subject: Subject, found: Findings) -> list[Test]:
+    """Those that the corpus allows. The others are noted in `found`."""
+    tests, chosen = [], _TESTS | ({"supersenses": _supersenses} if subject.has_tags(SUPERSENSE) else {})
+    for name, prepare in (chosen if subject.domain == "text" else {"neighbours": _across_examples}).items():
+        try:
+            tests.append(prepare(subject))
+        except Skip as reason:
+            found.omissions.append(f"{name}. {reason}")
+    if not tests:
+        raise Skip(f"It needs a token that occurs 20 times. {MORE_TEXT}")
+    return tests
 
 
 def _score(subject: Subject, layer: int, test: Test, chance: dict[str, float]) -> Iterator[Row]:

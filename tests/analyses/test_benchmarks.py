@@ -1,13 +1,13 @@
 import pytest
 
-from analyses.benchmarks import binary, capture
+from analyses.benchmarks import binary, capture, measures, peers, scale, whole
 from analyses.benchmarks.__main__ import main
 from tests import support
 
 
 @pytest.fixture
 def arguments(tmp_path, treebank):
-    return ["--models", str(support.save_checkpoint(tmp_path)), "--corpus", str(treebank), "--repeats", "1"]
+    return ["capture", "--models", str(support.save_checkpoint(tmp_path)), "--corpus", str(treebank), "--repeats", "1"]
 
 
 def test_prints_a_table(arguments, capsys):
@@ -21,6 +21,44 @@ def test_a_wrong_answer_gets_no_time(arguments, monkeypatch):
     monkeypatch.setattr(capture, "hidden_states_loop", lambda *given: [1.01 * states for states in loop(*given)])
     with pytest.raises(SystemExit, match="differ"):
         main(arguments)
+
+
+@pytest.fixture
+def few_states(tmp_path, checkpoint, treebank, monkeypatch):
+    for name, value in {"CLUSTERS": 30, "QUERIES": 100, "NEIGHBOURS": 5}.items():
+        monkeypatch.setattr(measures, name, value)
+    return ["--states", str(checkpoint), "--text", str(treebank), "--runs", str(tmp_path), "--repeats", "1"]
+
+
+def test_each_measure_is_timed_beside_its_peers(few_states, capsys):
+    main(["measures", "curves", *few_states])
+    lines = capsys.readouterr().out.splitlines()
+    assert [sum(start in line for line in lines) for start in ("| k-means", "| PWCCA", "| 5 neighbours")] == [3, 1, 2]
+    assert lines[-1].startswith("| 3 |")
+
+
+@pytest.mark.parametrize(("peer", "spoil"), [("pwcca", lambda x: x - 1e-5), ("flat_neighbours", lambda x: x[::-1])])
+def test_a_measure_that_differs_from_its_peer_gets_no_time(few_states, monkeypatch, peer, spoil):
+    right = getattr(peers, peer)
+    monkeypatch.setattr(peers, peer, lambda *given: spoil(right(*given)))
+    with pytest.raises(SystemExit, match="differ"):
+        main(["measures", *few_states])
+
+
+def test_a_plain_script_gives_the_tables_of_analyze(checkpoint, treebank, monkeypatch):
+    compared, differences = [], whole._differences
+    monkeypatch.setattr(whole, "_differences", lambda *tables: compared.extend(tables) or differences(*tables))
+    (row,) = whole.measure(str(checkpoint), str(treebank), 1)
+    theirs, ours = compared
+    assert row["Peer"] == "a plain script" and set(theirs["study"]) == set(whole.TOLERANCES)
+    assert (differences(theirs.assign(high=theirs["high"] * 1.5 + 0.1), ours) > 0.05).all()
+
+
+def test_the_papers_size_is_run_in_a_process_of_its_own(monkeypatch, capsys):
+    for name, value in {"ROWS": 3000, "WIDTH": 8, "TYPES": 10, "CLUSTERS": 30}.items():
+        monkeypatch.setattr(scale, name, value)
+    main(["paper"])
+    assert 0.1 < float(capsys.readouterr().out.split()[-3]) < 2
 
 
 def test_the_binary_benchmark_prints_its_tables(monkeypatch, capsys):

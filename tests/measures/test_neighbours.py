@@ -28,6 +28,14 @@ def test_expanded_squares_do_not_cancel_even_far_from_the_centre(large, gap):
     assert found.distances[0, 0] == pytest.approx(gap)
 
 
+@pytest.mark.parametrize("size", [4096, 5003])
+def test_a_large_pool_gives_the_neighbours_of_a_full_sort(size):
+    pool = np.random.default_rng(0).normal(size=(size, 6))
+    queries = pool[-40:] + 0.01  # nearest to the columns that fill no bundle
+    expected = np.linalg.norm(queries[:, None] - pool, axis=2).argsort(1)[:, :7]
+    assert (measures.nearest_neighbours(queries, pool, 7, "euclidean").indices == expected).all()
+
+
 def test_a_large_offset_changes_no_neighbour():
     x = np.random.default_rng(0).integers(0, 10, (200, 4)).astype(np.float32)
     before, after = (measures.nearest_neighbours(v, v, 5, "euclidean") for v in (x, x + np.float32([32090, 0, 0, 0])))

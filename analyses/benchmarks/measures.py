@@ -1,0 +1,91 @@
+"""k-means, PWCCA and nearest neighbours on captured states, each beside its peers."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from analyses.benchmarks import peers
+from analyses.benchmarks.timing import OURS, in_turn, require
+from repana import measures
+from repana.states.store import Store
+
+ROWS, CLUSTERS = 330_000, 4000
+TYPES, TOKENS = 1000, 480_000  # so many tokens hold enough of so many types
+PAIRED_ROWS, QUERIES, NEIGHBOURS = 69_000, 5000, 50
+_WARM_UP = 20  # a warm-up has this many times fewer rows
+
+
+def kmeans(store: Store, repeats: int) -> Iterator[dict[str, str]]:
+    x = store.stack().rows(store.num_layers // 2, _common_rows(store)).numpy()
+    works = {
+        f"scikit-learn, {peers.ITERATIONS} of Lloyd's iterations": lambda one: peers.lloyd(*one).inertia_,
+        "scikit-learn, mini-batch": lambda one: peers.minibatch(*one).inertia_,
+        f"faiss, {peers.ITERATIONS} iterations": lambda one: peers.faiss_inertia(*one),
+    }
+    ours = {OURS: lambda one: measures.kmeans(*one, method="split").inertia}
+    timed = in_turn(works | ours, repeats, (x, CLUSTERS), (x[::_WARM_UP].copy(), max(2, CLUSTERS // _WARM_UP)))
+    for peer in works:
+        excess = timed.answers[OURS] / timed.answers[peer] - 1
+        yield timed.row(f"k-means, {_shape(x)}, {CLUSTERS:,} clusters", peer, f"inertia {excess:+.1%}")
+
+
+def information_curves(store: Store) -> Iterator[dict[str, str]]:
+    """Whether splitting draws the curve that Lloyd's algorithm does."""
+    rows, before = _common_rows(store), None
+    tokens = store.tokens["token_id"].to_numpy()[rows]
+    for layer in range(store.num_layers):
+        x = store.stack().rows(layer, rows)
+        lloyd, split = (
+            measures.mutual_information(measures.kmeans(x, CLUSTERS, method=method).labels, tokens)
+            for method in ("lloyd", "split")
+        )
+        step, before = "" if before is None else f"{split - lloyd - before:+.3f}", split - lloyd
+        yield {"Layer": str(layer), "lloyd": f"{lloyd:.3f}", "split": f"{split:.3f}", "Difference of steps": step}
+
+
+def pwcca(store: Store, repeats: int) -> Iterator[dict[str, str]]:
+    rows, peer = _shuffled_rows(store)[:PAIRED_ROWS], "numpy, QR and SVD in float64"
+    x, y = (store.stack().rows(store.num_layers // 2 + step, rows).numpy() for step in (-1, 0))
+    works = {peer: lambda pair: peers.pwcca(*pair), OURS: lambda pair: measures.pwcca(*pair)}
+    timed = in_turn(works, repeats, (x, y), (x[::4], y[::4]))
+    difference = abs(timed.answers[OURS] - timed.answers[peer])
+    require(difference < 1e-6, f"repana's PWCCA differs from numpy's by {difference:.1e}.")
+    yield timed.row(f"PWCCA, {_shape(x)}", peer, f"differs by {difference:.0e}")
+
+
+def neighbours(store: Store, repeats: int) -> Iterator[dict[str, str]]:
+    x = store.stack().rows(store.num_layers // 2, _shuffled_rows(store)[: QUERIES + PAIRED_ROWS]).numpy()
+    queries, pool = x[:QUERIES], x[QUERIES:]
+    works = {
+        "scikit-learn, brute force": lambda some: peers.brute_neighbours(some, pool, NEIGHBOURS),
+        "faiss, flat index": lambda some: peers.flat_neighbours(some, pool, NEIGHBOURS),
+    }
+    ours = {OURS: lambda some: measures.nearest_neighbours(some, pool, NEIGHBOURS).indices}
+    timed = in_turn(works | ours, repeats, queries, queries[::_WARM_UP])
+    cosines = {name: _cosines(queries, pool, found) for name, found in timed.answers.items()}
+    for peer in works:
+        # Repeated passages give equal states, of which either may be taken.
+        difference = np.abs(cosines[OURS] - cosines[peer]).max()
+        require(difference < 1e-5, f"repana's neighbours differ from those of {peer}, by {difference:.1e} in cosine.")
+        work = f"{NEIGHBOURS} neighbours of {len(queries):,} in {_shape(pool)}"
+        yield timed.row(work, peer, f"the same, up to ties of {difference:.0e}")
+
+
+def _cosines(queries: np.ndarray, pool: np.ndarray, found: np.ndarray) -> np.ndarray:
+    pool = peers.unit(pool.astype(float))
+    return np.sort([pool[own] @ query for query, own in zip(peers.unit(queries.astype(float)), found, strict=True)])
+
+
+def _shuffled_rows(store: Store) -> np.ndarray:
+    return np.random.default_rng(0).permutation(np.flatnonzero(~store.tokens["special"]))
+
+
+def _common_rows(store: Store) -> np.ndarray:
+    """Of the commonest types, as the information study takes them."""
+    rows = _shuffled_rows(store)
+    tokens = store.tokens["token_id"].iloc[rows]
+    return rows[tokens.isin(tokens.value_counts().index[:TYPES])][:ROWS]
+
+
+def _shape(x: np.ndarray) -> str:
+    return f"{len(x):,} × {x.shape[1]}"

@@ -1,0 +1,56 @@
+"""Time and peak memory as the work grows, each in a process of its own. It needs Linux."""
+
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Iterator
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+import repana
+from analyses.benchmarks.timing import require
+
+SIZES = (50_000, 500_000)
+ROWS, WIDTH, TYPES, CLUSTERS = 5_000_000, 512, 1000, 10_000
+_LENGTH, _PIECE = 25, 100_000
+# getrusage would count the memory of the process that started this one.
+_COMMAND = "import sys; from repana.cli import main; code = main(); print(open('/proc/self/status').read()); exit(code)"
+
+
+def growth(name: str, corpus: str) -> Iterator[dict[str, str]]:
+    for size in SIZES:
+        yield {"Tokens": f"{size:,}"} | _analyze(name, "--corpus", corpus, "--max-tokens", str(size))
+
+
+def papers_size() -> Iterator[dict[str, str]]:
+    with tempfile.TemporaryDirectory() as folder:
+        store = _synthetic_store(Path(folder))
+        cost = _analyze(str(store), "--only", "information", "--types", str(TYPES), "--clusters", str(CLUSTERS))
+    yield {"States": f"{ROWS:,} × {WIDTH}", "Clusters": f"{CLUSTERS:,}"} | cost
+
+
+def _synthetic_store(folder: Path) -> Path:
+    """Types by Zipf's law. A state is its type's vector, plus that of the type before it, plus noise."""
+    rng, odds = np.random.default_rng(0), 1 / np.arange(1, TYPES + 1)
+    types, vectors = rng.choice(TYPES, ROWS, p=odds / odds.sum()), rng.standard_normal((2, TYPES, WIDTH), np.float32)
+    states = np.lib.format.open_memmap(folder / "states.npy", "w+", np.float32, (ROWS, WIDTH))
+    for rows in np.array_split(np.arange(ROWS), 1 + ROWS // _PIECE):
+        noise = rng.random((len(rows), WIDTH), np.float32)
+        states[rows] = vectors[0, types[rows]] + 0.7 * vectors[1, types[rows - 1]] + 2 * noise
+    tokens = pd.DataFrame({"sentence": np.arange(ROWS) // _LENGTH, "token": np.char.add("t", types.astype(str))})
+    return repana.store_from_arrays([states], tokens, folder / "store").path
+
+
+def _analyze(*arguments: str) -> dict[str, str]:
+    with tempfile.TemporaryDirectory() as out:
+        start = time.perf_counter()
+        command = [sys.executable, "-c", _COMMAND, "analyze", *arguments, "--out", out]
+        done = subprocess.run(command, capture_output=True, text=True, check=False)
+        seconds = time.perf_counter() - start
+        require(not done.returncode, "".join(done.stderr.splitlines()[-1:]) or "repana analyze was killed.")
+        require(bool(repana.open_run(out).results), "repana analyze skipped every study.")
+    peak = 1024 * int(done.stdout.partition("VmHWM:")[2].split()[0])
+    return {"Time": f"{seconds:.0f} s", "Peak memory": f"{peak / 1e9:.1f} GB"}

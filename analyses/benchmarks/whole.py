@@ -1,0 +1,77 @@
+"""`repana analyze` against a plain script, from a model's name to the tables."""
+
+import tempfile
+from collections.abc import Iterator
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+import repana
+from analyses.benchmarks import capture, script
+from analyses.benchmarks.timing import OURS, in_turn, require
+from repana.states.layers import FINAL
+from repana.states.store import Store
+from repana.studies import change, clouds, information, neighbours, probes
+from repana.studies.settings import Settings
+from repana.studies.study import Findings
+from repana.studies.subject import Subject
+from repana.studies.words import word_table
+from repana.workflows.runner import execute
+from repana.workflows.sources import Source
+
+# The first three rest on k-means' start, on ties and on the form of shrinkage. The others are exact.
+TOLERANCES = {"information": 0.05, "neighbours": 0.02, "probes": 0.02, "change": 1e-4, "geometry": 1e-3}
+_PEER = "a plain script"
+_GROUPS = ("all", "tokens", "upos")
+
+
+def measure(name: str, corpus: str, repeats: int) -> Iterator[dict[str, str]]:
+    """repana also measures by group, between all layers, by chance and on a control task, and the script does not."""
+    with tempfile.TemporaryDirectory() as folder:
+        store = repana.capture(name, corpus, Path(folder) / "states")  # which is the warm-up too
+        sites = [*range(store.num_layers - 1), FINAL]  # those that transformers gives
+        sample, texts = _sample(store), list(store.sentences["text"])
+        options = {"only": list(TOLERANCES), "layers": sites, "max_tokens": 0, "overwrite": True}
+
+        def plainly() -> pd.DataFrame:
+            states = capture.hidden_states_loop(*capture.load(name), texts)
+            return script.table({site: own.numpy() for site, own in zip(sites, states, strict=True)}, sample)
+
+        def ours() -> dict[str, pd.DataFrame]:
+            return dict(execute([Source.of(name)], corpus, Path(folder) / "run", options, report=False).results)
+
+        timed = in_turn({_PEER: plainly, OURS: ours}, repeats, warms_up=False)
+    differences = _differences(timed.answers[_PEER], timed.answers[OURS])
+    for study, most in TOLERANCES.items():
+        require(differences[study] < most, f"The tables of {study} differ by {differences[study]:.1e}.")
+    yield timed.row(f"Five studies of {name}, {len(store.tokens):,} tokens", _PEER, f"within {differences.max():.0e}")
+
+
+def _sample(store: Store) -> script.Sample:
+    require("upos" in store.tokens, "The corpus has no parts of speech. Choose one that has, such as ud-ewt:dev.")
+    subject = Subject("model", store, store.stack(), store.layers, Settings())
+    types, clusters = information.fit_settings(subject)
+    words = word_table(subject).dropna(subset="upos")
+    return script.Sample(
+        subject.groups,
+        subject.token_ids,
+        information.sampled_rows(subject, types, clusters)[1],
+        clusters,
+        subject.draw(subject.ordinary, change.MOST_ROWS, "change"),
+        subject.draw(subject.ordinary, clouds.MOST_ROWS, "geometry tokens"),
+        neighbours.tests_of(subject, Findings()),
+        words.iloc[subject.draw(np.arange(len(words)), probes.MOST_WORDS, "probes")],
+    )
+
+
+def _differences(theirs: pd.DataFrame, results: dict[str, pd.DataFrame]) -> pd.Series:
+    """Each study's largest, in a value or an end of its interval, and relative for numbers above 1."""
+    ours = pd.concat(table.assign(study=study) for study, table in results.items())
+    ours = ours[ours["group"].isin(_GROUPS)]
+    ours = ours.assign(layer=ours["layer"].astype(object).where(ours["site"] != FINAL, FINAL))
+    # In layer 0 many states are equal, so any of them may be a neighbour.
+    theirs = theirs[(theirs["study"] != "neighbours") | (theirs["layer"] != 0)]
+    both = theirs.merge(ours, "left", ["study", "measure", "layer"], suffixes=("", "_ours"))
+    gaps = [(both[end] - both[f"{end}_ours"]).abs() / both["value"].abs().clip(lower=1) for end in ("value", "high")]
+    return pd.concat(gaps, axis=1).fillna(np.inf).max(axis=1).groupby(both["study"]).max()
