@@ -11,6 +11,7 @@ from functools import lru_cache
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any, TypeVar
+from uuid import uuid4
 
 import torch
 
@@ -19,7 +20,10 @@ from repana.version import __version__
 
 T, R = TypeVar("T"), TypeVar("R")
 _LOOPBACK = "127.0.0.1"
-_QUIET = {"distributed.admin.large-graph-warning-threshold": "100 GB"}
+_SETTINGS = {
+    "distributed.admin.large-graph-warning-threshold": "100 GB",
+    "distributed.deploy.lost-worker-timeout": "1 hour",  # a worker that is slow to start again is not given up
+}
 _ONE_AT_A_TIME = threading.Lock()  # a worker's threads would share one model and its hooks
 
 
@@ -36,8 +40,9 @@ class Workers:
         import cloudpickle
         from distributed import KilledWorker
 
-        # A task rather than scattered data, which would be lost with the worker that held it.
-        packed = self.client.submit(bytes, cloudpickle.dumps(function), pure=False)
+        # A task rather than scattered data, which would be lost with the worker that held it. The number keeps an
+        # equal function of an earlier call, with what it has cached, from standing in for this one.
+        packed = self.client.submit(bytes, cloudpickle.dumps((uuid4(), function)), pure=False)
         calls = [self.client.submit(_call, __version__, str(Path.cwd()), packed, item, pure=False) for item in items]
         try:
             yield from (call.result() for call in calls)
@@ -60,7 +65,7 @@ def _call(version: str, folder: str, packed: bytes, item: Any) -> Any:
 
 @lru_cache(maxsize=1)
 def _unpacked(packed: bytes) -> Callable[[Any], Any]:
-    return pickle.loads(packed)
+    return pickle.loads(packed)[1]
 
 
 def check_cluster(count: int | None, scheduler: str | None) -> None:
@@ -79,7 +84,7 @@ def started(count: int | None, scheduler: str | None) -> Iterator[Workers]:
     import dask
     from distributed import Client
 
-    with dask.config.set(_QUIET), ExitStack() as held:
+    with dask.config.set(_SETTINGS), ExitStack() as held:
         cluster = held.enter_context(_local_cluster(count)) if count else scheduler
         try:
             client = held.enter_context(Client(cluster, set_as_default=False))
@@ -98,7 +103,13 @@ def _local_cluster(count: int) -> Any:
     private = {"host": _LOOPBACK, "dashboard": False, "dashboard_address": f"{_LOOPBACK}:0"}
     own = private | {"nthreads": 1, "memory_limit": 0, "silence_logs": logging.CRITICAL}
     workers = {name: {"cls": Nanny, "options": own | {"env": env}} for name, env in enumerate(environments(count))}
-    return SpecCluster(workers, {"cls": Scheduler, "options": private}, silence_logs=logging.CRITICAL)
+    try:
+        return SpecCluster(workers, {"cls": Scheduler, "options": private}, silence_logs=logging.CRITICAL)
+    except RuntimeError as error:
+        raise RepanaError(
+            f"--workers {count}: they did not start ({first_line(error)[:80]}). "
+            "In a script, put the call under if __name__ == '__main__'."
+        ) from None
 
 
 def environments(count: int) -> list[dict[str, str]]:

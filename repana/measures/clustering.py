@@ -87,15 +87,20 @@ def _split(read: Read, n: int, k: int, rng: np.random.Generator) -> Tensor:
     labels, errors = (part.cpu().numpy() for part in _assign(read, n, coarse))
     sizes, errors = np.bincount(labels), np.bincount(labels, errors)
     members = np.split(np.argsort(labels, kind="stable"), sizes.cumsum()[:-1])
-    order = [index for index in np.argsort(errors, kind="stable") if sizes[index]]
-    parts, left = [], k
-    for place, index in enumerate(order):
-        others = order[place + 1 :]
-        share = errors[index] / max(errors[index] + errors[others].sum(), np.finfo(float).tiny)
-        own = min(max(1, round(left * share), left - sizes[others].sum()), sizes[index], left - len(others))
-        parts.append(_fit(read(_sample(members[index], max(_FITTED_ROWS, 8 * own), rng)), int(own), rng))
-        left -= len(parts[-1])
-    return torch.cat([*parts, parts[0][:1].expand(left, -1)])
+    hungry, parts = [index for index in np.argsort(errors, kind="stable") if sizes[index]], dict[int, Tensor]()
+    left = k
+    while hungry and left > k // 100:  # again only if the last had too few distinct rows for its share
+        turn, hungry = hungry, []
+        left += sum(len(parts.pop(index, ())) for index in turn)
+        for place, index in enumerate(turn):
+            others = turn[place + 1 :]
+            share = errors[index] / max(errors[index] + errors[others].sum(), np.finfo(float).tiny)
+            own = int(min(max(1, round(left * share), left - sizes[others].sum()), sizes[index], left - len(others)))
+            parts[index] = _fit(read(_sample(members[index], max(_FITTED_ROWS, 8 * own), rng)), own, rng)
+            left -= len(parts[index])
+            hungry += [index] * int(len(parts[index]) == own < sizes[index])
+    centroids = torch.cat(list(parts.values()))
+    return torch.cat([centroids, centroids[:1].expand(left, -1)])
 
 
 def _fit(rows: Tensor, k: int, rng: np.random.Generator) -> Tensor:

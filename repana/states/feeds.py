@@ -101,12 +101,13 @@ class Patches(Feed):
         if not hasattr(self._config, "mask_ratio"):
             return model(pixel_values=pixels)
         # ViT-MAE drops patches, and shuffles the rest unless its noise is in order.
-        ratio, self._config.mask_ratio = self._config.mask_ratio, 0.0
+        config: Any = model.config  # on a worker, ours is a copy
+        ratio, config.mask_ratio = config.mask_ratio, 0.0
         try:
             order = torch.arange(self._grid[0] * self._grid[1], device=pixels.device).float().expand(len(pixels), -1)
             return model(pixel_values=pixels, noise=order)
         finally:
-            self._config.mask_ratio = ratio
+            config.mask_ratio = ratio
 
     def trials(self) -> list[Sentence]:
         rng = np.random.default_rng(0)

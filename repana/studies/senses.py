@@ -1,6 +1,7 @@
 """Does a layer tell the senses of one word apart? A probe for supersenses (Levine et al. 2020)."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -51,7 +52,7 @@ def run(subject: Subject) -> Findings:
         states = word_states(subject, layer, words)
         guesses = Probe(states, folds).predict(truth[:size])
         if other is not None:
-            states = torch.cat([states, word_states(other, layer, tests)])
+            states = torch.cat([states, subject.scaled(layer, word_states(other, layer, tests))])  # in one space
             guesses = np.concatenate([guesses, Probe(states, is_test).predict(truth)[size:]])
         return _rows(subject, layer, parts, groups, guesses == truth, usual == truth)
 
@@ -78,9 +79,7 @@ def _test_subject(subject: Subject, found: Findings) -> Subject | None:
     if SUPERSENSE not in (corpus := load_corpus(name)).tags:
         raise RepanaError(f"--test-on {name}: its words have no supersenses. Use a corpus that has, such as streusle.")
     store = subject.replay.capture_corpus(corpus)
-    other = Subject(subject.label, store, store.stack(), subject.sites, subject.settings)
-    other.scaled = subject.scaled  # type: ignore[method-assign]  # both corpora must be in one space
-    return other
+    return Subject(subject.label, store, store.stack(), subject.sites, replace(subject.settings, standardize=False))
 
 
 def _lemmas(words: pd.DataFrame) -> np.ndarray:

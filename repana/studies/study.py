@@ -1,9 +1,12 @@
 """What a study is, and what it gives back."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass, field
 from enum import Enum
 from typing import Any
+
+import torch
 
 from repana.measures.jackknife import GROUPS
 from repana.report.charts import Chart, Outcome
@@ -65,13 +68,21 @@ class Study:
         try:
             for one in subject.models if self.needs == Need.MODELS else filter(None, [subject, self._other(subject)]):
                 self._check(one)
-            found = self.compute(subject)
+            found = self._compute(subject)
             if not found.rows:
                 raise Skip("It found nothing to measure. Check that the states vary.")
         except Skip as reason:
             return Outcome(subject.label, subject.stack.name, skipped=str(reason)), Findings()
         said = tuple(found.charts), tuple(found.warnings), tuple(found.omissions)
         return Outcome(subject.label, subject.stack.name, *said), found
+
+    def _compute(self, subject: Subject) -> Findings:
+        """Where the model leaves the GPU too little room, the CPU takes over."""
+        with suppress(torch.OutOfMemoryError):
+            return self.compute(subject)
+        for one in (subject, *subject.models):
+            one.leave_gpu()
+        return self.compute(subject)
 
     def _other(self, subject: Subject) -> Subject | None:
         return subject.reference if self.needs == Need.REFERENCE else None

@@ -71,6 +71,10 @@ class Subject:
         """Where large products run, in this process."""
         return measuring_device(self._device)
 
+    def leave_gpu(self) -> None:
+        self._device = "cpu"
+        self._axes.clear()
+
     @property
     def tokens(self) -> pd.DataFrame:
         return self.stack.tokens

@@ -109,6 +109,8 @@ class Inputs:
             raise RepanaError(f"--store-dtype {self.store_dtype}: not a kind of store. Use float32 or float16.")
         if self.placement.device_map and (self.workers or self.device != "auto"):
             raise RepanaError("--device-map gives every GPU to one model. Drop it, or --workers and --device.")
+        if (self.workers or self.scheduler) and ":" in str(self.device):
+            raise RepanaError(f"--device {self.device}: each worker has its own GPU. Choose by CUDA_VISIBLE_DEVICES.")
         check_cluster(self.workers, self.scheduler)
 
     @property

@@ -45,10 +45,10 @@ def test_a_measure_that_differs_from_its_peer_gets_no_time(few_states, monkeypat
         main(["measures", *few_states])
 
 
-def test_a_plain_script_gives_the_tables_of_analyze(checkpoint, treebank, monkeypatch):
+def test_a_plain_script_gives_the_tables_of_analyze(tmp_path, treebank, monkeypatch):
     compared, differences = [], whole._differences
     monkeypatch.setattr(whole, "_differences", lambda *tables: compared.extend(tables) or differences(*tables))
-    (row,) = whole.measure(str(checkpoint), str(treebank), 1)
+    (row,) = whole.measure(str(support.save_checkpoint(tmp_path, num_hidden_layers=2)), str(treebank), 1)
     theirs, ours = compared
     assert row["Peer"] == "a plain script" and set(theirs["study"]) == set(whole.TOLERANCES)
     assert (differences(theirs.assign(high=theirs["high"] * 1.5 + 0.1), ours) > 0.05).all()

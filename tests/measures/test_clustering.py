@@ -91,6 +91,12 @@ def test_the_streaming_methods_never_read_all_rows_at_once(method):
     assert clustering.cluster(read, len(x), 100, 0, method).clusters_used == 100 and max(sizes) < len(x) / 4
 
 
+def test_what_repeated_rows_cannot_use_of_k_goes_to_the_others():
+    spread = np.linspace(0, 1, 100)
+    x = np.concatenate([[0] * 1000, [10] * 1000, 1000 + spread, 2000 + spread])[:, None]
+    assert measures.kmeans(x, 9, method="split").clusters_used == 9
+
+
 def test_only_a_large_problem_is_split_unasked(monkeypatch):
     monkeypatch.setattr(clustering, "LARGE", 500)
     assert [measures.kmeans(np.eye(50), k).method for k in (9, 10)] == ["lloyd", "split"]

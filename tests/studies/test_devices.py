@@ -9,7 +9,8 @@ from scipy.spatial.distance import cdist
 
 import repana
 from repana.measures.neighbours import nearest_in_half
-from repana.studies import subject
+from repana.studies import STUDIES, subject
+from repana.studies.settings import Settings
 from tests import support
 from tests.gpu import CUDA, PretendGpu
 
@@ -50,6 +51,17 @@ def test_a_study_agrees_with_the_cpu(store, monkeypatch, real, name, settings, o
         found = support.study(name, store, **settings)[1]
     assert real or operation in gpu.used
     np.testing.assert_allclose(found["value"], expected["value"], atol=tolerance, rtol=tolerance / 10)
+
+
+def test_a_study_that_does_not_fit_on_the_gpu_is_done_on_the_cpu(store, monkeypatch):
+    def full(choice):
+        if choice != "cpu":
+            raise torch.OutOfMemoryError("CUDA out of memory.")
+        return torch.device("cpu")
+
+    monkeypatch.setattr(subject, "measuring_device", full)
+    crowded = subject.Subject("model", store, store.stack(), [1], Settings(), device="cuda")
+    assert STUDIES["geometry"].run(crowded)[1].rows
 
 
 def test_models_are_compared_on_the_device(tmp_path, store, monkeypatch, undrawn):

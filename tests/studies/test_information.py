@@ -50,3 +50,11 @@ def test_too_little_text_is_skipped_with_the_fix(tmp_path, name):
     store = planted_store(tmp_path, sentences(10) * 50, lambda tokens, rng: [noise(tokens, rng)])
     outcome, table = study(name, store)
     assert table.empty and "--max-tokens" in outcome.skipped
+
+
+@pytest.mark.parametrize("method", ["split", "minibatch"])
+def test_a_streaming_method_finds_the_same_and_is_named(store, method):
+    outcome, table = study("information", store, kmeans=method)
+    assert set(table["method"]) == {method} and "k-means" in outcome.charts[0].sample
+    assert cell(table, "input_token", 0).saturated and cell(table, "next_token", 1).saturated
+    assert set(study("information", store)[1]["method"]) == {"lloyd"}

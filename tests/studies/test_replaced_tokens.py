@@ -2,6 +2,7 @@ import numpy as np
 import torch
 from torch import nn
 
+from repana.studies import information
 from tests import support
 from tests.support import cell, live_study
 
@@ -24,6 +25,15 @@ def test_the_replacement_is_held_at_first_and_the_original_only_through_context(
     assert hidden.low < hidden.chance + np.log(9 / 8) < hidden.high
     assert cell(table, "original_token", 1).low > hidden.high + 0.2
     assert cell(table, "replacement_token", 1).high < 0.1
+
+
+def test_replacing_in_pieces_gives_the_same_table_and_leaves_no_file(tmp_path, monkeypatch, treebank):
+    model = support.model("bert", num_hidden_layers=1)
+    _, whole = live_study("information", model, treebank, tmp_path)
+    monkeypatch.setattr(information, "_PIECE_ROWS", 100)
+    _, pieces = live_study("information", model, treebank, tmp_path)
+    assert "original_token" in set(pieces["measure"]) and not list(tmp_path.glob("*.part"))
+    np.testing.assert_allclose(pieces["value"], whole["value"], atol=1e-3)
 
 
 def test_altered_states_equal_a_pass_over_the_altered_text(tmp_path):

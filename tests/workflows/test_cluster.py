@@ -88,6 +88,14 @@ def test_the_tables_are_those_of_one_process_though_workers_are_killed(
         pd.testing.assert_frame_equal(shared[name], table, rtol=1e-6)
 
 
+def test_a_worker_keeps_nothing_of_an_earlier_corpus(cluster, masked, tmp_path):
+    for texts in (["the cat", "a fox"], ["a dog", "the old cat"]):
+        shared = repana.capture(
+            masked, texts, tmp_path / "s", scheduler=cluster.client.scheduler.address, overwrite=True
+        )
+    torch.testing.assert_close(shared.layer(1), repana.capture(masked, texts, tmp_path / "alone").layer(1))
+
+
 def test_a_worker_with_other_weights_is_refused(cluster, masked, treebank, tmp_path, monkeypatch):
     monkeypatch.setattr("repana.states.hashes.hash_weights", lambda model: "as on this machine")
     with pytest.raises(RepanaError, match="other weights"):
