@@ -18,7 +18,8 @@ import torch
 from repana.errors import RepanaError, first_line
 from repana.version import __version__
 
-T, R = TypeVar("T"), TypeVar("R")
+T = TypeVar("T")
+R = TypeVar("R")
 _LOOPBACK = "127.0.0.1"
 _SETTINGS = {
     "distributed.admin.large-graph-warning-threshold": "100 GB",

@@ -22,7 +22,7 @@ def kmeans(store: Store, repeats: int) -> Iterator[dict[str, str]]:
         "scikit-learn, mini-batch": lambda one: peers.minibatch(*one).inertia_,
         f"faiss, {peers.ITERATIONS} iterations": lambda one: peers.faiss_inertia(*one),
     }
-    ours = {OURS: lambda one: measures.kmeans(*one, method="split").inertia}
+    ours = {OURS: lambda one: measures.kmeans(one[0], one[1], method="split").inertia}
     timed = in_turn(works | ours, repeats, (x, CLUSTERS), (x[::_WARM_UP].copy(), max(2, CLUSTERS // _WARM_UP)))
     for peer in works:
         excess = timed.answers[OURS] / timed.answers[peer] - 1

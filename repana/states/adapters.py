@@ -4,7 +4,6 @@ import json
 import re
 import warnings
 from dataclasses import asdict, dataclass
-from functools import partial
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
@@ -85,7 +84,10 @@ class Adapter:
         import peft
 
         name, revision = self.address.name, self.address.revision
-        load_base = partial(load_model, self.base, trust_remote_code=trust_remote_code, **asdict(placement))
+
+        def load_base(kind: str | None, **changes: Any) -> Loaded:
+            return load_model(self.base, kind, trust_remote_code=trust_remote_code, **asdict(placement), **changes)
+
         with loading(name, "adapter"), warnings.catch_warnings(action="ignore"):
             saved = peft.load_peft_weights(name, device="cpu", revision=revision)
             # The adapter does not record how its base was changed before training, but its tensors show it.

@@ -184,7 +184,7 @@ class Capture:
         elsewhere = self.reopen if self.workers.client else None
         writer = ShardWriter(
             self.checkpoint.name,
-            elsewhere or partial(nullcontext, self.network),
+            elsewhere or (lambda: nullcontext(self.network)),
             folder,
             self._stored_layers,
             self.poolings,

@@ -25,7 +25,8 @@ from repana.states.tables import TOKEN_COLUMNS
 from repana.studies.settings import Settings
 from repana.workers import Workers
 
-T, R = TypeVar("T"), TypeVar("R")
+T = TypeVar("T")
+R = TypeVar("R")
 Row = dict[str, Any]
 _SCALING_ROWS = 20_000
 _AXES_ROWS = 10_000

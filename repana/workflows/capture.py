@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
-from typing import Unpack
+from typing import Any, Unpack
 
 import torch
 from torch import nn
@@ -96,7 +96,7 @@ def _reopened(source: CheckpointSource, inputs: Inputs, with_targets: bool, weig
 
 
 def _load(source: CheckpointSource, inputs: Inputs) -> Checkpoint:
-    trust = {"trust_remote_code": inputs.trust_remote_code, "allow_pickle": inputs.allow_pickle}
+    trust: dict[str, Any] = {"trust_remote_code": inputs.trust_remote_code, "allow_pickle": inputs.allow_pickle}
     return load_checkpoint(source, inputs.tokenizer, placement=inputs.placement, **trust)
 
 

@@ -93,7 +93,7 @@ def translate(
 
 
 def _with_head(source: CheckpointSource, options: TranslateOptions) -> Checkpoint:
-    trust = {name: bool(options.get(name)) for name in ("trust_remote_code", "allow_pickle")}
+    trust: dict[str, Any] = {name: bool(options.get(name)) for name in ("trust_remote_code", "allow_pickle")}
     checkpoint = load_checkpoint(source, options.get("tokenizer"), **trust)
     if not has_decoder_input(checkpoint.model):
         raise RepanaError(
