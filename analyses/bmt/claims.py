@@ -6,9 +6,10 @@ from itertools import pairwise
 
 from analyses.bmt.presets import ABLATIONS, DISTILLED, FLOAT, NARROW, WEIGHTS
 from analyses.bmt.tables import DOMAINS, Tables
-from analyses.claims import Claim, Point, Verdict, all_of, under, within
+from analyses.claims import INCONCLUSIVE, Claim, Point, Verdict, all_of, under, within
 
 _ORDERS = ((1, 3, 4, 6), (3, 5, 6), (1, 7, 8))
+_EXPONENTS, _FLAT = ("p_e", "p_d"), 1e-3
 
 
 def claims(tables: Tables) -> Iterator[Claim]:
@@ -33,12 +34,15 @@ def claims(tables: Tables) -> Iterator[Claim]:
         return all_of(under(tables.difference(a, b, measure, group), 0) for a, b in pairs)
 
     def same_exponents(domain: str) -> Verdict:
-        rows = tables.results["scaling"].query("model == 'difference'").set_index(["group", "measure"])
-        gaps = (
-            Point(f"{name}, binary less float:", *rows.loc[domain, name][["value", "low", "high"]])
-            for name in ("p_e", "p_d")
-        )
-        return all_of(within(gap, -0.05, 0.05) for gap in gaps)
+        fits = tables.results["scaling"].set_index(["group", "model", "measure"]).sort_index().loc[domain]
+
+        def exponents(model: str, told: str) -> list[Point]:
+            return [Point(f"{name}, {told}:", *fits.loc[model, name][["value", "low", "high"]]) for name in _EXPONENTS]
+
+        # Where the loss does not fall with size, both fits stop at 0, and would seem to agree.
+        if flat := [one for one in exponents(FLOAT, FLOAT) if one.low < _FLAT]:
+            return Verdict(INCONCLUSIVE, f"The loss does not clearly fall with size. {'; '.join(map(str, flat))}")
+        return all_of(within(gap, -0.05, 0.05) for gap in exponents("difference", "binary less float"))
 
     narrowest = inflation.index[0][1]
     ffn, output = ([label for label in ABLATIONS if label.startswith(site)] for site in ("FFN", "output"))

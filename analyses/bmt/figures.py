@@ -16,7 +16,6 @@ from repana.report.charts import Chart, Panel, Plot
 
 _NATS = "Nats a token"
 _LOSS, _BLEU = Panel("loss", "Loss", _NATS, IN_DOMAIN), Panel("bleu", "Beam of 4", "BLEU", "beam")
-_SHARE = "Share of neighbours"
 
 
 def write_figures(tables: Tables) -> None:
@@ -57,7 +56,7 @@ def _figures(tables: Tables) -> Iterator[tuple[str, Figure | None]]:
         Panel(measure, title, axis, where=("kind", "search"))
         for measure, title, axis in (("bleu", "The judge", "BLEU"), ("chrf", "MBR's own utility", "chrF"))
     )
-    yield "decoding", _draw(searches.assign(chance=np.nan), "dots", THRICE, *judges)
+    yield "decoding", _draw(searches, "dots", THRICE, *judges)
     bands = quality[quality["group"].str.contains(", up to")].sort_values("index", kind="stable")
     bands = bands.assign(group=bands["group"].str.partition(",")[0])
     by_length = (
@@ -75,9 +74,9 @@ def _figures(tables: Tables) -> Iterator[tuple[str, Figure | None]]:
     )
     panels = (
         Panel("input_token", "Input token", "Mutual information (nats)", chance_aside=True),
-        Panel("token_identity", "Same token", _SHARE, chance_aside=True),
+        Panel("token_identity", "Token identity", "Neighbours of the same token", chance_aside=True),
         Panel("position", "Distance in position", "Mean distance (tokens)", chance_aside=True),
-        Panel("upos", "Same part of speech", _SHARE, chance_aside=True),
+        Panel("upos", "Part of speech", "Neighbours of the same tag", chance_aside=True),
         Panel("uniformity", "Uniformity of tokens", "Uniformity", "tokens", chance_aside=True),
         Panel("pwcca_distance", "Distance from float", "PWCCA distance", FLOAT, chance_aside=True),
     )
@@ -86,12 +85,12 @@ def _figures(tables: Tables) -> Iterator[tuple[str, Figure | None]]:
     encoders = encoders.assign(
         model=encoders["model"].mask(distant, encoders["group"]), group=encoders["group"].mask(distant, FLOAT)
     )
-    yield "representations", _draw(encoders, "curves", THRICE, *panels)
+    yield "representations", _draw(encoders.assign(seeds=1), "curves", THRICE, *panels)
     projections = (
         Panel("variance", name.rpartition(".")[2], "Variance", name, log=True)
         for name in results["variance"]["group"].unique()
     )
-    yield "variance", _draw(results["variance"], "curves", THRICE, *projections)
+    yield "variance", _draw(results["variance"].assign(seeds=1), "curves", THRICE, *projections)
 
 
 def _scaling(tables: Tables) -> Figure:

@@ -1,10 +1,15 @@
+from pathlib import Path
+
 import numpy as np
 import pandas as pd
 import pytest
 
 from analyses.__main__ import main
 from analyses.bmt import scaling
+from analyses.bmt.claims import claims
 from analyses.bmt.presets import PRESETS, arms
+from analyses.bmt.tables import Tables
+from analyses.claims import write_claims
 from repana.training.recipe import Recipe
 from tests.support import needs_data
 
@@ -31,6 +36,17 @@ def test_every_model_of_a_preset_is_a_valid_recipe_and_differs_from_the_rest(nam
         for _, own in arms(preset, preset.training)
     ]
     assert len({str([one.identity, one.teacher]) for one in recipes}) == len(recipes) == 41
+
+
+def test_the_committed_claims_follow_from_the_committed_tables(tmp_path):
+    folder = Path(__file__).parents[2] / "figures" / "bmt"
+    tables = Tables(folder)
+    write_claims(tmp_path / "claims.csv", claims(tables))
+    assert (tmp_path / "claims.csv").read_text() == (folder / "claims.csv").read_text()
+    found, preset = pd.read_csv(folder / "claims.csv"), PRESETS["small"]
+    assert set(found["figure"]) <= {path.stem for path in (folder / "figures").iterdir()}
+    assert not found["evidence"].str.contains("not measured").any()
+    assert set(tables.results["quality"]["model"]) == {label for label, _ in arms(preset, preset.training)}
 
 
 @needs_data
