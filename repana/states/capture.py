@@ -56,7 +56,7 @@ class Capture:
     dtype: str
     workers: Workers = field(default_factory=Workers)
     reopen: OpenNetwork | None = None
-    """Loads the network in another process. A live model has no files for that."""
+    """Loads the network on a worker. There is none without workers, or for a live model, which has no files."""
 
     @cached_property
     def identity(self) -> dict[str, Any]:
@@ -181,10 +181,9 @@ class Capture:
             return
         left = lengths[np.concatenate(list(missing.values()))]
         self._check_space(folder, left)
-        elsewhere = self.reopen if self.workers.client else None
         writer = ShardWriter(
             self.checkpoint.name,
-            elsewhere or (lambda: nullcontext(self.network)),
+            self.reopen or (lambda: nullcontext(self.network)),
             folder,
             self._stored_layers,
             self.poolings,
@@ -192,7 +191,7 @@ class Capture:
             self.corpus.chat,
             self._fed,
         )
-        written = (self.workers if elsewhere else Workers()).map(writer, list(missing.items()))
+        written = (self.workers if self.reopen else Workers()).map(writer, list(missing.items()))
         with progress(f"Capturing {self.checkpoint.label}", int(left.sum())) as advance, closing(written):
             for (file, chosen), size in zip(missing.items(), written, strict=True):
                 done[file] = {"file": file, "bytes": size}
