@@ -71,7 +71,7 @@ PRESETS = {
     "small": Preset(
         _COMMON
         | {"vocabulary": 8000, "layers": 6, "width": 128, "heads": 4, "max_length": 128, "dropout": 0.0}
-        | {"batch_tokens": 1024, "steps": 1000, "warmup": 100, "learning_rate": 2e-3, "save_every": 500}
+        | {"batch_tokens": 1024, "steps": 700, "warmup": 70, "learning_rate": 2e-3, "save_every": 350}
     ),
     "paper": Preset(
         _COMMON
