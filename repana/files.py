@@ -41,12 +41,10 @@ def replacing(path: Path) -> Iterator[Path]:
 @contextmanager
 def writing_files(folder: Path) -> Iterator[Path]:
     """Yields an empty folder. The files that are written there then take their places in `folder`, each whole."""
-    staging = folder / f".saving{UNFINISHED}"
-    shutil.rmtree(staging, ignore_errors=True)
-    yield staging
-    for file in staging.iterdir():
-        file.replace(folder / file.name)
-    staging.rmdir()
+    with scratch(folder, "saving") as staging:
+        yield staging
+        for file in staging.iterdir():
+            file.replace(folder / file.name)
 
 
 @contextmanager
@@ -59,6 +57,13 @@ def scratch(folder: Path, name: str) -> Iterator[Path]:
         yield path
     finally:
         shutil.rmtree(path, ignore_errors=True)
+
+
+def require_space(folder: Path, needed: int, fix: str) -> None:
+    if needed > (free := shutil.disk_usage(folder).free):
+        raise RepanaError(
+            f"{folder}: the states need {needed / 1e9:,.1f} GB and the disk has {free / 1e9:,.1f} GB free. {fix}"
+        )
 
 
 def write_text(path: Path, text: str) -> None:

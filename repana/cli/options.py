@@ -119,6 +119,7 @@ STUDIES = [
         _flag("test_on", "A second corpus for the probe of senses, such as streusle.", value="X"),
         _WORDNET,
         _switch("later_only", "In a causal model, measure influence on later tokens alone."),
+        _switch("thin", "Store only the states that these studies read. The tables are the same."),
     ),
     *_panel("Tagging", _switch("annotate", "Predict the parts of speech and CCG supertags that the corpus lacks.")),
     *TAGGING,

@@ -1,7 +1,7 @@
 """Running a model over a corpus, and streaming its states into a store."""
 
 import re
-import shutil
+from collections.abc import Callable
 from contextlib import closing, nullcontext
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
@@ -15,7 +15,7 @@ from torch import Tensor
 
 from repana.corpus.sentence import Corpus, Sentence
 from repana.errors import RepanaError
-from repana.files import locked
+from repana.files import locked, require_space
 from repana.models.conversion import has_unfitted_norms
 from repana.progress import progress, say
 from repana.states import chat, pooling
@@ -29,9 +29,10 @@ from repana.states.layers import FINAL, Layer
 from repana.states.network import Network
 from repana.states.replay import Replay
 from repana.states.shards import DTYPES, shard_file, write_shard
-from repana.states.store import EMBEDDINGS_FILE, STORE, Store, remove_contents
+from repana.states.store import EMBEDDINGS_FILE, STORE, WHOLE_FORMAT, Store, remove_contents
 from repana.states.structure import Stack, has_decoder_input
 from repana.states.tables import write_tables
+from repana.states.thinning import Kept, hash_kept
 from repana.version import __version__
 from repana.workers import Workers
 
@@ -57,6 +58,8 @@ class Capture:
     workers: Workers = field(default_factory=Workers)
     reopen: OpenNetwork | None = None
     """Loads the network on a worker. There is none without workers, or for a live model, which has no files."""
+    thinning: Callable[[Store], dict[str, Kept]] | None = None
+    """Says from a store's tables which states to keep."""
 
     @cached_property
     def identity(self) -> dict[str, Any]:
@@ -79,7 +82,7 @@ class Capture:
             manifest = STORE.resume(folder, self.identity, overwrite)
             if manifest is None or "stacks" not in manifest:
                 manifest = self._begin(folder)
-            self._fill(folder, manifest)
+            self._fill(folder, manifest, self._thin(folder, manifest))
         return Store(folder)
 
     def replay(self, store: Store, stack: str) -> Replay:
@@ -102,7 +105,8 @@ class Capture:
         first = self.network.stacks[0]
         network = replace(self.network, stacks=(first,), embeddings=self.network.embeddings[:1])
         layers = {first.name: self.layers[first.name]}
-        job = replace(self, network=network, corpus=corpus, layers=layers, poolings=poolings, reopen=None)
+        job = replace(self, network=network, corpus=corpus, layers=layers, poolings=poolings)
+        job = replace(job, reopen=None, thinning=None)
         return job.write(store.path.with_name(f"{store.path.name}+{re.sub(r'[^a-zA-Z0-9]+', '-', name)[:40]}"), False)
 
     def _mask_id(self, stack: Stack) -> int | None:
@@ -118,7 +122,8 @@ class Capture:
     def _begin(self, folder: Path) -> dict[str, Any]:
         """Writes all but the shards."""
         checkpoint, stacks = self.checkpoint, self.network.stacks
-        manifest: dict[str, Any] = {"complete": False, "repana": __version__, "identity": self.identity}
+        manifest: dict[str, Any] = {"format_version": WHOLE_FORMAT, "complete": False, "repana": __version__}
+        manifest["identity"] = self.identity
         STORE.write(folder, manifest)
         remove_contents(folder)
         notes = write_tables(folder, self.corpus, self.encoder, [stack.name for stack in stacks])
@@ -168,7 +173,17 @@ class Capture:
         STORE.write(folder, manifest)
         return manifest
 
-    def _fill(self, folder: Path, manifest: dict[str, Any]) -> None:
+    def _thin(self, folder: Path, manifest: dict[str, Any]) -> dict[str, Kept] | None:
+        """Whole shards serve every study. Thin ones that hold other states than are wanted now are made again."""
+        is_whole = manifest["shards"] and not manifest.get("thin")
+        kept = self.thinning(Store(folder, tables_only=True)) if self.thinning and not is_whole else None
+        if (mark := kept and hash_kept(kept)) != manifest.get("thin"):
+            manifest.update(format_version=STORE.version if kept else WHOLE_FORMAT, thin=mark)
+            manifest.update(shards=[], complete=False)
+            STORE.write(folder, manifest)
+        return kept
+
+    def _fill(self, folder: Path, manifest: dict[str, Any], kept: dict[str, Kept] | None) -> None:
         examples = self._examples(folder)
         lengths = np.stack([own.lengths for own in examples], axis=1)
         plan = {
@@ -179,8 +194,10 @@ class Capture:
         missing = {file: chosen for file, chosen in plan.items() if file not in done}
         if not missing:
             return
-        left = lengths[np.concatenate(list(missing.values()))]
-        self._check_space(folder, left)
+        left = np.concatenate(list(missing.values()))
+        needed = self._bytes(examples, left, kept)
+        require_space(folder, needed, "Lower --max-tokens, choose fewer --layers, or put --out on another disk.")
+        say(f"{self.checkpoint.label}: {lengths[left].sum():,} tokens will take {decimal(needed)} in {folder}.")
         writer = ShardWriter(
             self.checkpoint.name,
             self.reopen or (lambda: nullcontext(self.network)),
@@ -190,9 +207,10 @@ class Capture:
             self.dtype,
             self.corpus.chat,
             self._fed,
+            kept,
         )
         written = (self.workers if self.reopen else Workers()).map(writer, list(missing.items()))
-        with progress(f"Capturing {self.checkpoint.label}", int(left.sum())) as advance, closing(written):
+        with progress(f"Capturing {self.checkpoint.label}", int(lengths[left].sum())) as advance, closing(written):
             for (file, chosen), size in zip(missing.items(), written, strict=True):
                 done[file] = {"file": file, "bytes": size}
                 manifest.update(shards=[done[name] for name in plan if name in done], complete=len(done) == len(plan))
@@ -232,13 +250,13 @@ class Capture:
             tensors |= {f"{stack.name}/ids": ids, f"{stack.name}/vectors": table[ids].to("cpu", torch.float32)}
         write_shard(folder / EMBEDDINGS_FILE, tensors)
 
-    def _check_space(self, folder: Path, lengths: np.ndarray) -> None:
-        rows = np.full(lengths.shape[1], len(lengths) * len(self.poolings)) if self.poolings else lengths.sum(0)
-        widths = [stack.width * len(self._stored_layers[stack.name]) for stack in self.network.stacks]
-        needed, free = int(rows @ widths) * DTYPES[self.dtype].itemsize, shutil.disk_usage(folder).free
-        if needed > free:
-            raise RepanaError(
-                f"{folder}: the states need {needed / 1e9:,.1f} GB and the disk has {free / 1e9:,.1f} GB free. "
-                "Lower --max-tokens, choose fewer --layers, or put --out on another disk."
-            )
-        say(f"{self.checkpoint.label}: {lengths.sum():,} tokens will take {decimal(needed)} in {folder}.")
+    def _bytes(self, examples: list[Examples], sentences: np.ndarray, kept: dict[str, Kept] | None) -> int:
+        numbers = 0
+        for stack, own in zip(self.network.stacks, examples, strict=True):
+            layers = len(self._stored_layers[stack.name])
+            rows = len(sentences) * len(self.poolings) or own.lengths[sentences].sum()
+            if thin := kept and kept[stack.name]:
+                layers = len(thin.layers)
+                rows = len(sentences) * len(thin.poolings) + thin.rows[own.rows(sentences)].sum()
+            numbers += int(rows) * layers * stack.width
+        return numbers * DTYPES[self.dtype].itemsize

@@ -6,6 +6,7 @@ from contextlib import AbstractContextManager, ExitStack
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pyarrow.parquet as pq
@@ -23,6 +24,7 @@ from repana.states.layers import Layer
 from repana.states.network import Network
 from repana.states.shards import states_key, write_shard
 from repana.states.store import tokens_file
+from repana.states.thinning import Kept
 
 OpenNetwork = Callable[[], AbstractContextManager[Network]]
 
@@ -39,6 +41,8 @@ class ShardWriter:
     dtype: str
     is_chat: bool
     fed: tuple[Feed, Sequence[Sentence]] | None
+    kept: dict[str, Kept] | None
+    """None keeps all."""
     _held: ExitStack = field(default_factory=ExitStack)
 
     def __call__(self, shard: tuple[str, np.ndarray]) -> int:
@@ -75,17 +79,19 @@ class ShardWriter:
 
         tensors = {"sentences": torch.from_numpy(chosen.copy())}
         for (stack, layers), own in zip(self.layers.items(), self._examples, strict=True):
-            own_lengths = torch.from_numpy(own.lengths[chosen])
+            rows, lengths = own.rows(chosen), torch.from_numpy(own.lengths[chosen])
+            thin = self.kept[stack] if self.kept else None
+            places: Any = torch.from_numpy(thin.rows[rows]) if thin else slice(None)
             if not self.poolings:
-                tensors |= {f"{stack}/rows": torch.from_numpy(own.rows(chosen)), f"{stack}/lengths": own_lengths}
-            mask = self._counted[own.rows(chosen)] if self.is_chat else None
+                tensors |= {f"{stack}/rows": torch.from_numpy(rows)[places], f"{stack}/lengths": lengths}
+            mask = self._counted[rows] if self.is_chat else None
             tensors |= {} if mask is None else {f"{stack}/counted": mask}
-            for layer in layers:
+            for layer in (layer for layer in layers if not thin or layer in thin.layers):
                 states = torch.cat(parts.pop((stack, layer)))
-                pooled = {
-                    states_key(stack, layer, how): pooling.pool(states, own_lengths, how, mask) for how in self.poolings
-                }
-                tensors |= pooled or {states_key(stack, layer): states}
+                for how in thin.poolings if thin else self.poolings:
+                    tensors[states_key(stack, layer, how)] = pooling.pool(states, lengths, how, mask)
+                if not self.poolings:
+                    tensors[states_key(stack, layer)] = states[places]
         return tensors
 
 

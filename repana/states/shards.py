@@ -27,7 +27,7 @@ def states_key(stack: str, layer: int | str, pooling: str | None = None) -> str:
 def write_shard(path: Path, tensors: dict[str, Tensor], dtype: str = "float32") -> None:
     stored = dict(tensors)
     for key, tensor in tensors.items():
-        if dtype == "float16" and tensor.is_floating_point():
+        if dtype == "float16" and tensor.is_floating_point() and len(tensor):
             # A power of two for each column, which costs no precision, brings it into float16's range.
             scale = torch.exp2(torch.frexp(tensor.abs().amax(0)).exponent.clamp(min=-100) - 15.0)
             stored[key], stored[f"{key}/scale"] = (tensor / scale).half(), scale

@@ -1,6 +1,5 @@
 """States that belong to no store and may not fit in memory, kept in files for a while."""
 
-import shutil
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
@@ -8,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from repana.errors import RepanaError
+from repana.files import require_space
 from repana.states.layers import Layer
 
 
@@ -18,8 +17,7 @@ class Spill:
     def __init__(self, folder: Path, layers: Sequence[Layer], rows: int, width: int) -> None:
         self._paths = {layer: folder / f"{layer}.npy" for layer in layers}
         # Writing to a mapped file on a full disk would kill the process.
-        if (needed := 4 * rows * width * len(layers)) > shutil.disk_usage(folder).free:
-            raise RepanaError(f"{folder}: needs {needed / 1e9:,.1f} GB for a while. Free space, and try again.")
+        require_space(folder, 4 * rows * width * len(layers), "Free space, and repeat the command.")
         for path in self._paths.values():
             np.lib.format.open_memmap(path, "w+", np.float32, (rows, width))
 

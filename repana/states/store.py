@@ -17,7 +17,8 @@ from repana.states import pooling
 from repana.states.layers import FINAL, Layer
 from repana.states.shards import open_shard, states_key
 
-STORE = FolderFormat("store", "manifest.json", version=1)
+STORE = FolderFormat("store", "manifest.json", version=2)
+WHOLE_FORMAT = 1  # only a thin store needs 2, so older releases open the others
 SENTENCES_FILE = "sentences.parquet"
 EMBEDDINGS_FILE = "embeddings.safetensors"
 _CONTENTS = re.compile(r"(shard-\d+|embeddings)\.safetensors|(sentences|tokens-(en|de)coder)\.parquet")
@@ -51,11 +52,11 @@ def open_store(path: str | os.PathLike[str]) -> "Store":
 class Store:
     """The states of one model on one corpus. Without `stack`, everything refers to the first stack."""
 
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path, tables_only: bool = False) -> None:
         self.path = path
         self.manifest = STORE.read(path)
         with reading(path / STORE.record):
-            if not self.manifest["complete"]:
+            if not self.manifest["complete"] and not tables_only:
                 raise RepanaError(f"{path}: its capture did not finish. Repeat the command, which goes on from there.")
             self._stacks = {record["name"]: StackStates(self, record) for record in self.manifest["stacks"]}
 
@@ -132,13 +133,15 @@ class StackStates:
             raise RepanaError(
                 f"{self._store.path}: holds only {', '.join(self.poolings)} pooling. Capture with {pool}."
             )
-        layer = self._resolve(layer)
+        layer = self.stored_name(layer)
         sentences, parts = [], []
         for path in self._shards:
             with open_shard(path) as shard:
                 sentences.append(shard.index("sentences"))
-                if self.poolings:
-                    parts.append(shard.states(states_key(self.name, layer, pool)).clone())
+                if (key := states_key(self.name, layer, pool)) in shard:
+                    parts.append(shard.states(key).clone())
+                elif self._store.manifest.get("thin"):
+                    raise self._not_kept()
                 else:
                     lengths, mask = shard.index(f"{self.name}/lengths"), f"{self.name}/counted"
                     counted = shard.index(mask) if mask in shard else None
@@ -149,12 +152,14 @@ class StackStates:
         """The states of some rows, in the order asked for."""
         if self.poolings:
             raise RepanaError(f"{self._store.path}: holds pooled states only. Pass pool={self.poolings[0]!r}.")
-        key = states_key(self.name, self._resolve(layer))
+        key = states_key(self.name, self.stored_name(layer))
         shard_of, offset_of = self._places
         shards, states = shard_of[rows], None
         for index in np.unique(shards) if len(rows) else [0]:
             places = np.flatnonzero(shards == index)
             with open_shard(self._shards[index]) as shard:
+                if index < 0 or (self._store.manifest.get("thin") and key not in shard):
+                    raise self._not_kept()
                 part = shard.states(key, torch.from_numpy(offset_of[rows[places]]))
             states = torch.empty(len(rows), part.shape[1]) if states is None else states
             states[torch.from_numpy(places)] = part
@@ -176,14 +181,19 @@ class StackStates:
     @cached_property
     def _places(self) -> tuple[np.ndarray, np.ndarray]:
         """Each row's shard and its offset there. Shards are in order of sentence length, not of the corpus."""
-        shard_of, offset_of = np.zeros((2, self._record["tokens"]), dtype=np.int64)
+        shard_of, offset_of = np.full((2, self._record["tokens"]), -1)
         for index, path in enumerate(self._shards):
             with open_shard(path) as shard:
                 rows = shard.index(f"{self.name}/rows").numpy()
             shard_of[rows], offset_of[rows] = index, np.arange(len(rows))
         return shard_of, offset_of
 
-    def _resolve(self, layer: Layer) -> Layer:
+    def _not_kept(self) -> RepanaError:
+        return RepanaError(
+            f"{self._store.path}: holds only the states that its run's studies read. Repeat that run without --thin."
+        )
+
+    def stored_name(self, layer: Layer) -> Layer:
         """The name that a layer's states are kept under."""
         held = layer + self.num_layers if not isinstance(layer, str) and layer < 0 else layer
         if held not in self.layers:

@@ -56,13 +56,15 @@ STUDIES: dict[str, Study] = {
     "spectrum": _of_norms(spectrum.run),
     "dimensions": _of_norms(dimensions.run),
     "classes": _of_norms(classes.run, "label"),
-    "information": Study(information.run, options=("types", "clusters", "kmeans")),
-    "change": Study(change.run, options=("group_by",)),
-    "neighbours": Study(neighbours.run),
-    "geometry": Study(geometry.run, needs_tokens=False, options=("group_by",)),
-    "influence": Study(influence.run, needs_model=True, options=("later_only", "group_by")),
-    "projection": Study(projection.run, options=("words", "group_by")),
-    "probes": Study(probes.run, needs_tokens=False, options=("label", "subwords", "split_by", "pair")),
+    "information": Study(information.run, options=("types", "clusters", "kmeans"), reads=information.reads),
+    "change": Study(change.run, options=("group_by",), reads=change.reads),
+    "neighbours": Study(neighbours.run, reads=neighbours.reads),
+    "geometry": Study(geometry.run, needs_tokens=False, options=("group_by",), reads=geometry.reads),
+    "influence": Study(influence.run, needs_model=True, options=("later_only", "group_by"), reads=influence.reads),
+    "projection": Study(projection.run, options=("words", "group_by"), reads=projection.reads),
+    "probes": Study(
+        probes.run, needs_tokens=False, options=("label", "subwords", "split_by", "pair"), reads=probes.reads
+    ),
     "senses": Study(senses.run, Need.SUPERSENSES, domains=_TEXT, options=("subwords", "split_by", "test_on")),
     "lexicon": Study(
         lexicon.run, needs_tokens=False, needs_model=True, by_default=False, domains=_TEXT, options=("wordnet",)
@@ -72,7 +74,12 @@ STUDIES: dict[str, Study] = {
     ),
     "retrieval": Study(retrieval.run, Need.TRANSLATIONS, needs_tokens=False, domains=_TEXT),
     "predictions": Study(
-        predictions.run, needs_model=True, domains=_TEXT, options=("reference", "group_by"), keep=predictions.output
+        predictions.run,
+        needs_model=True,
+        domains=_TEXT,
+        options=("reference", "group_by"),
+        keep=predictions.output,
+        reads=predictions.reads,
     ),
     "property": Study(properties.run, needs_tokens=False, needs_model=True, domains=("molecules",)),
     "variance": Study(variance.run, needs_model=True, by_default=False),

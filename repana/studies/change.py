@@ -9,6 +9,7 @@ import torch
 from repana.measures.comparison import Pair, Prepared
 from repana.measures.similarity import ROWS_PER_DIMENSION
 from repana.report.charts import Chart, Panel
+from repana.states.thinning import Reading
 from repana.studies import views
 from repana.studies.groups import Grouping, groupings
 from repana.studies.study import BANDS, Findings, Skip
@@ -23,7 +24,7 @@ def run(subject: Subject) -> Findings:
     if len(subject.layers) < 2:
         raise Skip("Change is measured between two layers. Add one to --layers.")
     width, found = subject.stack.width, Findings()
-    rows = subject.draw(subject.ordinary, max(MOST_ROWS, ROWS_PER_DIMENSION * width), "change")
+    rows = _sample(subject)
     _steps(subject, rows, found)
     # In layer 0 a group of few types spans few directions, which any layer above would seem to keep.
     contextual = [layer for layer in subject.layers if layer]
@@ -34,6 +35,16 @@ def run(subject: Subject) -> Findings:
             _by_group(subject, grouping, contextual, found)
     _matrices(subject, rows[: views.matrix_rows(width)], found)
     return found
+
+
+def reads(subject: Subject) -> Iterator[Reading]:
+    splits = groupings(subject, views.fewest_rows(subject.stack.width), Findings())
+    grouped = (rows for split in splits for rows in split.even(subject, MOST_GROUP_ROWS, "change by group").values())
+    return (Reading(subject.layers, rows) for rows in (_sample(subject), subject.axes_rows, *grouped))
+
+
+def _sample(subject: Subject) -> np.ndarray:
+    return subject.draw(subject.ordinary, max(MOST_ROWS, ROWS_PER_DIMENSION * subject.stack.width), "change")
 
 
 def _steps(subject: Subject, rows: np.ndarray, found: Findings) -> None:
@@ -71,11 +82,11 @@ def _steps(subject: Subject, rows: np.ndarray, found: Findings) -> None:
 
 
 def _by_group(subject: Subject, grouping: Grouping, layers: list[int], found: Findings) -> None:
-    size = min(MOST_GROUP_ROWS, *map(len, grouping.rows.values()))
+    size, drawn = grouping.size(MOST_GROUP_ROWS), grouping.even(subject, MOST_GROUP_ROWS, "change by group")
     components = views.components_for(size, subject.stack.width)
 
     def of_group(group: str) -> Iterator[Row]:
-        rows = subject.draw(grouping.rows[group], size, "change by group")
+        rows = drawn[group]
         states = ((layer, views.reader(subject, layer, components)(rows)) for layer in layers)
         for (lower, x), (upper, y) in pairwise(states):
             yield from views.distance_row(

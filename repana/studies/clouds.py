@@ -30,7 +30,7 @@ class Cloud:
 
 def clouds(subject: Subject, pooling: str | None = None) -> Iterator[Cloud]:
     if not subject.stack.poolings:
-        rows = subject.draw(subject.ordinary, MOST_ROWS, "geometry tokens")
+        rows = sampled_tokens(subject)
         first = subject.tokens["position"].to_numpy()[rows] == 0
         read = partial(subject.states, rows=rows)
         yield Cloud(
@@ -41,6 +41,10 @@ def clouds(subject: Subject, pooling: str | None = None) -> Iterator[Cloud]:
     yield Cloud(
         "sentences", lambda layer: subject.pooled(layer, how)[chosen], subject.sentence_groups[chosen], description
     )
+
+
+def sampled_tokens(subject: Subject) -> np.ndarray:
+    return subject.draw(subject.ordinary, MOST_ROWS, "geometry tokens")
 
 
 def distinct_sentences(subject: Subject) -> np.ndarray:

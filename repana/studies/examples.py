@@ -16,8 +16,7 @@ _CONTEXT = 70  # characters on either side
 
 def neighbour_examples(subject: Subject) -> dict[str, Any]:
     """`passages` are [before, token, after]; `neighbours[layer][query]` lists [passage, cosine], nearest first."""
-    queries = _occurrences(subject)
-    pool = np.concatenate([queries, subject.draw(np.setdiff1d(subject.ordinary, queries), MOST_POOL_ROWS, "examples")])
+    queries, pool = example_pool(subject)
     numbers = {place: place for place in range(len(queries))}
     neighbours = {}
     for layer in subject.layers:
@@ -33,6 +32,13 @@ def neighbour_examples(subject: Subject) -> dict[str, Any]:
         for row in subject.tokens.iloc[pool[list(numbers)]].itertuples()
     ]
     return {"pool": len(pool), "passages": passages, "layers": subject.layers, "neighbours": list(neighbours.values())}
+
+
+def example_pool(subject: Subject) -> tuple[np.ndarray, np.ndarray]:
+    """The queries, and the pool that begins with them."""
+    queries = _occurrences(subject)
+    others = subject.draw(np.setdiff1d(subject.ordinary, queries), MOST_POOL_ROWS, "examples")
+    return queries, np.concatenate([queries, others])
 
 
 def _occurrences(subject: Subject) -> np.ndarray:

@@ -15,7 +15,8 @@ from repana.measures.arrays import unit_rows
 from repana.measures.moments import Moments
 from repana.report.charts import Chart, Panel
 from repana.states.layers import FINAL, Layer
-from repana.studies.clouds import Cloud, clouds, described
+from repana.states.thinning import Reading
+from repana.studies.clouds import Cloud, clouds, described, sampled_tokens, summary_pooling
 from repana.studies.groups import FEWEST_FOR_A_MEAN, Grouping, column_groupings
 from repana.studies.study import BANDS, MORE_TEXT, Findings, Skip
 from repana.studies.subject import Subject
@@ -74,20 +75,25 @@ def run(subject: Subject) -> Findings:
     sample = described(subject, sampled)
     found.charts = list(_charts(set(zip(table["measure"], table["group"], strict=True)), sample))
     for split in splits:
-        panel, size = Panel("uniformity", "Uniformity", "Uniformity"), _group_size(split)
+        panel, size = Panel("uniformity", "Uniformity", "Uniformity"), split.size(MOST_GROUP_ROWS)
         reading = "A lower line is a group whose states spread more evenly."
         sample = f"{size:,} tokens in each.{subject.scaling_note}"
         found.charts.append(split.chart("geometry", panel, f"{UNIFORMITY}.", reading, sample, _CHANCE))
     return found
 
 
-def _group_size(split: Grouping) -> int:
-    return min(MOST_GROUP_ROWS, *map(len, split.rows.values()))
+def reads(subject: Subject) -> Iterator[Reading]:
+    yield Reading(subject.sites, sampled_tokens(subject), [summary_pooling(subject)])
+    for split in column_groupings(subject, FEWEST_FOR_A_MEAN, Findings(), subject.ordinary):
+        yield from (Reading(subject.sites, rows) for rows in _evened(subject, split).values())
+
+
+def _evened(subject: Subject, split: Grouping) -> dict[str, np.ndarray]:
+    return split.even(subject, MOST_GROUP_ROWS, "geometry by group")
 
 
 def _group_clouds(subject: Subject, split: Grouping) -> Iterator[Cloud]:
-    for group, own in split.rows.items():
-        rows = subject.draw(own, _group_size(split), "geometry by group")
+    for group, rows in _evened(subject, split).items():
         yield Cloud(group, partial(subject.states, rows=rows), subject.groups[rows], "", columns=split.columns)
 
 

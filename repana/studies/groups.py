@@ -36,6 +36,13 @@ class Grouping:
     def where(self) -> tuple[str, str]:
         return "grouping", self.columns["grouping"]
 
+    def size(self, most: int) -> int:
+        return min(most, *map(len, self.rows.values()))
+
+    def even(self, subject: Subject, most: int, purpose: str) -> dict[str, np.ndarray]:
+        """As many rows of each group, since these measures depend on the number."""
+        return {group: subject.draw(rows, self.size(most), purpose) for group, rows in self.rows.items()}
+
     def chart(
         self, study: str, panel: Panel, caption: str, reading: str, sample: str, chance: str = _SHUFFLED
     ) -> Chart:

@@ -9,6 +9,7 @@ import pandas as pd
 from repana.errors import RepanaError
 from repana.measures.jackknife import GROUPS
 from repana.report.charts import Chart, Panel
+from repana.states.thinning import Reading
 from repana.studies import views
 from repana.studies.groups import groupings
 from repana.studies.study import BANDS, MORE_TEXT, Findings, Skip
@@ -56,6 +57,10 @@ def run(subject: Subject) -> Findings:
                 )
             )
     return found
+
+
+def reads(subject: Subject) -> Iterator[Reading]:
+    yield Reading(subject.layers, subject.axes_rows)
 
 
 def _measure(

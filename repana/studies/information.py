@@ -14,6 +14,7 @@ from repana.report.charts import Chart, Panel
 from repana.states.feeds import REGION
 from repana.states.replay import Replay
 from repana.states.spill import Spill
+from repana.states.thinning import Reading
 from repana.studies.groups import token_classes
 from repana.studies.study import BANDS, MORE_TEXT, Findings, Skip
 from repana.studies.subject import Row, Subject
@@ -69,6 +70,10 @@ def run(subject: Subject) -> Findings:
     elif subject.store.manifest["model"]["kind"] == "masked":
         found.omissions.append("replaced tokens, which need the model. Analyse the checkpoint itself, not its store.")
     return found
+
+
+def reads(subject: Subject) -> Iterator[Reading]:
+    yield Reading(subject.layers, sampled_rows(subject, *fit_settings(subject))[1])
 
 
 def sampled_rows(subject: Subject, types: int, clusters: int) -> tuple[np.ndarray, np.ndarray]:

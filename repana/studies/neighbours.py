@@ -13,7 +13,8 @@ from repana.measures import jackknife
 from repana.measures.neighbours import nearest_others
 from repana.report.charts import Chart, Panel
 from repana.states.feeds import REGION
-from repana.studies.examples import neighbour_examples
+from repana.states.thinning import Reading
+from repana.studies.examples import example_pool, neighbour_examples
 from repana.studies.groups import token_classes
 from repana.studies.neighbour_pools import Pool, ambiguous_rows, contrastive_pools, one_of_each_pools, own_type_pools
 from repana.studies.study import BANDS, MORE_TEXT, Findings, Skip
@@ -49,6 +50,14 @@ def run(subject: Subject) -> Findings:
     found.charts = [test.chart for test in tests]
     found.examples = neighbour_examples(subject) if subject.domain == "text" else None
     return found
+
+
+def reads(subject: Subject) -> Iterator[Reading]:
+    if subject.stack.embeddings() is None:  # the pools then depend on the states themselves
+        yield Reading(subject.layers, subject.ordinary)
+        return
+    yield Reading(subject.layers, example_pool(subject)[1])
+    yield from (Reading(subject.layers, pool.rows) for test in tests_of(subject, Findings()) for pool in test.pools)
 
 
 def tests_of(subject: Subject, found: Findings) -> list[Test]:

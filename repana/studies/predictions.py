@@ -4,7 +4,7 @@ Logits exist for a few rows at a time. Of the reference, only the head and the l
 """
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -14,6 +14,7 @@ from torch import Tensor
 from repana.report.charts import Chart, Panel
 from repana.states.head import Head, NoHead
 from repana.states.layers import FINAL
+from repana.states.thinning import Reading
 from repana.studies.groups import FEWEST_FOR_A_MEAN, Grouping, groupings
 from repana.studies.information import REPLACED_SHARE
 from repana.studies.study import BANDS, MORE_TEXT, Findings, Skip
@@ -56,11 +57,7 @@ def output(subject: Subject, lens_layers: Sequence[int] = ()) -> Output:
     except NoHead as reason:
         raise Skip(str(reason)) from None
     layers = [*(layer for layer in lens_layers if layer != top), top]
-    if subject.stack.causal:
-        targets = subject.ordinary[subject.tokens["position"].to_numpy()[subject.ordinary] > 0]
-        targets = subject.draw(targets, MOST_ROWS, "predictions")
-    else:
-        targets = subject.draw(subject.ordinary, min(MOST_ROWS, round(REPLACED_SHARE * len(subject.ordinary))), "masks")
+    targets = _targets(subject)
     if len(targets) < FEWEST_FOR_A_MEAN:
         raise Skip(f"It needs {FEWEST_FOR_A_MEAN} tokens to predict, and there are {len(targets)}. {MORE_TEXT}")
     if replay.mask_id is not None:
@@ -72,6 +69,18 @@ def output(subject: Subject, lens_layers: Sequence[int] = ()) -> Output:
     else:
         states = replay.with_tokens(targets - 1, subject.token_ids[targets - 1], layers)
     return Output(head, targets, {layer: states[layer] for layer in layers})
+
+
+def reads(subject: Subject) -> Iterator[Reading]:
+    if subject.stack.causal:
+        yield Reading(subject.layers, _targets(subject) - 1)
+
+
+def _targets(subject: Subject) -> np.ndarray:
+    if not subject.stack.causal:
+        return subject.draw(subject.ordinary, min(MOST_ROWS, round(REPLACED_SHARE * len(subject.ordinary))), "masks")
+    following = subject.ordinary[subject.tokens["position"].to_numpy()[subject.ordinary] > 0]
+    return subject.draw(following, MOST_ROWS, "predictions")
 
 
 def run(subject: Subject) -> Findings:

@@ -1,6 +1,6 @@
 """Which layer should I use? A linear probe for a word label, with a control task (Hewitt and Liang 2019)."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -10,8 +10,10 @@ from repana.corpus.wordnet import SUPERSENSE
 from repana.measures import jackknife
 from repana.measures.probing import Probe, majority
 from repana.report.charts import Chart, Panel
+from repana.states.batching import spanned
 from repana.states.layers import Layer
 from repana.states.tables import TOKEN_COLUMNS
+from repana.states.thinning import Reading
 from repana.studies import sentence_probes, sentences
 from repana.studies.study import BANDS, MORE_TEXT, Findings, Skip
 from repana.studies.subject import Subject
@@ -23,7 +25,7 @@ _USUAL_LABELS = ("upos", "ccg", SUPERSENSE)
 
 
 def run(subject: Subject) -> Findings:
-    labels = subject.settings.label or [name for name in _USUAL_LABELS if subject.has_tags(name)]
+    labels = _labels(subject)
     if not labels and subject.domain != "text":
         if subject.class_column is None:
             fix = "Put each class in a folder" if subject.domain == "images" else "Name a column with --label"
@@ -50,6 +52,28 @@ def run(subject: Subject) -> Findings:
     return found
 
 
+def reads(subject: Subject) -> Iterator[Reading]:
+    for label in _labels(subject):
+        if subject.has_tags(_column(label)):
+            words = _sample(subject, _column(label))
+            yield Reading(subject.sites, spanned(words["row"].to_numpy(), words["subwords"].to_numpy()))
+        else:
+            yield Reading(subject.sites, poolings=sentences.poolings(subject))
+
+
+def _labels(subject: Subject) -> Sequence[str]:
+    return subject.settings.label or [name for name in _USUAL_LABELS if subject.has_tags(name)]
+
+
+def _column(label: str) -> str:
+    return f"{label}_" if label in TOKEN_COLUMNS else label
+
+
+def _sample(subject: Subject, column: str) -> pd.DataFrame:
+    words = word_table(subject)
+    return words.iloc[subject.draw(np.flatnonzero(words[column].notna()), MOST_WORDS, "probes")]
+
+
 def _is_graded(subject: Subject, column: str) -> bool:
     return bool((subject.sentence_column(column).dropna() % 1).any())
 
@@ -57,11 +81,9 @@ def _is_graded(subject: Subject, column: str) -> bool:
 def _probe(subject: Subject, label: str, name: str, found: Findings) -> None:
     if subject.stack.poolings:
         raise Skip("The store holds pooled states only. Capture without --pool.")
-    words = word_table(subject)
-    column = f"{label}_" if label in TOKEN_COLUMNS else label
-    if not subject.has_tags(column):
+    if not subject.has_tags(column := _column(label)):
         raise Skip("These words have no such label. Check --label.")
-    words = words.iloc[subject.draw(np.flatnonzero(words[column].notna()), MOST_WORDS, "probes")]
+    words = _sample(subject, column)
     truth, classes = pd.factorize(words[column])
     folds = subject.folds[words["sentence"].to_numpy()]
     if len(words) < FEWEST_WORDS or len(classes) < 2 or len(np.unique(folds)) < 3:

@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 
 from repana.report.charts import Chart, Panel, file_name
+from repana.states.thinning import Reading
 from repana.studies import classes
 from repana.studies.groups import group_columns, group_names
 from repana.studies.pictures import FEWEST_POINTS, MOST_POINTS, picture_rows
@@ -22,7 +23,7 @@ _COLOURS = {"type": "word", "position": "position", "upos": "part of speech", "c
 
 
 def run(subject: Subject) -> Findings:
-    layers = subject.spaced_layers(MOST_LAYERS, lowest=1) or subject.layers
+    layers = _layers(subject)
     if subject.domain != "text":
         return classes.summaries(subject, layers, "projection")
     found = Findings()
@@ -64,6 +65,14 @@ def run(subject: Subject) -> Findings:
                 _chart(method, colour, title, f"{sample}{subject.origin_note(colour)}.{subject.scaling_note}")
             )
     return found
+
+
+def reads(subject: Subject) -> Iterator[Reading]:
+    yield Reading(_layers(subject), _points(subject, Findings())["row"].to_numpy())
+
+
+def _layers(subject: Subject) -> list[int]:
+    return subject.spaced_layers(MOST_LAYERS, lowest=1) or subject.layers
 
 
 def _points(subject: Subject, found: Findings) -> pd.DataFrame:

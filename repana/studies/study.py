@@ -1,6 +1,6 @@
 """What a study is, and what it gives back."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
 from enum import Enum
@@ -10,6 +10,7 @@ import torch
 
 from repana.measures.jackknife import GROUPS
 from repana.report.charts import Chart, Outcome
+from repana.states.thinning import Reading
 from repana.studies.subject import Subject
 from repana.studies.wording import in_own_words
 
@@ -59,6 +60,16 @@ class Study:
     """Whether a table from an earlier call still stands."""
     keep: Callable[[Subject], Any] | None = None
     """What it takes from the reference's live model, for the other models to find in `reference.kept`."""
+    reads: Callable[[Subject], Iterator[Reading]] | None = None
+    """Which stored states it will ask for, told from the tables alone. Without this, it may ask for any."""
+
+    def readings(self, subject: Subject) -> Iterator[Reading]:
+        assert self.reads is not None
+        with suppress(Skip):  # it will stop at the same place when it runs
+            self._check_sentences(subject)
+            yield from self.reads(subject)
+        if subject.settings.standardize:
+            yield Reading(subject.sites, subject.scaling_rows)
 
     def run(self, subject: Subject) -> tuple[Outcome, Findings]:
         outcome, found = self._attempt(subject)
@@ -87,7 +98,7 @@ class Study:
     def _other(self, subject: Subject) -> Subject | None:
         return subject.reference if self.needs == Need.REFERENCE else None
 
-    def _check(self, subject: Subject) -> None:
+    def _check_sentences(self, subject: Subject) -> None:
         if subject.domain not in self.domains:
             raise Skip(f"It is not for a model of {subject.domain}.")
         distinct = subject.store.sentences["text"].nunique()
@@ -95,6 +106,9 @@ class Study:
             raise Skip(
                 f"An interval needs {_FEWEST_SENTENCES} different sentences, and there are {distinct}. {MORE_TEXT}"
             )
+
+    def _check(self, subject: Subject) -> None:
+        self._check_sentences(subject)
         if self.needs_tokens and subject.stack.poolings:
             raise Skip("The store holds pooled states only. Capture without --pool.")
         if self.needs_model and subject.replay is None:

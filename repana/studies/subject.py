@@ -201,11 +201,14 @@ class Subject:
     def states(self, layer: Layer, rows: np.ndarray) -> Tensor:
         return self.scaled(layer, self.stack.rows(layer, rows))
 
+    @property
+    def axes_rows(self) -> np.ndarray:
+        return self.draw(self.ordinary, max(_AXES_ROWS, 2 * self.stack.width), "principal axes")
+
     def principal_axes(self, layer: Layer) -> Tensor:
         """(width, rank), in order of variance. A direction that holds only rounding noise is left out."""
         if layer not in self._axes:
-            rows = self.draw(self.ordinary, max(_AXES_ROWS, 2 * self.stack.width), "principal axes")
-            covariance = Moments.of(self.states(layer, rows).to(self.device)).covariance
+            covariance = Moments.of(self.states(layer, self.axes_rows).to(self.device)).covariance
             variances, axes = (part.flip(-1) for part in torch.linalg.eigh(covariance))
             self._axes[layer] = axes[:, : int((variances >= 1e-12 * variances[0]).sum())]
         return self._axes[layer]
@@ -297,6 +300,10 @@ class Subject:
         )
 
     @property
+    def scaling_rows(self) -> np.ndarray:
+        return self.draw(self.ordinary, _SCALING_ROWS, "scaling")
+
+    @property
     def scaling_note(self) -> str:
         return " Each dimension is standardised." if self.settings.standardize else ""
 
@@ -308,7 +315,7 @@ class Subject:
             if self.stack.poolings:
                 sample = self.stack.layer(layer, pool=self.stack.poolings[0])
             else:
-                sample = self.stack.rows(layer, self.draw(self.ordinary, _SCALING_ROWS, "scaling"))
+                sample = self.stack.rows(layer, self.scaling_rows)
             spread, mean = torch.std_mean(sample, dim=0)
             self._scalings[layer] = mean, torch.where(spread > self.precision * mean.abs(), spread, 1)
         mean, spread = self._scalings[layer]

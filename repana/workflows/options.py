@@ -64,6 +64,7 @@ class RunOptions(InputOptions, TaggingOptions, total=False):
     test_on: Folder | None
     wordnet: Folder | None
     annotate: bool
+    thin: bool
     overwrite: bool
 
 

@@ -84,6 +84,13 @@ def choose_studies(
     return [name for name in possible if name in (*names, "difference")]
 
 
+def check_thinning(studies: Sequence[str], domain: str) -> None:
+    if domain != "text":
+        raise RepanaError(f"--thin: is for text, not {domain}. Drop it, and lower --max-tokens.")
+    if others := [name for name in studies if not STUDIES[name].reads]:
+        raise RepanaError(f"--thin: {', '.join(others)} may read any state. Drop it, or name other studies in --only.")
+
+
 def study_names(only: str | Iterable[str]) -> list[str]:
     return [name.strip() for name in (only.split(",") if isinstance(only, str) else only)]
 

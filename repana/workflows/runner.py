@@ -1,10 +1,10 @@
 """Carrying a run through, model by model and study by study, from wherever it stands."""
 
 import gc
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, suppress
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
@@ -21,6 +21,7 @@ from repana.states.hashes import hash_files
 from repana.states.layers import choose_layers, parse_layers
 from repana.states.pooling import POOLINGS
 from repana.states.store import Store
+from repana.states.thinning import Kept, Reading
 from repana.studies import STUDIES
 from repana.studies.settings import Settings
 from repana.studies.study import Need, Skip
@@ -30,7 +31,7 @@ from repana.workflows.annotate import Tagging
 from repana.workflows.capture import planned_capture
 from repana.workflows.options import Folder, Inputs, RunOptions, check_names, take
 from repana.workflows.places import output_folder, slug
-from repana.workflows.plan import Table, choose_studies
+from repana.workflows.plan import Table, check_thinning, choose_studies
 from repana.workflows.record import Record, poolings_of_states
 from repana.workflows.series import series_home, series_name
 from repana.workflows.sources import Source
@@ -95,6 +96,9 @@ class _Runner:
         if self.text and self.text.domain == "text" and any(reads_molecules(source.model) for source in sources):
             self.text, table = as_molecules(self.text), replace(table, domain="molecules")
         self._choose(options.get("only"), table)
+        self.thin = bool(options.get("thin")) and not self.pooled
+        if self.thin:
+            check_thinning(self.studies, table.domain)
 
     def _read(self, corpus: CorpusSource | Corpus | None, stores: list[Store]) -> Corpus | None:
         if len(stores) < len(self.labels):
@@ -151,7 +155,7 @@ class _Runner:
         inputs = replace(self.inputs, tokenizer=tokenizer, max_tokens=None if self.sampled else self.inputs.max_tokens)
         poolings = POOLINGS if self.pooled else ()
         with planned_capture(model, self.text, inputs, poolings, among_others=len(self.labels) > 1) as job:
-            job = replace(job, workers=self.workers)
+            job = replace(job, workers=self.workers, thinning=partial(self._kept, source.label) if self.thin else None)
             if self.tagging and not self.sampled:
                 job = replace(job, corpus=self.tagging.tag(job.corpus, self.inputs.device))
             self.text, self.sampled = job.corpus, True
@@ -193,6 +197,16 @@ class _Runner:
         for subject, reference in zip(subjects, self.subjects.get(self.settings.reference or "", ()), strict=False):
             subject.reference = reference
         return subjects
+
+    def _kept(self, label: str, store: Store) -> dict[str, Kept]:
+        run = Run(self.folder)
+
+        def readings(subject: Subject) -> Iterator[Reading]:
+            for name in self.studies:
+                subject.earlier_rows = run.rows_of_others(name, subject.series)
+                yield from STUDIES[name].readings(subject)
+
+        return {one.stack.name: Kept.for_all(readings(one), one.stack) for one in self._subjects(label, store)}
 
     def _measure(self, label: str, store: Store, job: Capture | None) -> None:
         self.subjects[label] = self._subjects(label, store)
