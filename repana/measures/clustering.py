@@ -19,6 +19,7 @@ _PIECE_ROWS = 8192
 _GPU_PIECE_ROWS = 65_536
 _FITTED_ROWS = 131_072  # the most that are held to split one coarse cluster
 _COARSE_ROWS = 256  # for each coarse cluster
+_SEEDING_ROWS = 24  # for each centroid of a split
 _SPLIT_ITERATIONS, _SPLIT_ROUNDS = 10, 16
 _EPOCHS = 3
 
@@ -106,7 +107,8 @@ def _split(read: Read, n: int, k: int, rng: np.random.Generator) -> Tensor:
 def _fit(rows: Tensor, k: int, rng: np.random.Generator) -> Tensor:
     """A short run, and those of its centroids that have rows."""
     centre = centre_of(rows)
-    centroids, labels = lloyd(rows.sub_(centre), seeds(rows, k, rng, _SPLIT_ROUNDS), _SPLIT_ITERATIONS)
+    sample = rows.sub_(centre)[torch.from_numpy(rng.permutation(len(rows))[: max(1024, _SEEDING_ROWS * k)])]
+    centroids, labels = lloyd(rows, seeds(sample, k, rng, _SPLIT_ROUNDS), _SPLIT_ITERATIONS)
     return centroids[labels.unique()] + centre
 
 

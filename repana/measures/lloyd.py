@@ -17,12 +17,12 @@ _SEEDING_ROUNDS = 512
 
 def lloyd(rows: Tensor, centroids: Tensor, iterations: int = ITERATIONS) -> tuple[Tensor, Tensor]:
     """The centroids after so many iterations or once they settle, and each row's nearest."""
-    k = len(centroids)
-    labels = search(rows, centroids, 1)[:, 0]
+    k, lengths = len(centroids), rows.norm(dim=1)
+    labels = search(rows, centroids, 1, lengths)[:, 0]
     sums = sums_by(rows, labels, k)
     for _ in range(iterations):
         centroids = _move(rows, centroids, labels, sums)
-        before, labels = labels, search(rows, centroids, 1)[:, 0]
+        before, labels = labels, search(rows, centroids, 1, lengths)[:, 0]
         changed = (labels != before).nonzero()[:, 0]
         if len(changed) <= _SETTLED * len(rows):
             break

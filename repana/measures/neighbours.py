@@ -89,18 +89,18 @@ def nearest_in_half(queries: Tensor, pool: Tensor) -> Tensor:
     return inner((queries * scale).half(), (-2 * pool).half(), pool.square().sum(1).half()).argmin(1)
 
 
-def search(queries: Tensor, pool: Tensor, k: int) -> Tensor:
-    """Indices of the `k` Euclidean neighbours of each query, nearest first. Centre both sides before."""
-    norms, doubled = pool.square().sum(1), -2 * pool
+def search(queries: Tensor, pool: Tensor, k: int, lengths: Tensor | None = None) -> Tensor:
+    """Indices of the `k` Euclidean neighbours of each query, nearest first. Centre both sides before.
+
+    Whoever searches for the same queries again and again may pass their `lengths`.
+    """
+    norms, doubled, step = pool.square().sum(1), -2 * pool, _block_rows(len(pool))
+    squares = (queries.norm(dim=1) if lengths is None else lengths).square()
     found = []
-    for block in queries.split(_block_rows(len(pool))):
-        scores = inner(block, doubled, norms)
-        best, indices = scores.min(1, keepdim=True) if k == 1 else _smallest(scores, k)
-        if block.dtype == torch.float32:
-            own = block.norm(dim=1).square()
-            doubtful = best[:, -1] + own < _CANCELLATION * own
-            if doubtful.any():
-                indices[doubtful] = search(block[doubtful].double(), pool.double(), k)
+    for block, own in zip(queries.split(step), squares.split(step), strict=True):
+        best, indices = _smallest(inner(block, doubled, norms), k)
+        if block.dtype == torch.float32 and (doubtful := best[:, -1] + own < _CANCELLATION * own).any():
+            indices[doubtful] = search(block[doubtful].double(), pool.double(), k)
         found.append(indices)
     return torch.cat(found)
 
@@ -112,6 +112,9 @@ def _block_rows(pool: int) -> int:
 
 def _smallest(scores: Tensor, k: int) -> tuple[Tensor, Tensor]:
     """`topk`, sooner. The k smallest of a row lie in the k bundles of columns whose minima are smallest."""
+    if k == 1:  # numpy's argmin is vectorised, and torch's is not
+        first = torch.from_numpy(scores.numpy().argmin(1)) if scores.is_cpu else scores.argmin(1)
+        return scores.gather(1, first[:, None]), first[:, None]
     bundles, device = scores.shape[1] // _BUNDLE, scores.device
     if bundles < 8 * k:
         return scores.topk(k, largest=False)
