@@ -3,8 +3,9 @@
 import argparse
 import re
 import tomllib
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from concurrent.futures import ProcessPoolExecutor
+from contextlib import contextmanager
 from multiprocessing import get_context
 from pathlib import Path
 from typing import Any
@@ -12,7 +13,7 @@ from typing import Any
 from analyses import bmt, evolution, pretrained, pretraining, sepnorm
 from analyses.request import Request
 from data_prep.prepare import language_pair
-from repana import RepanaError
+from repana.errors import RepanaError, ending_in_one_line
 from repana.training.recipe import KEYS
 
 RECIPES = {"pretrained": pretrained, "evolution": evolution, "sepnorm": sepnorm, "bmt": bmt, "pretraining": pretraining}
@@ -30,7 +31,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
     for flag, recipes in _FLAGS_OF.items():
         if getattr(options, flag) and options.recipe not in recipes:
             parser.error(f"--{flag} is not for every recipe. Name {' or '.join(recipes)}.")
-    try:
+    with ending_in_one_line("analyses"), _in_our_flags():
         folders = {}
         for name in [options.recipe] if options.recipe else RECIPES:
             files, languages = [(a, b) for a, b in options.files], language_pair(options.languages)
@@ -46,12 +47,15 @@ def main(arguments: Sequence[str] | None = None) -> None:
                 print(f"States and reports: {request.work}")
         if folders:
             _redraw(folders)
+
+
+@contextmanager
+def _in_our_flags() -> Iterator[None]:
+    try:
+        yield
     except RepanaError as error:
-        raise SystemExit(
-            re.sub("Choose another --out.*", "Choose another --runs or --figures, or delete it.", str(error))
-        ) from None
-    except KeyboardInterrupt:
-        raise SystemExit("Interrupted. The same command goes on from here.") from None
+        fix = "Choose another --runs or --figures, or delete it."
+        raise RepanaError(re.sub("Choose another --out.*", fix, str(error))) from None
 
 
 def _redraw(folders: dict[str, Path]) -> None:

@@ -8,8 +8,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 import pandas as pd
-from scipy.special import stdtrit
 
+from repana.measures import jackknife
 from repana.report.results import write_csv
 
 HOLDS, FAILS, INCONCLUSIVE = "holds", "fails", "inconclusive"
@@ -31,8 +31,7 @@ class Point:
     @classmethod
     def over_seeds(cls, name: str, values: pd.Series) -> "Point":
         """Their mean, with Student's t interval."""
-        half = stdtrit(len(values) - 1, 0.975) * values.sem()
-        return cls(name, values.mean(), values.mean() - half, values.mean() + half)
+        return cls(name, **jackknife.estimate(jackknife.over_values(values.dropna())))
 
     def __str__(self) -> str:
         return f"{self.name} {self.value:.3g} ({self.low:.3g} to {self.high:.3g})"

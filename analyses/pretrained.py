@@ -23,6 +23,7 @@ from analyses.claims import (
     write_claims,
 )
 from analyses.request import Request
+from repana.files import locked
 from repana.report.page import write_figures
 from repana.report.run import RUN
 
@@ -45,10 +46,11 @@ def compute(request: Request, folder: Path) -> None:
     RUN.check_usable(folder, overwrite=False)
     options: Any = {"only": STUDIES} | PRESETS[request.preset]
     run = repana.compare(CHECKPOINTS, out=request.work, **options)
-    for part in ("results", "figures"):
-        shutil.rmtree(folder / part, ignore_errors=True)
-    shutil.copytree(run.path / "results", folder / "results")
-    RUN.write(folder, {**run.record, "stamp": request.stamp})
+    with locked(folder):
+        RUN.write(folder, {**run.record, "stamp": request.stamp})
+        for part in ("results", "figures"):
+            shutil.rmtree(folder / part, ignore_errors=True)
+        shutil.copytree(run.path / "results", folder / "results")
 
 
 def redraw(folder: Path) -> None:

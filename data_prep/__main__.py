@@ -7,17 +7,13 @@ from pathlib import Path
 from data_prep.cleaning import Limits
 from data_prep.prepare import TAGGED, Plan, language_pair, prepare
 from repana.corpus.catalogue import catalogue
-from repana.errors import RepanaError, require_at_least
+from repana.errors import RepanaError, ending_in_one_line, require_at_least
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
     options = _parser().parse_args(arguments)
-    try:
+    with ending_in_one_line("data_prep"):
         options.run(options)
-    except RepanaError as error:
-        raise SystemExit(f"data_prep: {error}") from None
-    except OSError as error:
-        raise SystemExit(f"data_prep: {error.filename}: {error.strerror}. Mend that, and repeat the command.") from None
 
 
 def _parser() -> argparse.ArgumentParser:

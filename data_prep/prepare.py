@@ -18,7 +18,7 @@ from repana.corpus.catalogue import catalogue
 from repana.corpus.load import load_corpus
 from repana.corpus.sentence import Corpus
 from repana.errors import RepanaError
-from repana.files import FolderFormat, locked, replacing
+from repana.files import FolderFormat, replacing
 from repana.progress import progress
 
 PREPARED = FolderFormat("prepared corpus", "manifest.json", version=1)
@@ -71,7 +71,7 @@ def prepare(plan: Plan, out: Path, overwrite: bool = False) -> dict[str, Any]:
         )
     splits = [TRAIN, *plan.sizes]
     names = [[f"{split}.{language}" for language in plan.languages] for split in splits]
-    with locked(out):
+    with PREPARED.claim(out, identity, overwrite):
         PREPARED.write(out, {"identity": identity, "files": {}})
         words = _write(
             _pairs(corpora, plan.limits, "Writing", Counter()), fate, [[out / n for n in two] for two in names]

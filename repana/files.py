@@ -1,17 +1,18 @@
 """Output folders that survive a kill, and are never overwritten by accident."""
 
+import errno
 import json
 import os
 import shutil
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from filelock import FileLock, Timeout
 
-from repana.errors import RepanaError
+from repana.errors import RepanaError, first_line, require_known_format
 
 LOCK = ".lock"
 UNFINISHED = ".part"
@@ -32,17 +33,24 @@ def replacing(path: Path) -> Iterator[Path]:
     path.parent.mkdir(parents=True, exist_ok=True)
     temporary = path.with_name(f".{path.name}{UNFINISHED}")
     try:
-        yield temporary
+        with _named(path):
+            yield temporary
         temporary.replace(path)
     finally:
         temporary.unlink(missing_ok=True)
 
 
 @contextmanager
-def writing_files(folder: Path) -> Iterator[Path]:
+def writing_files(folder: Path, name: str = "saving") -> Iterator[Path]:
     """Yields an empty folder. The files that are written there then take their places in `folder`, each whole."""
-    with scratch(folder, "saving") as staging:
-        yield staging
+    with scratch(folder, name) as staging:
+        try:
+            yield staging
+        except RepanaError:
+            raise
+        except Exception as error:  # libraries report a full disk each in its own way
+            cause = first_line(error)
+            raise RepanaError(f"{folder}: cannot be written ({cause}). Free space, and repeat the command.") from error
         for file in staging.iterdir():
             file.replace(folder / file.name)
 
@@ -51,6 +59,8 @@ def writing_files(folder: Path) -> Iterator[Path]:
 def scratch(folder: Path, name: str) -> Iterator[Path]:
     """An empty folder inside `folder`, for the time of the block. One that a kill left behind is cleared."""
     path = folder / f".{name}{UNFINISHED}"
+    if path.is_file():
+        path.unlink()
     shutil.rmtree(path, ignore_errors=True)
     path.mkdir(parents=True)
     try:
@@ -96,6 +106,8 @@ class FolderFormat:
     kind: str
     record: str
     version: int
+    newest: int | None = None
+    """That can be read, where only some folders need more than `version`."""
 
     def holds(self, folder: Path) -> bool:
         return (folder / self.record).is_file()
@@ -110,11 +122,7 @@ class FolderFormat:
                 raise RepanaError(
                     f"{path}: belongs to something other than a repana {self.kind}. Choose another folder."
                 )
-            if content["format_version"] > self.version:
-                raise RepanaError(
-                    f"{path}: {self.kind} format {content['format_version']} is newer than this repana reads "
-                    f"({self.version}). Upgrade repana."
-                )
+            require_known_format(f"{path}: {self.kind}", content["format_version"], self.newest or self.version)
         return content
 
     def write(self, folder: Path, content: Mapping[str, Any]) -> None:
@@ -124,7 +132,10 @@ class FolderFormat:
         """Refuses a folder that holds something else. It creates nothing, so it can come before any other check."""
         if folder.exists() and not folder.is_dir():
             raise RepanaError(f"{folder}: is a file, and a {self.kind} is a folder. Choose another --out.")
-        if overwrite or not folder.exists() or self.holds(folder):
+        if overwrite or not folder.exists():
+            return
+        if self.holds(folder):
+            self.read(folder)
             return
         if any(path.name != LOCK and path.suffix != UNFINISHED for path in folder.iterdir()):
             raise RepanaError(
@@ -139,6 +150,12 @@ class FolderFormat:
         record = self.read(folder)
         self.require_same(folder, record.get("identity", {}), identity)
         return record
+
+    @contextmanager
+    def claim(self, folder: Path, identity: Mapping[str, Any], overwrite: bool) -> Iterator[dict[str, Any] | None]:
+        """`resume` under the folder's lock, since another process may have written there since any earlier look."""
+        with locked(folder):
+            yield self.resume(folder, identity, overwrite)
 
     def require_same(self, folder: Path, before: Mapping[str, Any], now: Mapping[str, Any]) -> None:
         # An option that an older release did not record counts as switched off.
@@ -155,13 +172,50 @@ class FolderFormat:
 @contextmanager
 def locked(folder: Path) -> Iterator[None]:
     """Keeps a second process out of a folder. The system frees the lock if this one is killed."""
-    folder.mkdir(parents=True, exist_ok=True)
-    lock = FileLock(folder / LOCK)
+    with _holding(folder / LOCK, folder):
+        yield
+
+
+@contextmanager
+def claiming_file(path: Path, inputs: Iterable[Any], overwrite: bool) -> Iterator[None]:
+    """The same for a file that is about to be written, which must be none of the `inputs`."""
+    named = (existing(one) for one in inputs if isinstance(one, str | os.PathLike))
+    if path.resolve() in [one.resolve() for one in named if one]:
+        raise RepanaError(f"{path}: is an input, which would be lost. Choose another --out.")
+    lock = path.parent / f".{path.name}{LOCK}"
+    with _holding(lock, path):
+        try:
+            if path.is_dir() or (path.exists() and not overwrite):
+                raise RepanaError(f"{path}: exists already. Choose another --out, or pass --overwrite to replace it.")
+            yield
+        finally:
+            with suppress(OSError):  # Windows deletes it on release
+                lock.unlink()
+
+
+@contextmanager
+def _holding(file: Path, guarded: Path) -> Iterator[None]:
+    file.parent.mkdir(parents=True, exist_ok=True)
+    lock = FileLock(file)
     try:
         lock.acquire(blocking=False)
     except Timeout:
-        raise RepanaError(f"{folder}: another process is writing here. Wait for it, or choose another --out.") from None
+        raise RepanaError(
+            f"{guarded}: another process is writing here. Wait for it, or choose another --out."
+        ) from None
     try:
-        yield
+        with _named(guarded):
+            yield
     finally:
         lock.release()
+
+
+@contextmanager
+def _named(path: Path) -> Iterator[None]:
+    """A write that fails does not say to where."""
+    try:
+        yield
+    except OSError as error:
+        if error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+            error.filename = error.filename or str(path)
+        raise

@@ -7,6 +7,8 @@ from typing import TypeVar
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeRemainingColumn
 
+from repana.errors import printable
+
 T = TypeVar("T")
 
 
@@ -21,12 +23,12 @@ def progress(description: str, total: int, done: int = 0, shown: bool = True) ->
         TextColumn("{task.fields[remark]}", markup=False),
     )
     with Progress(*columns, console=Console(stderr=True), refresh_per_second=2, disable=not shown) as bar:
-        task = bar.add_task(description, total=total, completed=done, remark="")
+        task = bar.add_task(printable(description), total=total, completed=done, remark="")
         yield lambda amount, remark="": bar.update(task, advance=amount, remark=remark)
 
 
 def say(text: str) -> None:
-    Console(stderr=True).print(text, markup=False, highlight=False, emoji=False, soft_wrap=True)
+    Console(stderr=True).print(printable(text), markup=False, highlight=False, emoji=False, soft_wrap=True)
 
 
 def track(items: Sequence[T], description: str) -> Iterator[T]:

@@ -14,6 +14,8 @@ from tokenizers import Tokenizer, models, normalizers, pre_tokenizers, processor
 from torch import nn
 
 import repana
+from repana.states.shards import describe_shard
+from repana.states.store import STORE
 
 needs_data = pytest.mark.skipif(not os.environ.get("REPANA_DATA"), reason="REPANA_DATA names no copy of the corpora")
 
@@ -197,6 +199,7 @@ def planted_store(folder, corpus, plant, layers=2, width=16):
         for layer, states in enumerate(planted):
             tensors[f"decoder/{layer}"] = torch.tensor(states, dtype=torch.float32)[tensors["decoder/rows"]]
         save_file(tensors, path)
+    STORE.write(folder, store.manifest | {"shards": [describe_shard(path) for path in store.shards]})
     return repana.open_store(folder)
 
 

@@ -11,7 +11,9 @@ from threadpoolctl import threadpool_limits
 
 import repana
 from analyses.benchmarks import binary, capture, measures, scale, whole
+from analyses.markdown import show_table
 from repana.corpus.load import load_corpus
+from repana.errors import ending_in_one_line
 from repana.states.store import Store
 
 Tables = Iterator[tuple[str, Iterable[dict[str, str]]]]
@@ -75,20 +77,10 @@ def main(arguments: Sequence[str] | None = None) -> None:
         f"Medians of {options.repeats}: {platform.machine()} ({torch.backends.cpu.get_cpu_capability()}), "
         f"{torch.get_num_threads()} threads, torch {torch.__version__}"
     )
-    try:
-        with threadpool_limits(torch.get_num_threads()):
-            for name in options.works or list(_WORKS)[:4]:
-                for title, rows in _WORKS[name](options):
-                    _show(title, rows)
-    except repana.RepanaError as error:
-        raise SystemExit(str(error)) from None
-
-
-def _show(title: str, rows: Iterable[dict[str, str]]) -> None:
-    for number, row in enumerate(rows):
-        if not number:
-            print(f"\n{title}\n\n| {' | '.join(row)} |\n|{' --- |' * len(row)}")
-        print(f"| {' | '.join(row.values())} |", flush=True)
+    with ending_in_one_line("benchmarks"), threadpool_limits(torch.get_num_threads()):
+        for name in options.works or list(_WORKS)[:4]:
+            for title, rows in _WORKS[name](options):
+                show_table(title, rows)
 
 
 if __name__ == "__main__":

@@ -184,13 +184,10 @@ def _scaling_rows(quality: pd.DataFrame) -> Iterator[dict[str, Any]]:
         order = np.append(0, 1 + np.random.default_rng(0).permutation(len(fits[FLOAT]) - 1))
         for name, found in (fits | {"difference": fits[WEIGHTS][order] - fits[FLOAT]}).items():
             for measure, values in zip(scaling.PARAMETERS, found.T, strict=True):
-                low, high = np.quantile(values[1:], [0.025, 0.975])
                 yield _PLACE | {
                     "model": name,
                     "measure": measure,
                     "group": domain,
-                    "value": values[0],
-                    "low": low,
-                    "high": high,
+                    **scaling.estimate(values),
                     "n": len(own),
                 }

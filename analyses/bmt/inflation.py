@@ -3,7 +3,6 @@
 from collections.abc import Iterator
 from typing import Any
 
-import numpy as np
 import torch
 
 from repana.measures import jackknife
@@ -22,9 +21,7 @@ def inflation_rows() -> Iterator[dict[str, Any]]:
         about = {"measure": "variance", "index": width, "n": len(draws) * _SIDE**2}
         yield about | {"model": "theory, fixed bound", "value": width * BOUND**4 / 16}
         for name in draws[0]:
-            replicates = jackknife.over_folds(np.mean, np.arange(len(draws)), np.array([one[name] for one in draws]))
-            low, high = jackknife.interval(replicates)
-            yield about | {"model": name, "value": replicates[0], "low": low, "high": high}
+            yield about | {"model": name} | jackknife.estimate(jackknife.over_values([one[name] for one in draws]))
 
 
 def _variances(inputs: torch.Tensor, weights: torch.Tensor) -> dict[str, float]:

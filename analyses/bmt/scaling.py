@@ -29,3 +29,9 @@ def fit(sizes: np.ndarray, losses: np.ndarray, resamples: int = 300) -> np.ndarr
     spreads = np.sqrt(len(losses) / rng.chisquare(freedom, resamples))
     draws = (curve + spread * rng.choice(losses - curve, len(losses)) for spread in spreads)
     return np.array([best, *(solve(targets, best).x for targets in draws)])
+
+
+def estimate(values: np.ndarray) -> dict[str, float]:
+    """From one column of `fit`."""
+    low, high = np.quantile(values[1:], [0.025, 0.975])
+    return {"value": values[0], "low": low, "high": high}

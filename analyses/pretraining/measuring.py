@@ -100,7 +100,7 @@ def tfidf_rows(texts: Texts) -> Iterator[dict[str, Any]]:
         )
         groups = pd.factorize(np.array(sides[0]))[0] % jackknife.GROUPS
         replicates = jackknife.over_rows(spearman, groups, cosines, scores)
-        numbers = dict(zip(("value", "low", "high"), (replicates[0], *jackknife.interval(replicates)), strict=True))
+        numbers = jackknife.estimate(replicates)
         place = {
             "model": "TF-IDF",
             "stack": "encoder",

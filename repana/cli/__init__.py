@@ -7,22 +7,24 @@ import typer
 
 from repana.cli.commands import app
 from repana.cli.terminal import complain
-from repana.errors import RepanaError
+from repana.errors import INTERRUPTED, RepanaError, explain
+
+_CTRL_C = 130
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
     """Runs a command and returns its exit status. Bad input ends in one line, without a traceback."""
     os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")  # large tensors on huge pages: far fewer page faults
     try:
-        return app(arguments, prog_name="repana", standalone_mode=False) or 0
-    except RepanaError as error:
-        complain(str(error))
-        return 1
-    except OSError as error:
-        complain(f"{error.filename or 'output'}: {error.strerror or error}. Mend that, and repeat the command.")
+        status = app(arguments, prog_name="repana", standalone_mode=False) or 0
+    except (RepanaError, OSError) as error:
+        complain(explain(error))
         return 1
     except typer.Abort:
-        return 130
+        status = _CTRL_C
     except typer.TyperException as error:
         complain(f"{getattr(error, 'format_message', error.__str__)()} See repana --help.")
         return 2
+    if status == _CTRL_C:
+        complain(INTERRUPTED)
+    return status

@@ -24,7 +24,8 @@ from repana.cli.options import (
     WORDNET,
     with_flags,
 )
-from repana.training.recipe import KEYS, flag
+from repana.errors import flag
+from repana.training.recipe import KEYS
 
 app = typer.Typer(
     add_completion=False, pretty_exceptions_enable=False, context_settings={"help_option_names": ["-h", "--help"]}
@@ -78,6 +79,7 @@ def compare(
 @app.command()
 @with_flags(*INPUTS, *RANKING, *VARIANTS)
 def norms(
+    context: typer.Context,
     checkpoints: Annotated[
         list[str] | None, typer.Argument(metavar="A B ...", help="Two checkpoints or more, the baseline first.")
     ] = None,
@@ -87,6 +89,8 @@ def norms(
     """Rank checkpoints, or norm variants trained here, by the uniformity of their states."""
     usual = {one.name: one.default for one in (*INPUTS, *RANKING, *VARIANTS)}
     given = {name: value for name, value in options.items() if value != usual[name]}
+    # Even at its usual value, a flag overrides the recipe.
+    given |= {name: options[name] for name in ("seed", "device") if _was_typed(context, name)}
     training = [one.name for one in VARIANTS]
     allowed = {*training, *KEYS, "max_tokens", "overwrite"} if train else usual.keys() - training
     for name in sorted(given.keys() - allowed):
@@ -99,7 +103,12 @@ def norms(
         run = repana.train_norms(given.pop("domain", ""), measured_layers=given.pop("layers", None), **given)
     else:
         run = repana.norms(checkpoints or [], **given)
-    terminal.show_run(run, ("ranking", "score", "speed", *given.get("only", "").split(",")))
+    terminal.show_run(run, ("ranking", "score", "speed", *given.get("only", "").replace(",", " ").split()))
+
+
+def _was_typed(context: typer.Context, name: str) -> bool:
+    source = context.get_parameter_source(name)
+    return source is not None and source.name == "COMMANDLINE"
 
 
 @app.command()

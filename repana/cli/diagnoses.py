@@ -3,7 +3,8 @@
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from repana.cli.terminal import item, printable, show_path
+from repana.cli.terminal import item, show_path
+from repana.errors import printable
 from repana.shapes import in_words
 
 if TYPE_CHECKING:

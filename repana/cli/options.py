@@ -8,7 +8,8 @@ from typing import Annotated, Any, TypeVar
 
 import typer
 
-from repana.training.recipe import KEYS, flag
+from repana.errors import flag
+from repana.training.recipe import KEYS
 
 Flag = Callable[[str], inspect.Parameter]
 Command = TypeVar("Command", bound=Callable[..., None])
@@ -19,9 +20,7 @@ def _flag(name: str, text: str, kind: Any = str | None, default: Any = None, val
         name,
         inspect.Parameter.KEYWORD_ONLY,
         default=default,
-        annotation=Annotated[
-            kind, typer.Option(f"--{name.replace('_', '-')}", help=text, metavar=value, rich_help_panel=panel)
-        ],
+        annotation=Annotated[kind, typer.Option(flag(name), help=text, metavar=value, rich_help_panel=panel)],
     )
 
 
@@ -34,7 +33,7 @@ def _number(name: str, text: str, default: int | None = None) -> Flag:
 
 
 def _panel(title: str, *flags: Flag) -> list[inspect.Parameter]:
-    return [flag(title) for flag in flags]
+    return [one(title) for one in flags]
 
 
 READING = _panel(

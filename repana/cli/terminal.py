@@ -9,6 +9,8 @@ from contextlib import redirect_stdout
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from repana.errors import printable
+
 if TYPE_CHECKING:
     from repana.report.run import Run
     from repana.states.store import Store
@@ -87,7 +89,7 @@ def show_training(path: Path) -> None:
 def show_translations(found: "Translations", out: str | None) -> None:
     """Standard output holds the translations alone, if it holds them."""
     for text in () if out else found.texts:
-        print(printable(text))
+        print(printable(text) if sys.stdout.isatty() else text)
     with redirect_stdout(sys.stdout if out else sys.stderr):
         for note in found.notes:
             item("note", note)
@@ -130,11 +132,4 @@ def show_path(name: str, path: Path) -> None:
 def item(name: str, text: str) -> None:
     width = max(60, min(120, shutil.get_terminal_size((120, 0)).columns))
     lines = textwrap.wrap(printable(text), width - 13, break_long_words=False, break_on_hyphens=False)
-    print(f"{name:<12} " + f"\n{'':13}".join(lines))
-
-
-def printable(text: str) -> str:
-    """Users' text may hold line breaks and escape codes, and the terminal may not know all of Unicode."""
-    shown = "".join(character if character.isprintable() else ascii(character)[1:-1] for character in text)
-    encoding = sys.stdout.encoding or "utf-8"
-    return shown.encode(encoding, "backslashreplace").decode(encoding)
+    print(f"{printable(name):<12} " + f"\n{'':13}".join(lines))

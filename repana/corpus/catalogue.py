@@ -7,11 +7,13 @@ from dataclasses import dataclass, field
 from functools import cache
 from importlib.resources import files
 from pathlib import Path
+from zipfile import ZipFile
 
 import pooch
 
 from repana.corpus.columns import Columns
 from repana.errors import RepanaError, first_line
+from repana.files import replacing
 from repana.progress import track
 
 
@@ -60,19 +62,21 @@ class Entry:
         fix = f"Try again, or put a copy at $REPANA_DATA/{self.folder}/{file}."
         pooch.get_logger().setLevel("WARNING")
         try:
-            fetched = pooch.retrieve(
-                url,
-                f"sha256:{sha256}",
-                url.rsplit("/", 1)[1],
-                (folder / file).parent,
-                pooch.Unzip(members) if members else None,
-            )
+            fetched = Path(pooch.retrieve(url, f"sha256:{sha256}", url.rsplit("/", 1)[1], (folder / file).parent))
         except OSError as error:
             cause = first_line(error) if getattr(error, "response", None) is not None else type(error).__name__
             raise RepanaError(f"{url}: the download failed ({cause}). {fix}") from None
         except ValueError:
             raise RepanaError(f"{url}: the download does not match its checksum and was discarded. {fix}") from None
-        return Path(fetched[0] if members else fetched)
+        return _unpacked(fetched, members[0], folder / file) if members else fetched
+
+
+def _unpacked(archive: Path, member: str, path: Path) -> Path:
+    """One member alone, to a place of our own choosing, whole or not at all."""
+    if not path.exists():
+        with ZipFile(archive) as members, members.open(member) as content, replacing(path) as temporary:
+            temporary.write_bytes(content.read())
+    return path
 
 
 def cache_folder() -> Path:

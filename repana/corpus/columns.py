@@ -34,7 +34,9 @@ class Columns:
         text = text or (names[0] if len(names) == 1 and not self.text else None)
         known = ", ".join(repr(name[:30]) for name in names[:12])
         if text is None:
-            raise fault(f"no column {self.text or 'text'!r} among {known}. Name it with --text-column.")
+            raise fault(
+                f"no column {self.text or 'text'!r} among {known}. Name it with --text-column, or add a header."
+            )
         if not self.target:
             # Beside `text`, a column called `target` is usually a class label.
             return text, find(names, _TARGET_NAMES) if find([text], _SOURCE_NAMES) else None

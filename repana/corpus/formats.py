@@ -80,6 +80,6 @@ def _table_or_pairs(file: TextFile, rows: list[list[str]], columns: Columns) -> 
             raise file.fault(
                 1,
                 f"column {place} holds labels or numbers, so this is not parallel text. "
-                "Give the file a header row, and name the text's column with --text-column.",
+                "Add a header row with a column 'text', or for a score and two sentences, pass --format sts.",
             )
     return "parallel"

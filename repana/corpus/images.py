@@ -14,7 +14,7 @@ import numpy as np
 from PIL import Image, ImageOps, UnidentifiedImageError
 
 from repana.corpus.sentence import Corpus, Sentence, skipped_note
-from repana.corpus.textfile import bytes_of
+from repana.corpus.textfile import bytes_of, check_expansion
 from repana.errors import RepanaError, first_line
 from repana.progress import track
 
@@ -119,6 +119,7 @@ def read_idx(
 
 
 def _array(path: Path) -> np.ndarray:
+    check_expansion(path)
     with bytes_of(path) as stream:
         magic = stream.read(4)
         header = stream.read(4 * magic[3]) if magic[:3] == _IDX_BYTES and len(magic) == 4 else b""

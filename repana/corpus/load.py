@@ -44,7 +44,7 @@ def load_corpus(
             raise RepanaError(f"{pictures.name}: holds images. Drop --target, --format, --text-column and --encoding.")
         return pictures
     if isinstance(source, str | os.PathLike) and (path := _file(source)):
-        if format == "semcor" and senses.is_archive(path):
+        if format in (None, "semcor") and senses.is_archive(path):
             return Corpus.survey(str(path), partial(senses.read_semcor_archive, path))
         file = TextFile.open(path, encoding)
         corpus = _from_file(file, target, format, text_column, encoding)

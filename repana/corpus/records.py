@@ -1,9 +1,11 @@
 """Sentences from records: the objects of JSON Lines, or the rows of a DataFrame or a dataset."""
 
 import json
+import re
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
 from functools import partial
+from itertools import accumulate
 from typing import Any
 
 from repana.corpus.columns import Columns, Fault
@@ -12,6 +14,8 @@ from repana.corpus.textfile import TextFile
 from repana.corpus.words import join, tagged_sentence
 
 Record = tuple[Mapping[str, Any], Fault]
+DEEPEST = 100
+_STRING_OR_BRACKET = re.compile(r'"(?:[^"\\]++|\\.)*+"?|[][{}]')
 _MESSAGE = '{"role": "user", "content": "Hello."}'
 
 
@@ -86,14 +90,21 @@ def _content(message: Mapping[str, Any]) -> str | None:
     return content if isinstance(content, str) else "" if content is None and message.get("tool_calls") else None
 
 
+def _is_too_deep(line: str) -> bool:
+    steps = ({"[": 1, "{": 1, "]": -1, "}": -1}.get(found[0][0], 0) for found in _STRING_OR_BRACKET.finditer(line))
+    return any(depth > DEEPEST for depth in accumulate(steps))
+
+
 def _objects(file: TextFile) -> Iterator[Record]:
     for number, line in file.lines():
         if not line.strip():
             continue
+        if line.count("[") + line.count("{") > DEEPEST and _is_too_deep(line):
+            raise file.fault(number, f"JSON nested over {DEEPEST} deep. Keep the text and its labels at the top level.")
         try:
             record = json.loads(line, parse_int=lambda digits: int(digits) if len(digits) <= 18 else digits)
-        except (ValueError, RecursionError) as error:
-            cause = getattr(error, "msg", "nested too deeply")
+        except ValueError as error:
+            cause = getattr(error, "msg", "a number out of range")
             raise file.fault(number, f"not JSON ({cause}). Put one whole object on each line.") from None
         if not isinstance(record, dict):
             raise file.fault(number, 'not a JSON object. Write each line like {"text": "A sentence."}.')

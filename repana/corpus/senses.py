@@ -8,7 +8,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from repana.corpus.sentence import Corpus, Sentence
-from repana.corpus.textfile import Line, TextFile
+from repana.corpus.textfile import Line, TextFile, check_expansion
 from repana.corpus.wordnet import SUPERSENSE, SUPERSENSES
 from repana.corpus.words import join, tagged_sentence
 from repana.errors import RepanaError, first_line
@@ -32,9 +32,12 @@ def is_archive(path: Path) -> bool:
 
 def read_semcor_archive(path: Path) -> Iterator[Sentence]:
     """Its documents, in the order of their names. Nothing is unpacked to disk."""
+    check_expansion(path)
     try:
         with tarfile.open(path) as archive:
             members = [one for one in archive if one.isfile() and Path(one.name).name.startswith("br-")]
+            if not members:
+                raise RepanaError(f"{path}: an archive, but not of SemCor. Unpack it, and give one of its files.")
             for member in sorted(members, key=lambda one: one.name):
                 if member.size > _LARGEST_DOCUMENT or (stream := archive.extractfile(member)) is None:
                     raise RepanaError(f"{path}, {member.name}: too large for a SemCor document. Check the archive.")

@@ -15,6 +15,8 @@ from typing import IO, cast
 from repana.errors import RepanaError, first_line
 
 LONGEST_LINE = 10_000_000
+MOST_EXPANSION = 200  # text gives about 3, and CoNLL-U about 10
+_HARMLESS_BYTES = 50_000_000
 _BYTE_ORDER_MARKS = {
     codecs.BOM_UTF32_LE: "utf-32",  # before UTF-16, whose mark it starts with
     codecs.BOM_UTF32_BE: "utf-32",
@@ -38,6 +40,7 @@ class TextFile:
 
     @classmethod
     def open(cls, path: Path, encoding: str | None = None) -> "TextFile":
+        check_expansion(path)
         with bytes_of(path) as stream:
             head = stream.read(1 << 16)
         if not head:
@@ -88,14 +91,26 @@ class TextFile:
                 yield number, line.removesuffix("\n")
 
     def _is_single_byte(self) -> bool:
-        """True if no byte beyond ASCII decodes. A file where some do is damaged UTF-8, and is not guessed at."""
-        undecoded = False
+        """True if hardly a byte beyond ASCII decodes, as French may by chance. With more, it is damaged UTF-8."""
+        undecoded = decoded = 0
         for _, line in self._decoded():
             if not line.isascii():
-                if _DECODED_BEYOND_ASCII.search(line):
+                undecoded += len(_UNDECODED.findall(line))
+                decoded += len(_DECODED_BEYOND_ASCII.findall(line))
+                if decoded > 1000 + undecoded:
                     return False
-                undecoded = True
-        return undecoded
+        return undecoded > 20 * decoded
+
+
+def check_expansion(path: Path) -> None:
+    """Refuses a small gzip file that would fill the memory, or take hours to read."""
+    with bytes_of(path) as stream:
+        most = max(_HARMLESS_BYTES, MOST_EXPANSION * path.stat().st_size)
+        while isinstance(stream, gzip.GzipFile) and stream.read(1 << 20):
+            if stream.tell() > most:
+                raise RepanaError(
+                    f"{path}: expands more than {MOST_EXPANSION} times. If it really is a corpus, unpack it first."
+                )
 
 
 @contextmanager

@@ -3,6 +3,7 @@
 *Replicates* are a statistic on all rows, followed by the same statistic with each group left out in turn.
 """
 
+import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import reduce
 from operator import add
@@ -14,6 +15,7 @@ from scipy.special import stdtrit
 from repana.errors import RepanaError
 
 GROUPS = 10
+Bounds = tuple[float, float]
 
 
 def interval(replicates: Sequence[float] | np.ndarray) -> tuple[float, float]:
@@ -24,6 +26,18 @@ def interval(replicates: Sequence[float] | np.ndarray) -> tuple[float, float]:
         raise RepanaError(f"An interval needs two groups or more, and there are {groups}. Use more sentences.")
     half = stdtrit(groups - 1, 0.975) * np.sqrt((groups - 1) * left_out.var())
     return float(value - half), float(value + half)
+
+
+def estimate(replicates: Sequence[float] | np.ndarray, bounds: Bounds = (-math.inf, math.inf)) -> dict[str, float]:
+    """The columns `value`, `low` and `high`. A lone value has no interval."""
+    ends = interval(replicates) if len(replicates) > 1 else (math.nan, math.nan)
+    return dict(zip(("value", "low", "high"), np.clip([replicates[0], *ends], *bounds).tolist(), strict=True))
+
+
+def over_values(values: Any) -> np.ndarray:
+    """Replicates of the mean of independent values, such as those of seeds. They give Student's t interval."""
+    values = np.asarray(values, dtype=float)
+    return over_folds(np.mean, np.arange(len(values)), values) if len(values) > 1 else values
 
 
 def over_rows(statistic: Callable[..., float], groups: np.ndarray, *columns: np.ndarray) -> np.ndarray:

@@ -23,8 +23,8 @@ class Probe:
         self._moments = [Moments.of(part) for part in self._states]
         self._shrinkage = shrinkage
 
-    def predict(self, labels: np.ndarray) -> np.ndarray:
-        """Each row's class, from a fit on the other folds. Labels are numbers from 0."""
+    def predict(self, labels: np.ndarray, only: int | None = None) -> np.ndarray:
+        """Each row's class, from a fit on the other folds, or -1 outside the fold `only`. Labels count from 0."""
         classes, given = int(labels.max()) + 1, torch.from_numpy(labels)
         counts = [given[places].bincount(minlength=classes) for places in self._places]
         sums = [
@@ -32,9 +32,9 @@ class Probe:
             for part, places in zip(self._states, self._places, strict=True)
         ]
         whole, all_counts, all_sums = total(self._moments), torch.stack(counts).sum(0), torch.stack(sums).sum(0)
-        predicted = torch.empty_like(given)
-        for fold, places in enumerate(self._places):
-            training = whole - self._moments[fold]
+        predicted = torch.full_like(given, -1)
+        for fold in range(len(self._places)) if only is None else [only]:
+            places, training = self._places[fold], whole - self._moments[fold]
             weights, bias = self._fit(training, all_counts - counts[fold], all_sums - sums[fold])
             predicted[places] = ((self._states[fold] - training.mean_x) @ weights + bias).argmax(1)
         return predicted.numpy()

@@ -4,7 +4,7 @@ from typing import Any
 
 from transformers import PreTrainedConfig
 
-from repana.errors import RepanaError
+from repana.errors import require_known_format
 from repana.schemes import INPUT_STAGE, PLAIN, Scheme
 
 FORMAT_VERSION = 2
@@ -49,11 +49,7 @@ class ReferenceConfig(PreTrainedConfig):
     use_cache: bool = True
 
     def __post_init__(self, **kwargs: Any) -> None:
-        if self.format_version > FORMAT_VERSION:
-            raise RepanaError(
-                f"config.json: model format {self.format_version} is newer than this repana reads "
-                f"({FORMAT_VERSION}). Upgrade repana."
-            )
+        require_known_format("config.json: model", self.format_version, FORMAT_VERSION)
         self.is_encoder_decoder = self.decoder_layers > 0
         super().__post_init__(**kwargs)
 

@@ -10,7 +10,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from repana.errors import RepanaError
+from repana.errors import RepanaError, require_known_format
 from repana.models.config import ReferenceConfig
 from repana.models.norms import BatchNorm, Layout, PooledNorm, PowerNorm, SeparateNorm, make_norm
 from repana.variants import Variant
@@ -92,11 +92,7 @@ def converted_class(loader: Any, config: Any) -> Any:
     """The class that has a place for each weight of a converted model's files. `loader` may be an Auto class."""
     plain = loader._model_mapping[type(config)] if hasattr(loader, "_model_mapping") else loader
     record = getattr(config, CONFIG_KEY)
-    if record["format_version"] > FORMAT_VERSION:
-        raise RepanaError(
-            f"config.json: norm format {record['format_version']} is newer than this repana reads ({FORMAT_VERSION}). "
-            "Upgrade repana."
-        )
+    require_known_format("config.json: norm", record["format_version"], FORMAT_VERSION)
 
     def build(self: Any, *args: Any, **kwargs: Any) -> None:
         plain.__init__(self, *args, **kwargs)

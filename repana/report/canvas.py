@@ -3,10 +3,12 @@
 import math
 import textwrap
 from collections.abc import Sequence
+from functools import cache
 from io import BytesIO
 from typing import Any
 
 import pandas as pd
+from matplotlib import font_manager
 from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
@@ -29,6 +31,7 @@ _COLOURS = (
     "#332288",
     "#117733",
 )
+_WIDE_FONTS = ("Noto Sans CJK JP", "WenQuanYi Zen Hei", "Arial Unicode MS", "Microsoft YaHei", "Malgun Gothic")
 _MARKERS = "os^DvPX<>*"
 
 
@@ -56,9 +59,23 @@ def grid(count: int, height: float = 2.1, columns: int | None = None, **shared: 
     return figure, panels[:count]
 
 
+@cache
+def fonts() -> list[str]:
+    """matplotlib's own, and those that the machine has for other scripts."""
+    installed = {font.name for font in font_manager.fontManager.ttflist}
+    return ["DejaVu Sans", *(name for name in _WIDE_FONTS if name in installed)]
+
+
+@cache
+def _characters() -> set[int]:
+    files = (font_manager.findfont(font_manager.FontProperties(family=[name])) for name in fonts())
+    return {code for file in files for code in font_manager.get_font(file).get_charmap()}
+
+
 def literal(text: str, width: int = 34) -> str:
-    """Users' text for a label: wrapped, printable, and never read as mathematics."""
-    printable = "".join(character if character.isprintable() else "\ufffd" for character in text)
+    """Users' text for a label: wrapped, never read as mathematics, and with a code for what no font can draw."""
+    drawable = _characters()
+    printable = "".join(one if one.isprintable() and ord(one) in drawable else ascii(one)[1:-1] for one in text)
     return textwrap.fill(printable, width).replace("$", r"\$")
 
 

@@ -127,11 +127,13 @@ def describe(plot: Plot) -> list[str]:
 
 
 def describe_best(plot: Plot) -> list[str]:
-    """The highest layer in the panels of the first measure, and those that the table says tie with it."""
-    panels = [panel for panel in plot.chart.panels if panel.measure == plot.chart.panels[0].measure]
+    """The highest layer in the panels of the first measure and group, and those that the table says tie with it."""
+    first = plot.chart.panels[0]
+    panels = [panel for panel in plot.chart.panels if (panel.measure, panel.group) == (first.measure, first.group)]
     clauses = []
     for series in plot.samples:
         rows = pd.concat([panel.rows(plot.table, series).assign(panel=panel.title) for panel in panels])
+        rows = rows if "ties_best" in rows else rows.assign(ties_best=rows["high"] >= rows["low"].max())
         best = next(rows.sort_values("value", ascending=False, kind="stable").itertuples())
         ties = []
         for title, tied in (

@@ -1,6 +1,5 @@
 """Turning any plot into a figure, and into a sentence on what it shows."""
 
-import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -79,6 +78,5 @@ def _kind(plot: Plot) -> Kind:
 @contextmanager
 def paper_style() -> Iterator[None]:
     """The user's own matplotlib settings neither leak in nor change."""
-    with style.context(["default", Path(__file__).with_name("paper.mplstyle")]), warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "Glyph .* missing from font")
+    with style.context(["default", Path(__file__).with_name("paper.mplstyle"), {"font.family": canvas.fonts()}]):
         yield

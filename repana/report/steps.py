@@ -41,7 +41,7 @@ def draw_maps(plot: Plot) -> Figure:
         axes.set_yticks(up, [site if site == "final" else str(layer) for site, layer in values.index[up]])
         chance = "" if rows["chance"].fillna(0).eq(0).all() else f"\nchance {curves.chance_range(rows)}"
         if "saturated" in rows and rows["saturated"].eq(True).any():
-            chance += f"\nceiling {number(rows['ceiling'].max())}, reached"
+            chance += f"\nceiling {number(rows['ceiling'].max() if 'ceiling' in rows else 1)}, reached"
         axes.set(xlabel="Step", ylabel="Layer", title=canvas.literal(title, 26 if len(panels) > 2 else 34) + chance)
     return figure
 

@@ -15,7 +15,7 @@ from torch import Tensor
 
 from repana.corpus.sentence import Corpus, Sentence
 from repana.errors import RepanaError
-from repana.files import locked, require_space
+from repana.files import require_space
 from repana.models.conversion import has_unfitted_norms
 from repana.progress import progress, say
 from repana.states import chat, pooling
@@ -28,8 +28,8 @@ from repana.states.head import Head
 from repana.states.layers import FINAL, Layer
 from repana.states.network import Network
 from repana.states.replay import Replay
-from repana.states.shards import DTYPES, shard_file, write_shard
-from repana.states.store import EMBEDDINGS_FILE, STORE, WHOLE_FORMAT, Store, remove_contents
+from repana.states.shards import DTYPES, is_intact, shard_file, write_shard
+from repana.states.store import EMBEDDINGS_FILE, STORE, Store, remove_contents
 from repana.states.structure import Stack, has_decoder_input
 from repana.states.tables import write_tables
 from repana.states.thinning import Kept, hash_kept
@@ -78,12 +78,11 @@ class Capture:
 
     def write(self, folder: Path, overwrite: bool) -> Store:
         """Fills the folder, or goes on from the shards that an earlier try finished."""
-        with locked(folder):
-            manifest = STORE.resume(folder, self.identity, overwrite)
+        with STORE.claim(folder, self.identity, overwrite) as manifest:
             if manifest is None or "stacks" not in manifest:
                 manifest = self._begin(folder)
             self._fill(folder, manifest, self._thin(folder, manifest))
-        return Store(folder)
+        return Store(folder, checked=True)
 
     def replay(self, store: Store, stack: str) -> Replay:
         index = store.stacks.index(stack)
@@ -122,8 +121,7 @@ class Capture:
     def _begin(self, folder: Path) -> dict[str, Any]:
         """Writes all but the shards."""
         checkpoint, stacks = self.checkpoint, self.network.stacks
-        manifest: dict[str, Any] = {"format_version": WHOLE_FORMAT, "complete": False, "repana": __version__}
-        manifest["identity"] = self.identity
+        manifest: dict[str, Any] = {"complete": False, "repana": __version__, "identity": self.identity}
         STORE.write(folder, manifest)
         remove_contents(folder)
         notes = write_tables(folder, self.corpus, self.encoder, [stack.name for stack in stacks])
@@ -178,7 +176,7 @@ class Capture:
         is_whole = manifest["shards"] and not manifest.get("thin")
         kept = self.thinning(Store(folder, tables_only=True)) if self.thinning and not is_whole else None
         if (mark := kept and hash_kept(kept)) != manifest.get("thin"):
-            manifest.update(format_version=STORE.version if kept else WHOLE_FORMAT, thin=mark)
+            manifest.update(format_version=STORE.newest if kept else STORE.version, thin=mark)
             manifest.update(shards=[], complete=False)
             STORE.write(folder, manifest)
         return kept
@@ -189,8 +187,7 @@ class Capture:
         plan = {
             shard_file(index): chosen for index, chosen in enumerate(plan_shards(lengths, manifest["shard_tokens"]))
         }
-        sizes = {path.name: path.stat().st_size for path in folder.iterdir()}
-        done = {shard["file"]: shard for shard in manifest["shards"] if sizes.get(shard["file"]) == shard["bytes"]}
+        done = {shard["file"]: shard for shard in manifest["shards"] if is_intact(folder, shard)}
         missing = {file: chosen for file, chosen in plan.items() if file not in done}
         if not missing:
             return
@@ -199,7 +196,6 @@ class Capture:
         require_space(folder, needed, "Lower --max-tokens, choose fewer --layers, or put --out on another disk.")
         say(f"{self.checkpoint.label}: {lengths[left].sum():,} tokens will take {decimal(needed)} in {folder}.")
         writer = ShardWriter(
-            self.checkpoint.name,
             self.reopen or (lambda: nullcontext(self.network)),
             folder,
             self._stored_layers,
@@ -211,8 +207,8 @@ class Capture:
         )
         written = (self.workers if self.reopen else Workers()).map(writer, list(missing.items()))
         with progress(f"Capturing {self.checkpoint.label}", int(lengths[left].sum())) as advance, closing(written):
-            for (file, chosen), size in zip(missing.items(), written, strict=True):
-                done[file] = {"file": file, "bytes": size}
+            for (file, chosen), entry in zip(missing.items(), written, strict=True):
+                done[file] = entry
                 manifest.update(shards=[done[name] for name in plan if name in done], complete=len(done) == len(plan))
                 STORE.write(folder, manifest)
                 advance(int(lengths[chosen].sum()))

@@ -14,15 +14,13 @@ import torch
 from torch import Tensor
 
 from repana.corpus.sentence import Sentence
-from repana.errors import RepanaError
 from repana.files import reading
-from repana.measures.arrays import all_finite
 from repana.states import chat, pooling
 from repana.states.batching import Examples
 from repana.states.feeds import FedExamples, Feed
 from repana.states.layers import Layer
 from repana.states.network import Network
-from repana.states.shards import states_key, write_shard
+from repana.states.shards import describe_shard, states_key, write_shard
 from repana.states.store import tokens_file
 from repana.states.thinning import Kept
 
@@ -33,7 +31,6 @@ OpenNetwork = Callable[[], AbstractContextManager[Network]]
 class ShardWriter:
     """It holds no model and no token until its first shard, so it is cheap to send."""
 
-    name: str
     open_network: OpenNetwork
     folder: Path
     layers: dict[str, list[Layer]]
@@ -45,11 +42,11 @@ class ShardWriter:
     """None keeps all."""
     _held: ExitStack = field(default_factory=ExitStack)
 
-    def __call__(self, shard: tuple[str, np.ndarray]) -> int:
-        """Takes a file's name and its sentences, and gives its size."""
+    def __call__(self, shard: tuple[str, np.ndarray]) -> dict[str, Any]:
+        """Takes a file's name and its sentences, and gives its entry for the manifest."""
         file, chosen = shard
         write_shard(self.folder / file, self._tensors(chosen), self.dtype)
-        return (self.folder / file).stat().st_size
+        return describe_shard(self.folder / file)
 
     @cached_property
     def _network(self) -> Network:
@@ -70,11 +67,6 @@ class ShardWriter:
         parts: dict[tuple[str, Layer], list[Tensor]] = defaultdict(list)
         for _, found in self._network.states(self._examples, chosen, self.layers):
             for (stack, layer), states in found.items():
-                if not all_finite(states):
-                    raise RepanaError(
-                        f"{self.name}: layer {layer} of the {stack} gives NaN or infinity. "
-                        "Check the weights, and run a half-precision model in float32."
-                    )
                 parts[stack, layer].append(states)
 
         tensors = {"sentences": torch.from_numpy(chosen.copy())}

@@ -15,7 +15,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from repana.errors import RepanaError, first_line
+from repana.errors import RepanaError, first_line, not_finite
 from repana.states.checkpoint import Checkpoint
 from repana.states.devices import device_of, fast_products
 from repana.states.hooks import states_in
@@ -24,6 +24,8 @@ from repana.states.loading import some_of
 from repana.states.network import Network, forward
 from repana.states.structure import Stack, has_decoder_input
 
+LOGITS = 1 << 23  # held at once
+
 
 class NoHead(Exception):
     """The message says why, and what would fix it."""
@@ -31,6 +33,7 @@ class NoHead(Exception):
 
 @dataclass
 class Head:
+    name: str
     shell: nn.Module
     stack: Stack
     stacks: int
@@ -74,7 +77,7 @@ class Head:
             raise NoHead("The model has no language head. Pass one that has, as from AutoModelForCausalLM.")
 
         copies = _emptied(blocks)
-        head = cls(copy.deepcopy(network.model, copies), stack, len(network.stacks), int(ids[0]))
+        head = cls(network.name, copy.deepcopy(network.model, copies), stack, len(network.stacks), int(ids[0]))
         head.stack = replace(stack, blocks=(), output=None)  # or they would keep the model in memory
         for block, output in outputs.items():
             extras = len(output) - 1 if isinstance(output, tuple | list) else None
@@ -93,6 +96,8 @@ class Head:
         with torch.no_grad(), fast_products(device):
             logits = _logits_in(forward(self.shell, [[np.array([self.token])] * len(states)] * self.stacks))
         assert logits is not None
+        if logits.amax().isnan():  # minus infinity only rules a token out
+            raise not_finite(self.name, "its head")
         return logits[:, 0].float()
 
 

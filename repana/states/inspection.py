@@ -56,7 +56,7 @@ def inspect(checkpoint: Checkpoint, blocks: Blocks | None, with_targets: bool) -
     pads = padded is not None and all(
         _difference(*trials, _LENGTH) < max(1e-4, 4 * precision) for trials in zip(stacks, plain, padded, strict=True)
     )
-    return Network(model, tuple(stacks), embeddings, pads, precision)
+    return Network(checkpoint.name, model, tuple(stacks), embeddings, pads, precision)
 
 
 def _inspect_fed(checkpoint: Checkpoint, stacks: list[Stack], feed: Feed) -> Network:
@@ -75,7 +75,7 @@ def _inspect_fed(checkpoint: Checkpoint, stacks: list[Stack], feed: Feed) -> Net
     depth = len(seen) - 1 - (FINAL in seen)
     output = None if FINAL not in seen or torch.equal(seen[FINAL], seen[depth]) else stack.output
     stack = replace(stack, name="encoder", depth=depth, width=seen[depth].shape[-1], output=output)
-    return Network(model, (stack,), (None,), True, _precision(seen))
+    return Network(checkpoint.name, model, (stack,), (None,), True, _precision(seen))
 
 
 def _precision(seen: Seen) -> float:

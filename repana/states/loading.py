@@ -1,7 +1,7 @@
 """Calling transformers to load things, with its failures told in our own words."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from importlib import import_module
@@ -53,6 +53,8 @@ def load_model(address: Address, kind: str | None, dtype: Any, trust_remote_code
     options = {"revision": address.revision, "trust_remote_code": trust_remote_code}
     with quiet_transformers(), loading(address.name, "model"):
         config = transformers.AutoConfig.from_pretrained(address.name, **options)
+        if "/" in str(getattr(config, "_attn_implementation", "")) and not trust_remote_code:
+            raise ValueError("trust_remote_code")  # it names a kernel to fetch from the hub
         saved_as = (config.architectures or ["AutoModel"])[0]
         if kind in (None, AS_SAVED):  # AutoModel would add a decoder to a lone encoder such as sentence-T5
             kind = saved_as if kind or saved_as.endswith("EncoderModel") else "AutoModel"
@@ -79,7 +81,14 @@ def _load(loader: Any, address: Address, options: dict[str, Any]) -> Loaded:
     return Loaded(model, tuple(sorted(fresh)), tuple(sorted(report["unexpected_keys"])))
 
 
-def some_of(names: list[str]) -> str:
+def require_whole(name: str, fresh: Sequence[str]) -> None:
+    if fresh:
+        raise RepanaError(
+            f"{name}: its files lack {some_of(fresh)}. Give a whole checkpoint, or check its config.json."
+        )
+
+
+def some_of(names: Sequence[str]) -> str:
     return ", ".join(names[:3]) + (f" and {len(names) - 3} more" if len(names) > 3 else "")
 
 

@@ -11,7 +11,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn.utils.rnn import pad_sequence
 
-from repana.errors import RepanaError
+from repana.errors import RepanaError, not_finite
+from repana.measures.arrays import all_finite
 from repana.states.batching import Examples, longest_first, plan_batches
 from repana.states.devices import batch_tokens, device_of, fast_products, in_halves
 from repana.states.feeds import Fed
@@ -26,6 +27,7 @@ Batch = Sequence[Sequence[np.ndarray]]
 
 @dataclass(frozen=True)
 class Network:
+    name: str
     model: nn.Module
     stacks: tuple[Stack, ...]
     embeddings: tuple[Tensor | None, ...]
@@ -49,6 +51,9 @@ class Network:
                 found[stack, layer] = states.to("cpu", torch.float32)
 
             self.run([own.take(chosen[places]) for own in examples], wanted, keep)
+            for (stack, layer), states in found.items():
+                if not all_finite(states):
+                    raise not_finite(self.name, f"layer {layer} of the {stack}")
             return found
 
         return self.in_batches(of_batch, examples, chosen)

@@ -10,18 +10,15 @@ import torch
 from torch import Tensor
 
 from repana.errors import RepanaError
-from repana.measures.arrays import all_finite
 from repana.progress import progress
 from repana.states.batching import Examples
 from repana.states.checkpoint import Checkpoint, CheckpointSource, load_checkpoint
 from repana.states.devices import evaluating, pick_device
 from repana.states.encoding import Encoder, windows
-from repana.states.head import Head, NoHead
+from repana.states.head import LOGITS, Head, NoHead
 from repana.states.inspection import inspect, refuse_unloaded_weights
 from repana.states.layers import FINAL, Layer
 from repana.states.network import Network
-
-_LOGITS = 1 << 23  # held at once
 
 
 @dataclass(frozen=True)
@@ -53,8 +50,7 @@ class Reader:
         layer = stack.depth if layer == FINAL and stack.output is None else layer
         with progress(title, len(own.ids)) as advance:
             for batch, found in self.network.states([own], np.arange(len(examples)), {stack.name: [layer]}):
-                if not all_finite(states := found[stack.name, layer]):
-                    raise RepanaError(f"{self.checkpoint.name}: gives NaN or infinity. Check the weights.")
+                states = found[stack.name, layer]
                 advance(len(states))
                 yield from zip(batch, states.split(own.lengths[batch].tolist()), strict=True)
 
@@ -63,7 +59,7 @@ class Reader:
     ) -> np.ndarray:
         """Each example's summed loss for its `labels`, as predicted from the states at its `places`."""
         head, totals = self.head, np.zeros(len(examples))
-        step = max(1, _LOGITS // len(self.checkpoint.tokenizer))
+        step = max(1, LOGITS // len(self.checkpoint.tokenizer))
         chosen = ((n, states[places[n]]) for n, states in self.states(examples, self.network.stacks[0].depth, title))
         for window in windows(chosen):
             numbers, parts = zip(*window, strict=True)

@@ -11,7 +11,8 @@ import torch
 from torch import Tensor, nn
 
 from repana.corpus.sentence import Corpus
-from repana.errors import RepanaError
+from repana.errors import RepanaError, not_finite
+from repana.measures.arrays import all_finite
 from repana.states.batching import Examples
 from repana.states.head import Head
 from repana.states.hiding import Hiding
@@ -101,6 +102,8 @@ class Replay:
                     "If the model has attention, load it with attn_implementation='sdpa' or 'eager'."
                 )
             pairs[calls] = torch.stack([one[:, : real.shape[1]][real] for one in (usual, altered)]).float().cpu()
+            if not all_finite(pairs[calls]):
+                raise not_finite(self.network.name, f"block {calls}, with a token hidden,")
 
         with ExitStack() as hooks:
             for block in dict.fromkeys(stack.blocks):

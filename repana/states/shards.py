@@ -1,5 +1,6 @@
 """The safetensors files that hold a store's states."""
 
+import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -10,8 +11,7 @@ from safetensors import SafetensorError, safe_open
 from safetensors.torch import save_file
 from torch import Tensor
 
-from repana.errors import RepanaError, first_line
-from repana.files import reading, replacing
+from repana.files import reading, writing_files
 
 DTYPES = {"float32": torch.float32, "float16": torch.float16}
 
@@ -31,13 +31,23 @@ def write_shard(path: Path, tensors: dict[str, Tensor], dtype: str = "float32") 
             # A power of two for each column, which costs no precision, brings it into float16's range.
             scale = torch.exp2(torch.frexp(tensor.abs().amax(0)).exponent.clamp(min=-100) - 15.0)
             stored[key], stored[f"{key}/scale"] = (tensor / scale).half(), scale
-    with replacing(path) as temporary:
-        try:
-            save_file(stored, temporary)
-        except SafetensorError as error:
-            raise RepanaError(
-                f"{path}: cannot be written ({first_line(error)}). Free space, and repeat the command."
-            ) from None
+    with writing_files(path.parent, path.name) as staging:  # safetensors has a temporary file of its own
+        save_file(stored, staging / path.name)
+
+
+def describe_shard(path: Path) -> dict[str, Any]:
+    """Its entry in a store's manifest."""
+    checksum = 0
+    with path.open("rb") as file:
+        while piece := file.read(1 << 18):
+            checksum = zlib.crc32(piece, checksum)
+        return {"file": path.name, "bytes": file.tell(), "crc32": checksum}
+
+
+def is_intact(folder: Path, entry: dict[str, Any]) -> bool:
+    """An entry may lack the checksum."""
+    path = folder / entry["file"]
+    return path.is_file() and entry.items() <= describe_shard(path).items()
 
 
 class Shard:

@@ -15,10 +15,9 @@ from repana.errors import RepanaError
 from repana.files import LOCK, FolderFormat, reading
 from repana.states import pooling
 from repana.states.layers import FINAL, Layer
-from repana.states.shards import open_shard, states_key
+from repana.states.shards import is_intact, open_shard, states_key
 
-STORE = FolderFormat("store", "manifest.json", version=2)
-WHOLE_FORMAT = 1  # only a thin store needs 2, so older releases open the others
+STORE = FolderFormat("store", "manifest.json", version=1, newest=2)  # which only a thin store needs
 SENTENCES_FILE = "sentences.parquet"
 EMBEDDINGS_FILE = "embeddings.safetensors"
 _CONTENTS = re.compile(r"(shard-\d+|embeddings)\.safetensors|(sentences|tokens-(en|de)coder)\.parquet")
@@ -52,20 +51,32 @@ def open_store(path: str | os.PathLike[str]) -> "Store":
 class Store:
     """The states of one model on one corpus. Without `stack`, everything refers to the first stack."""
 
-    def __init__(self, path: Path, tables_only: bool = False) -> None:
-        self.path = path
+    def __init__(self, path: Path, checked: bool = False, tables_only: bool = False) -> None:
+        self.path, self._checked = path, checked
         self.manifest = STORE.read(path)
         with reading(path / STORE.record):
             if not self.manifest["complete"] and not tables_only:
                 raise RepanaError(f"{path}: its capture did not finish. Repeat the command, which goes on from there.")
             self._stacks = {record["name"]: StackStates(self, record) for record in self.manifest["stacks"]}
 
-    def __reduce__(self) -> tuple[type["Store"], tuple[Path]]:
-        """A worker opens it again, from the shared folder."""
-        return Store, (self.path,)
+    def __reduce__(self) -> tuple[type["Store"], tuple[Path, bool]]:
+        """A worker opens it again, from the shared folder, and need not check it again."""
+        return Store, (self.path, bool(self.shards))
 
     def __repr__(self) -> str:
         return f"<Store {self.path}: {self.manifest['model']['label']}, {self.num_layers} layers>"
+
+    @cached_property
+    def shards(self) -> list[Path]:
+        """They are checked once, when states are first asked for."""
+        for entry in () if self._checked else self.manifest["shards"]:
+            if not is_intact(self.path, entry):
+                raise RepanaError(
+                    f"{self.path / entry['file']}: missing, cut short or altered. "
+                    "Repeat the command that made it, which writes it again."
+                )
+        self._checked = True
+        return [self.path / entry["file"] for entry in self.manifest["shards"]]
 
     @property
     def stacks(self) -> list[str]:
@@ -111,7 +122,6 @@ class Store:
 class StackStates:
     def __init__(self, store: Store, record: dict[str, Any]) -> None:
         self._store, self._record = store, record
-        self._shards = [store.path / shard["file"] for shard in store.manifest["shards"]]
         self.poolings: list[str] = store.manifest["pooling"]
         self.name: str = record["name"]
         self.num_layers: int = record["blocks"] + 1
@@ -135,7 +145,7 @@ class StackStates:
             )
         layer = self.stored_name(layer)
         sentences, parts = [], []
-        for path in self._shards:
+        for path in self._store.shards:
             with open_shard(path) as shard:
                 sentences.append(shard.index("sentences"))
                 if (key := states_key(self.name, layer, pool)) in shard:
@@ -157,7 +167,7 @@ class StackStates:
         shards, states = shard_of[rows], None
         for index in np.unique(shards) if len(rows) else [0]:
             places = np.flatnonzero(shards == index)
-            with open_shard(self._shards[index]) as shard:
+            with open_shard(self._store.shards[index]) as shard:
                 if index < 0 or (self._store.manifest.get("thin") and key not in shard):
                     raise self._not_kept()
                 part = shard.states(key, torch.from_numpy(offset_of[rows[places]]))
@@ -182,7 +192,7 @@ class StackStates:
     def _places(self) -> tuple[np.ndarray, np.ndarray]:
         """Each row's shard and its offset there. Shards are in order of sentence length, not of the corpus."""
         shard_of, offset_of = np.full((2, self._record["tokens"]), -1)
-        for index, path in enumerate(self._shards):
+        for index, path in enumerate(self._store.shards):
             with open_shard(path) as shard:
                 rows = shard.index(f"{self.name}/rows").numpy()
             shard_of[rows], offset_of[rows] = index, np.arange(len(rows))

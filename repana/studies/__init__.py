@@ -56,12 +56,19 @@ STUDIES: dict[str, Study] = {
     "spectrum": _of_norms(spectrum.run),
     "dimensions": _of_norms(dimensions.run),
     "classes": _of_norms(classes.run, "label"),
-    "information": Study(information.run, options=("types", "clusters", "kmeans"), reads=information.reads),
+    "information": Study(
+        information.run,
+        options=("types", "clusters", "kmeans"),
+        options_beyond_text=("label",),
+        reads=information.reads,
+    ),
     "change": Study(change.run, options=("group_by",), reads=change.reads),
-    "neighbours": Study(neighbours.run, reads=neighbours.reads),
+    "neighbours": Study(neighbours.run, options_beyond_text=("label",), reads=neighbours.reads),
     "geometry": Study(geometry.run, needs_tokens=False, options=("group_by",), reads=geometry.reads),
     "influence": Study(influence.run, needs_model=True, options=("later_only", "group_by"), reads=influence.reads),
-    "projection": Study(projection.run, options=("words", "group_by"), reads=projection.reads),
+    "projection": Study(
+        projection.run, options=("words", "group_by"), options_beyond_text=("label", "pool"), reads=projection.reads
+    ),
     "probes": Study(
         probes.run, needs_tokens=False, options=("label", "subwords", "split_by", "pair"), reads=probes.reads
     ),

@@ -75,7 +75,12 @@ def _charts(run: Run, study: str, subject: Subject, table: pd.DataFrame) -> Iter
     outcome = next(one for one in run.outcomes(study) if one.series == subject.series)
     for chart in (chart for chart in outcome.charts if chart.kind in _DRAWN_AS):
         panels = tuple(
-            replace(panel, axis=f"Δ {panel.axis}", log=False)
+            replace(
+                panel,
+                axis=f"Δ {panel.axis}",
+                log=False,
+                where=(*(panel.where or ("group", panel.group)), "study", study),
+            )
             for panel in chart.panels
             if not panel.above_chance and len(panel.rows(table, subject.series))
         )

@@ -24,15 +24,11 @@ def mean_row(
     """Their mean, with a jackknife over groups of their sentences. `source` is a model, or a corpus's name."""
     groups = np.unique(sentences, return_inverse=True)[1] % jackknife.GROUPS
     enough = len(values) >= FEWEST and groups.max() > 1
-    low, high = (
-        np.clip(jackknife.interval(jackknife.over_folds(np.mean, groups, values)), *bounds)
-        if enough
-        else [math.nan] * 2
-    )
+    replicates = jackknife.over_folds(np.mean, groups, values) if enough else np.array([values.mean()])
     if isinstance(source, str):
         place = {"model": source, "stack": "corpus", "site": FINAL, "layer": 0}
     else:
         stack = source.network.stacks[0]
         place = {"model": source.checkpoint.label, "stack": stack.name, "site": FINAL, "layer": stack.depth}
-    numbers = {"value": float(values.mean()), "low": low, "high": high, "chance": float(chance), "n": len(values)}
+    numbers = {**jackknife.estimate(replicates, bounds), "chance": float(chance), "n": len(values)}
     return place | {"measure": measure, "group": group} | numbers

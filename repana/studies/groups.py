@@ -103,7 +103,7 @@ def group_names(values: pd.Series, column: str) -> pd.Series:
                 values.index,
             ).where(values.notna())
         values = values.map("{:.15g}".format, na_action="ignore")
-    names = values.map(str, na_action="ignore")
+    names = values.map(str, na_action="ignore").where(lambda names: names != "")
     return names.replace({name: f"{column} {name}" for name in _OUR_GROUPS})
 
 

@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 
 from repana.report.charts import Chart, Panel
-from repana.states.head import Head, NoHead
+from repana.states.head import LOGITS, Head, NoHead
 from repana.states.layers import FINAL
 from repana.states.thinning import Reading
 from repana.studies.groups import FEWEST_FOR_A_MEAN, Grouping, groupings
@@ -23,7 +23,6 @@ from repana.studies.subject import Subject
 MOST_ROWS = 10_000
 LENS_ROWS = 1000
 MOST_LENS_LAYERS = 13
-_LOGITS = 1 << 23  # held at once, for each side
 _NATS, _SHARE = "Nats a token", "Share of tokens"
 _PANELS = {
     "loss": ("Loss", _NATS),
@@ -130,7 +129,7 @@ def _reference_output(subject: Subject, mine: Output, found: Findings) -> Output
 
 def _score(subject: Subject, head: Head, states: Tensor, labels: Tensor, other: Output | None, work: str) -> Scores:
     """The rows are in random order, so the row before is another token's."""
-    step = max(2, _LOGITS // head(states[:1]).shape[1])
+    step = max(2, LOGITS // head(states[:1]).shape[1])
     pieces = list(torch.arange(len(labels)).tensor_split(max(1, len(labels) // step)))
     parts = defaultdict(list)
     for piece in subject.track(pieces, work) if work else pieces:

@@ -1,6 +1,7 @@
 """Which layer should I use? A linear probe for a word label, with a control task (Hewitt and Liang 2019)."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from itertools import count
 from typing import Any
 
 import numpy as np
@@ -15,7 +16,7 @@ from repana.states.layers import Layer
 from repana.states.tables import TOKEN_COLUMNS
 from repana.states.thinning import Reading
 from repana.studies import sentence_probes, sentences
-from repana.studies.study import BANDS, MORE_TEXT, Findings, Skip
+from repana.studies.study import MORE_TEXT, Findings, Skip
 from repana.studies.subject import Subject
 from repana.studies.words import subwords_note, word_states, word_table
 
@@ -91,22 +92,28 @@ def _probe(subject: Subject, label: str, name: str, found: Findings) -> None:
             f"A probe needs {FEWEST_WORDS} words of two classes or more in three folds, "
             f"and there are {len(words):,} of {len(classes)} in {len(np.unique(folds))}. {MORE_TEXT}"
         )
-    # The control gives each word type one label, drawn as often as the real ones occur.
+    # A control gives each word type one label, drawn as often as the real ones occur. A few common types decide how
+    # hard it is, so each fold is scored on a control of its own, and the interval covers that luck.
     types, distinct = pd.factorize(words["word"])
-    control = subject.rng("control task").choice(truth, len(distinct))[types]
+    turns = np.unique(folds, return_inverse=True)[1]
+    controls = subject.rng("control task").choice(truth, (turns.max() + 1, len(distinct)))[:, types]
 
     def accuracy(predicted: np.ndarray, labels: np.ndarray) -> np.ndarray:
         return jackknife.over_folds(np.mean, folds, predicted == labels)
 
+    def on_controls(predict: Callable[[np.ndarray, int], np.ndarray]) -> np.ndarray:
+        predicted, own = np.stack(list(map(predict, controls, count()))), (turns, np.arange(len(turns)))
+        return accuracy(predicted[own], controls[own])
+
     def of_layer(layer: Layer) -> tuple[np.ndarray, np.ndarray]:
         probe = Probe(word_states(subject, layer, words), folds)
-        return accuracy(probe.predict(truth), truth), accuracy(probe.predict(control), control)
+        return accuracy(probe.predict(truth), truth), on_controls(probe.predict)
 
     scores = dict(zip(subject.sites, subject.each(subject.sites, f"probes for {label}", of_layer), strict=True))
-    baselines = [accuracy(majority(labels, folds), labels)[0] for labels in (truth, control)]
+    baselines = [accuracy(majority(truth, folds), truth)[0], on_controls(lambda labels, _: majority(labels, folds))[0]]
     found.rows += _rows(subject, scores, baselines, len(words), label)
     sample = f"{len(words):,} words, {subwords_note(subject)}, in {len(classes):,} classes{subject.origin_note(label)}"
-    found.charts.append(_chart(name, label, f"{sample}{subject.folds_note}."))
+    found.charts.append(_chart(name, label, len(np.unique(folds)), f"{sample}{subject.folds_note}."))
 
 
 def _rows(
@@ -120,7 +127,7 @@ def _rows(
         yield subject.row(layer, "selectivity", real - control, baselines[0] - baselines[1], bounds=(-1, 1), **about)
 
 
-def _chart(name: str, label: str, sample: str) -> Chart:
+def _chart(name: str, label: str, folds: int, sample: str) -> Chart:
     return Chart(
         name=f"probes_{name}",
         kind="best_layer",
@@ -130,8 +137,9 @@ def _chart(name: str, label: str, sample: str) -> Chart:
             Panel("control_accuracy", "Control task", "Accuracy", label),
             Panel("selectivity", "Probe less control", "Selectivity", label),
         ),
-        caption=f"Accuracy of a linear discriminant on held-out sentences, in {jackknife.GROUPS} folds. The control "
-        f"gives each word type a random label. Chance is the majority class. {BANDS}",
+        caption=f"Accuracy of a linear discriminant on held-out sentences, in {folds} folds. The control gives each "
+        "word type a random label, anew for each fold. Chance is the majority class. Bands are 95% jackknife "
+        "intervals over the folds.",
         reading="Use the most accurate layer, or any that ties with it. The control can be solved only by recognising "
         "the word, so where it is high, so may the probe be for that reason alone; the difference is what remains.",
         sample=sample,

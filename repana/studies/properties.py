@@ -7,6 +7,7 @@ import numpy as np
 import torch
 from scipy.stats import rankdata
 
+from repana.errors import not_finite
 from repana.measures import jackknife
 from repana.models.molecules import class_name
 from repana.report.charts import SCORE_AXES, Chart, Panel
@@ -28,6 +29,8 @@ def run(subject: Subject) -> Findings:
     values = subject.sentence_column(target).replace([math.inf, -math.inf], math.nan).dropna()
     summaries = subject.stack.layer(FINAL, pool="cls")[torch.tensor(values.index)]
     predicted = model.predict(summaries.to(model.head.weight)).cpu().double()
+    if not predicted.isfinite().all():
+        raise not_finite(subject.label, "its head")
     groups = subject.sentence_groups[values.index]
     if classes is None:
         truth = values.to_numpy(float)

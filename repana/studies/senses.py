@@ -16,7 +16,8 @@ from repana.measures.probing import Probe
 from repana.report.charts import Chart, Panel
 from repana.states.layers import Layer
 from repana.studies.probes import FEWEST_WORDS, MOST_WORDS
-from repana.studies.study import BANDS, MORE_TEXT, Findings, Skip
+from repana.studies.sentences import mark_ties
+from repana.studies.study import MORE_TEXT, Findings, Skip
 from repana.studies.subject import Subject
 from repana.studies.words import subwords_note, word_states, word_table
 
@@ -56,7 +57,8 @@ def run(subject: Subject) -> Findings:
             guesses = np.concatenate([guesses, Probe(states, is_test).predict(truth)[size:]])
         return _rows(subject, layer, parts, groups, guesses == truth, usual == truth)
 
-    found.rows += subject.rows_of_each(subject.sites, "senses", of_layer)
+    rows = subject.rows_of_each(subject.sites, "senses", of_layer)
+    found.rows += [row for part in parts for row in mark_ties([row for row in rows if row["group"] == part])]
     tested = f", and {len(tests):,} of {subject.settings.test_on} to test on" if other else ""
     apart = f"; no {column} is in two folds" if column else ""
     found.charts.append(_chart(list(parts), f"{size:,} words, {subwords_note(subject)}{tested}{apart}."))
@@ -120,7 +122,7 @@ def _chart(groups: list[str], sample: str) -> Chart:
         panels=tuple(Panel("sense_accuracy", titles[group], "Accuracy", group) for group in groups),
         caption="Accuracy of a linear discriminant on held-out text. A word is ambiguous if its lemma occurs with "
         "several supersenses of one part of speech. Chance is each lemma's commonest supersense, given its part of "
-        f"speech. {BANDS}",
+        "speech. Bands are 95% jackknife intervals over the folds.",
         reading="That baseline needs no context, but knows only this sample, and a layer can beat it by knowing the "
         "word alone. So a layer tells senses apart only if it also beats layer 0 on ambiguous words.",
         sample=sample,

@@ -56,12 +56,16 @@ class Study:
     """Between models: whether the last one has rows too."""
     options: tuple[str, ...] = ()
     """The settings that only it depends on."""
+    options_beyond_text: tuple[str, ...] = ()
     reusable: bool = True
     """Whether a table from an earlier call still stands."""
     keep: Callable[[Subject], Any] | None = None
     """What it takes from the reference's live model, for the other models to find in `reference.kept`."""
     reads: Callable[[Subject], Iterator[Reading]] | None = None
     """Which stored states it will ask for, told from the tables alone. Without this, it may ask for any."""
+
+    def options_in(self, domain: str) -> tuple[str, ...]:
+        return self.options + self.options_beyond_text * (domain != "text")
 
     def readings(self, subject: Subject) -> Iterator[Reading]:
         assert self.reads is not None

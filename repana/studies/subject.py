@@ -263,7 +263,6 @@ class Subject:
         **own_columns: Any,
     ) -> dict[str, Any]:
         """One row of a result table, from jackknife replicates. A lone value has no interval."""
-        low, high = np.clip(jackknife.interval(replicates), *bounds) if len(replicates) > 1 else (math.nan, math.nan)
         return {
             "model": self.label,
             "stack": self.stack.name,
@@ -271,9 +270,7 @@ class Subject:
             "layer": self.stack.num_layers - 1 if layer == FINAL else layer,
             "measure": measure,
             "group": group,
-            "value": float(np.clip(replicates[0], *bounds)),
-            "low": float(low),
-            "high": float(high),
+            **jackknife.estimate(replicates, bounds),
             "chance": float(chance),
             "n": int(n),
             **own_columns,
@@ -292,7 +289,7 @@ class Subject:
     ) -> dict[str, Any]:
         """`row` for the mean of a value that each of `rows` has. Rows of one jackknife group give no interval."""
         parts = np.stack([np.bincount(self.groups[rows], one, jackknife.GROUPS) for one in (values, None)], axis=1)
-        totals = np.array(list(jackknife.over_sums(list(parts))))
+        totals = np.array(list(jackknife.over_sums(list(parts[parts[:, 1] > 0]))))
         totals = totals if totals[:, 1].all() else totals[:1]
         bounds = (0, 1) if measure.endswith(("accuracy", "agreement")) else (0, math.inf)
         return self.row(

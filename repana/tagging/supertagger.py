@@ -73,12 +73,15 @@ class Supertagger:
         checkpoint = self.encoder.checkpoint
         name = identity["encoder"] if checkpoint.commit else str(Path(checkpoint.name).resolve())
         encoder = {"name": name, "layers": self.encoder.layers, "weights": checkpoint.hashes()["weights"]}
+        SUPERTAGGER.write(folder, {"identity": identity})  # unfinished, so that no old record meets the new head
         write_shard(folder / _WEIGHTS, self.head.state_dict())
         SUPERTAGGER.write(folder, {"identity": identity, "encoder": encoder, "scores": scores, "tags": self.tags})
 
     @classmethod
     def load(cls, folder: Path, device: torch.device) -> "Supertagger":
         record = SUPERTAGGER.read(folder)
+        if "scores" not in record:
+            raise RepanaError(f"{folder}: its training did not finish. Repeat the command that began it.")
         with reading(folder / _WEIGHTS, SafetensorError, RuntimeError):
             weights = load_file(folder / _WEIGHTS)
             hidden, width = weights["1.weight"].shape

@@ -15,7 +15,7 @@ from repana.models import ReferenceTransformer
 from repana.models.conversion import convert, is_convertible, norm_of
 from repana.states.checkpoint import load_checkpoint
 from repana.states.encoding import Encoder
-from repana.states.loading import some_of
+from repana.states.loading import require_whole
 from repana.training.recipe import Recipe
 from repana.training.task import HELD_OUT_SEED, Batch, ExampleTask, Scored
 
@@ -39,8 +39,7 @@ class Contrast(ExampleTask[Triple]):
         )
         checkpoint = load_checkpoint(recipe.init)
         tokenizer = self.tokenizer = checkpoint.tokenizer
-        if fresh := [name for name in checkpoint.fresh_weights if "pooler" not in name]:
-            raise RepanaError(f"--init {recipe.init}: its files lack {some_of(fresh)}. Check its config.json.")
+        require_whole(f"--init {recipe.init}", [name for name in checkpoint.fresh_weights if "pooler" not in name])
         if checkpoint.domain != "text" or tokenizer("a")["input_ids"][0] != tokenizer.cls_token_id:
             raise RepanaError(
                 f"--init {recipe.init}: is no text encoder that opens a sentence with [CLS]. "

@@ -6,10 +6,14 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from sacrebleu.metrics import BLEU, CHRF
+from torch import Tensor
+from transformers import LogitsProcessorList
 
+from repana.errors import not_finite
 from repana.measures import jackknife
 from repana.progress import progress
 from repana.states.batching import longest_first, plan_batches
+from repana.states.checkpoint import Checkpoint
 from repana.states.devices import batch_tokens, device_of, fast_products
 from repana.states.encoding import Encoded, Encoder
 from repana.states.loading import quiet_transformers
@@ -22,12 +26,20 @@ _LENGTH_BANDS = 4
 
 
 def decode(
-    model: Any, encoder: Encoder, sources: Sequence[Encoded], beam: int, samples: int | None = None
+    checkpoint: Checkpoint, encoder: Encoder, sources: Sequence[Encoded], beam: int, samples: int | None = None
 ) -> list[str]:
     """A beam of 1 is greedy search, and no beam depends on the others in its batch. `samples` asks for MBR."""
-    search = (
+    model: Any = checkpoint.model
+
+    def refuse_nan(_: Tensor, scores: Tensor) -> Tensor:
+        if scores.sum().isnan():
+            raise not_finite(checkpoint.name, "its head")
+        return scores
+
+    search: dict[str, Any] = (
         {"num_beams": beam, "do_sample": False} if samples is None else {**_SAMPLING, "num_return_sequences": samples}
     )
+    search["logits_processor"] = LogitsProcessorList([refuse_nan])
     ids = [np.array([token.id for token in source.tokens]) for source in sources]
     lengths = np.array([len(one) for one in ids])[:, None]
     order, device, texts = longest_first(lengths), device_of(model), [""] * len(ids)
@@ -58,10 +70,10 @@ def score(translations: Sequence[str], references: Sequence[str]) -> pd.DataFram
         enough = len(references) >= 2 * jackknife.GROUPS
         replicates = jackknife.over_rows(statistic, groups, mine, theirs) if enough else [statistic(mine, theirs)]
         kept[name] = list(map(float, replicates))
-        low, high = np.clip(jackknife.interval(replicates), 0, 100) if enough else (np.nan, np.nan)
         chance = statistic(mine[order], np.roll(theirs[order], 1))
-        rows.append((name, replicates[0], low, high, chance, len(references), str(metric.get_signature())))
-    table = pd.DataFrame(rows, columns=["measure", "value", "low", "high", "chance", "n", "signature"])
+        about = {"chance": chance, "n": len(references), "signature": str(metric.get_signature())}
+        rows.append({"measure": name, **jackknife.estimate(replicates, (0, 100)), **about})
+    table = pd.DataFrame(rows)
     table.attrs["replicates"] = kept  # for paired differences
     return table
 

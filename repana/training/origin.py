@@ -7,7 +7,7 @@ from torch import nn
 from repana.errors import RepanaError
 from repana.models import ReferenceTransformer
 from repana.states.checkpoint import load_checkpoint
-from repana.states.loading import some_of
+from repana.states.loading import require_whole
 from repana.training.recipe import Recipe
 
 
@@ -21,8 +21,7 @@ def load_origin(recipe: Recipe) -> tuple[ReferenceTransformer, Any]:
         or model.config.causal != (recipe.objective == "lm")
     ):
         raise RepanaError(f"{name}: is not from repana train --objective {recipe.objective}. Give a model that is.")
-    if loaded.fresh_weights:
-        raise RepanaError(f"{name}: its files lack {some_of(list(loaded.fresh_weights))}. Check its config.json.")
+    require_whole(name, loaded.fresh_weights)
     if recipe.cls and tokenizer.cls_token is None:
         raise RepanaError(f"{name}: has no summary token. Drop --cls.")
     if model.config.senses != (recipe.senses or ""):

@@ -25,7 +25,7 @@ from repana.training.masking import Masker
 from repana.training.objectives import OBJECTIVES, Objective
 from repana.training.origin import load_origin
 from repana.training.recipe import COLLOCATION_SCORES, Recipe
-from repana.training.retrieval import Related, find_related
+from repana.training.retrieval import NEARBY, Related, find_related
 from repana.training.task import Batch, Scored
 from repana.training.tokens import TokenTask
 from repana.training.vocabulary import Spelling
@@ -45,7 +45,7 @@ def prepare(recipe: Recipe, tokenizer: Any, ids: Path) -> list[str]:
         notes.append(f"{len(entries):,} collocations cover {entries['coverage'].iloc[-1]:.0%} of the words.")
     if recipe.has_anchors:
         anchors, pool = (list(_texts(one, tokenizer)) for one in (_anchors(recipe, ids), sentences))
-        related = find_related(anchors, pool, recipe.neighbours, recipe.retriever, device=recipe.device)
+        related = find_related(anchors, pool, recipe.neighbours, recipe.retriever, NEARBY, recipe.device)
         if not len(kept := related.cosines[related.cosines >= recipe.least_cosine]):
             raise RepanaError("--examples: no anchor has a neighbour. Lower --least-cosine, or choose other --anchors.")
         save_file(vars(related), ids / _NEIGHBOURS)

@@ -10,7 +10,7 @@ from numbers import Integral, Real
 from typing import Any
 
 from repana import shapes
-from repana.errors import RepanaError
+from repana.errors import RepanaError, flag
 from repana.schemes import SCHEMES, Scheme
 from repana.variants import NORMS, Variant
 
@@ -164,9 +164,8 @@ class Recipe:
     keep_every: int = _key("Output", int, "Also keep checkpoint-STEP every N steps.", 0, least=0, free=True)
 
     def __post_init__(self) -> None:
-        for name in (name for name in ("norm", "variant") if isinstance(getattr(self, name), str)):
-            object.__setattr__(self, name, getattr(self, name).lower())
         for key in fields(self):
+            object.__setattr__(self, key.name, in_small_letters(key.name, getattr(self, key.name)))
             if problem := problem_with(key.name, getattr(self, key.name)):
                 raise RepanaError(f"{flag(key.name)} {problem}")
             if isinstance(value := getattr(self, key.name), Real):  # JSON does not know numpy's numbers
@@ -330,12 +329,13 @@ class Recipe:
 KEYS = {key.name: key for key in fields(Recipe)}
 
 
-def flag(name: str) -> str:
-    return f"--{name.replace('_', '-')}"
-
-
 def _shown(source: Any) -> str | None:
     return None if source is None else os.fspath(source) if isinstance(source, str | os.PathLike) else "given in Python"
+
+
+def in_small_letters(name: str, value: Any) -> Any:
+    """Papers write these in capitals."""
+    return value.lower() if name in ("norm", "variant") and isinstance(value, str) else value
 
 
 def problem_with(name: str, value: Any) -> str | None:

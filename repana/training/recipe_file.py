@@ -10,9 +10,9 @@ from pathlib import Path
 from typing import Any
 
 from repana.corpus.textfile import TextFile
-from repana.errors import RepanaError
+from repana.errors import RepanaError, flag
 from repana.files import existing
-from repana.training.recipe import KEYS, Recipe, flag, problem_with
+from repana.training.recipe import KEYS, Recipe, in_small_letters, problem_with
 
 
 def recipe_of(file: str | os.PathLike[str] | None, overrides: Mapping[str, Any]) -> Recipe:
@@ -51,7 +51,7 @@ def read_recipe(name_of_file: str | os.PathLike[str] | None) -> dict[str, Any]:
                 raise file.fault(number, f"{written} = {value!r}: not text in quotes. Name one file or folder.")
             beside = path.parent / Path(value).expanduser()
             value = str(beside) if name == "out" or existing(beside) or existing(f"{beside}.gz") else value
-        elif problem := problem_with(name, value):
+        elif problem := problem_with(name, in_small_letters(name, value)):
             raise file.fault(number, f"{written} = {problem}")
         values[name] = value
     return values

@@ -32,15 +32,18 @@ def find_related(
     k: int,
     retriever: Any = TFIDF,
     nearby: int = NEARBY,
-    device: str = "auto",
+    *loading: Any,
 ) -> Related:
-    """No neighbour repeats its anchor or another neighbour, or stands within `nearby` sentences of the anchor."""
+    """No neighbour repeats its anchor or another neighbour, or stands within `nearby` sentences of the anchor.
+
+    `loading` goes to `reader_of`.
+    """
     keys = pd.factorize(np.array([text.strip().casefold() for text in (*pool, *anchors)], dtype=object))[0]
     pool_keys, anchor_keys = keys[: len(pool)], keys[len(pool) :]
     places = pd.Series(pool_keys).groupby(pool_keys).indices
     is_first, window = ~pd.Series(pool_keys).duplicated().to_numpy(), np.arange(-nearby, nearby + 1)
     found = Related(np.full((len(anchors), k), -1), np.full((len(anchors), k), np.nan))
-    cosines = _by_tfidf(anchors, pool) if retriever == TFIDF else _by_encoder(anchors, pool, retriever, device)
+    cosines = _by_tfidf(anchors, pool) if retriever == TFIDF else _by_encoder(anchors, pool, retriever, loading)
     with progress("Finding neighbours", len(anchors)) as advance:
         for anchor, (rows, values) in enumerate(cosines):
             own = places.get(anchor_keys[anchor], np.empty(0, int))
@@ -73,9 +76,9 @@ def _by_tfidf(anchors: Sequence[str], pool: Sequence[str]) -> Iterator[tuple[np.
 
 
 def _by_encoder(
-    anchors: Sequence[str], pool: Sequence[str], encoder: Any, device: str
+    anchors: Sequence[str], pool: Sequence[str], encoder: Any, loading: Sequence[Any]
 ) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-    with reader_of(encoder, device) as reader:
+    with reader_of(encoder, *loading) as reader:
         vectors, queries = (torch.nn.functional.normalize(reader.sentence_states(texts)) for texts in (pool, anchors))
     rows = np.arange(len(pool))
     return (

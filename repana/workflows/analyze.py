@@ -43,7 +43,7 @@ def compare(
     `reference` is the one that the others are measured against. With `series`, they are the steps of a training run.
     """
     tokenizer, base = options.get("tokenizer"), None
-    sources = series_sources(checkpoints, tokenizer) if series else labelled_sources(checkpoints, tokenizer)
+    sources = (series_sources if series else labelled_sources)(checkpoints, tokenizer)
     if reference is not None:
         sources, base = with_reference(sources, reference, tokenizer)
     if len(sources) < 2:

@@ -1,17 +1,16 @@
 """Tagging plain text with parts of speech and CCG supertags."""
 
-import os
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Unpack
+from typing import Any, Unpack
 
 from repana.corpus.load import CorpusSource, load_corpus
 from repana.corpus.sentence import Corpus, Sentence
 from repana.corpus.treebank import as_conllu
 from repana.corpus.words import split_words
 from repana.errors import RepanaError
-from repana.files import existing, replacing
+from repana.files import claiming_file, replacing
 from repana.progress import progress
 from repana.states.encoding import windows
 from repana.tagging.stanza_tagger import stanza_tagger
@@ -35,16 +34,12 @@ def annotate(corpus: CorpusSource, out: Folder, **options: Unpack[AnnotateOption
     """
     check_names(options, AnnotateOptions)
     path, tagging = Path(out).expanduser(), take(Tagging, options)
-    if isinstance(corpus, str | os.PathLike) and (source := existing(corpus)) and source.resolve() == path.resolve():
-        raise RepanaError(f"{path}: is the input, and only its words and tags would be kept. Choose another --out.")
-    if path.is_dir() or (path.exists() and not options.get("overwrite")):
-        raise RepanaError(f"{path}: exists already. Choose another --out, or pass --overwrite to replace a file.")
-    text = load_corpus(
-        corpus, format=options.get("format"), text_column=options.get("text_column"), encoding=options.get("encoding")
-    )
-    taggers = tagging.taggers(text, options.get("device", "auto"))
-    with replacing(path) as temporary, temporary.open("w", encoding="utf-8", newline="\n") as file:
-        file.writelines(as_conllu(sentence, number) for number, sentence in enumerate(tagging.apply(text, taggers), 1))
+    reading: Any = {name: options.get(name) for name in ReadingOptions.__annotations__}
+    with claiming_file(path, [corpus], options.get("overwrite", False)):
+        text = load_corpus(corpus, **reading)
+        tagged = tagging.apply(text, tagging.taggers(text, options.get("device", "auto")))
+        with replacing(path) as temporary, temporary.open("w", encoding="utf-8", newline="\n") as file:
+            file.writelines(as_conllu(sentence, number) for number, sentence in enumerate(tagged, 1))
     return path
 
 

@@ -12,13 +12,13 @@ from torch import Tensor
 from repana.corpus.frames import plain
 from repana.corpus.sentence import Corpus, Sentence
 from repana.errors import RepanaError
-from repana.files import locked, replacing
+from repana.files import replacing
 from repana.states import capture
 from repana.states.arrays import named_layers, token_rows
 from repana.states.batching import Examples, plan_shards
 from repana.states.layers import FINAL, Layer
 from repana.states.pieces import looks_padded, token_tables
-from repana.states.shards import shard_file, states_key, write_shard
+from repana.states.shards import describe_shard, shard_file, states_key, write_shard
 from repana.states.store import EMBEDDINGS_FILE, SENTENCES_FILE, STORE, Store, remove_contents, tokens_file
 from repana.version import __version__
 from repana.workflows.options import Folder
@@ -57,8 +57,7 @@ def store_from_arrays(
         raise RepanaError(f"layers: their widths differ ({sorted(widths)}). Make a store for each width.")
 
     manifest = _manifest(states, token_table, sentence_table, causal, label or folder.resolve().name)
-    with locked(folder):
-        earlier = STORE.resume(folder, manifest["identity"], overwrite)
+    with STORE.claim(folder, manifest["identity"], overwrite) as earlier:
         STORE.write(folder, {"complete": False, "identity": (earlier or manifest)["identity"]})
         remove_contents(folder)
         stack = manifest["stacks"][0]["name"]
@@ -71,9 +70,9 @@ def store_from_arrays(
             tensors = {states_key(stack, layer): own[rows].float() for layer, own in states.items()}
             tensors |= {f"{stack}/rows": rows, f"{stack}/lengths": torch.from_numpy(examples.lengths[chosen])}
             write_shard(path, tensors | {"sentences": torch.from_numpy(chosen.copy())})
-            manifest["shards"].append({"file": path.name, "bytes": path.stat().st_size})
+            manifest["shards"].append(describe_shard(path))
         STORE.write(folder, manifest)
-    return Store(folder)
+    return Store(folder, checked=True)
 
 
 def _unpadded(tokens: Any, mask: Tensor | None) -> Any:

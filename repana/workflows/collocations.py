@@ -16,6 +16,7 @@ from repana.report.charts import Panel
 from repana.workflows.diagnosis import Destination, Diagnosis, read_text
 from repana.workflows.options import Folder, ReadingOptions
 
+_SENTENCES = 500
 _DRAWN = 20  # sentences for each one that is needed, since not all have a collocation
 _PANELS = (
     Panel("shortcut_gap", "Shortcut gap", "Nats", where=("site", "final")),
@@ -31,7 +32,7 @@ def collocations(
     size: int | None = None,
     min_count: int = FEWEST_OCCURRENCES,
     model: str | os.PathLike[str] | None = None,
-    sentences: int = 500,
+    sentences: int = _SENTENCES,
     seed: int = 0,
     device: str = "auto",
     trust_remote_code: bool = False,
@@ -46,6 +47,7 @@ def collocations(
         raise RepanaError(f"--score {score}: not a choice. Use one of: {', '.join(SCORES)}.")
     text = read_text(corpus, reading)
     asked = {"score": score, "size": size, "min_count": min_count, "model": model and os.fspath(model)}
+    asked |= {"seed": seed, "sentences": sentences != _SENTENCES and sentences} if model else {}
     destination = Destination.of(out, overwrite, command="collocations", corpus=text.sha256, **asked)
     counts = Counts(_runs(text), min_count)
     if (listing := counts.ranked(score, size)).empty:

@@ -10,7 +10,7 @@ import pandas as pd
 from repana.corpus.load import CorpusSource, load_corpus
 from repana.corpus.sentence import Corpus
 from repana.errors import RepanaError
-from repana.files import FolderFormat, locked
+from repana.files import FolderFormat
 from repana.report import drawing
 from repana.report.charts import Chart, Panel, Plot
 from repana.report.results import COLUMNS, write_listing, write_table
@@ -51,7 +51,7 @@ class Destination:
         if self.folder is None:
             return found
         name, table = self.identity["command"], found.results
-        with locked(self.folder):
+        with DIAGNOSIS.claim(self.folder, self.identity, self.overwrite):
             DIAGNOSIS.write(self.folder, {"identity": self.identity, "notes": found.notes})
             write_listing(self.folder / f"{name}.csv", found.listing)
             write_table(self.folder / "results.csv", table)

@@ -8,13 +8,14 @@ from typing import Any
 
 import torch
 
-from repana.errors import RepanaError
-from repana.files import FolderFormat, locked, writing_files
+from repana.errors import RepanaError, not_finite
+from repana.files import FolderFormat, writing_files
+from repana.measures.arrays import all_finite
 from repana.models import ReferenceTransformer
 from repana.models.dense import SimulatedLinear
 from repana.schemes import INPUT_STAGE
 from repana.states.checkpoint import load_checkpoint
-from repana.states.loading import quiet_transformers, some_of
+from repana.states.loading import quiet_transformers, require_whole
 from repana.workflows.options import Folder
 
 EXPORT = FolderFormat("packed model", "export.json", version=1)
@@ -44,16 +45,14 @@ def export(checkpoint: str | os.PathLike[str], out: Folder, *, overwrite: bool =
         raise RepanaError(f"--out {folder}: holds a model, whose weights would be lost. Choose another.")
     if not isinstance(model, ReferenceTransformer) or not model.config.scheme.weights or model.config.packed:
         raise RepanaError(f"{loaded.name}: has no weights to pack. Give a model from repana train --variant bmt-1.")
-    if loaded.fresh_weights:
-        raise RepanaError(
-            f"{loaded.name}: its files lack {some_of(list(loaded.fresh_weights))}. Check its config.json."
-        )
+    require_whole(loaded.name, loaded.fresh_weights)
+    if not all(map(all_finite, model.parameters())):
+        raise not_finite(loaded.name, "a weight")
     if model.config.stage < INPUT_STAGE:
         raise RepanaError(f"{loaded.name}: is in stage {model.config.stage} of 3. Let its training finish.")
     packed, weights, matrix_bytes = packed_copy(model)
     identity = {"weights": loaded.hashes()["weights"]}
-    with locked(folder):
-        EXPORT.resume(folder, identity, overwrite)
+    with EXPORT.claim(folder, identity, overwrite):
         EXPORT.write(folder, {"identity": identity})
         with writing_files(folder) as staging, quiet_transformers():
             packed.save_pretrained(staging)

@@ -3,7 +3,6 @@
 import os
 from typing import Any
 
-from repana.errors import RepanaError
 from repana.states import loading
 from repana.states.address import Address
 from repana.states.checkpoint import check_reachable
@@ -14,8 +13,5 @@ def load_model(checkpoint: str | os.PathLike[str]) -> Any:
     check_reachable(checkpoint, None, allow_pickle=False)
     address = Address.parse(checkpoint)
     loaded = loading.load_model(address, loading.AS_SAVED, "auto", trust_remote_code=False)
-    if loaded.fresh:
-        raise RepanaError(
-            f"{address.name}: its files lack {loading.some_of(list(loaded.fresh))}. Check its config.json."
-        )
+    loading.require_whole(address.name, loaded.fresh)
     return loaded.model

@@ -39,6 +39,7 @@ class Record:
         overwrite: bool,
         inputs: list[Path],
         steps: dict[str, int],
+        domain: str,
     ) -> None:
         """`inputs` are the stores that the run reads, which are kept whatever else is overwritten."""
         self.folder = folder
@@ -47,8 +48,8 @@ class Record:
         self.content = RUN.resume(folder, identity, overwrite) or self._begin(identity, studies, inputs)
         # A study's own option is open until some table depends on it.
         finished = [name for name in self.content["studies"] if name in STUDIES and Run(folder).has_table(name)]
-        fixed = {option for name in finished for option in STUDIES[name].options}
-        options = {option: values[option] for name in studies for option in STUDIES[name].options}
+        fixed = {option for name in finished for option in STUDIES[name].options_in(domain)}
+        options = {option: values[option] for name in studies for option in STUDIES[name].options_in(domain)}
         gains_reference = settings.reference and not self.content["options"].get("reference")
         fixed -= {"reference"} if gains_reference else set()
         RUN.require_same(folder, self.content["options"], {name: options[name] for name in options if name in fixed})

@@ -19,6 +19,7 @@ from repana.training.retrieval import NEARBY, TFIDF, find_related
 from repana.workflows.diagnosis import Destination, Diagnosis, read_text
 from repana.workflows.options import Folder, ReadingOptions
 
+_SENTENCES = 1000
 _GAIN = Panel("context_gain", "Gain from a related sentence", "Nats a token", where=("site", "final"))
 
 
@@ -30,7 +31,7 @@ def related(
     neighbours: int = 8,
     retriever: str | os.PathLike[str] = TFIDF,
     model: str | os.PathLike[str] | None = None,
-    sentences: int = 1000,
+    sentences: int = _SENTENCES,
     seed: int = 0,
     device: str = "auto",
     trust_remote_code: bool = False,
@@ -43,13 +44,15 @@ def related(
     require_at_least(0, seed=seed)
     text, rng = read_text(corpus, reading), np.random.default_rng(seed)
     asked = {"max_length": max_length, "neighbours": neighbours, "retriever": os.fspath(retriever)}
+    asked |= {"seed": seed, "sentences": sentences != _SENTENCES and sentences}
     destination = Destination.of(
         out, overwrite, command="related", corpus=text.sha256, model=model and os.fspath(model), **asked
     )
     texts = [sentence.text for sentence in text.read()]
     anchors = rng.permutation(len(texts))[:sentences]
-    with nullcontext() if model is None else reader_of(model, device, trust_remote_code, allow_pickle) as reader:
-        found = find_related([texts[row] for row in anchors], texts, neighbours, retriever, nearby=0, device=device)
+    loading = device, trust_remote_code, allow_pickle
+    with nullcontext() if model is None else reader_of(model, *loading) as reader:
+        found = find_related([texts[row] for row in anchors], texts, neighbours, retriever, 0, *loading)
         pairs = pd.DataFrame(
             {"sentence": anchors.repeat(neighbours), "neighbour": found.rows.ravel(), "cosine": found.cosines.ravel()}
         ).dropna(ignore_index=True)

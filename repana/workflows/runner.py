@@ -20,7 +20,7 @@ from repana.states.checkpoint import reads_molecules
 from repana.states.hashes import hash_files
 from repana.states.layers import choose_layers, parse_layers
 from repana.states.pooling import POOLINGS
-from repana.states.store import Store
+from repana.states.store import STORE, Store
 from repana.states.thinning import Kept, Reading
 from repana.studies import STUDIES
 from repana.studies.settings import Settings
@@ -96,6 +96,7 @@ class _Runner:
         if self.text and self.text.domain == "text" and any(reads_molecules(source.model) for source in sources):
             self.text, table = as_molecules(self.text), replace(table, domain="molecules")
         self._choose(options.get("only"), table)
+        self.domain = table.domain
         self.thin = bool(options.get("thin")) and not self.pooled
         if self.thin:
             check_thinning(self.studies, table.domain)
@@ -138,7 +139,9 @@ class _Runner:
             "layers": self.inputs.layers,
             "max_tokens": self.inputs.max_tokens,
         }
-        return Record(self.folder, asked, self.settings, self.studies, self.overwrite, self.store_paths, self.steps)
+        return Record(
+            self.folder, asked, self.settings, self.studies, self.overwrite, self.store_paths, self.steps, self.domain
+        )
 
     @cached_property
     def workers(self) -> Workers:
@@ -168,8 +171,8 @@ class _Runner:
         """A series keeps the checkpoints that it was given before, which a Trainer may have deleted since."""
         steps = self.record.content.get("steps", {})
         for label in steps.keys() - self.subjects.keys():
-            with suppress(RepanaError):  # its store is gone too
-                self.subjects[label] = self._subjects(label, Store(self._store_folder(label)))
+            if STORE.holds(folder := self._store_folder(label)) and STORE.read(folder)["complete"]:
+                self.subjects[label] = self._subjects(label, Store(folder))
         if kept := [label for label in steps if label not in self.labels]:
             self.record.note(f"Kept from an earlier call: {', '.join(kept)}. --overwrite drops them.")
         firsts = [

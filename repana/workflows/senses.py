@@ -37,7 +37,8 @@ def senses(
 ) -> Diagnosis:
     """The likeliest allowed supersense of each word that WordNet knows, and the likeliest of all for `<mask>`."""
     text, lexicon = read_text(corpus, reading), load_lexicon(wordnet)
-    destination = Destination.of(out, overwrite, command="senses", corpus=text.sha256, model=os.fspath(checkpoint))
+    asked = {"model": os.fspath(checkpoint), "wordnet": wordnet and lexicon.sha256}
+    destination = Destination.of(out, overwrite, command="senses", corpus=text.sha256, **asked)
     with reader_of(checkpoint, device) as reader:
         model = reader.checkpoint.model
         if not isinstance(model, ReferenceTransformer) or model.config.senses not in ("loss", "both"):

@@ -10,7 +10,7 @@ from typing import Any
 from repana.errors import RepanaError
 from repana.files import existing
 from repana.states.address import Address
-from repana.workflows.sources import Source, labelled_sources
+from repana.workflows.sources import Source, labelled_sources, unwound
 
 _STEP = re.compile(r"(?:step|checkpoint|ckpt|iter)[-_]?0*([0-9]{1,15})", re.IGNORECASE)
 _LAST_NUMBER = re.compile(r"([0-9]{1,15})[^0-9]*$")
@@ -18,6 +18,7 @@ _LAST_NUMBER = re.compile(r"([0-9]{1,15})[^0-9]*$")
 
 def series_sources(given: Sequence[Any], tokenizer: Any) -> list[Source]:
     """A folder stands for its `checkpoint-*` folders. Steps are read from labels, and so from revisions and names."""
+    given = unwound(given)
     items = given[0] if len(given) == 1 and isinstance(given[0], list | tuple) else given
     expanded = (
         items if len(given) == 1 and isinstance(given[0], Mapping) else [c for one in items for c in _expand(one)]

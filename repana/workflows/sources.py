@@ -2,7 +2,7 @@
 
 import os
 from collections import Counter
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, KeysView, Mapping, Sequence, ValuesView
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -63,6 +63,7 @@ class Source:
 
 def labelled_sources(given: Sequence[Any], tokenizer: Any, numbered: bool = True) -> list[Source]:
     """From checkpoints, or from one list or dict of them. Labels that would clash are numbered."""
+    given = unwound(given)
     only = given[0] if len(given) == 1 else None
     if isinstance(only, Mapping):
         return [replace(Source.of(model, tokenizer), label=str(label)) for label, model in only.items()]
@@ -71,6 +72,11 @@ def labelled_sources(given: Sequence[Any], tokenizer: Any, numbered: bool = True
         for model in (only if isinstance(only, list | tuple) and not _is_pair(only) else given)
     ]
     return _numbered(sources) if numbered else sources
+
+
+def unwound(given: Sequence[Any]) -> list[Any]:
+    """Such as a glob, or a dict's values."""
+    return [list(one) if isinstance(one, Iterator | KeysView | ValuesView) else one for one in given]
 
 
 def with_reference(sources: list[Source], reference: Any, tokenizer: Any) -> tuple[list[Source], Source]:

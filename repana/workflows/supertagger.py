@@ -12,7 +12,6 @@ from repana.corpus.catalogue import cache_folder
 from repana.corpus.load import load_corpus
 from repana.corpus.sentence import Sentence
 from repana.errors import RepanaError, require_at_least
-from repana.files import locked
 from repana.measures import jackknife
 from repana.progress import progress
 from repana.states.devices import pick_device
@@ -44,10 +43,10 @@ def train_supertagger(
         if "ccg" not in corpus.tags:
             raise RepanaError(f"{corpus.name}: has no CCG supertags. Use pmb-ccg, or a CCGbank file.")
     identity = {"encoder": encoder, "train": corpora[0].sha256, "test": corpora[1].sha256, "seed": seed}
-    if SUPERTAGGER.resume(folder, identity, overwrite):
+    if "scores" in (SUPERTAGGER.resume(folder, identity, overwrite) or ()):
         return folder
     words = WordEncoder.load(encoder, pick_device(device))
-    with locked(folder):
+    with SUPERTAGGER.claim(folder, identity, overwrite):
         training, testing = (list(corpus.read()) for corpus in corpora)
         with progress("Encoding for the supertagger", len(training)) as advance:
             features = []
@@ -62,7 +61,7 @@ def train_supertagger(
 
 def load_supertagger(folder: Folder | None, device: str) -> Tagger:
     path = Path(folder).expanduser() if folder is not None else cache_folder() / "supertagger"
-    if folder is None and not SUPERTAGGER.holds(path):
+    if folder is None and not (SUPERTAGGER.holds(path) and "scores" in SUPERTAGGER.read(path)):
         train_supertagger(device=device, overwrite=True)
     tagger, scores = Supertagger.load(path, pick_device(device)), SUPERTAGGER.read(path)["scores"]
     return Tagger(tagger.tag, f"repana's supertagger, which is {scores['accuracy'][0]:.1%} right on {scores['test']}")

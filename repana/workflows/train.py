@@ -208,4 +208,5 @@ def _train(task: Task, folder: TrainingFolder, accelerator: Accelerator, title: 
         ) from None
     accelerator.wait_for_everyone()
     if writes and recipe.predicts_tokens:
+        folder.update(tokenised=False)
         shutil.rmtree(folder.ids)

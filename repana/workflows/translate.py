@@ -11,11 +11,11 @@ import torch
 from repana.corpus.load import CorpusSource, load_corpus
 from repana.corpus.textfile import TextFile
 from repana.errors import RepanaError, require_at_least
-from repana.files import existing, write_text
+from repana.files import claiming_file, existing, write_text
 from repana.states.checkpoint import Checkpoint, CheckpointSource, load_checkpoint
 from repana.states.devices import evaluating, pick_device
 from repana.states.encoding import Encoder
-from repana.states.loading import some_of
+from repana.states.loading import require_whole
 from repana.states.structure import has_decoder_input
 from repana.training import decoding
 from repana.workflows.options import Folder, ReadingOptions, check_names
@@ -59,12 +59,23 @@ def translate(
     require_at_least(1, beam=beam)
     require_at_least(2, mbr=mbr)
     require_at_least(0, seed=seed)
-    path = None if out is None else Path(out).expanduser()
-    inputs = [existing(one) for one in (corpus, options.get("target")) if isinstance(one, str | os.PathLike)]
-    if path and path.resolve() in [one.resolve() for one in inputs if one]:
-        raise RepanaError(f"{path}: is an input. Choose another --out.")
-    if path and (path.is_dir() or (path.exists() and not options.get("overwrite"))):
-        raise RepanaError(f"{path}: exists already. Choose another --out, or pass --overwrite to replace a file.")
+    if out is None:
+        return _translate(checkpoint, corpus, beam, mbr, seed, by_length, options)
+    with claiming_file(path := Path(out).expanduser(), [corpus, options.get("target")], bool(options.get("overwrite"))):
+        found = _translate(checkpoint, corpus, beam, mbr, seed, by_length, options)
+        write_text(path, "".join(f"{line}\n" for line in found.texts))
+    return found
+
+
+def _translate(
+    checkpoint: CheckpointSource,
+    corpus: CorpusSource,
+    beam: int,
+    mbr: int | None,
+    seed: int,
+    by_length: bool,
+    options: TranslateOptions,
+) -> Translations:
     reading: Any = {name: options.get(name) for name in ("target", "format", "text_column", "encoding")}
     corpus = corpus if isinstance(corpus, str | os.PathLike) or hasattr(corpus, "__len__") else list(corpus)
     text = load_corpus(corpus, **reading)
@@ -78,10 +89,8 @@ def translate(
     with evaluating(loaded.model, device), torch.random.fork_rng(devices=[]):
         if mbr:
             torch.manual_seed(seed % 2**64)
-        found = decoding.decode(loaded.model, encoder, sources, beam, mbr)
+        found = decoding.decode(loaded, encoder, sources, beam, mbr)
     texts = _in_step(corpus, [sentence.text for sentence in sentences], found, options.get("encoding"))
-    if path:
-        write_text(path, "".join(f"{line}\n" for line in texts))
     cut = sum(source.cut for source in sources)
     notes = [*text.notes, *[f"Sentences cut at the limit of {encoder.limit} tokens: {cut:,}."] * bool(cut)]
     if not text.parallel:
@@ -104,8 +113,7 @@ def _with_head(source: CheckpointSource, options: TranslateOptions) -> Checkpoin
             raise RepanaError(f"{checkpoint.name}: has no head. Load it with AutoModelForSeq2SeqLM.")
         return checkpoint
     whole = checkpoint.load_as("AutoModelForSeq2SeqLM")
-    if whole.fresh:
-        raise RepanaError(f"{checkpoint.name}: its files lack {some_of(list(whole.fresh))}. Give a whole checkpoint.")
+    require_whole(checkpoint.name, whole.fresh)
     return replace(checkpoint, model=whole.model.float())
 
 

@@ -59,14 +59,23 @@ def test_a_bad_download_is_not_kept(server, body, message):
     assert load_corpus("toy").size == 2
 
 
-def test_a_member_is_taken_from_a_zip(server):
+def test_one_member_is_taken_from_a_zip(server, tmp_path):
     archive = io.BytesIO()
     with zipfile.ZipFile(archive, "w") as members:
         members.writestr("toy.txt", TEXT)
+        members.writestr("../../escaped.txt", TEXT)
     server.body = archive.getvalue()
     files = {"toy.txt": [server.url + "toy.zip", hashlib.sha256(server.body).hexdigest(), "toy.txt"]}
     catalogue()["toy"] = replace(catalogue()["toy"], files=files)
     assert load_corpus("toy").size == 2
+    assert {path.name for path in tmp_path.rglob("*.*")} == {"toy.zip", "toy.txt"}
+
+
+def test_without_a_network_the_message_says_where_a_copy_goes(server):
+    server.shutdown()
+    server.server_close()
+    with pytest.raises(RepanaError, match=r"download failed .*\$REPANA_DATA/toy/toy.txt"):
+        load_corpus("toy")
 
 
 def test_a_local_copy_comes_before_any_download(server, tmp_path, monkeypatch):

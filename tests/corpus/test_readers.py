@@ -1,7 +1,10 @@
 import gzip
+import json
+import struct
+import tracemalloc
 
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from repana import RepanaError
@@ -9,6 +12,9 @@ from repana.corpus.ccg import split_category
 from repana.corpus.formats import FORMATS
 from repana.corpus.load import load_corpus
 from repana.corpus.prose import split_sentences
+from repana.corpus.textfile import LONGEST_LINE
+from repana.training.recipe import KEYS
+from repana.training.recipe_file import read_recipe
 from tests.support import conllu, write
 
 WRAPPED = """CHAPTER ONE
@@ -69,6 +75,12 @@ SAMPLES = {
     "quoted.tsv": ('"Hi there"\t"Hallo"\n"Bye now"\t"Tschüss"\n', ["Hi there", "Bye now"]),
     "table.csv": ('id,Text\n1,"Café, ""shut"""\n2,null\n', ['Café, "shut"', "null"]),
     "table.tsv": ('id\tsentence\n1\t"Café" it said\n2\tNA\n', ['"Café" it said', "NA"]),
+    "br-a01": (
+        "<s snum=1>\n<wf pos=NN lemma=café lexsn=1:06:00::>Café</wf>\n<punc>.</punc>\n<punc>.</punc>\n</s>\n",
+        ["Café.."],
+    ),
+    "chat.jsonl": ('{"messages": [{"role": "user", "content": "Café?"}]}\n', ["Café?"]),
+    "words.jsonl": ('{"tokens": ["Café", "NA"], "tags": ["A", null]}\n', ["Café NA"]),
     "records.jsonl": ('{"text": "Café", "id": 1}\n\n{"text": "null"}\n', ["Café", "null"]),
 }
 SAVINGS = {
@@ -219,7 +231,7 @@ GOOD = conllu([[("a", "X")] * 3, [("b", "X")] * 3]) + "\n"
         ("a.jsonl", '{"text": "a"}\n{"text": \n', "line 2: not JSON"),
         ("a.jsonl", '{"text": "a"}\n{"text": 3}\n', "line 2: 'text' is missing or is not a string"),
         ("a.jsonl", '{"text": "\\ud800"}\n', "sentence 1: .*surrogate"),
-        pytest.param("a.jsonl", "[" * 100_000, "line 1: not JSON", id="deep"),
+        pytest.param("a.jsonl", "[" * 100_000, "line 1: JSON nested over 100", id="deep"),
         ("a.csv", "id,body\n1,a\n", "line 1: no column 'text' among 'id', 'body'.*--text-column"),
         ("a.csv", "id,text\n1,a\n2,b, c\n", "line 3: 3 cells under 2 columns"),
         ("a.csv", 'id,text\n1,"open\n2,b\n', "line 2: broken quoting"),
@@ -265,6 +277,65 @@ def test_a_damaged_file_gives_a_corpus_or_our_own_error(tmp_path_factory, name, 
         assert name in str(error)
     else:
         assert all(0 <= w.start <= w.end <= len(s.text) for s in found for w in s.words or ())
+
+
+_JSON = st.recursive(
+    st.none() | st.booleans() | st.integers() | st.floats() | st.text(max_size=5),
+    lambda inner: (
+        st.lists(inner, max_size=3)
+        | st.dictionaries(st.sampled_from(["text", "role", "content", "messages", "tokens", "source", "target"]), inner)
+    ),
+    max_leaves=8,
+)
+_FILES = st.binary(max_size=40) | st.lists(_JSON.map(json.dumps), max_size=3).map("\n".join)
+_FILES |= st.binary(max_size=20).map(lambda rest: b"\0\0\x08" + rest) | st.binary(max_size=20).map(gzip.compress)
+
+
+@settings(max_examples=400)
+@given(_FILES, st.sampled_from([None, "jsonl", *FORMATS]))
+def test_any_file_gives_a_corpus_a_recipe_or_our_own_error(tmp_path_factory, content, format):
+    path = write(tmp_path_factory.getbasetemp() / "anything", content)
+    for load in (lambda: load_corpus(path, format=format).size, lambda: read_recipe(path).keys() <= KEYS.keys()):
+        try:
+            assert load()
+        except RepanaError as error:
+            assert "anything" in str(error)
+
+
+@pytest.mark.parametrize(
+    ("start", "filler", "size", "message"),
+    [
+        (b"", b"a", LONGEST_LINE + 1, "line 1: longer than"),
+        (b"", b"\n", 60_000_000, "expands more than 200 times"),
+        (struct.pack(">4I", 0x803, 60_000, 100, 10), b"\0", 60_000_000, "expands more than 200 times"),
+    ],
+    ids=["line", "text", "images"],
+)
+def test_past_a_limit_a_file_is_refused_in_little_memory(tmp_path, start, filler, size, message):
+    path = write(tmp_path / "a.gz", gzip.compress(start + filler * size, 6))
+    tracemalloc.start()
+    try:
+        with pytest.raises(RepanaError, match=message):
+            load_corpus(path)
+        assert tracemalloc.get_traced_memory()[1] < 30_000_000
+    finally:
+        tracemalloc.stop()
+
+
+def test_windows_1252_may_hold_what_looks_like_utf_8(tmp_path):
+    text = "«\xa0L'été\xa0» " + "à côté de l'élève " * 6
+    assert read(write(tmp_path / "a.txt", text.encode("cp1252")))[0].text == text.strip()
+
+
+def test_brackets_in_text_are_not_nesting(tmp_path):
+    text = '[{\\"' * 200
+    assert read(write(tmp_path / "a.jsonl", json.dumps({"text": text})))[0].text == text
+
+
+@pytest.mark.parametrize("saving", SAVINGS)
+def test_a_recipe_however_it_was_saved(tmp_path, saving):
+    path = write(tmp_path / "é A.TOML", SAVINGS[saving]('norm = "BN+LN"\n\nlabel = "café"\n'))
+    assert read_recipe(path) == {"norm": "BN+LN", "label": "café"}
 
 
 @given(st.text('aB. !?"。', max_size=40))

@@ -112,9 +112,10 @@ def test_an_interrupted_capture_goes_on_from_its_shards(tmp_path, monkeypatch):
     assert first.stat().st_mtime_ns == written
 
 
-def test_a_truncated_shard_is_named_and_then_captured_again(tmp_path):
+@pytest.mark.parametrize("ending", [b"", bytes(100)], ids=["truncated", "altered"])
+def test_a_damaged_shard_is_named_and_then_captured_again(tmp_path, ending):
     expected, shard = capture(tmp_path).layer(3), tmp_path / "shard-00001.safetensors"
-    shard.write_bytes(shard.read_bytes()[:-100])
+    shard.write_bytes(shard.read_bytes()[:-100] + ending)
     with pytest.raises(RepanaError, match="shard-00001"):
         repana.open_store(tmp_path).layer(3)
     assert torch.equal(capture(tmp_path).layer(3), expected)
@@ -136,8 +137,8 @@ def test_a_second_writer_is_kept_out(tmp_path):
 
 def test_a_newer_format_is_refused_by_name(tmp_path):
     manifest = capture(tmp_path).manifest
-    support.write(tmp_path / "manifest.json", json.dumps({**manifest, "format_version": 2}))
-    with pytest.raises(RepanaError, match="store format 2 is newer"):
+    support.write(tmp_path / "manifest.json", json.dumps({**manifest, "format_version": 3}))
+    with pytest.raises(RepanaError, match="store format 3 is newer"):
         repana.open_store(tmp_path)
 
 

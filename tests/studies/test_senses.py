@@ -61,3 +61,9 @@ def test_the_table_is_judged_by_senses_and_not_by_forms_of_one_lemma(planted, tm
     row = cell(repana.analyze(model, lemmas, tmp_path / "run", **options).results["lexicon"], "same_supersense", 0)
     assert row.n == 300 and row.chance == pytest.approx(59 / 299)
     assert row.value == 1 if planted == "sense" else row.low < row.chance < row.high
+
+
+def test_the_report_names_the_best_layer(checkpoint, tmp_path):
+    corpus = support.write(tmp_path / "a.conllu", support.conllu_with_senses(support.tagged_sentences(300)))
+    run = repana.analyze(checkpoint, corpus, tmp_path / "run", only="senses", layers="0,1")
+    assert run.results["senses"].groupby("group")["ties_best"].any().all() and "best with" in run.report.read_text()

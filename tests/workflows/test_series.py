@@ -50,6 +50,15 @@ def test_a_trainers_folder_in_numeric_order(tmp_path):
     assert "Step" in {axes.get_xlabel() for axes in run.figure("similarity_series").axes}
 
 
+def test_shares_that_reach_1_are_drawn_in_a_series(tmp_path, undrawn):
+    for step in (0, 100):
+        support.save_checkpoint(tmp_path / f"checkpoint-{step}", "llama", seed=step)  # whose layer 0 has no positions
+    run = repana.compare(
+        tmp_path.glob("checkpoint-*"), corpus=TEXTS, out=tmp_path / "run", series=True, only="neighbours", layers="0"
+    )
+    assert "reached" in run.figure("neighbours_identity").axes[0].get_title()
+
+
 def test_a_later_checkpoint_costs_only_what_is_new(tmp_path, monkeypatch, undrawn):
     folder, options = (
         tmp_path / "training",

@@ -75,11 +75,8 @@ def _mean(scores: list[Row]) -> Row:
     if len(scores) == 1:
         return row
     replicates = np.mean([one["replicates"] for one in scores], axis=0)
-    low, high = jackknife.interval(replicates)
     return row | {
-        "value": replicates[0],
-        "low": low,
-        "high": high,
+        **jackknife.estimate(replicates),
         "replicates": replicates,
         "n": sum(one["n"] for one in scores),
     }

@@ -40,5 +40,4 @@ def speed_rows(trial: Trial) -> Iterator[dict[str, Any]]:
 
 
 def _row(measure: str, replicates: np.ndarray, chance: float) -> dict[str, Any]:
-    low, high = jackknife.interval(replicates)
-    return {"measure": measure, "value": replicates[0], "low": low, "high": high, "chance": chance}
+    return {"measure": measure, **jackknife.estimate(replicates), "chance": chance}

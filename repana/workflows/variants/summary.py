@@ -80,22 +80,19 @@ def summarise(trial: Trial, measured: Mapping[Arm, Measured], speeds: Sequence[R
 
 
 def over_seeds(tables: Sequence[Sequence[Row]]) -> list[Row]:
-    """The mean of each row. Leaving out one seed at a time gives exactly Student's t interval."""
+    """The mean of each row."""
     if len(tables) == 1:
         return list(tables[0])
     keyed = [{tuple(row.get(key) for key in _KEYS): row for row in table} for table in tables]
     means = []
     for key in (key for key in keyed[0] if all(key in table for table in keyed)):
         rows = [table[key] for table in keyed]
-        replicates = jackknife.over_folds(np.mean, np.arange(len(rows)), np.array([row["value"] for row in rows]))
-        low, high = np.clip(jackknife.interval(replicates), *_BOUNDED.get(rows[0]["measure"], (0, np.inf)))
+        replicates = jackknife.over_values([row["value"] for row in rows])
         chance = np.mean([row["chance"] for row in rows])
         means.append(
             rows[0]
             | {
-                "value": replicates[0],
-                "low": low,
-                "high": high,
+                **jackknife.estimate(replicates, _BOUNDED.get(rows[0]["measure"], (0, np.inf))),
                 "chance": chance,
                 "replicates": replicates,
                 "seeds": len(rows),

@@ -1,0 +1,38 @@
+"""python -m analyses.trials: prints the tables in docs/reliability.md."""
+
+import argparse
+import tempfile
+from collections.abc import Sequence
+from itertools import islice
+from pathlib import Path
+
+from analyses.markdown import show_table
+from analyses.trials import coverage, kills
+from repana.corpus.prose import read_python_manual
+from repana.errors import ending_in_one_line, require_at_least
+from repana.files import write_text
+
+_KILLED_SENTENCES = 600
+
+
+def main(arguments: Sequence[str] | None = None) -> None:
+    parser = argparse.ArgumentParser(prog="python -m analyses.trials", description="Tests intervals and resuming.")
+    parser.add_argument("trial", choices=("coverage", "kills"))
+    parser.add_argument("--corpora", type=int, default=400, metavar="N", help="for coverage")
+    parser.add_argument("--sentences", type=int, default=200, metavar="N", help="in each of them")
+    parser.add_argument("--kills", type=int, default=20, metavar="N", help="of each command")
+    options = parser.parse_args(arguments)
+    with ending_in_one_line("trials"), tempfile.TemporaryDirectory() as folder:
+        require_at_least(1, corpora=options.corpora, kills=options.kills)
+        require_at_least(200, sentences=options.sentences)
+        if options.trial == "coverage":
+            title = f"{options.corpora} corpora of {options.sentences} sentences"
+            show_table(title, coverage.trial(options.corpora, options.sentences))
+            return
+        corpus = Path(folder, "manual.txt")
+        write_text(corpus, "\n".join(one.text for one in islice(read_python_manual(), _KILLED_SENTENCES)))
+        show_table("SIGKILL at random moments", kills.trial(corpus, options.kills))
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,113 @@
+"""How often each kind of 95% interval covers its target, over independent corpora."""
+
+import math
+import tempfile
+from collections import defaultdict
+from collections.abc import Iterator
+from contextlib import redirect_stderr
+from io import StringIO
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import torch
+from sacrebleu.metrics import BLEU
+
+from analyses.bmt import scaling
+from analyses.trials import world
+from repana.measures import jackknife
+from repana.measures.neighbours import nearest_cosine
+from repana.measures.probing import spearman
+from repana.progress import track
+from repana.states.store import Store
+from repana.studies import STUDIES
+from repana.studies.settings import Settings
+from repana.studies.subject import Row, Subject
+from repana.training.decoding import score
+
+Case = tuple[str, Row, float]
+"""A kind of interval, a row that has one, and the true value if it is known."""
+UNKNOWN = math.nan
+_LAW = np.array([0.9, 0.18, 0.31, 1.2])
+_SIZES = np.array([[1.0, 1], [2, 1], [4, 1], [8, 1], [1, 2], [1, 4], [1, 8]])
+
+
+def trial(corpora: int, sentences: int) -> Iterator[dict[str, str]]:
+    found: dict[str, list[tuple[float, ...]]] = defaultdict(list)
+    truths = world.truths() | {"bleu": BLEU().corpus_score(*_translations(20_000, np.random.default_rng(0))).score}
+    with tempfile.TemporaryDirectory() as folder:
+        for seed in track(range(1, corpora + 1), "Corpora"):
+            rng = np.random.default_rng(seed)
+            with redirect_stderr(StringIO()):  # each study's own bar
+                store = world.store(sentences, rng, Path(folder))
+                for kind, row, truth in (*_of_studies(store, truths), *_of_others(store, truths, rng)):
+                    found[kind].append((row["value"], row["low"], row["high"], truth))
+    for kind, rows in found.items():
+        values, low, high, truth = np.array(rows).T
+        shares = (np.mean((low <= target) & (target <= high)) for target in (values.mean(), truth))
+        expected, true = (f"{share:.0%}" for share in shares)
+        yield {"Interval": kind, "Covers the expected value": expected, "The true one": true * math.isfinite(truth[0])}
+
+
+def _of_studies(store: Store, truths: dict[str, float]) -> Iterator[Case]:
+    def study(name: str, *layers: int, **settings: Any) -> dict[str, list[Row]]:
+        rows = STUDIES[name].compute(Subject("", store, store.stack(), list(layers), Settings(**settings))).rows
+        wanted = [row for row in rows if row["group"] in ("all", "tokens", "upos", "mood")]
+        return {row["measure"]: [one for one in wanted if one["measure"] == row["measure"]] for row in wanted}
+
+    shape = study("geometry", world.GAUSSIAN, world.CORRELATED)
+    for measure in ("uniformity", "mean_cosine", "effective_rank", "top_variance_share"):
+        yield measure.replace("_", " ").capitalize(), shape[measure][0], truths[measure]
+    yield "Fourth singular value", shape["singular_value"][3], UNKNOWN
+    yield "Paired difference of uniformity", _difference(*shape["uniformity"]), 0
+    yield "PWCCA", study("change", world.GAUSSIAN, world.CORRELATED)["pwcca_distance"][0], truths["pwcca_distance"]
+    layers, sizes = (world.SEPARATE, world.BLURRED, world.BLURRED_AGAIN), {"types": world.TYPES}
+    separate = study("information", layers[0], clusters=world.TYPES, **sizes)["input_token"][0]
+    blurred = study("information", *layers[1:], **sizes)["input_token"]
+    yield "Mutual information, separate clusters", separate, truths["input_token"]
+    yield "Mutual information, overlapping clusters", blurred[0], UNKNOWN
+    yield "Paired difference of those", _difference(*blurred), UNKNOWN
+    near = study("neighbours", world.BLURRED, world.TAGGED)
+    yield "Neighbours, same token", near["token_identity"][0], UNKNOWN
+    yield "Neighbours, same tag", near["upos"][1], UNKNOWN
+    yield "Neighbours, position", near["position"][0], UNKNOWN
+    probes = study("probes", world.TAGGED)
+    yield "Word probe", probes["accuracy"][0], truths["accuracy"]
+    yield "Selectivity", probes["selectivity"][0], UNKNOWN
+    yield "Sentence probe", study("probes", world.BLURRED, label="mood")["accuracy"][0], UNKNOWN
+
+
+def _of_others(store: Store, truths: dict[str, float], rng: np.random.Generator) -> Iterator[Case]:
+    """The kinds whose studies need a model, on numbers that stand for its output."""
+    subject = Subject("", store, store.stack(), [0], Settings())
+    sentence, groups = subject.tokens["sentence"].to_numpy(), subject.sentence_groups
+    skewed = np.exp(world.noise(sentence, rng, 1)[:, 0])
+    yield "Mean of a skewed loss", subject.mean_row(0, "loss", subject.ordinary, skewed, 0), math.exp(0.5)
+    x, y = rng.normal(size=(2, len(groups), world.WIDTH))
+    ranks = jackknife.over_rows(spearman, groups, x[:, 0], 0.6 * x[:, 0] + 0.8 * y[:, 0])
+    yield "Spearman correlation", jackknife.estimate(ranks), 6 / math.pi * math.asin(0.6 / 2)
+    hits = nearest_cosine(torch.from_numpy(x), torch.from_numpy(x + y / 2)).numpy() == np.arange(len(x))
+    yield "Retrieval", jackknife.estimate(jackknife.over_rows(np.mean, groups, hits)), UNKNOWN
+    translations, (references,) = _translations(len(groups), rng)
+    yield "BLEU", score(translations, references).iloc[0].to_dict(), truths["bleu"]
+    yield "Exponent of a scaling law", _exponent(rng), _LAW[1]
+    yield "Mean of three seeds", jackknife.estimate(jackknife.over_values(rng.normal(size=3))), 0
+
+
+def _difference(a: Row, b: Row) -> Row:
+    return jackknife.estimate(a["replicates"] - b["replicates"])
+
+
+def _exponent(rng: np.random.Generator) -> Row:
+    losses = scaling.predicted(_LAW, _SIZES) + rng.normal(0, 0.002, len(_SIZES))
+    return scaling.estimate(scaling.fit(_SIZES, losses)[:, 1])
+
+
+def _translations(count: int, rng: np.random.Generator) -> tuple[list[str], list[list[str]]]:
+    """Each sentence has its own share of wrong words."""
+    sentence = np.repeat(np.arange(count), rng.integers(5, 20, count))
+    right, wrong = rng.integers(1000, size=(2, len(sentence))).astype(str)
+    given = np.where(rng.random(len(sentence)) < 0.6 * rng.random(count)[sentence], wrong, right)
+    translations, references = (list(pd.Series(words).groupby(sentence).agg(" ".join)) for words in (given, right))
+    return translations, [references]

@@ -1,0 +1,37 @@
+"""Each kind of file among the real corpora, given by its path, and saved again as people do."""
+
+import gzip
+import os
+from itertools import islice
+from pathlib import Path
+
+import pytest
+
+from repana import RepanaError
+from repana.corpus.load import load_corpus
+from tests.corpus.test_readers import SAVINGS
+from tests.support import needs_data, write
+
+_ROOT = Path(os.environ.get("REPANA_DATA", "nowhere"))
+_KINDS = {
+    (path.relative_to(_ROOT).parts[0], path.name.removesuffix(".gz").rpartition(".")[2]): path
+    for path in sorted(_ROOT.glob("*/**/*.*"))
+    if "ubyte" not in path.name and ".tar" not in path.name
+}
+
+
+def outcome(path):
+    try:
+        return load_corpus(path).sha256
+    except RepanaError as error:
+        return str(error).replace(str(path), "")
+
+
+@needs_data
+@pytest.mark.parametrize("path", _KINDS.values(), ids=lambda path: f"{path.parent.name}/{path.name}")
+def test_the_saving_changes_neither_the_sentences_nor_the_refusal(path, tmp_path):
+    with (gzip.open if path.suffix == ".gz" else open)(path, "rt", encoding="utf-8-sig", errors="ignore") as file:
+        text = "".join(islice(file, 400)).encode("cp1252", "ignore").decode("cp1252")
+    text, name = text.rpartition("\n\n")[0] or text, path.name.removesuffix(".gz")
+    found = {how: outcome(write(tmp_path / f"é {name.upper()}", save(text))) for how, save in SAVINGS.items()}
+    assert found == dict.fromkeys(SAVINGS, outcome(write(tmp_path / name, text)))
