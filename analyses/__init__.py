@@ -1,1 +1,1 @@
-"""Experiments and benchmarks on repana's public API. They run from a checkout."""
+"""The recipes, benchmarks and trials. They run from a checkout, and may use repana's internals."""

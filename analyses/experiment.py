@@ -1,14 +1,17 @@
 """An experiment's published folder: tables of numbers, and a record of how they came about."""
 
 import shutil
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
+from matplotlib.figure import Figure
 from scipy.special import stdtrit
 
+from analyses.claims import Claim, write_claims
 from repana.files import FolderFormat, locked
+from repana.report import drawing
 from repana.report.results import write_table
 
 EXPERIMENT = FolderFormat("experiment", "experiment.json", version=1)
@@ -21,6 +24,16 @@ def publish(folder: Path, record: dict[str, Any], results: Mapping[str, pd.DataF
             shutil.rmtree(folder / part, ignore_errors=True)
         for name, table in results.items():
             write_table(folder / "results" / f"{name}.csv", table)
+
+
+def present(folder: Path, figures: Iterable[tuple[str, Figure | None]], claims: Iterable[Claim]) -> None:
+    stamp = EXPERIMENT.read(folder)["stamp"]
+    with drawing.paper_style():
+        for name, figure in figures:
+            if figure is not None:
+                drawing.stamp(figure, stamp)
+                drawing.save(figure, folder / "figures", name)
+    write_claims(folder / "claims.csv", claims)
 
 
 def precision() -> str:

@@ -1,17 +1,46 @@
-"""The manual's Python examples, run with a tiny model and a toy treebank in place of the named ones."""
+"""The manual's Python examples, run with a tiny model and a toy treebank in place of the named ones.
+
+Its commands need real models, so they are only parsed.
+"""
 
 import re
+import shlex
 from pathlib import Path
 
 import pytest
 import torch
+import typer
 
 import repana
+from analyses.__main__ import _parser
 from repana.cli import main
+from repana.cli.commands import app
 from repana.studies import STUDIES
 from tests import support
 
 DOCS = Path(__file__).parent.parent / "docs"
+PAGES = [DOCS.parent / "README.md", *sorted(DOCS.glob("*.md"))]
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_commands_parse_and_links_lead_somewhere(page):
+    text, commands = page.read_text(), typer.main.get_command(app).commands
+    for block in re.findall(r"```sh\n(.*?)```", text, re.DOTALL):
+        for line in block.replace("\\\n", "").splitlines():
+            match shlex.split(line, comments=True):
+                case ["repana", command, *arguments]:
+                    commands[command].make_context(command, arguments)
+                case ["python", "-m", "analyses", *arguments]:
+                    _parser().parse_args(arguments)
+    for file, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", text):
+        target = page.parent / file if file else page
+        assert target.exists()
+        headings = re.findall(r"^#+ (.*)", target.read_text(), re.MULTILINE) if anchor else [""]
+        assert anchor in [re.sub(r"[^\w -]", "", one.lower()).replace(" ", "-") for one in headings]
+
+
+def test_the_readme_lists_every_page():
+    assert [page.name for page in PAGES[1:] if f"(docs/{page.name})" not in PAGES[0].read_text()] == []
 
 
 @pytest.fixture

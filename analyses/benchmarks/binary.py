@@ -11,9 +11,9 @@ from analyses.benchmarks.timing import in_turn
 from repana.measures.products import inner
 from repana.models import ReferenceConfig, ReferenceTransformer
 from repana.models.dense import PackedLinear, SimulatedLinear
+from repana.models.packing import packed_copy
 from repana.schemes import SCHEMES
 from repana.states.devices import fast_products
-from repana.workflows.export import packed_copy
 
 INPUTS, OUTPUTS = 1024, 4096
 WIDTHS = (128, 1024)

@@ -7,6 +7,8 @@ import numpy as np
 from analyses.benchmarks import peers
 from analyses.benchmarks.timing import OURS, in_turn, require
 from repana import measures
+from repana.measures.lloyd import lloyd, seeds, squared_errors
+from repana.measures.neighbours import centre_of
 from repana.states.store import Store
 
 ROWS, CLUSTERS = 330_000, 4000
@@ -16,6 +18,7 @@ _WARM_UP = 20  # a warm-up has this many times fewer rows
 
 
 def kmeans(store: Store, repeats: int) -> Iterator[dict[str, str]]:
+    """The slower peers take many minutes, and run once."""
     x = store.stack().rows(store.num_layers // 2, _common_rows(store)).numpy()
     works = {
         f"scikit-learn, {peers.ITERATIONS} of Lloyd's iterations": lambda one: peers.lloyd(*one).inertia_,
@@ -23,24 +26,31 @@ def kmeans(store: Store, repeats: int) -> Iterator[dict[str, str]]:
         f"faiss, {peers.ITERATIONS} iterations": lambda one: peers.faiss_inertia(*one),
     }
     ours = {OURS: lambda one: measures.kmeans(one[0], one[1], method="split").inertia}
-    timed = in_turn(works | ours, repeats, (x, CLUSTERS), (x[::_WARM_UP].copy(), max(2, CLUSTERS // _WARM_UP)))
+    warm_up = x[::_WARM_UP].copy(), max(2, CLUSTERS // _WARM_UP)
+    timed = in_turn(works | ours, repeats, (x, CLUSTERS), warm_up, once=list(works)[1:])
     for peer in works:
         excess = timed.answers[OURS] / timed.answers[peer] - 1
         yield timed.row(f"k-means, {_shape(x)}, {CLUSTERS:,} clusters", peer, f"inertia {excess:+.1%}")
 
 
 def information_curves(store: Store) -> Iterator[dict[str, str]]:
-    """Whether splitting draws the curve that Lloyd's algorithm does."""
+    """Whether splitting draws the curve that as many of Lloyd's iterations do as the peer takes, from k-means++."""
     rows, before = _common_rows(store), None
     tokens = store.tokens["token_id"].to_numpy()[rows]
     for layer in range(store.num_layers):
         x = store.stack().rows(layer, rows)
-        lloyd, split = (
-            measures.mutual_information(measures.kmeans(x, CLUSTERS, method=method).labels, tokens)
-            for method in ("lloyd", "split")
-        )
-        step, before = "" if before is None else f"{split - lloyd - before:+.3f}", split - lloyd
-        yield {"Layer": str(layer), "lloyd": f"{lloyd:.3f}", "split": f"{split:.3f}", "Difference of steps": step}
+        split, centred = measures.kmeans(x, CLUSTERS, method="split"), x.sub_(centre_of(x))
+        centroids, labels = lloyd(centred, seeds(centred, CLUSTERS, np.random.default_rng(0)), peers.ITERATIONS)
+        theirs, ours = (measures.mutual_information(own, tokens) for own in (labels, split.labels))
+        inertia = float(squared_errors(centred, centroids, labels).sum())
+        step, before = "" if before is None else f"{ours - theirs - before:+.3f}", ours - theirs
+        yield {
+            "Layer": str(layer),
+            "Lloyd": f"{theirs:.3f}",
+            "split": f"{ours:.3f}",
+            "Difference of steps": step,
+            "Inertia of split": f"{split.inertia / inertia - 1:+.1%}" if layer else "",  # in layer 0 both may be 0
+        }
 
 
 def pwcca(store: Store, repeats: int) -> Iterator[dict[str, str]]:

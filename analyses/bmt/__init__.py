@@ -3,9 +3,9 @@
 from pathlib import Path
 
 from analyses.bmt.claims import claims
-from analyses.bmt.figures import write_figures
+from analyses.bmt.figures import figures
 from analyses.bmt.tables import Tables
-from analyses.claims import write_claims
+from analyses.experiment import present
 from analyses.request import Request
 
 
@@ -17,5 +17,4 @@ def compute(request: Request, folder: Path) -> None:
 
 def redraw(folder: Path) -> None:
     tables = Tables(folder)
-    write_figures(tables)
-    write_claims(folder / "claims.csv", claims(tables))
+    present(folder, figures(tables), claims(tables))

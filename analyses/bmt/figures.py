@@ -12,21 +12,13 @@ from analyses.bmt import scaling
 from analyses.bmt.presets import ABLATIONS, DISTILLED, FLOAT, NARROW, TABLE, THRICE, WEIGHTS
 from analyses.bmt.tables import DOMAINS, IN_DOMAIN, Tables
 from repana.report import canvas, drawing
-from repana.report.charts import Chart, Panel, Plot
+from repana.report.charts import Panel, Plot
 
 _NATS = "Nats a token"
 _LOSS, _BLEU = Panel("loss", "Loss", _NATS, IN_DOMAIN), Panel("bleu", "Beam of 4", "BLEU", "beam")
 
 
-def write_figures(tables: Tables) -> None:
-    with drawing.paper_style():
-        for name, figure in _figures(tables):
-            if figure is not None:
-                drawing.stamp(figure, tables.record["stamp"])
-                drawing.save(figure, tables.folder / "figures", name)
-
-
-def _figures(tables: Tables) -> Iterator[tuple[str, Figure | None]]:
+def figures(tables: Tables) -> Iterator[tuple[str, Figure | None]]:
     results, quality = tables.results, tables.over_seeds()
     inflation = Panel("variance", "A binarised product", "Variance", log=True, across="Width D")
     yield "inflation", _draw(results["inflation"], "overlay", results["inflation"]["model"].unique(), inflation)
@@ -136,6 +128,5 @@ def _draw(table: pd.DataFrame, kind: str, labels: Iterable[str], *panels: Panel)
         for label in labels
         if label in firsts.index
     }
-    shown = tuple(panel for panel in panels if any(len(panel.rows(table, series)) for series in names))
-    plot = Plot(Chart("", kind, "", shown, "", ""), table, names, dict.fromkeys(names, 1), "", names)
-    return drawing.draw(plot) if shown else None
+    plot = Plot.of_table(table, kind, panels, names)
+    return drawing.draw(plot) if plot.chart.panels else None

@@ -6,7 +6,8 @@ from typing import Any
 
 from data_prep.cleaning import Limits
 
-FLOAT, WEIGHTS, BOTH = THRICE = ("float", "bmt-1", "bmt-6")
+FLOAT, WEIGHTS = "float", "bmt-1"
+THRICE = (FLOAT, WEIGHTS, "bmt-6")
 TABLE = ("float-plain", FLOAT, *(f"bmt-{number}" for number in range(1, 9)))
 DISTILLED = tuple(f"{name}, distilled" for name in (FLOAT, WEIGHTS))
 NARROW = ("float, quarter width", "4-bit, half width")

@@ -11,7 +11,8 @@ from repana.measures.jackknife import interval
 from repana.report.results import read_table
 
 STUDIES = ("information", "neighbours", "geometry", "distance", "variance")
-IN_DOMAIN, OUT_OF_DOMAIN = DOMAINS = ("in domain", "out of domain")
+IN_DOMAIN = "in domain"
+DOMAINS = (IN_DOMAIN, "out of domain")
 
 
 class Tables:

@@ -11,7 +11,7 @@ from matplotlib.lines import Line2D
 
 from analyses.evolution.tables import AGAIN, LM, MLM, PAIRS, TASKS, Tables
 from repana.report import canvas, curves, drawing, losses
-from repana.report.charts import Chart, Panel, Plot
+from repana.report.charts import Panel, Plot
 
 BLOCKS = 6
 _NATS, _SHARE, _DISTANCE = "Mutual information (nats)", "Share of neighbours", "PWCCA distance"
@@ -20,14 +20,7 @@ _INFLUENCE = Panel("influence", "", "Influence", log=True, chance_aside=True)
 _CCG = {"ccg": "Same supertag", "ccg_left": "Same left part", "ccg_right": "Same right part"}
 
 
-def write_figures(tables: Tables) -> None:
-    with drawing.paper_style():
-        for name, figure in _figures(tables):
-            drawing.stamp(figure, tables.record["stamp"])
-            drawing.save(figure, tables.folder / "figures", name)
-
-
-def _figures(tables: Tables) -> Iterator[tuple[str, Figure]]:
+def figures(tables: Tables) -> Iterator[tuple[str, Figure]]:
     every = tables.results
     above = {name: table[table["layer"] > 0] for name, table in every.items()}  # only the MI plots show layer 0
     information, neighbours = every["information"], above["neighbours"]
@@ -63,8 +56,8 @@ def _figures(tables: Tables) -> Iterator[tuple[str, Figure]]:
 def _draw(table: pd.DataFrame, kind: str, *panels: Panel) -> Figure:
     stacks = dict(zip(table["model"], table["stack"], strict=True))
     names = {(task, stacks[task]): task for task in TASKS if task in stacks}
-    plot = Plot(Chart("", kind, "", panels, "", ""), table, names, dict.fromkeys(names, BLOCKS), "", names)
-    return drawing.draw(plot) if any(map(plot.curves, panels)) else _unmeasured()
+    plot = Plot.of_table(table, kind, panels, names, dict.fromkeys(names, BLOCKS))
+    return drawing.draw(plot) if plot.chart.panels else _unmeasured()
 
 
 def _unmeasured() -> Figure:

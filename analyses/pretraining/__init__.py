@@ -2,9 +2,9 @@
 
 from pathlib import Path
 
-from analyses.claims import write_claims
+from analyses.experiment import present
 from analyses.pretraining.claims import claims
-from analyses.pretraining.figures import write_figures
+from analyses.pretraining.figures import figures
 from analyses.pretraining.tables import Tables
 from analyses.request import Request
 
@@ -17,5 +17,4 @@ def compute(request: Request, folder: Path) -> None:
 
 def redraw(folder: Path) -> None:
     tables = Tables(folder)
-    write_figures(tables)
-    write_claims(folder / "claims.csv", claims(tables))
+    present(folder, figures(tables), claims(tables))

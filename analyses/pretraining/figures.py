@@ -8,7 +8,7 @@ from matplotlib.figure import Figure
 from analyses.pretraining.tables import Tables
 from repana import shapes
 from repana.report import depth, drawing
-from repana.report.charts import Chart, Panel, Plot
+from repana.report.charts import Panel, Plot
 
 KNOWN_MODELS = {
     "BERT-base, GPT-2": (12, 768),
@@ -56,14 +56,7 @@ _BY_LAYER = (
 )
 
 
-def write_figures(tables: Tables) -> None:
-    with drawing.paper_style():
-        for name, figure in _figures(tables):
-            drawing.stamp(figure, tables.record["stamp"])
-            drawing.save(figure, tables.folder / "figures", name)
-
-
-def _figures(tables: Tables) -> Iterator[tuple[str, Figure]]:
+def figures(tables: Tables) -> Iterator[tuple[str, Figure]]:
     yield "depth_law", depth.draw({name: (shapes.size_of(*shape), shape[0]) for name, shape in KNOWN_MODELS.items()})
     for experiment, panels in _OUTCOMES.items():
         table = tables.of(experiment)
@@ -83,5 +76,4 @@ def _figures(tables: Tables) -> Iterator[tuple[str, Figure]]:
 def _draw(table: pd.DataFrame, kind: str, labels: dict[str, str], panels: tuple[Panel, ...]) -> Figure:
     blocks = table.groupby(["model", "stack"], sort=False)["layer"].max().to_dict()
     names = {series: labels.get(series[0], series[0]) for series in blocks}
-    shown = tuple(panel for panel in panels if any(len(panel.rows(table, series)) for series in names))
-    return drawing.draw(Plot(Chart("", kind, "", shown, "", ""), table, names, blocks, "", names))
+    return drawing.draw(Plot.of_table(table, kind, panels, names, blocks))

@@ -10,13 +10,13 @@ import pandas as pd
 import repana
 from analyses.pretraining.texts import Texts, second_side, shuffled
 from repana.corpus.sentence import Corpus
+from repana.diagnoses.context import gain_rows
+from repana.diagnoses.estimates import mean_row
+from repana.diagnoses.shortcuts import shortcut_rows
 from repana.measures import jackknife
 from repana.measures.probing import spearman
 from repana.states.batching import Examples
 from repana.states.reading import Reader, reader_of
-from repana.studies.context import gain_rows
-from repana.studies.estimates import mean_row
-from repana.studies.shortcuts import shortcut_rows
 from repana.training.examples import passages
 from repana.training.masking import Masker
 from repana.training.objectives import IGNORED, OBJECTIVES, Noise, make_batch

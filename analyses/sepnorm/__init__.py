@@ -2,10 +2,10 @@
 
 from pathlib import Path
 
-from analyses.claims import write_claims
+from analyses.experiment import present
 from analyses.request import Request
 from analyses.sepnorm.claims import claims
-from analyses.sepnorm.figures import write_figures
+from analyses.sepnorm.figures import figures
 from analyses.sepnorm.tables import Tables
 
 
@@ -17,5 +17,4 @@ def compute(request: Request, folder: Path) -> None:
 
 def redraw(folder: Path) -> None:
     tables = Tables(folder)
-    write_figures(tables)
-    write_claims(folder / "claims.csv", claims(tables))
+    present(folder, figures(tables), claims(tables))

@@ -13,14 +13,7 @@ from repana.report.charts import SCORE_AXES, Chart, Panel, Plot
 _CLS, _TOKENS = "sentences", "tokens"
 
 
-def write_figures(tables: Tables) -> None:
-    with drawing.paper_style():
-        for name, figure in _figures(tables):
-            drawing.stamp(figure, tables.record["stamp"])
-            drawing.save(figure, tables.folder / "figures", name)
-
-
-def _figures(tables: Tables) -> Iterator[tuple[str, Figure]]:
+def figures(tables: Tables) -> Iterator[tuple[str, Figure]]:
     results, names = tables.results, tables.comparisons()
     both = pd.concat([results["uniformity"], results["score"]])
 

@@ -24,7 +24,7 @@ from repana.states.store import Store
 from repana.studies import STUDIES
 from repana.studies.settings import Settings
 from repana.studies.subject import Row, Subject
-from repana.training.decoding import score
+from repana.training.scoring import score
 
 Case = tuple[str, Row, float]
 """A kind of interval, a row that has one, and the true value if it is known."""

@@ -82,10 +82,6 @@ class View:
             raise ConstantStates
         return cls(moments.mean_x, covariance, scale[:, None] * directions[:, real] * eigenvalues[real].rsqrt())
 
-    @property
-    def rank(self) -> int:
-        return self.whitener.shape[1]
-
     def weighted_mean(self, correlations: Tensor, variates: Tensor) -> float:
         weights = (self.covariance @ (self.whitener @ variates)).abs().sum(0)
         return min(1.0, float(weights @ correlations / weights.sum()))

@@ -1,4 +1,7 @@
-"""The reference Transformer. Importing this package lets the Auto classes of transformers load it."""
+"""The reference Transformer. Importing this package lets the Auto classes of transformers load it.
+
+That is its whole public use: the classes themselves are internal.
+"""
 
 from transformers import AutoConfig, AutoModel, AutoModelForCausalLM, AutoModelForMaskedLM, AutoModelForSeq2SeqLM
 
@@ -6,8 +9,6 @@ from repana.models.config import ReferenceConfig
 from repana.models.images import ImageConfig, ImageTransformer
 from repana.models.molecules import MoleculeConfig, MoleculeTransformer
 from repana.models.transformer import ReferenceTransformer
-
-__all__ = ["ImageConfig", "MoleculeConfig", "ReferenceConfig", "ReferenceTransformer"]
 
 AutoConfig.register(ReferenceConfig.model_type, ReferenceConfig)
 for _auto in (AutoModel, AutoModelForCausalLM, AutoModelForMaskedLM, AutoModelForSeq2SeqLM):

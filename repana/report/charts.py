@@ -117,6 +117,19 @@ class Plot:
     steps: dict[str, int] = field(default_factory=dict)
     """Of each model, if they are the checkpoints of one training run."""
 
+    @classmethod
+    def of_table(
+        cls,
+        table: pd.DataFrame,
+        kind: str,
+        panels: Iterable[Panel],
+        names: dict[Series, str],
+        blocks: dict[Series, int] | None = None,
+    ) -> "Plot":
+        """For a table that belongs to no run. Panels without rows are left out."""
+        shown = tuple(panel for panel in panels if any(len(panel.rows(table, series)) for series in names))
+        return cls(Chart("", kind, "", shown, "", ""), table, names, blocks or dict.fromkeys(names, 1), "", names)
+
     @property
     def depths_differ(self) -> bool:
         return len({self.blocks[series] for series in self.samples}) > 1

@@ -39,7 +39,7 @@ def draw(plot: Plot) -> Figure:
 
 
 def describe(plot: Plot) -> list[str]:
-    """One group in full, and several by their extremes in the last panel that each model has."""
+    """One group in full, and several by their extremes in the last panel but one that each model has."""
     clauses = []
     for series in plot.samples:
         tables = {panel.title: rows for panel in plot.chart.panels if len(rows := panel.rows(plot.table, series))}

@@ -10,7 +10,20 @@ from matplotlib.figure import Figure
 
 from repana.errors import RepanaError
 from repana.files import replacing
-from repana.report import canvas, curves, dots, groups, matrices, models, overlays, points, ridges, spectra, steps
+from repana.report import (
+    canvas,
+    curves,
+    dots,
+    groups,
+    matrices,
+    models,
+    overlays,
+    points,
+    ridges,
+    spectra,
+    steps,
+    trends,
+)
 from repana.report.charts import Plot
 from repana.report.run import FIGURE_FORMATS
 
@@ -21,8 +34,8 @@ class Kind(NamedTuple):
 
 
 KINDS = {
-    "curves": Kind(curves.draw, curves.describe),
-    "best_layer": Kind(curves.draw, curves.describe_best),
+    "curves": Kind(curves.draw, trends.describe),
+    "best_layer": Kind(curves.draw, trends.describe_best),
     "groups": Kind(groups.draw, groups.describe),
     "points": Kind(points.draw, points.describe),
     "matrix": Kind(matrices.draw, matrices.describe),

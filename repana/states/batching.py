@@ -1,11 +1,14 @@
 """Grouping examples of like length, so that little of the work is padding."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from itertools import pairwise
+from itertools import islice, pairwise
+from typing import TypeVar
 
 import numpy as np
 
+T = TypeVar("T")
+WINDOW = 1024  # sentences tokenised at once
 _SPARE_PADDING = 0.15
 
 
@@ -73,3 +76,9 @@ def plan_batches(lengths: np.ndarray, budget: int, pads: bool) -> list[slice]:
             widest, real = own, own.sum()
         longest = widest
     return [slice(start, end) for start, end in pairwise([*cuts, len(lengths)])]
+
+
+def windows(items: Iterable[T]) -> Iterator[list[T]]:
+    iterator = iter(items)
+    while window := list(islice(iterator, WINDOW)):
+        yield window

@@ -1,25 +1,17 @@
 """From sentences to tokens that know their words."""
 
-import hashlib
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from itertools import islice
-from typing import Any, TypeVar
-
-import numpy as np
+from typing import Any
 
 from repana.corpus.alignment import find_offsets
-from repana.corpus.sentence import Corpus, Sentence
-from repana.errors import RepanaError
+from repana.corpus.sentence import Sentence
 from repana.states import chat, structure
 from repana.states.checkpoint import Checkpoint
-from repana.states.feeds import Feed
 from repana.states.tokens import Encoded, Token
 
-T = TypeVar("T")
 _NO_LIMIT = 1_000_000  # tokenizers without a limit declare a huge one
-WINDOW = 1024  # sentences tokenised at once
 
 
 @dataclass(frozen=True)
@@ -111,41 +103,3 @@ class Encoder:
             return Encoded(tokens, False)
         closing = next((count for count, extra in enumerate(reversed(added)) if not extra), 0)
         return Encoded(tokens[: self.limit - closing] + tokens[len(tokens) - closing :], True)
-
-
-def sample(corpus: Corpus, encoder: Encoder | Feed, max_tokens: int | None, seed: int) -> Corpus:
-    """Whole sentences drawn at random while they fit in `max_tokens`, in corpus order."""
-    if not max_tokens:
-        return corpus
-    # Every sentence has a token, so no more than `max_tokens` of them are ever held.
-    drawn = np.random.default_rng(seed).permutation(corpus.size)[:max_tokens].tolist()
-    wanted = set(drawn)
-    held = {index: sentence for index, sentence in enumerate(corpus.read()) if index in wanted}
-    lengths = (len(one.tokens) for window in windows(drawn) for one in encoder.read([held[i] for i in window]))
-    chosen, tokens = [], 0
-    for index, length in zip(drawn, lengths, strict=True):
-        if tokens + length > max_tokens:
-            break
-        chosen.append(index)
-        tokens += length
-    if not chosen:
-        example = corpus.noun.removesuffix("s")
-        raise RepanaError(f"--max-tokens {max_tokens}: too few for a whole {example} of {corpus.name}. Raise it.")
-    if len(chosen) == corpus.size:
-        return corpus
-    sentences = [held[index] for index in sorted(chosen)]
-    note = (
-        f"This is a random sample of {len(chosen):,} of the {corpus.size:,} {corpus.noun}, "
-        f"within {max_tokens:,} tokens. "
-        "--max-tokens sets its size, and 0 takes everything."
-    )
-    digest = hashlib.sha256(f"{corpus.sample or ''}{sorted(chosen)}".encode()).hexdigest()
-    return replace(
-        corpus, read=lambda: iter(sentences), size=len(sentences), notes=(*corpus.notes, note), sample=digest
-    )
-
-
-def windows(items: Iterable[T]) -> Iterator[list[T]]:
-    iterator = iter(items)
-    while window := list(islice(iterator, WINDOW)):
-        yield window

@@ -11,10 +11,10 @@ from torch import Tensor
 
 from repana.errors import RepanaError
 from repana.progress import progress
-from repana.states.batching import Examples
+from repana.states.batching import Examples, windows
 from repana.states.checkpoint import Checkpoint, CheckpointSource, load_checkpoint
 from repana.states.devices import evaluating, pick_device
-from repana.states.encoding import Encoder, windows
+from repana.states.encoding import Encoder
 from repana.states.head import LOGITS, Head, NoHead
 from repana.states.inspection import inspect, refuse_unloaded_weights
 from repana.states.layers import FINAL, Layer

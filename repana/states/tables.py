@@ -16,7 +16,8 @@ from repana.corpus.words import split_words
 from repana.errors import RepanaError
 from repana.files import replacing
 from repana.progress import progress
-from repana.states.encoding import Encoder, windows
+from repana.states.batching import windows
+from repana.states.encoding import Encoder
 from repana.states.feeds import Feed
 from repana.states.store import SENTENCES_FILE, tokens_file
 from repana.states.tokens import Encoded

@@ -5,34 +5,21 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from torch import Tensor
 
-from repana.files import scratch
-from repana.measures.clustering import Read, cluster, method_for
-from repana.measures.information import entropy, mutual_information
+from repana.measures.clustering import method_for
 from repana.report.charts import Chart, Panel
 from repana.states.feeds import REGION
-from repana.states.replay import Replay
-from repana.states.spill import Spill
 from repana.states.thinning import Reading
+from repana.studies.cluster_scores import AXIS, FEWEST_ROWS_PER_CLUSTER, METHOD, score
 from repana.studies.groups import token_classes
+from repana.studies.replaced_tokens import add_replaced_tokens
 from repana.studies.study import BANDS, MORE_TEXT, Findings, Skip
 from repana.studies.subject import Row, Subject
 
 CLUSTERS_PER_TYPE = 3
-FEWEST_ROWS_PER_CLUSTER = 50
 MOST_ROWS_PER_CLUSTER = 500  # the paper's 5 million states in 10,000 clusters
-SATURATED = 0.99
 _TYPE_COUNTS = (1000, 500, 200, 100, 50, 20, 10, 5)  # round numbers, so that like runs get like settings
-REPLACED_SHARE = 0.15
-_SHUFFLES = 3
-_PIECE_ROWS = 8192
 _METHOD_NOTES = {"lloyd": "", "split": " by split k-means", "minibatch": " by mini-batch k-means"}
-_AXIS = "Mutual information (nats)"
-_METHOD = (
-    "Plug-in mutual information between a state's k-means cluster and a token. Chance is the same with the tokens "
-    f"shuffled, and the ceiling is their entropy. {BANDS}"
-)
 
 
 def run(subject: Subject) -> Findings:
@@ -66,7 +53,7 @@ def run(subject: Subject) -> Findings:
         sample += f"; the next token is scored on the {(labels['next_token'] >= 0).sum():,} that one of those follows"
     found.charts.append(_chart([*labels], f"{sample}.{subject.scaling_note}"))
     if subject.replay is not None and subject.replay.mask_id is not None:
-        _replaced_tokens(subject, subject.replay, eligible, common.to_numpy(), settings, found)
+        add_replaced_tokens(subject, subject.replay, eligible, common.to_numpy(), settings, found)
     elif subject.store.manifest["model"]["kind"] == "masked":
         found.omissions.append("replaced tokens, which need the model. Analyse the checkpoint itself, not its store.")
     return found
@@ -98,7 +85,7 @@ def _of_patches(subject: Subject) -> Findings:
         name="information",
         kind="curves",
         title="What a patch's state says about its place and its image",
-        panels=tuple(Panel(name, {REGION: "Ninth of the image", "class": "Class"}[name], _AXIS) for name in labels),
+        panels=tuple(Panel(name, {REGION: "Ninth of the image", "class": "Class"}[name], AXIS) for name in labels),
         caption="Plug-in mutual information between a state's k-means cluster and a label. Chance is the same with the "
         f"labels shuffled, a class among whole images, and the ceiling is their entropy. {BANDS}",
         reading="A rise means that the layer groups its patches more by that label. With few images, clusters that "
@@ -117,7 +104,7 @@ def _of_stored(
         rows, labels = rows[order], {name: values[order] for name, values in labels.items()}
 
     def of_layer(layer: int) -> Iterator[Row]:
-        return _score(subject, layer, lambda places: subject.states(layer, rows[places]), rows, labels, settings)
+        return score(subject, layer, lambda places: subject.states(layer, rows[places]), rows, labels, settings)
 
     return subject.rows_of_each(subject.layers, "information", of_layer)
 
@@ -151,92 +138,10 @@ def fit_settings(subject: Subject) -> tuple[int, int]:
     return types, clusters or CLUSTERS_PER_TYPE * types
 
 
-def _replaced_tokens(
-    subject: Subject,
-    replay: Replay,
-    eligible: np.ndarray,
-    common: np.ndarray,
-    settings: dict[str, Any],
-    found: Findings,
-) -> None:
-    """Swaps common tokens for others at random, and scores the swapped places against both the new and the old."""
-    rng, per_pass = subject.rng("replaced tokens"), round(REPLACED_SHARE * len(eligible))
-    wanted = FEWEST_ROWS_PER_CLUSTER * settings["clusters"]
-    # No place is swapped twice, and in a large corpus one pass over some of the sentences is enough.
-    if per_pass > wanted:
-        turn = rng.permutation(len(subject.store.sentences))[subject.tokens["sentence"].to_numpy()[eligible]]
-        eligible, per_pass = eligible[np.argsort(turn, kind="stable")][: round(wanted / REPLACED_SHARE)], wanted
-    rows = rng.permutation(eligible)[:wanted]
-    if len(rows) < 2 * settings["clusters"] or not per_pass:
-        return
-    original = subject.token_ids[rows]
-    replacement = common[
-        (pd.Index(common).get_indexer(original) + rng.integers(1, len(common), len(rows))) % len(common)
-    ]
-    cuts = [slice(start, start + per_pass) for start in range(0, len(rows), per_pass)]
-    labels = {"replacement_token": replacement, "original_token": original}
-    with scratch(subject.store.path, "replaced") as folder:
-        spilled = Spill(folder, subject.layers, len(rows), subject.stack.width)
-        for places in subject.track(
-            [piece for cut in cuts for piece in _pieces(subject, rows, cut)], "replacing tokens"
-        ):
-            spilled.write(places, replay.with_tokens(rows[places], replacement[places], subject.layers))
-
-        def of_layer(layer: int) -> Iterator[Row]:
-            def read(places: np.ndarray) -> Tensor:
-                return subject.scaled(layer, spilled.read(layer, places))
-
-            return _score(subject, layer, read, rows, labels, settings)
-
-        found.rows += subject.rows_of_each(subject.layers, "information, replaced", of_layer)
-    chart = Chart(
-        name="information_replaced",
-        kind="curves",
-        title="Whether a masked model recovers a replaced token",
-        panels=(Panel("replacement_token", "The replacement", _AXIS), Panel("original_token", "The original", _AXIS)),
-        caption=f"{REPLACED_SHARE:.0%} of the common tokens are swapped for other common ones, and the states "
-        f"there are clustered. {_METHOD}",
-        reading="The replacement says nothing about the original, so that curve starts at chance. Where it rises, the "
-        "model is inferring from context what should have stood there; where the other falls, it is letting go of "
-        "what it was shown.",
-        sample=f"{len(rows):,} replaced tokens from {len(cuts)} passes, among {settings['types']:,} types, in "
-        f"{settings['clusters']:,} clusters.{subject.scaling_note}",
-    )
-    found.charts.append(chart)
-
-
-def _pieces(subject: Subject, rows: np.ndarray, cut: slice) -> list[np.ndarray]:
-    """The places of one pass, in pieces of whole sentences that are small enough to hold in every layer."""
-    places = np.arange(len(rows))[cut]
-    piece = subject.tokens["sentence"].to_numpy()[rows[places]] % (1 + len(places) // _PIECE_ROWS)
-    return [places[piece == number] for number in np.unique(piece)]
-
-
-def _score(
-    subject: Subject, layer: int, read: Read, rows: np.ndarray, labels: dict[str, np.ndarray], settings: dict[str, Any]
-) -> Iterator[Row]:
-    """One clustering against each labelling. A label of -1 leaves its row out."""
-    how = settings["clusters"], subject.settings.seed, settings["method"]
-    clustering = cluster(lambda places: read(places).to(subject.device), len(rows), *how)
-    for measure, label in labels.items():
-        known = label >= 0
-        clusters, label = clustering.labels.cpu().numpy()[known], label[known]
-        replicates = subject.replicates(mutual_information, rows[known], clusters, label)
-        rng = subject.rng("information shuffles")
-        # A class belongs to a whole image, so it is shuffled among images.
-        units = subject.tokens["sentence"].to_numpy()[rows[known]] if measure == "class" else np.arange(len(label))
-        _, first, unit = np.unique(units, return_index=True, return_inverse=True)
-        shuffles = (rng.permutation(label[first])[unit] for _ in range(_SHUFFLES))
-        chance = float(np.mean([mutual_information(clusters, shuffled) for shuffled in shuffles]))
-        limit = {"ceiling": entropy(label), "saturated": bool(replicates[0] >= SATURATED * entropy(label))}
-        row = subject.row(layer, measure, replicates, chance, len(label))
-        yield row | limit | settings | {"clusters_used": clustering.clusters_used}
-
-
 def _chart(measures: list[str], sample: str) -> Chart:
     panels = [
-        Panel("input_token", "Input token", _AXIS),
-        Panel("next_token", "Next token", _AXIS),
+        Panel("input_token", "Input token", AXIS),
+        Panel("next_token", "Next token", AXIS),
         Panel("next_token", "Next token, above chance", "MI less chance (nats)", above_chance=True),
     ]
     return Chart(
@@ -244,7 +149,7 @@ def _chart(measures: list[str], sample: str) -> Chart:
         kind="curves",
         title="What each layer says about its token",
         panels=tuple(panel for panel in panels if panel.measure in measures),
-        caption=_METHOD,
+        caption=METHOD,
         reading="A fall means that the layer groups its states less by which token they are, and more by something "
         "else. It does not mean that the token could not be recovered. Read each value against its chance level, which "
         "is far from zero, and compare only runs with the same numbers of types and clusters. An open marker is within "

@@ -16,7 +16,7 @@ from repana.states.head import LOGITS, Head, NoHead
 from repana.states.layers import FINAL
 from repana.states.thinning import Reading
 from repana.studies.groups import FEWEST_FOR_A_MEAN, Grouping, groupings
-from repana.studies.information import REPLACED_SHARE
+from repana.studies.replaced_tokens import REPLACED_SHARE
 from repana.studies.study import BANDS, MORE_TEXT, Findings, Skip
 from repana.studies.subject import Subject
 

@@ -17,8 +17,7 @@ from repana.errors import RepanaError
 from repana.files import reading, write_text
 from repana.models import ReferenceTransformer
 from repana.models.senses import sense_losses
-from repana.states.batching import Examples
-from repana.states.encoding import windows
+from repana.states.batching import Examples, windows
 from repana.training import text
 from repana.training.examples import Design, passages
 from repana.training.masking import Masker

@@ -13,8 +13,7 @@ from tokenizers import Tokenizer
 
 from repana.corpus.sentence import Corpus, Sentence
 from repana.progress import progress
-from repana.states.batching import Examples
-from repana.states.encoding import windows
+from repana.states.batching import Examples, windows
 
 MOST_HELD_OUT = 2000
 _MOST_FOR_VOCABULARY = 2_000_000  # sentences

@@ -16,13 +16,14 @@ from repana.errors import RepanaError
 from repana.states.capture import Capture
 from repana.states.checkpoint import Checkpoint, CheckpointSource, label_of, load_checkpoint
 from repana.states.devices import evaluating, pick_device
-from repana.states.encoding import Encoder, sample
+from repana.states.encoding import Encoder
 from repana.states.feeds import Feed
 from repana.states.hashes import hash_weights
 from repana.states.inspection import inspect, refuse_unloaded_weights
 from repana.states.layers import choose_layers, parse_layers
 from repana.states.network import Network
 from repana.states.pooling import parse_poolings
+from repana.states.sampling import sample
 from repana.states.store import STORE, Store
 from repana.workers import started
 from repana.workflows.options import Folder, InputOptions, Inputs, check_names

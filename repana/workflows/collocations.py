@@ -56,8 +56,8 @@ def collocations(
     told = f"{len(listing):,} collocations cover {listing['coverage'].iloc[-1]:.1%} of the {counts.words:,} words."
     rows = []
     if model is not None:
+        from repana.diagnoses.shortcuts import shortcut_rows
         from repana.states.reading import reader_of  # a list alone need not wait for torch
-        from repana.studies.shortcuts import shortcut_rows
 
         rng = np.random.default_rng(seed)
         drawn = rng.permutation(text.size)[: _DRAWN * sentences].tolist()

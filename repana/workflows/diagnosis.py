@@ -12,7 +12,7 @@ from repana.corpus.sentence import Corpus
 from repana.errors import RepanaError
 from repana.files import FolderFormat
 from repana.report import drawing
-from repana.report.charts import Chart, Panel, Plot
+from repana.report.charts import Panel, Plot
 from repana.report.results import COLUMNS, write_listing, write_table
 from repana.report.run import FIGURE_FORMATS
 from repana.workflows.options import Folder, ReadingOptions, check_names
@@ -60,8 +60,7 @@ class Destination:
             if shown := tuple(panel for panel in panels if table["measure"].eq(panel.measure).any()):
                 own = table[table["measure"] == shown[0].measure].iloc[0]
                 names = {(own["model"], own["stack"]): own["model"]}
-                plot = Plot(Chart(name, "dots", "", shown, "", ""), table, names, dict.fromkeys(names, 1), "", names)
-                drawing.save(drawing.draw(plot), self.folder, name)
+                drawing.save(drawing.draw(Plot.of_table(table, "dots", shown, names)), self.folder, name)
         return found
 
 

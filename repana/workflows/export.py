@@ -1,18 +1,15 @@
 """From a model that was trained with few bits to a checkpoint that stores only those."""
 
-import copy
 import os
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-import torch
-
 from repana.errors import RepanaError, not_finite
 from repana.files import FolderFormat, writing_files
 from repana.measures.arrays import all_finite
 from repana.models import ReferenceTransformer
-from repana.models.dense import SimulatedLinear
+from repana.models.packing import packed_copy
 from repana.schemes import INPUT_STAGE
 from repana.states.checkpoint import load_checkpoint
 from repana.states.loading import quiet_transformers, require_whole
@@ -59,17 +56,3 @@ def export(checkpoint: str | os.PathLike[str], out: Folder, *, overwrite: bool =
             loaded.tokenizer.save_pretrained(staging)
     whole, size = sum(weight.numel() for weight in model.parameters()), (folder / "model.safetensors").stat().st_size
     return Export(folder, matrix_bytes, _BFLOAT16_BYTES * weights, size, _BFLOAT16_BYTES * whole)
-
-
-def packed_copy(model: ReferenceTransformer) -> tuple[ReferenceTransformer, int, int]:
-    """Also how many weights were packed, and into how many bytes."""
-    state, config, weights = model.state_dict(), copy.deepcopy(model.config), 0
-    for name, layer in model.named_modules():
-        if isinstance(layer, SimulatedLinear) and layer.product.rounds_weights:
-            weights += state.pop(f"{name}.weight").numel()
-            state |= {f"{name}.{part}": tensor for part, tensor in layer.packed_state().items()}
-    config.packed = True
-    with torch.random.fork_rng(devices=[]):
-        packed = ReferenceTransformer(config).eval()
-    packed.load_state_dict(state)
-    return packed, weights, sum(tensor.numel() for name, tensor in state.items() if name.endswith(".packed"))

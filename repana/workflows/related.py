@@ -8,12 +8,12 @@ import numpy as np
 import pandas as pd
 
 from repana.corpus.load import CorpusSource
+from repana.diagnoses.context import gain_rows
+from repana.diagnoses.estimates import FEWEST, mean_row
 from repana.errors import RepanaError, require_at_least
 from repana.report.charts import Panel
-from repana.states.encoding import windows
+from repana.states.batching import windows
 from repana.states.reading import Reader, reader_of
-from repana.studies.context import gain_rows
-from repana.studies.estimates import FEWEST, mean_row
 from repana.training.examples import passage_of
 from repana.training.retrieval import NEARBY, TFIDF, find_related
 from repana.workflows.diagnosis import Destination, Diagnosis, read_text

@@ -27,7 +27,6 @@ from repana.studies.settings import Settings
 from repana.studies.study import Need, Skip
 from repana.studies.subject import Subject
 from repana.workers import Workers, started
-from repana.workflows.annotate import Tagging
 from repana.workflows.capture import planned_capture
 from repana.workflows.options import Folder, Inputs, RunOptions, check_names, take
 from repana.workflows.places import output_folder, slug
@@ -35,6 +34,7 @@ from repana.workflows.plan import Table, check_thinning, choose_studies
 from repana.workflows.record import Record, poolings_of_states
 from repana.workflows.series import series_home, series_name
 from repana.workflows.sources import Source
+from repana.workflows.tagging import Tagging
 
 DEFAULT_MAX_TOKENS = 50_000
 POOLED_MAX_TOKENS = 500_000

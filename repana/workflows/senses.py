@@ -13,12 +13,12 @@ from repana.corpus.load import CorpusSource
 from repana.corpus.sentence import Sentence
 from repana.corpus.wordnet import SUPERSENSE, SUPERSENSES, Lexicon, load_lexicon
 from repana.corpus.words import split_words
+from repana.diagnoses.estimates import mean_row
 from repana.errors import RepanaError
 from repana.models import ReferenceTransformer
 from repana.states.layers import FINAL
 from repana.states.reading import Reader, reader_of
 from repana.states.tokens import Token
-from repana.studies.estimates import mean_row
 from repana.workflows.diagnosis import Destination, Diagnosis, read_text
 from repana.workflows.options import Folder, ReadingOptions
 

@@ -1,22 +1,17 @@
 """Training the CCG supertagger once, and loading it from then on."""
 
-from collections import Counter, defaultdict
-from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
 
-import numpy as np
 import torch
 
 from repana.corpus.catalogue import cache_folder
 from repana.corpus.load import load_corpus
-from repana.corpus.sentence import Sentence
 from repana.errors import RepanaError, require_at_least
-from repana.measures import jackknife
 from repana.progress import progress
+from repana.states.batching import windows
 from repana.states.devices import pick_device
-from repana.states.encoding import windows
 from repana.tagging.features import WordEncoder
+from repana.tagging.scoring import score, supertags_of
 from repana.tagging.supertagger import SUPERTAGGER, Supertagger
 from repana.tagging.tagger import Tagger
 from repana.workflows.options import Folder
@@ -53,8 +48,8 @@ def train_supertagger(
             for window in windows(training):
                 features.append(words.encode(window))
                 advance(len(window))
-        tagger = Supertagger.fit(words, torch.cat(features), _supertags(training), seed)
-        scores = {"train": corpora[0].name, "test": corpora[1].name, **_score(tagger, training, testing)}
+        tagger = Supertagger.fit(words, torch.cat(features), supertags_of(training), seed)
+        scores = {"train": corpora[0].name, "test": corpora[1].name, **score(tagger, training, testing)}
         tagger.save(folder, identity, scores)
     return folder
 
@@ -65,31 +60,3 @@ def load_supertagger(folder: Folder | None, device: str) -> Tagger:
         train_supertagger(device=device, overwrite=True)
     tagger, scores = Supertagger.load(path, pick_device(device)), SUPERTAGGER.read(path)["scores"]
     return Tagger(tagger.tag, f"repana's supertagger, which is {scores['accuracy'][0]:.1%} right on {scores['test']}")
-
-
-def _score(tagger: Supertagger, training: Sequence[Sentence], testing: Sequence[Sentence]) -> dict[str, Any]:
-    """Accuracy with its interval, beside giving each word its commonest tag in training."""
-    seen: dict[str, Counter[str | None]] = defaultdict(Counter)
-    for form, tag in zip(_forms(training), _supertags(training), strict=True):
-        seen[form][tag] += 1
-    anywhere = Counter(_supertags(training))
-    guesses = {
-        "accuracy": [tag for window in windows(testing) for tags in tagger.tag(window) for tag in tags],
-        "baseline": [seen.get(form, anywhere).most_common(1)[0][0] for form in _forms(testing)],
-    }
-    truth = np.array(_supertags(testing), dtype=object)
-    known = np.array([tag is not None for tag in truth])
-    groups = np.array([number % jackknife.GROUPS for number, one in enumerate(testing) for _ in one.words or ()])[known]
-    scores: dict[str, Any] = {"words": int(known.sum())}
-    for name, tags in guesses.items():
-        replicates = jackknife.over_rows(np.mean, groups, (np.array(tags, dtype=object) == truth)[known])
-        scores[name] = [float(replicates[0]), *jackknife.interval(replicates)]
-    return scores
-
-
-def _forms(sentences: Sequence[Sentence]) -> list[str]:
-    return [form.casefold() for sentence in sentences for form in sentence.forms]
-
-
-def _supertags(sentences: Sequence[Sentence]) -> list[str | None]:
-    return [word.tags.get("ccg") for sentence in sentences for word in sentence.words or ()]

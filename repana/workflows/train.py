@@ -3,14 +3,12 @@
 import os
 import re
 import shutil
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
 import torch
 from accelerate import Accelerator
-from accelerate.state import AcceleratorState
 from accelerate.utils import broadcast_object_list
 
 from repana.corpus.wordnet import load_lexicon
@@ -19,11 +17,11 @@ from repana.files import existing, locked
 from repana.progress import progress
 from repana.states.address import Address
 from repana.states.checkpoint import check_reachable
-from repana.states.devices import pick_device
 from repana.states.hashes import hash_files
 from repana.training import pretraining, text
 from repana.training.folder import TRAINING, TrainingFolder
 from repana.training.loop import Diverged, Loop
+from repana.training.machine import accelerated
 from repana.training.material import Material
 from repana.training.origin import load_origin
 from repana.training.recipe import Recipe
@@ -92,22 +90,6 @@ def train_recipe(
         if folder.record()["step"] < until:
             _train(task or _task(plan, folder), folder, accelerator, title or f"Training {folder.path.name}", until)
     return folder.path
-
-
-@contextmanager
-def accelerated(recipe: Recipe) -> Iterator[Accelerator]:
-    device = pick_device(recipe.device).type
-    precision = recipe.precision
-    if precision == "auto":
-        precision = "fp32" if device != "cuda" else "bf16" if torch.cuda.is_bf16_supported(False) else "fp16"
-    if precision == "fp16" and device == "cpu":
-        raise RepanaError("--precision fp16: needs a GPU. Use bf16 or fp32.")
-    # accelerate keeps its first settings for the life of a process, and a program may train with several.
-    AcceleratorState._reset_state(reset_partial_state=True)
-    try:
-        yield Accelerator(cpu=device == "cpu", mixed_precision="no" if precision == "fp32" else precision)
-    finally:
-        AcceleratorState._reset_state(reset_partial_state=True)
 
 
 def _task(recipe: Recipe, folder: TrainingFolder) -> Task:

@@ -17,7 +17,7 @@ from repana.states.devices import evaluating, pick_device
 from repana.states.encoding import Encoder
 from repana.states.loading import require_whole
 from repana.states.structure import has_decoder_input
-from repana.training import decoding
+from repana.training import decoding, scoring
 from repana.workflows.options import Folder, ReadingOptions, check_names
 
 
@@ -97,8 +97,8 @@ def _translate(
         return Translations(texts, None, notes)
     notes += ["MBR chose by chrF, which that score flatters. Judge it by BLEU."] * bool(mbr)
     references = [one.target or "" for one in sentences]
-    bands = decoding.score_by_length([one.text for one in sentences], found, references) if by_length else None
-    return Translations(texts, decoding.score(found, references), notes, bands)
+    bands = scoring.score_by_length([one.text for one in sentences], found, references) if by_length else None
+    return Translations(texts, scoring.score(found, references), notes, bands)
 
 
 def _with_head(source: CheckpointSource, options: TranslateOptions) -> Checkpoint:

@@ -45,7 +45,7 @@ def test_layer_norm_costs_one_rank():
     assert measures.pwcca(normed.float(), normed.float()) == pytest.approx(1)
     assert measures.pwcca(normed.float(), y.float()) == pytest.approx(measures.pwcca(normed, y), abs=1e-5)
     for dtype in (torch.float64, torch.float32, torch.float16, torch.bfloat16):
-        assert View.of(Moments.of(normed.to(dtype)), torch.finfo(dtype).eps).rank == 15
+        assert View.of(Moments.of(normed.to(dtype)), torch.finfo(dtype).eps).whitener.shape[1] == 15
 
 
 def test_a_huge_column_hides_no_other_and_a_constant_one_adds_nothing():

@@ -6,8 +6,8 @@ from hypothesis import strategies as st
 from repana.models import ReferenceConfig, ReferenceTransformer, xnor
 from repana.models.binarising import rounded
 from repana.models.dense import PackedLinear, SimulatedLinear
+from repana.models.packing import packed_copy
 from repana.schemes import PROJECTIONS, SCHEMES, Scheme
-from repana.workflows.export import packed_copy
 
 ODD = {
     "fixed": Scheme(PROJECTIONS, (*PROJECTIONS, "qk", "pv"), bound=2.0, remedy="scale", centres_attention=False),

@@ -9,9 +9,9 @@ from matplotlib.text import Text
 
 import repana
 from repana.report import drawing
-from repana.report.curves import trend
 from repana.report.page import write_report
 from repana.report.results import read_table, write_table
+from repana.report.trends import trend
 from tests import support
 
 HOSTILE = "=<script>$x^$ [red]_"

@@ -13,11 +13,11 @@ from sklearn.metrics.pairwise import cosine_similarity
 import repana
 from repana.corpus.molecules import scaffold_of
 from repana.training.loop import Loop
+from repana.training.machine import accelerated
 from repana.training.material import Material
 from repana.training.recipe import Recipe
 from repana.training.task import Scored
 from repana.training.uniformity import mean_squared_cosine, uniformity_loss
-from repana.workflows.train import accelerated
 from tests import support
 
 TINY = {"width": 16, "heads": 2, "layers": 1, "pre_norm": True, "batch_size": 16, "warmup": 5, "learning_rate": 1e-2}

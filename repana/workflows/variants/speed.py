@@ -9,8 +9,8 @@ import torch
 from repana.measures import jackknife
 from repana.progress import track
 from repana.training.loop import Loop
+from repana.training.machine import accelerated
 from repana.training.timing import time_steps
-from repana.workflows.train import accelerated
 from repana.workflows.variants.trial import UNTRAINED, Trial
 
 

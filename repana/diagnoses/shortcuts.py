@@ -7,9 +7,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from repana.corpus.phrases import Worded
+from repana.diagnoses.estimates import FEWEST, mean_row
 from repana.errors import RepanaError
 from repana.states.reading import Reader
-from repana.studies.estimates import FEWEST, mean_row
 
 
 class _Trial(NamedTuple):

@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 
 from repana.corpus.phrases import runs_of_words
+from repana.diagnoses.estimates import FEWEST, mean_row
 from repana.errors import RepanaError
 from repana.states.reading import Reader
-from repana.studies.estimates import FEWEST, mean_row
 from repana.training.objectives import SELECTED
 
 _LONGEST_PAIR = 256

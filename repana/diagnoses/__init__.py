@@ -1,0 +1,1 @@
+"""What is measured on a live model and text, without a store."""
