@@ -11,7 +11,7 @@ import pandas as pd
 
 import repana
 from analyses.experiment import EXPERIMENT, precision, publish
-from analyses.pretraining.measuring import STATES, measure, tfidf_rows
+from analyses.pretraining.measuring import STATES, frequency_rows, measure, tfidf_rows
 from analyses.pretraining.presets import BASE, PRESETS, UNTRAINED, experiments
 from analyses.pretraining.texts import Texts
 from analyses.request import Request
@@ -46,6 +46,7 @@ def conduct(request: Request, folder: Path) -> None:
     tables = [trained_and_measured(arm, texts, materials) for arm in every]
     shutil.rmtree(texts.folder / "token-ids", ignore_errors=True)
     tables += [pd.DataFrame(_similarities(every)), pd.DataFrame(tfidf_rows(texts))]
+    tables.append(pd.DataFrame(frequency_rows(Path(next(arm for arm in every if arm.label == BASE).recipe.out), texts)))
     records = {arm.label: TrainingFolder(arm.recipe.out).record() for arm in every if not arm.recipe.seed}
     record = {
         "stamp": request.stamp,

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 import pandas as pd
 from matplotlib.figure import Figure
 
+from analyses.pretraining.presets import BASELINES
 from analyses.pretraining.tables import Tables
 from repana import shapes
 from repana.report import depth, drawing
@@ -70,7 +71,10 @@ def figures(tables: Tables) -> Iterator[tuple[str, Figure]]:
             experiment,
             _draw(table[(table["model"] != "untrained") | (table["measure"] != "loss")], "models", labels, panels),
         )
-        yield f"{experiment}_representations", _draw(table[table["model"] != "TF-IDF"], "curves", labels, _BY_LAYER)
+        yield (
+            f"{experiment}_representations",
+            _draw(table[~table["model"].isin(BASELINES)], "curves", labels, _BY_LAYER),
+        )
 
 
 def _draw(table: pd.DataFrame, kind: str, labels: dict[str, str], panels: tuple[Panel, ...]) -> Figure:

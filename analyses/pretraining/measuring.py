@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 import repana
+from analyses.pretraining.presets import FREQUENCIES, TFIDF
 from analyses.pretraining.texts import Texts, second_side, shuffled
 from repana.corpus.sentence import Corpus
 from repana.diagnoses.context import gain_rows
@@ -15,7 +16,7 @@ from repana.diagnoses.estimates import mean_row
 from repana.diagnoses.shortcuts import shortcut_rows
 from repana.measures import jackknife
 from repana.measures.probing import spearman
-from repana.states.batching import Examples
+from repana.states.batching import Examples, windows
 from repana.states.reading import Reader, reader_of
 from repana.training.examples import passages
 from repana.training.masking import Masker
@@ -55,7 +56,17 @@ def measure(experiment: str, model: Path, texts: Texts, folder: Path) -> pd.Data
     return pd.concat([*tables, pd.DataFrame(rows)], ignore_index=True).assign(embedding_parameters=sizes)
 
 
-def _losses(reader: Reader, texts: Texts) -> Iterator[dict[str, Any]]:
+def frequency_rows(model: Path, texts: Texts) -> Iterator[dict[str, Any]]:
+    """The loss of guessing each token by its frequency in training, which is what a masked model learns first."""
+    with reader_of(model) as reader:
+        tokenizer = reader.checkpoint.tokenizer
+        ids = (np.concatenate(tokenizer(part, verbose=False)["input_ids"]) for part in windows(texts.train))
+        counts = 1 + np.bincount(np.concatenate(list(ids)), minlength=len(tokenizer))
+        for row in _losses(reader, texts, np.log(counts.sum() / counts)):
+            yield row | {"model": FREQUENCIES, "experiment": "masking", "seed": 0}
+
+
+def _losses(reader: Reader, texts: Texts, surprisals: np.ndarray | None = None) -> Iterator[dict[str, Any]]:
     """Every arm meets the same masks of every kind, since its own training loss cannot be compared."""
     tokenizer = reader.checkpoint.tokenizer
     objectives = {"": OBJECTIVES["lm"]}
@@ -77,7 +88,11 @@ def _losses(reader: Reader, texts: Texts) -> Iterator[dict[str, Any]]:
             places = [np.flatnonzero(row != IGNORED) for row in batch["labels"].numpy()]
             labels = [row[own] for row, own in zip(batch["labels"].numpy(), places, strict=True)]
             counts = np.array([len(own) for own in places])
-            means = reader.losses(shown, places, labels, f"Loss on {name}{masks}") / counts.clip(min=1)
+            if surprisals is None:
+                totals = reader.losses(shown, places, labels, f"Loss on {name}{masks}")
+            else:
+                totals = np.array([surprisals[own].sum() for own in labels])
+            means = totals / counts.clip(min=1)
             passage = np.arange(len(counts)).repeat(counts)
             yield mean_row(reader, "loss", means[passage], passage, np.log(len(tokenizer)), name + masks)
 
@@ -102,7 +117,7 @@ def tfidf_rows(texts: Texts) -> Iterator[dict[str, Any]]:
         replicates = jackknife.over_rows(spearman, groups, cosines, scores)
         numbers = jackknife.estimate(replicates)
         place = {
-            "model": "TF-IDF",
+            "model": TFIDF,
             "stack": "encoder",
             "site": "final",
             "layer": 0,

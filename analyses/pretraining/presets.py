@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 UNTRAINED, BASE = "untrained", "random tokens"
+TFIDF, FREQUENCIES = BASELINES = ("TF-IDF", "token frequencies")
 TOGETHER = "neighbours, together"
 DEPTHS, RANKS = ("middle", "shallow", "deep"), ("full rank", "rank d/4", "rank d/16")
 

@@ -1,7 +1,10 @@
+from pathlib import Path
+
 import pandas as pd
 import pytest
 
 from analyses.__main__ import main
+from analyses.claims import write_claims
 from analyses.pretraining.claims import claims
 from analyses.pretraining.presets import PRESETS, experiments
 from analyses.pretraining.tables import Tables
@@ -19,6 +22,15 @@ def test_every_arm_is_a_recipe_of_its_own_and_the_depths_have_one_size(name):
     assert len({str(one.identity) for own in recipes.values() for one in own}) == 17
     sizes = [shapes.size_of(one.layers, one.width) for one in recipes["depth"]]
     assert sizes == pytest.approx([sizes[0]] * 3, rel=0.04)
+
+
+def test_the_committed_claims_follow_from_the_committed_tables(tmp_path):
+    folder = Path(__file__).parents[2] / "figures" / "pretraining"
+    write_claims(tmp_path / "claims.csv", claims(Tables(folder)))
+    assert (tmp_path / "claims.csv").read_text() == (folder / "claims.csv").read_text()
+    found = pd.read_csv(folder / "claims.csv")
+    assert set(found["figure"]) <= {path.stem for path in (folder / "figures").iterdir()}
+    assert not found["evidence"].str.contains("not measured").any()
 
 
 @needs_data

@@ -70,7 +70,7 @@ def test_the_smoke_preset_runs_to_figures_and_claims_that_name_it(tmp_path, monk
         ]
     )
     folder = tmp_path / "f" / "pretrained"
-    assert {path.name for path in folder.iterdir()} == {"run.json", "results", "figures", "claims.csv"}
+    assert {path.name for path in folder.glob("[!.]*")} == {"run.json", "results", "figures", "claims.csv"}
     assert repana.open_run(folder).figure("change").get_suptitle() == "pretrained, preset smoke"
     claims = pd.read_csv(folder / "claims.csv")
     assert list(claims) == ["claim", "figure", "verdict", "evidence"]
