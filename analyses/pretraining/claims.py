@@ -53,7 +53,12 @@ def claims(tables: Tables) -> Iterator[Claim]:
         text = f"(ours) Senses as {arm} raise the probe on ambiguous words"
         yield higher(text, "senses", arm, "plain", "sense_accuracy", "ambiguous")
     yield higher(
-        "(ours) Senses gather words of one supersense in the table", "senses", both, "plain", "same_supersense", "all"
+        "(ours) Senses gather words of one supersense in the table, above chance",
+        "senses",
+        both,
+        "plain",
+        "same_supersense",
+        "all",
     )
     for experiment, first in _FIRSTS.items():
         group = "books" if experiment in ("depth", "rank") else "books, tokens"

@@ -23,6 +23,8 @@ class Tables:
     def difference(self, experiment: str, a: str, b: str, measure: str, group: str) -> Point:
         """At the output, paired over the seeds."""
         table = self.measures.query("experiment == @experiment and measure == @measure and group == @group")
+        if measure == "same_supersense":  # its chance level rises if words merely gather by part of speech
+            table = table.assign(value=table["value"] - table["chance"])
         # `final` sorts after the blocks.
         last = table.sort_values(["site", "layer"]).groupby(["model", "seed"])["value"].last()
         if len(gaps := last[a] - last[b]) < 2:
