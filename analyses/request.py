@@ -1,9 +1,11 @@
 """What the user asks of a recipe."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
+
+from repana.errors import RepanaError
 
 
 @dataclass(frozen=True)
@@ -18,6 +20,10 @@ class Request:
     """Keys of a training recipe, for every model."""
     comparisons: Sequence[str] = ()
     """Those of sepnorm to run, if not all."""
+
+    def refuse_changes(self, decided: Iterable[str]) -> None:
+        for key in sorted(self.changes.keys() & set(decided)):
+            raise RepanaError(f"--set {key}: the experiment decides it. Leave it out.")
 
     @property
     def work(self) -> Path:

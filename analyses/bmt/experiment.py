@@ -20,8 +20,9 @@ from analyses.request import Request
 from data_prep.prepare import Plan, prepare
 from repana.report.results import read_table, write_table
 from repana.training.folder import TrainingFolder
+from repana.training.keys import keys_of
 from repana.training.material import Material
-from repana.training.recipe import KEYS, Recipe
+from repana.training.recipe import Recipe
 from repana.training.recipe_file import recipe_of
 from repana.workflows.places import slug
 from repana.workflows.runner import execute
@@ -71,9 +72,7 @@ def recipes(request: Request) -> Iterator[tuple[str, int, dict[str, Any]]]:
     preset, models = PRESETS[request.preset], request.work / "models"
     if not (request.files or preset.corpora):
         raise repana.RepanaError(f"--preset {request.preset}: needs your WMT text. Give it as --files SOURCE TARGET.")
-    for key in request.changes:
-        if key in _OURS or (KEYS[key].metadata["section"] == "Few bits" and key != "stages"):
-            raise repana.RepanaError(f"--set {key}: the experiment decides it. Leave it out.")
+    request.refuse_changes({*_OURS, *keys_of("Few bits")} - {"stages"})
     prepare(
         Plan(request.files or preset.corpora, request.languages, preset.limits, preset.held_out), request.work / "data"
     )

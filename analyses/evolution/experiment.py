@@ -35,8 +35,7 @@ def conduct(request: Request, folder: Path) -> None:
     EXPERIMENT.check_usable(folder, overwrite=False)
     if not (request.files or preset.corpora):
         raise repana.RepanaError(f"--preset {request.preset}: needs your WMT text. Give it as --files SOURCE TARGET.")
-    for key in request.changes.keys() & _OURS:
-        raise repana.RepanaError(f"--set {key}: the experiment decides it. Leave it out.")
+    request.refuse_changes(_OURS)
     plan = Plan(request.files or preset.corpora, request.languages, preset.limits, preset.held_out)
     manifest = prepare(plan, data)
 

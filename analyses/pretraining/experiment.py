@@ -17,8 +17,9 @@ from analyses.pretraining.texts import Texts
 from analyses.request import Request
 from repana.report.results import COLUMNS, read_table, write_table
 from repana.training.folder import TrainingFolder
+from repana.training.keys import KEYS, keys_of
 from repana.training.material import Material
-from repana.training.recipe import KEYS, OF_A_NEW_MODEL, Recipe
+from repana.training.recipe import OF_A_NEW_MODEL, Recipe
 from repana.training.recipe_file import recipe_of
 from repana.workflows.places import slug
 from repana.workflows.train import train_recipe
@@ -61,9 +62,7 @@ def conduct(request: Request, folder: Path) -> None:
 
 def arms(request: Request, texts: Texts) -> Iterator[Arm]:
     preset, models = texts.preset, request.work / "models"
-    for key in request.changes:
-        if key in _OURS or KEYS[key].metadata["section"] == "Pretraining design":
-            raise repana.RepanaError(f"--set {key}: the experiment decides it. Leave it out.")
+    request.refuse_changes({*_OURS, *keys_of("Pretraining design")})
     common: dict[str, Any] = {"precision": precision(), **preset.training, "format": "lines"}
     common |= {"corpus": texts.file("train"), "valid": texts.file("valid"), **request.changes}
     for seed in range(preset.seeds):

@@ -24,8 +24,7 @@ _FILES = ("corpus", "valid", "init")
 def conduct(request: Request, folder: Path) -> None:
     preset = PRESETS[request.preset]
     EXPERIMENT.check_usable(folder, overwrite=False)
-    for key in request.changes.keys() & _OURS:
-        raise repana.RepanaError(f"--set {key}: the experiment decides it. Leave it out.")
+    request.refuse_changes(_OURS)
     for name in set(request.comparisons) - preset.comparisons.keys():
         raise repana.RepanaError(f"--comparisons: there is no {name!r}. Choose from: {', '.join(preset.comparisons)}.")
     runs, comparisons = {}, {}

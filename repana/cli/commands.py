@@ -25,7 +25,7 @@ from repana.cli.options import (
     with_flags,
 )
 from repana.errors import flag
-from repana.training.recipe import KEYS
+from repana.training.keys import KEYS
 
 app = typer.Typer(
     add_completion=False, pretty_exceptions_enable=False, context_settings={"help_option_names": ["-h", "--help"]}

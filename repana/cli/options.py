@@ -9,7 +9,7 @@ from typing import Annotated, Any, TypeVar
 import typer
 
 from repana.errors import flag
-from repana.training.recipe import KEYS
+from repana.training.keys import KEYS
 
 Flag = Callable[[str], inspect.Parameter]
 Command = TypeVar("Command", bound=Callable[..., None])

@@ -4,6 +4,7 @@ import re
 import unicodedata
 from bisect import bisect_right
 from collections.abc import Sequence
+from functools import lru_cache
 
 from repana.corpus.sentence import Word
 from repana.corpus.words import Span
@@ -62,6 +63,7 @@ def find_offsets(text: str, pieces: Sequence[str]) -> list[Span]:
     return spans + [span(cursor, len(letters))] * lost
 
 
+@lru_cache(1 << 16)
 def _fold(text: str) -> str:
     plain = unicodedata.normalize("NFKD", text).casefold()
     return "".join(c for c in plain if not c.isspace() and unicodedata.category(c) not in ("Mn", "Cf", "Cc"))

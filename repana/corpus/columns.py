@@ -1,5 +1,6 @@
 """Which columns of a table hold what."""
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
@@ -28,6 +29,11 @@ class Columns:
 
     def find_text(self, names: Sequence[str]) -> str | None:
         return find(names, [self.text] if self.text else _TEXT_NAMES)
+
+    def rank(self, names: Sequence[str]) -> float:
+        """How surely these are a header: 0 if one is the usual name of the text, and infinite if none names it."""
+        wanted = [self.text] if self.text else [*_TEXT_NAMES, *SMILES]
+        return next((place for place, one in enumerate(wanted) if find(names, [one])), math.inf)
 
     def resolve(self, names: Sequence[str], fault: Fault) -> tuple[str, str | None]:
         text = self.find_text(names) or (None if self.text else find(names, SMILES))

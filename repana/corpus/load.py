@@ -12,6 +12,7 @@ from typing import Any
 from repana.corpus import formats, frames, images, parallel, prose, senses, wordnet
 from repana.corpus.catalogue import Entry, catalogue
 from repana.corpus.columns import Columns
+from repana.corpus.header import find_header
 from repana.corpus.sentence import Corpus, Sentence
 from repana.corpus.textfile import TextFile
 from repana.errors import RepanaError
@@ -61,7 +62,8 @@ def load_corpus(
         read, target = frames.reader(source, Columns(text_column, column)), None if column else target
     else:
         read = _strings(source, "corpus")
-    return Corpus.survey(name, read if target is None else _paired(name, read, target, encoding))
+    read, notes = (read, []) if target is None else _paired(name, read, target, encoding)
+    return Corpus.survey(name, read, tuple(notes))
 
 
 def _images(source: str | os.PathLike[str]) -> Corpus | None:
@@ -76,7 +78,7 @@ def _images(source: str | os.PathLike[str]) -> Corpus | None:
 def _from_file(
     file: TextFile, target: CorpusSource | None, format: str | None, text_column: str | None, encoding: str | None
 ) -> Corpus:
-    notes = [f"{file.path}: not UTF-8, so it was read as Windows-1252. If it is not, pass --encoding."] * file.guessed
+    notes = file.notes
     columns = Columns(text_column)
     kind = format or formats.detect(file, columns)
     if isinstance(target, str) and kind in (*formats.TABLE_READERS, "parallel") and not _file(target):
@@ -85,8 +87,11 @@ def _from_file(
             Columns(text_column, target),
             None,
         )
+    if kind == "csv" and (doubt := find_header(file, columns).doubt):
+        notes.append(doubt)
     if target is not None:
-        read = _paired(str(file.path), _reader(file, kind, columns, aligned=True), target, encoding)
+        read, of_target = _paired(str(file.path), _reader(file, kind, columns, aligned=True), target, encoding)
+        notes += of_target
     else:
         read = _reader(file, kind, columns)
         if not format and kind in ("paragraphs", "wikitext", "parallel"):
@@ -138,16 +143,16 @@ def _reader(file: TextFile, kind: str, columns: Columns, aligned: bool = False) 
     return partial(formats.TEXT_READERS[kind], file)
 
 
-def _paired(name: str, read: Reader, target: CorpusSource, encoding: str | None) -> Reader:
+def _paired(name: str, read: Reader, target: CorpusSource, encoding: str | None) -> tuple[Reader, list[str]]:
+    """With the notes on how the targets were read."""
     if not isinstance(target, str | os.PathLike):
-        return _zipped(read, _strings(target, "target"), names=(name, "the target"))
+        return _zipped(read, _strings(target, "target"), names=(name, "the target")), []
     path = _file(target)
     if path is None:
         raise RepanaError(f"{os.fspath(target)}: no such file of targets. Check the path.")
     file = TextFile.open(path, encoding)
-    return _zipped(
-        read, _reader(file, formats.detect(file, Columns()), Columns(), aligned=True), names=(name, str(path))
-    )
+    targets = _reader(file, formats.detect(file, Columns()), Columns(), aligned=True)
+    return _zipped(read, targets, names=(name, str(path))), file.notes
 
 
 def _zipped(*sides: Reader, names: tuple[str, str]) -> Reader:

@@ -4,23 +4,22 @@ import csv
 import re
 from collections.abc import Iterator
 from functools import partial
-from itertools import dropwhile, islice
+from itertools import dropwhile
 from typing import Any
 
 from repana.corpus.columns import Columns
+from repana.corpus.header import find_header
 from repana.corpus.records import from_columns
 from repana.corpus.sentence import Sentence
 from repana.corpus.textfile import LONGEST_LINE, TextFile
 
-_DELIMITERS = (",", ";", "\t", "|")
-_TITLE_ROWS = 20  # how far down a header is looked for
 _NUMBER = re.compile(r"-?(?:0|[1-9][0-9]{0,17})(\.[0-9]+(?:[eE][-+]?[0-9]{1,2})?)?")  # 007 is a name
 
 Row = tuple[int, list[str]]
 
 
 def read_csv(file: TextFile, columns: Columns) -> Iterator[Sentence]:
-    delimiter, header_line, names = _header(file, columns)
+    delimiter, header_line, names, _ = find_header(file, columns)
     text, target = columns.resolve(names, partial(file.fault, header_line or 1))
     quoted = delimiter != "\t" or _tabs_are_quoted(file)
 
@@ -44,30 +43,6 @@ def read_csv(file: TextFile, columns: Columns) -> Iterator[Sentence]:
         yield from_columns(
             {name: types.get(name, str)(cell) if cell else None for name, cell in record.items()}, text, target
         )
-
-
-def _header(file: TextFile, columns: Columns) -> tuple[str, int, list[str]]:
-    """The delimiter, the line where the header stands, and its names. Titles above it are passed over."""
-    if columns.header:
-        return ",", 0, list(columns.header)
-    candidates = [
-        (delimiter, number, [cell.strip() for cell in next(csv.reader([line[:100_000]], delimiter=delimiter))])
-        for number, line in islice(file.lines(), _TITLE_ROWS)
-        for delimiter in (("\t",) if file.suffix == ".tsv" else _DELIMITERS)
-        if line.strip(f" {''.join(_DELIMITERS)}")
-    ]
-    if not candidates:
-        raise file.fault(1, "no header row. Start the file with one that names a column 'text'.")
-    named = [candidate for candidate in candidates if columns.find_text(candidate[2])] or candidates
-    delimiter, number, names = max((c for c in named if c[1] == named[0][1]), key=lambda candidate: len(candidate[2]))
-    while not names[-1]:
-        names.pop()
-    if len(names) == 1 and not columns.find_text(names) and not re.fullmatch(r"[\w-]+", names[0]):
-        raise file.fault(number, "no header row. Add one, or pass --format lines to read a sentence a line.")
-    unique: list[str] = []
-    for place, name in enumerate(names, start=1):
-        unique.append(name if name and name not in unique else f"{name or 'column'}_{place}")
-    return delimiter, number, unique
 
 
 def _rows(file: TextFile, delimiter: str, after: int, quoted: bool) -> Iterator[Row]:

@@ -56,9 +56,15 @@ class TextFile:
                 return cls(path, marked)
         if b"\0" in head or len(_CONTROL.findall(head)) > len(head) / 50 or head.startswith(b"%PDF"):
             raise RepanaError(
-                f"{path}: a binary file, not text. Export it as text or CSV; for unmarked UTF-16, pass --encoding."
+                f"{path}: a binary file, not text. Export it as text or CSV; "
+                "for unmarked UTF-16, pass --encoding utf-16-le."
             )
         return cls(path, "cp1252", guessed=True) if cls(path, "utf-8")._is_single_byte() else cls(path, "utf-8")
+
+    @property
+    def notes(self) -> list[str]:
+        note = f"{self.path}: not UTF-8, so it was read as Windows-1252. If it is not, pass --encoding."
+        return [note] * self.guessed
 
     @property
     def suffix(self) -> str:

@@ -86,11 +86,21 @@ def _tags(cells: list[str], extra_names: list[str]) -> dict[str, str]:
     return {name: tag for name, tag in tags.items() if tag not in ("_", "")}
 
 
+def _cells(file: TextFile, lines: list[Line]) -> Iterator[tuple[int, list[str]]]:
+    """Spaces may stand for tabs, unless a cell holds one too, which would shift the tags."""
+    rows = [(number, "\t" in line.strip(), line.strip()) for number, line in lines]
+    spaced = {number: re.split(" +", line) for number, has_tabs, line in rows if not has_tabs}
+    usual = max(10, min((len(cells) for cells in spaced.values() if cells[0].isdigit()), default=0))
+    for number, has_tabs, line in rows:
+        if not has_tabs and len(spaced[number]) > usual:
+            raise file.fault(number, f"{len(spaced[number])} cells between spaces, not {usual}. Part them by tabs.")
+        yield number, line.split("\t") if has_tabs else spaced[number]
+
+
 def _tokens(file: TextFile, lines: list[Line], extra_names: list[str]) -> list[_Token]:
     tokens: list[_Token] = []
     expected = 1
-    for number, line in lines:
-        cells = line.strip().split("\t") if "\t" in line.strip() else line.split()
+    for number, cells in _cells(file, lines):
         if len(cells) < 10 or not cells[1]:
             raise file.fault(number, f"CoNLL-U has 10 filled columns and this has {sum(map(bool, cells))}. Mend it.")
         try:

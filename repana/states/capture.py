@@ -29,7 +29,7 @@ from repana.states.layers import FINAL, Layer
 from repana.states.network import Network
 from repana.states.replay import Replay
 from repana.states.shards import DTYPES, is_intact, shard_file, write_shard
-from repana.states.store import EMBEDDINGS_FILE, STORE, Store, remove_contents
+from repana.states.store import EMBEDDINGS_FILE, STORE, Store, describe_tables, remove_contents
 from repana.states.structure import Stack, has_decoder_input
 from repana.states.tables import write_tables
 from repana.states.thinning import Kept, hash_kept
@@ -79,7 +79,7 @@ class Capture:
     def write(self, folder: Path, overwrite: bool) -> Store:
         """Fills the folder, or goes on from the shards that an earlier try finished."""
         with STORE.claim(folder, self.identity, overwrite) as manifest:
-            if manifest is None or "stacks" not in manifest:
+            if manifest is None or not _has_tables(folder, manifest):
                 manifest = self._begin(folder)
             self._fill(folder, manifest, self._thin(folder, manifest))
         return Store(folder, checked=True)
@@ -166,6 +166,7 @@ class Capture:
             corpus_notes=self.corpus.notes,
             notes=notes,
             shard_tokens=max(1, SHARD_BYTES // row_bytes),
+            tables=describe_tables(folder, (stack.name for stack in stacks)),
             shards=[],
         )
         STORE.write(folder, manifest)
@@ -256,3 +257,7 @@ class Capture:
                 rows = len(sentences) * len(thin.poolings) + thin.rows[own.rows(sentences)].sum()
             numbers += int(rows) * layers * stack.width
         return numbers * DTYPES[self.dtype].itemsize
+
+
+def _has_tables(folder: Path, manifest: dict[str, Any]) -> bool:
+    return "stacks" in manifest and all(is_intact(folder, entry) for entry in manifest.get("tables", ()))

@@ -163,5 +163,5 @@ def _require_safetensors(address: Address) -> None:
             return
     raise RepanaError(
         f"{address.name}: found no model.safetensors. If its weights are a pickle (pytorch_model.bin), "
-        "pass --allow-pickle to read them with torch's tensors-only loader."
+        "save them as safetensors, or pass --allow-pickle, in a command that has it, for torch's tensors-only loader."
     )

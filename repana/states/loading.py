@@ -145,7 +145,8 @@ def loading(name: str, part: str) -> Iterator[None]:
     except Exception as error:  # each file format and model family fails in its own way
         if "trust_remote_code" in str(error):
             raise RepanaError(
-                f"{name}: needs to run code of its own. If you trust it, pass --trust-remote-code."
+                f"{name}: needs to run code of its own. "
+                "If you trust it, pass --trust-remote-code, in a command that has that flag."
             ) from None
         fix = (
             "check that its files are whole and agree"

@@ -1,7 +1,8 @@
 """A token table and its sentences, from tokens that were made elsewhere."""
 
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from itertools import pairwise
 from numbers import Integral
 from typing import Any
 
@@ -23,16 +24,17 @@ def token_tables(tokens: Any, sentences: Any) -> tuple[pd.DataFrame, pd.DataFram
     """The two tables of a store. Whatever of them the user gave is kept, and the rest is worked out."""
     table = _given(tokens)
     own = pd.DataFrame({} if sentences is None else sentences).reset_index(drop=True).rename(columns={0: "text"})
-    parts = [part for _, part in table.groupby("sentence")]
-    if len(own.columns) and len(own) != len(parts):
-        raise RepanaError(f"sentences has {len(own):,} rows, and tokens has {len(parts):,} sentences. Give each one.")
+    count = table["sentence"].nunique()
+    if len(own.columns) and len(own) != count:
+        raise RepanaError(f"sentences has {len(own):,} rows, and tokens has {count:,} sentences. Give each one.")
     if "text" in own and not all(isinstance(text, str) and text.strip() for text in own["text"]):
         raise RepanaError("sentences: some text is empty or is not a string. Give each sentence its text, or none.")
     has_offsets = "text" in own and {"start", "end"} <= set(table)
     if "text" not in own:
         marked = table["token"].str.startswith(_OPENS_A_WORD).any()
-        own.insert(0, "text", [_spell(part["token"][~part["special"]], marked) for part in parts])
-    described = [row for text, part in zip(own["text"], parts, strict=True) for row in _words(text, part, has_offsets)]
+        own.insert(0, "text", [_spell(_ordinary(part), marked) for part in _by_sentence(table, False)])
+    parts = zip(own["text"], _by_sentence(table, has_offsets), strict=True)
+    described = [row for text, part in parts for row in _words(text, part)]
     found = pd.DataFrame(described, columns=["start", "end", "word", "word_index"])
     kept = [name for name in ("word", "word_index") if {"word", "word_index"} <= set(table)]
     table = table.assign(**found.drop(columns=kept))
@@ -75,18 +77,29 @@ def _given(tokens: Any) -> pd.DataFrame:
     )
 
 
+def _by_sentence(table: pd.DataFrame, with_offsets: bool) -> Iterator[dict[str, list[Any]]]:
+    """As lists, since a DataFrame for each sentence costs a millisecond."""
+    columns = {name: table[name].tolist() for name in ("token", "special", *("start", "end") * with_offsets)}
+    for start, end in pairwise([0, *np.bincount(table["sentence"]).cumsum()]):
+        yield {name: values[start:end] for name, values in columns.items()}
+
+
+def _ordinary(tokens: Mapping[str, list[Any]]) -> list[str]:
+    return [token for token, special in zip(tokens["token"], tokens["special"], strict=True) if not special]
+
+
 def _spell(pieces: Iterable[str], marked: bool) -> str:
     """A tokenizer marks either the pieces that open a word, or those that go on with one."""
     text = re.sub("[Ġ▁]", " ", "".join(pieces)) if marked else " ".join(pieces).replace(" ##", "")
     return text.strip() or "…"
 
 
-def _words(text: str, tokens: pd.DataFrame, has_offsets: bool) -> Iterable[tuple[int, int, str | None, int]]:
+def _words(text: str, tokens: Mapping[str, list[Any]]) -> Iterable[tuple[int, int, str | None, int]]:
     spans: Sequence[Span]
-    if has_offsets:
+    if "start" in tokens:
         spans = list(zip(tokens["start"], tokens["end"], strict=True))
     else:
-        found = iter(find_offsets(text, list(tokens["token"][~tokens["special"]])))
+        found = iter(find_offsets(text, _ordinary(tokens)))
         spans = [(0, 0) if special else next(found) for special in tokens["special"]]
     words = split_words(text)
     for span, owner in zip(spans, align(text, words, spans), strict=True):

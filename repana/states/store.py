@@ -2,6 +2,7 @@
 
 import os
 import re
+from collections.abc import Iterable
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -15,7 +16,7 @@ from repana.errors import RepanaError
 from repana.files import LOCK, FolderFormat, reading
 from repana.states import pooling
 from repana.states.layers import FINAL, Layer
-from repana.states.shards import is_intact, open_shard, states_key
+from repana.states.shards import describe_shard, is_intact, open_shard, states_key
 
 STORE = FolderFormat("store", "manifest.json", version=1, newest=2)  # which only a thin store needs
 SENTENCES_FILE = "sentences.parquet"
@@ -25,6 +26,11 @@ _CONTENTS = re.compile(r"(shard-\d+|embeddings)\.safetensors|(sentences|tokens-(
 
 def tokens_file(stack: str) -> str:
     return f"tokens-{stack}.parquet"
+
+
+def describe_tables(folder: Path, stacks: Iterable[str]) -> list[dict[str, Any]]:
+    """The manifest's entries for the files that are not shards."""
+    return [describe_shard(folder / name) for name in (SENTENCES_FILE, EMBEDDINGS_FILE, *map(tokens_file, stacks))]
 
 
 def remove_contents(folder: Path) -> None:
@@ -70,13 +76,23 @@ class Store:
     def shards(self) -> list[Path]:
         """They are checked once, when states are first asked for."""
         for entry in () if self._checked else self.manifest["shards"]:
-            if not is_intact(self.path, entry):
-                raise RepanaError(
-                    f"{self.path / entry['file']}: missing, cut short or altered. "
-                    "Repeat the command that made it, which writes it again."
-                )
+            self._require_intact(entry)
         self._checked = True
         return [self.path / entry["file"] for entry in self.manifest["shards"]]
+
+    def _table(self, name: str) -> Path:
+        """A file other than a shard. A manifest need not list their checksums."""
+        for entry in self.manifest.get("tables", ()):
+            if entry["file"] == name:
+                self._require_intact(entry)
+        return self.path / name
+
+    def _require_intact(self, entry: dict[str, Any]) -> None:
+        if not is_intact(self.path, entry):
+            raise RepanaError(
+                f"{self.path / entry['file']}: missing, cut short or altered. "
+                "Repeat the command that made it, which writes it again."
+            )
 
     @property
     def stacks(self) -> list[str]:
@@ -107,7 +123,7 @@ class Store:
 
     @cached_property
     def sentences(self) -> pd.DataFrame:
-        return _read_table(self.path / SENTENCES_FILE)
+        return _read_table(self._table(SENTENCES_FILE))
 
     @property
     def notes(self) -> list[str]:
@@ -133,7 +149,7 @@ class StackStates:
 
     @cached_property
     def tokens(self) -> pd.DataFrame:
-        return _read_table(self._store.path / tokens_file(self.name))
+        return _read_table(self._store._table(tokens_file(self.name)))
 
     def layer(self, layer: Layer, *, pool: str | None = None) -> Tensor:
         if pool is None:
@@ -183,7 +199,7 @@ class StackStates:
 
     def embeddings(self) -> tuple[np.ndarray, Tensor] | None:
         """The ids of the corpus's commonest tokens, ascending, and their rows of the model's embedding table."""
-        with open_shard(self._store.path / EMBEDDINGS_FILE) as file:
+        with open_shard(self._store._table(EMBEDDINGS_FILE)) as file:
             if f"{self.name}/ids" not in file:
                 return None
             return file.index(f"{self.name}/ids").numpy(), file.index(f"{self.name}/vectors")

@@ -20,10 +20,11 @@ from repana.models.senses import sense_losses
 from repana.states.batching import Examples, windows
 from repana.training import text
 from repana.training.examples import Design, passages
+from repana.training.keys import COLLOCATION_SCORES
 from repana.training.masking import Masker
 from repana.training.objectives import OBJECTIVES, Objective
 from repana.training.origin import load_origin
-from repana.training.recipe import COLLOCATION_SCORES, Recipe
+from repana.training.recipe import Recipe
 from repana.training.retrieval import NEARBY, Related, find_related
 from repana.training.task import Batch, Scored
 from repana.training.tokens import TokenTask

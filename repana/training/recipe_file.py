@@ -12,7 +12,8 @@ from typing import Any
 from repana.corpus.textfile import TextFile
 from repana.errors import RepanaError, flag
 from repana.files import existing
-from repana.training.recipe import KEYS, Recipe, in_small_letters, problem_with
+from repana.training.keys import KEYS, in_small_letters, problem_with
+from repana.training.recipe import Recipe
 
 
 def recipe_of(file: str | os.PathLike[str] | None, overrides: Mapping[str, Any]) -> Recipe:

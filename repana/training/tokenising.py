@@ -7,9 +7,10 @@ from typing import Any
 from repana.errors import RepanaError
 from repana.training import pretraining, text
 from repana.training.folder import TrainingFolder
+from repana.training.keys import COLLOCATION_SCORES
 from repana.training.material import FEWEST_HELD_OUT, Material
 from repana.training.origin import load_origin
-from repana.training.recipe import COLLOCATION_SCORES, Recipe
+from repana.training.recipe import Recipe
 from repana.training.vocabulary import learn_tokenizer
 
 _USES = {"train": ("train on", 1), "valid": ("hold out", FEWEST_HELD_OUT), "anchors": ("anchor examples", 1)}

@@ -19,7 +19,15 @@ from repana.states.batching import Examples, plan_shards
 from repana.states.layers import FINAL, Layer
 from repana.states.pieces import looks_padded, token_tables
 from repana.states.shards import describe_shard, shard_file, states_key, write_shard
-from repana.states.store import EMBEDDINGS_FILE, SENTENCES_FILE, STORE, Store, remove_contents, tokens_file
+from repana.states.store import (
+    EMBEDDINGS_FILE,
+    SENTENCES_FILE,
+    STORE,
+    Store,
+    describe_tables,
+    remove_contents,
+    tokens_file,
+)
 from repana.version import __version__
 from repana.workflows.options import Folder
 
@@ -65,6 +73,7 @@ def store_from_arrays(
             with replacing(folder / name) as temporary:
                 table.to_parquet(temporary, index=False)
         write_shard(folder / EMBEDDINGS_FILE, {})
+        manifest["tables"] = describe_tables(folder, [stack])
         for index, chosen in enumerate(plan_shards(examples.lengths[:, None], manifest["shard_tokens"])):
             rows, path = torch.from_numpy(examples.rows(chosen)), folder / shard_file(index)
             tensors = {states_key(stack, layer): own[rows].float() for layer, own in states.items()}

@@ -6,7 +6,8 @@ from tests import support
 
 
 @pytest.fixture
-def arguments(tmp_path, treebank):
+def arguments(tmp_path, treebank, monkeypatch):
+    monkeypatch.setattr(capture, "PRODUCTS", 1)
     return ["capture", "--models", str(support.save_checkpoint(tmp_path)), "--corpus", str(treebank), "--repeats", "1"]
 
 
@@ -43,6 +44,12 @@ def test_a_measure_that_differs_from_its_peer_gets_no_time(few_states, monkeypat
     monkeypatch.setattr(peers, peer, lambda *given: spoil(right(*given)))
     with pytest.raises(SystemExit, match="differ"):
         main(["measures", *few_states])
+
+
+def test_a_missing_faiss_names_its_install_command(monkeypatch):
+    monkeypatch.setattr(peers, "find_spec", lambda name: None)
+    with pytest.raises(SystemExit, match="pip install faiss-cpu"):
+        peers.flat_neighbours([[1.0]], [[1.0]], 1)
 
 
 def test_a_plain_script_gives_the_tables_of_analyze(tmp_path, treebank, monkeypatch):

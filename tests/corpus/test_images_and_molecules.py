@@ -45,6 +45,13 @@ def test_images_as_cameras_and_editors_save_them_give_the_same_pixels(tmp_path):
         assert np.array_equal(one.picture.pixels(8, 1)[0], pixels), one.text
 
 
+def test_an_image_past_the_limit_is_named_and_skipped(tmp_path):
+    Image.new("L", (4, 4)).save(tmp_path / "small.png")
+    Image.new("1", (9500, 9500)).save(tmp_path / "huge.png")
+    corpus = load_corpus(tmp_path)
+    assert corpus.size == 1 and "huge.png" in corpus.notes[0]
+
+
 def test_idx_files_find_their_labels_and_damage_is_named(tmp_path):
     pixels, path = support.stripes(4)[0], tmp_path / "my-images-idx3-ubyte.gz"
     support.write(path, gzip.compress(idx(pixels)))

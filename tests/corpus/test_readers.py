@@ -13,7 +13,7 @@ from repana.corpus.formats import FORMATS
 from repana.corpus.load import load_corpus
 from repana.corpus.prose import split_sentences
 from repana.corpus.textfile import LONGEST_LINE
-from repana.training.recipe import KEYS
+from repana.training.keys import KEYS
 from repana.training.recipe_file import read_recipe
 from tests.support import conllu, write
 
@@ -193,6 +193,46 @@ def test_other_columns_keep_their_values(tmp_path):
     assert (second.fields["zip"], second.fields["stars"], second.target) == ("123", None, None)
 
 
+@pytest.mark.parametrize(
+    ("content", "texts", "noted"),
+    [
+        ("Source,Kaggle,\nid,text,stars\n1,Good film,5\n", ["Good film"], 2),
+        ("Source,Kaggle\nid,text\n1,Good film\n", ["id", "1"], 1),
+        ("source,kind\nGood film,text\n", ["Good film"], 1),
+        ("id,text\n1,source\n", ["source"], None),
+        ('"",""\nbody\nGood film\n', ["Good film"], None),
+        ("My export\nsmiles,y\nCCO,1\n", ["CCO"], 2),
+        ("body;\nGood film;\n", ["Good film"], None),
+    ],
+)
+def test_a_header_that_might_be_another_line_is_told(tmp_path, content, texts, noted):
+    corpus = load_corpus(write(tmp_path / "a.csv", content))
+    assert [sentence.text for sentence in corpus.read()] == texts
+    assert [f"line {noted} was read as the header" in note for note in corpus.notes] == [True] * bool(noted)
+
+
+def test_the_text_column_settles_which_line_is_the_header(tmp_path):
+    path = write(tmp_path / "a.csv", "Source,Kaggle\nid,text\n1,Good film\n")
+    assert [sentence.text for sentence in read(path, text_column="text")] == ["Good film"]
+
+
+def test_a_guess_at_the_targets_encoding_is_told(tmp_path):
+    (note,) = load_corpus(["Bye"], target=write(tmp_path / "a.de", "Tschüss".encode("cp1252"))).notes
+    assert "a.de: not UTF-8" in note
+
+
+def test_the_advice_for_unmarked_utf_16_works(tmp_path):
+    path = write(tmp_path / "a.txt", "Café".encode("utf-16-le"))
+    with pytest.raises(RepanaError, match="--encoding") as caught:
+        read(path)
+    assert read(path, encoding=str(caught.value).split()[-1].rstrip("."))[0].text == "Café"
+
+
+def test_only_a_plain_space_parts_the_cells_of_conllu(tmp_path):
+    (sentence,) = read(write(tmp_path / "a.conllu", "1 10\xa0000 _ NUM _ _ 0 root _ _\n"))
+    assert tagged(sentence, "upos") == [("10\xa0000", "NUM")]
+
+
 @pytest.mark.parametrize("name", ["a.csv", "a.tsv"])
 def test_columns_can_be_named(tmp_path, name):
     path = write(tmp_path / name, "en,de\nHi,Hallo\n".replace(",", "\t" if name == "a.tsv" else ","))
@@ -222,6 +262,7 @@ GOOD = conllu([[("a", "X")] * 3, [("b", "X")] * 3]) + "\n"
         ("a.conllu", GOOD + "1\tb\n", "line 9: CoNLL-U has 10"),
         ("a.conllu", GOOD.replace("\n\n", "\n"), "line 4: ID 1 where 4 is due"),
         ("a.conllu", conllu([[("1-2", "al", "_"), (1, "a", "X")]]), "line 2: .* inside the range"),
+        ("a.conllu", "1 New York _ PROPN _ _ 0 root _ _\n2 ! _ X _ _ 1 x _ _", "line 1: 11 cells .* by tabs"),
         ("a.conllu", "# only a comment\n", "no sentences"),
         ("a.conll", PMB + "a\tb\n", "line 10: PMB has 7"),
         ("a.auto", AUTO[:-9], "line 2: not a whole derivation"),
@@ -235,6 +276,8 @@ GOOD = conllu([[("a", "X")] * 3, [("b", "X")] * 3]) + "\n"
         ("a.csv", "id,body\n1,a\n", "line 1: no column 'text' among 'id', 'body'.*--text-column"),
         ("a.csv", "id,text\n1,a\n2,b, c\n", "line 3: 3 cells under 2 columns"),
         ("a.csv", 'id,text\n1,"open\n2,b\n', "line 2: broken quoting"),
+        ("a.csv", '"",""\n', "line 1: no header row"),
+        ("a-ubyte", struct.pack(">4I", 0x803, 60_000, 1000, 1000), "byte 4: .* the limit is"),
         ("a.txt", "", "empty"),
         ("a.txt", " \n\n", "no sentences"),
         ("a.txt", b"\x89PNG\r\n\x1a\n\0\0", "binary"),

@@ -35,3 +35,5 @@ def test_the_saving_changes_neither_the_sentences_nor_the_refusal(path, tmp_path
     text, name = text.rpartition("\n\n")[0] or text, path.name.removesuffix(".gz")
     found = {how: outcome(write(tmp_path / f"é {name.upper()}", save(text))) for how, save in SAVINGS.items()}
     assert found == dict.fromkeys(SAVINGS, outcome(write(tmp_path / name, text)))
+    if Path(name).suffix in (".conllu", ".conllulex", ".conll", ".txt", ".en", ".de"):
+        assert load_corpus(tmp_path / name).size

@@ -121,6 +121,21 @@ def test_a_damaged_shard_is_named_and_then_captured_again(tmp_path, ending):
     assert torch.equal(capture(tmp_path).layer(3), expected)
 
 
+@pytest.mark.parametrize("name", ["embeddings.safetensors", "sentences.parquet", "tokens-decoder.parquet"])
+def test_an_altered_table_is_named_and_then_written_again(tmp_path, name):
+    def read_all():
+        store = repana.open_store(tmp_path)
+        return store.tokens, store.sentences, store.stack().embeddings()
+
+    capture(tmp_path)
+    whole = (tmp_path / name).read_bytes()
+    (tmp_path / name).write_bytes(whole[:300] + bytes([whole[300] ^ 1]) + whole[301:])
+    with pytest.raises(RepanaError, match=f"{name}: missing, cut short or altered"):
+        read_all()
+    capture(tmp_path)
+    assert read_all() and (tmp_path / name).read_bytes() == whole
+
+
 def test_other_peoples_files_are_never_touched(tmp_path):
     mine = support.write(tmp_path / "notes.txt", "mine")
     with pytest.raises(RepanaError, match="--overwrite"):

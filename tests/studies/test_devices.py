@@ -8,7 +8,7 @@ import torch
 from scipy.spatial.distance import cdist
 
 import repana
-from repana.measures.neighbours import nearest_in_half
+from repana.measures.search import nearest_in_half
 from repana.studies import STUDIES, subject
 from repana.studies.settings import Settings
 from tests import support

@@ -1,4 +1,5 @@
 import json
+import shutil
 
 import numpy as np
 import pandas as pd
@@ -117,6 +118,14 @@ def test_what_cannot_be_packed_is_refused(trained, checkpoint, tmp_path):
         with pytest.raises(repana.RepanaError, match=message):
             repana.export(source, out, overwrite=True)
     assert not (tmp_path / "a").exists()
+
+
+def test_nan_is_not_exported(trained, tmp_path):
+    model = repana.load_model(broken := shutil.copytree(trained, tmp_path / "broken"))
+    next(model.parameters()).data.fill_(torch.nan)
+    model.save_pretrained(broken)
+    with pytest.raises(repana.RepanaError, match="NaN"):
+        repana.export(broken, tmp_path / "packed")
 
 
 @pytest.mark.parametrize(

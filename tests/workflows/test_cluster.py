@@ -111,6 +111,23 @@ def test_a_live_model_is_captured_here_and_measured_there(cluster, treebank, tmp
     pd.testing.assert_frame_equal(shared["geometry"], alone["geometry"], rtol=1e-6)
 
 
+def test_senses_and_a_masked_autoencoders_patches_are_the_same_on_workers(cluster, masked, tmp_path, undrawn):
+    address = cluster.client.scheduler.address
+    corpus = support.write(tmp_path / "a.conllu", support.conllu_with_senses(support.tagged_sentences(300)))
+    alone, shared = (
+        repana.analyze(masked, corpus, tmp_path / str(bool(own)), only="senses", scheduler=own).results["senses"]
+        for own in (None, address)
+    )
+    pd.testing.assert_frame_equal(shared, alone, rtol=1e-6)
+    support.vision_model("vit_mae").save_pretrained(tmp_path / "mae")
+    support.image_processor().save_pretrained(tmp_path / "mae")
+    images = support.image_folder(tmp_path / "images", 7)
+    alone, shared = (
+        repana.capture(tmp_path / "mae", images, tmp_path / f"s{bool(own)}", scheduler=own) for own in (None, address)
+    )
+    torch.testing.assert_close(shared.layer(2), alone.layer(2))
+
+
 def test_a_scheduler_that_does_not_answer_is_one_line():
     import dask
 

@@ -124,6 +124,13 @@ def test_an_adapter_whose_weights_do_not_load_is_refused(base, tmp_path):
         repana.capture(tmp_path / "lora", TEXTS, tmp_path / "store")
 
 
+def test_a_missing_peft_names_its_install_command(base, tmp_path, monkeypatch):
+    train_adapter(base, tmp_path / "lora")
+    monkeypatch.setattr("repana.states.adapters.find_spec", lambda name: None)
+    with pytest.raises(RepanaError, match="pip install peft"):
+        repana.capture(tmp_path / "lora", TEXTS[:1], tmp_path / "store")
+
+
 def test_an_adapter_of_a_masked_model_finds_the_base_beside_it(tmp_path, monkeypatch):
     for seed, place in enumerate(("project/base", "base")):
         support.save_checkpoint(tmp_path / place, auto=hf.AutoModelForMaskedLM, seed=seed)

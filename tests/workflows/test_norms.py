@@ -175,6 +175,17 @@ def test_text_variants_start_from_a_checkpoint_and_average_their_judges(pairs, t
     )
 
 
+@pytest.mark.parametrize(("flags", "seed"), [([], 7), (["--seed", "0"], 0)])
+def test_a_flag_overrides_the_recipe_even_at_its_usual_value(flags, seed, images, tmp_path, monkeypatch):
+    def stop(trial):
+        raise repana.RepanaError(seeds.append(trial.baseline.recipe.seed) or "Stopped.")
+
+    seeds, recipe = [], support.write(tmp_path / "recipe.toml", "seed = 7\n")
+    monkeypatch.setattr(variants.Trial, "check", stop)
+    given = ["--domain", "images", "--corpus", images, "--recipe", recipe, "--out", tmp_path / "run"]
+    assert main(["norms", "--train", *map(str, given), *flags]) == 1 and seeds == [seed]
+
+
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [

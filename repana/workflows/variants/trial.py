@@ -17,8 +17,9 @@ from repana.states.layers import FINAL, choose_layers, parse_layers
 from repana.studies.settings import Settings
 from repana.studies.study import Need
 from repana.training.folder import TRAINING, TrainingFolder
+from repana.training.keys import DOMAINS, KEYS
 from repana.training.material import Material
-from repana.training.recipe import DOMAINS, KEYS, Recipe
+from repana.training.recipe import Recipe
 from repana.training.recipe_file import read_recipe, recipe_of
 from repana.variants import SEPARATE, SHARED, Variant
 from repana.workflows.norms import with_output
