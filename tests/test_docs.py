@@ -1,6 +1,6 @@
-"""The manual's Python examples, run with a tiny model and a toy treebank in place of the named ones.
+"""The manual's Python examples and the README's commands run, with toys for the models and corpora that they name.
 
-Its commands need real models, so they are only parsed.
+The other pages' commands are parsed.
 """
 
 import re
@@ -16,27 +16,61 @@ from analyses.__main__ import _parser
 from repana.cli import main
 from repana.cli.commands import app
 from repana.studies import STUDIES
+from repana.workflows import variants
 from tests import support
 
 DOCS = Path(__file__).parent.parent / "docs"
 PAGES = [DOCS.parent / "README.md", *sorted(DOCS.glob("*.md"))]
 
 
+def commands_of(page):
+    blocks = re.findall(r"```sh\n(.*?)```", page.read_text(), re.DOTALL)
+    return [shlex.split(line, comments=True) for block in blocks for line in block.replace("\\\n", "").splitlines()]
+
+
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_commands_parse_and_links_lead_somewhere(page):
     text, commands = page.read_text(), typer.main.get_command(app).commands
-    for block in re.findall(r"```sh\n(.*?)```", text, re.DOTALL):
-        for line in block.replace("\\\n", "").splitlines():
-            match shlex.split(line, comments=True):
-                case ["repana", command, *arguments]:
-                    commands[command].make_context(command, arguments)
-                case ["python", "-m", "analyses", *arguments]:
-                    _parser().parse_args(arguments)
+    for words in commands_of(page):
+        match words:
+            case ["repana", command, *arguments]:
+                commands[command].make_context(command, arguments)
+            case ["python", "-m", "analyses", *arguments]:
+                _parser().parse_args(arguments)
     for file, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", text):
         target = page.parent / file if file else page
         assert target.exists()
         headings = re.findall(r"^#+ (.*)", target.read_text(), re.MULTILINE) if anchor else [""]
         assert anchor in [re.sub(r"[^\w -]", "", one.lower()).replace(" ", "-") for one in headings]
+
+
+def test_the_readmes_commands_run(treebank, tmp_path, monkeypatch, undrawn):
+    """But for --annotate, whose taggers are large."""
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(variants, "write_report", lambda run: None)
+    commands = [words[1:] for words in commands_of(PAGES[0]) if words[:1] == ["repana"] and "--annotate" not in words]
+    named = {word for words in commands for word in words if "/" in word and not word.startswith("runs/")}
+    for name in {*named, "my-fine-tune", *(f"my-trainer-output/checkpoint-{step}" for step in (1, 2))}:
+        # A folder goes before the hub's model of its name.
+        parts = (support.vision_model("vit"), support.image_processor()) if "dino" in name else None
+        for part in parts or (support.model("bert", num_hidden_layers=1), support.tokenizer()):
+            part.save_pretrained(name)
+    reviews = (f"{text},{'ab'[row % 2]}" for row, text in enumerate(support.sentences(200)))
+    support.write(tmp_path / "reviews.csv", "text,sentiment\n" + "\n".join(reviews))
+    support.image_folder(tmp_path / "my-images", 300)
+    tiny = "--steps 2 --width 8 --heads 2"
+    smaller = {
+        "analyze": "--only geometry,probes --max-tokens 2000",
+        "compare": "--only geometry --max-tokens 1000",
+        "norms": "--only geometry --max-tokens 1000",
+        "norms --train": f"{tiny} --corpus my-images --seeds 1 --batch-size 8",
+        "train": f"{tiny} --vocabulary 280",
+    }
+    repana.analyze("my-fine-tune", treebank, "runs/demo", only="geometry")
+    for words in commands:
+        toys = [str(treebank) if word in ("ud-ewt", "ud-pud", "multi30k:train", "books") else word for word in words]
+        assert main(toys + smaller.get(" ".join(words[:2]), smaller.get(words[0], "")).split()) == 0, words
+    assert len(commands) > 10
 
 
 def test_the_readme_lists_every_page():

@@ -2,7 +2,6 @@
 
 import tempfile
 from collections.abc import Callable, Sequence
-from functools import partial
 from typing import Any
 
 import torch
@@ -15,7 +14,7 @@ from repana.measures.products import inner
 
 BATCH = 32
 TOLERANCE = 1e-4
-_SIDE = 2048
+PRODUCTS, _SIDE = 40, 2048
 
 
 def load(name: str) -> tuple[Any, Any]:
@@ -45,13 +44,15 @@ def measure(name: str, texts: Sequence[str], repeats: int) -> dict[str, str]:
                 model, tokenizer, sorted(some, key=lambda text: len(tokenizer(text).input_ids))
             ),
             "repana": lambda some: repana.capture(model, some, folder, tokenizer=tokenizer, overwrite=True),
+            "products": lambda _: large_products(),
         }
         timed = in_turn(contenders, repeats, given=texts, warm_up=texts[: 2 * BATCH])
         difference = _largest_difference(timed.answers["repana"], timed.answers["usual"])
     require(difference < TOLERANCE, f"{name}: repana's states differ from the loop's by {difference:.1e}.")
-    usual, by_length, ours = timed.medians.values()
+    usual, by_length, ours, products = timed.medians.values()
     tokens = len(timed.answers["usual"][0])
     weights = sum(one.numel() for name, one in model.named_parameters() if one.ndim == 2 and name not in _tables(model))
+    rate = 2 * PRODUCTS * _SIDE**3 / products
     return {
         "Model": name,
         "Tokens": f"{tokens:,}",
@@ -59,16 +60,16 @@ def measure(name: str, texts: Sequence[str], repeats: int) -> dict[str, str]:
         "The same, sorted by length": f"{by_length:.1f} s",
         "repana": f"{ours:.1f} s",
         "Speed-up (range)": timed.speed_up("usual"),
-        "Share of the matrix rate": f"{2 * weights * tokens / ours / matrix_rate():.0%}",
+        "Share of the matrix rate": f"{2 * weights * tokens / ours / rate:.0%} of {rate / 1e9:.0f} GFLOP/s",
         "Largest relative difference": f"{difference:.0e}",
     }
 
 
-def matrix_rate() -> float:
-    """The float32 operations a second of a large product, at its best."""
+def large_products() -> None:
+    """They take their turns too, since the machine's speed drifts."""
     a, b = torch.randn(2, _SIDE, _SIDE)
-    timed = in_turn({"torch": partial(torch.mm, a, b), "oneDNN": partial(inner, a, b)}, 5)
-    return 2 * _SIDE**3 / min(map(min, timed.seconds.values()))
+    for _ in range(PRODUCTS):
+        inner(a, b)
 
 
 def _tables(model: Any) -> set[str]:

@@ -40,7 +40,7 @@ def widened(x: Tensor) -> Tensor:
 def unit_rows(x: Tensor, name: str) -> Tensor:
     """Each row scaled to length 1."""
     x = widened(x)
-    largest = x.abs().amax(1, keepdim=True)
+    largest = torch.maximum(x.amax(1, keepdim=True), -x.amin(1, keepdim=True))
     if not largest.all():
         row = int((largest == 0).nonzero()[0, 0])
         raise RepanaError(f"Row {row} of {name} is zero, so it has no direction. Drop such rows.")

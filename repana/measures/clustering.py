@@ -11,7 +11,7 @@ from torch import Tensor
 from repana.errors import RepanaError
 from repana.measures.arrays import Array, as_matrix, like, widened
 from repana.measures.lloyd import lloyd, seeding_rows, seeds, squared_errors, sums_by
-from repana.measures.neighbours import centre_of, nearest_in_half, search
+from repana.measures.search import centre_of, nearest_in_half, search
 
 METHODS = ("auto", "lloyd", "split", "minibatch")
 LARGE = 500_000_000  # rows times clusters; not the width, so that models of any size get one method

@@ -4,21 +4,25 @@ torch multiplies with MKL, which leaves AVX-512 unused on AMD processors. oneDNN
 everywhere, and computes in the same precision.
 """
 
+from collections.abc import Iterator, Sequence
+
 import torch
 from torch import Tensor
 
 _ONEDNN = (
     torch.backends.mkldnn.is_available()
     and torch.backends.cpu.get_cpu_capability() == "AVX512"
-    and hasattr(torch.ops.mkldnn, "_linear_pointwise")
+    and all(hasattr(torch.ops.mkldnn, name) for name in ("_linear_pointwise", "_reorder_linear_weight"))
 )
+BFLOAT16_IS_FAST = _ONEDNN and bool(getattr(torch.cpu, "get_capabilities", dict)().get("avx512_bf16"))
 _WORTH_A_KERNEL = 1 << 24  # multiplications; oneDNN compiles a kernel for each new shape
+_WORTH_A_LAYOUT = 4  # blocks
 
 
-def suits_onednn(a: Tensor, b: Tensor) -> bool:
+def suits_onednn(a: Tensor, b: Tensor, dtype: torch.dtype = torch.float32) -> bool:
     return (
         _ONEDNN
-        and all(type(x) in (Tensor, torch.nn.Parameter) and x.is_cpu and x.dtype == torch.float32 for x in (a, b))
+        and all(type(x) in (Tensor, torch.nn.Parameter) and x.is_cpu and x.dtype == dtype for x in (a, b))
         and b.ndim == 2
         and a.numel() * len(b) >= _WORTH_A_KERNEL
         and (b.is_contiguous() or b.T.is_contiguous())
@@ -28,5 +32,18 @@ def suits_onednn(a: Tensor, b: Tensor) -> bool:
 def inner(a: Tensor, b: Tensor, bias: Tensor | None = None) -> Tensor:
     """`a @ b.T + bias`: the inner product of every row of `a` with every row of `b`. It records no gradient."""
     if suits_onednn(a, b):
-        return torch.ops.mkldnn._linear_pointwise(a, b, None if bias is None else bias.contiguous(), "none", [], "")
+        return _by_onednn(a, b, bias)
     return torch.nn.functional.linear(a, b, bias)
+
+
+def inner_each(blocks: Sequence[Tensor], b: Tensor, bias: Tensor) -> Iterator[Tensor]:
+    """`inner` of each block with `b`, which is put in oneDNN's own layout once and not for each."""
+    in_bfloat16 = BFLOAT16_IS_FAST and suits_onednn(blocks[0], b, torch.bfloat16)
+    if not (in_bfloat16 or (len(blocks) >= _WORTH_A_LAYOUT and suits_onednn(blocks[0], b))):
+        return (inner(a, b, bias) for a in blocks)
+    laid_out = torch.ops.mkldnn._reorder_linear_weight(b, len(blocks[0]))
+    return (_by_onednn(a, laid_out, bias) for a in blocks)
+
+
+def _by_onednn(a: Tensor, b: Tensor, bias: Tensor | None) -> Tensor:
+    return torch.ops.mkldnn._linear_pointwise(a, b, None if bias is None else bias.contiguous(), "none", [], "")

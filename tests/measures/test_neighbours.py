@@ -4,8 +4,9 @@ import torch
 from sklearn.neighbors import NearestNeighbors
 
 from repana import RepanaError, measures
+from repana.measures import search
 from repana.measures.neighbours import nearest_others
-from repana.measures.products import inner
+from repana.measures.products import inner, inner_each
 
 
 @pytest.mark.parametrize("metric", ["cosine", "euclidean"])
@@ -34,6 +35,23 @@ def test_a_large_pool_gives_the_neighbours_of_a_full_sort(size):
     queries = pool[-40:] + 0.01  # nearest to the columns that fill no bundle
     expected = np.linalg.norm(queries[:, None] - pool, axis=2).argsort(1)[:, :7]
     assert (measures.nearest_neighbours(queries, pool, 7, "euclidean").indices == expected).all()
+
+
+def _clustered(rng, rows, spread):
+    centres = np.random.default_rng(1).normal(size=(200, 24))
+    return torch.tensor(centres[rng.integers(200, size=rows)] + spread * rng.normal(size=(rows, 24))).float()
+
+
+@pytest.mark.parametrize(("spread", "least", "most"), [(1, 0.9, 1), (0.33, 0.05, 0.95), (0.02, 0, 0)])
+def test_screening_is_right_wherever_it_is_sure_and_the_rest_is_searched_in_full(spread, least, most, monkeypatch):
+    rng = np.random.default_rng(0)
+    queries, pool = _clustered(rng, 1100, spread), _clustered(rng, 17_000, spread)
+    expected = NearestNeighbors(n_neighbors=9).fit(pool.double()).kneighbors(queries.double())[0]
+    found, sure = search.screen(queries, pool, 9)
+    assert least <= sure.float().mean() <= most
+    np.testing.assert_allclose(search.distances_to(queries, pool, found)[sure], expected[sure], rtol=1e-5)
+    monkeypatch.setattr(search, "BFLOAT16_IS_FAST", True)
+    np.testing.assert_allclose(measures.nearest_neighbours(queries, pool, 9, "euclidean").distances, expected, 1e-3)
 
 
 def test_a_large_offset_changes_no_neighbour():
@@ -70,3 +88,4 @@ def test_the_fast_product_is_a_float32_product_in_any_layout(arrange):
     a, b = torch.randn(2, 600, 256, generator=torch.Generator().manual_seed(0))
     exact = a.double() @ b.double().T + b[:, 0]
     assert (inner(arrange(a), arrange(b), b[:, 0]) - exact).abs().max() < 2e-4
+    assert (torch.cat(list(inner_each(arrange(a).split(140), arrange(b), b[:, 0]))) - exact).abs().max() < 2e-4

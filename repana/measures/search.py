@@ -1,0 +1,119 @@
+"""Finding each query's nearest rows by blocked matrix products."""
+
+import torch
+from torch import Tensor
+from torch.nn.functional import embedding
+
+from repana.measures.arrays import BLOCK_ROWS
+from repana.measures.products import BFLOAT16_IS_FAST, inner, inner_each
+
+_BLOCK_ENTRIES = 1 << 22
+_MOST_ENTRIES = 7 << 20  # above 32 MB, malloc takes fresh pages from the system every time
+_BUNDLE = 32
+_LONGEST_IN_HALF = 128  # so that no score passes 3 x 128^2, under float16's largest number
+_CANCELLATION = 1e-4  # below this share of |query|^2, a float32 squared distance keeps under three digits
+_WORTH_SCREENING = 16_384  # rows of the pool
+_TRIAL_QUERIES = 256
+_BFLOAT16_STEP = 1.1 * 2**-8  # its rounding, and a tenth more for the float32 sums
+
+
+def centre_of(x: Tensor) -> Tensor:
+    """A central point. Outliers do not move a median, and it is one of the values, so subtracting it is often exact."""
+    return x[:: max(1, len(x) // 255)].median(0).values
+
+
+def nearest_in_half(queries: Tensor, pool: Tensor) -> Tensor:
+    """Each query's nearest row by a float16 product, for a GPU. Centre both sides before.
+
+    Of two rows whose squared distances differ by under a thousandth of the squared lengths, it may take either.
+    """
+    longest = torch.maximum(queries.norm(dim=1).max(), pool.norm(dim=1).max())
+    scale = _LONGEST_IN_HALF / longest.clamp(min=1e-30)
+    pool = pool * scale
+    return inner((queries * scale).half(), (-2 * pool).half(), pool.square().sum(1).half()).argmin(1)
+
+
+def search(queries: Tensor, pool: Tensor, k: int, lengths: Tensor | None = None) -> Tensor:
+    """Indices of the `k` Euclidean neighbours of each query, nearest first. Centre both sides before.
+
+    Whoever searches for the same queries again and again may pass their `lengths`.
+    """
+    suits = BFLOAT16_IS_FAST and pool.is_cpu and pool.dtype == torch.float32 and len(queries) >= 4 * _TRIAL_QUERIES
+    if not (suits and len(pool) >= max(_WORTH_SCREENING, 8 * _BUNDLE * _candidates(k))):
+        return _search_all(queries, pool, k, lengths)
+    found, sure = screen(queries, pool, k)
+    if not sure.all():
+        found[~sure] = _search_all(queries[~sure], pool, k)
+    return found
+
+
+def screen(queries: Tensor, pool: Tensor, k: int) -> tuple[Tensor, Tensor]:
+    """The nearest of the candidates that a bfloat16 product picks, and for which queries no other row can be nearer.
+
+    It gives up after the first queries if most are unsure, as when many rows are equal.
+    """
+    norms, step = _squared_lengths(pool), _block_rows(len(pool) // 2)
+    scores = inner_each(queries.bfloat16().split(step), pool.bfloat16().mul_(-2), norms.bfloat16())
+    found, sure = torch.zeros(len(queries), k, dtype=torch.long), torch.zeros(len(queries), dtype=torch.bool)
+    for start in range(0, len(queries), step):
+        own = slice(start, start + step)
+        rough, candidates = _smallest(next(scores), _candidates(k))
+        distances, places = distances_to(queries[own], pool, candidates).topk(k, largest=False)
+        # A nearer row is no longer than `reach`, so rounding both sides and its norm leaves its score under `most`.
+        length, radius = queries[own].norm(dim=1), distances[:, -1]
+        reach = (length + radius).clamp(max=norms.max().sqrt())
+        most = radius**2 - length**2 + _BFLOAT16_STEP * reach * (4 * length + reach)
+        found[own], sure[own] = candidates.gather(1, places), rough[:, -1] > most + _BFLOAT16_STEP * most.abs()
+        if own.stop >= _TRIAL_QUERIES and sure.sum() < own.stop / 2:
+            break
+    return found, sure
+
+
+def distances_to(queries: Tensor, pool: Tensor, indices: Tensor) -> Tensor:
+    """Of each query from its own rows of the pool, by plain differences."""
+    step = max(1, _BLOCK_ENTRIES // (4 * indices.shape[1] * pool.shape[1]))
+    blocks = zip(queries.split(step), indices.split(step), strict=True)
+    return torch.cat([embedding(own, pool).sub_(block[:, None]).norm(dim=2) for block, own in blocks])
+
+
+def _candidates(k: int) -> int:
+    return max(32, 2 * k)
+
+
+def _squared_lengths(rows: Tensor) -> Tensor:
+    return torch.cat([part.square().sum(1) for part in rows.split(BLOCK_ROWS)])
+
+
+def _search_all(queries: Tensor, pool: Tensor, k: int, lengths: Tensor | None = None) -> Tensor:
+    norms, step = _squared_lengths(pool), _block_rows(len(pool))
+    squares = (queries.norm(dim=1) if lengths is None else lengths).square()
+    left, right = (-2 * queries, pool) if len(queries) < len(pool) else (queries, -2 * pool)  # copy the smaller
+    scores, found = inner_each(left.split(step), right, norms), []
+    for block, own in zip(queries.split(step), squares.split(step), strict=True):
+        best, indices = _smallest(next(scores), k)
+        if block.dtype == torch.float32 and (doubtful := best[:, -1] + own < _CANCELLATION * own).any():
+            indices[doubtful] = _search_all(block[doubtful].double(), pool.double(), k)
+        found.append(indices)
+    return torch.cat(found)
+
+
+def _block_rows(pool: int) -> int:
+    """Scores that stay in the cache, but 256 queries if memory allows: each block reads the whole pool again."""
+    return max(64, min(BLOCK_ROWS, _BLOCK_ENTRIES // pool), min(256, _MOST_ENTRIES // pool))
+
+
+def _smallest(scores: Tensor, k: int) -> tuple[Tensor, Tensor]:
+    """`topk`, sooner. The k smallest of a row lie in the k bundles of columns whose minima are smallest."""
+    if k == 1:  # numpy's argmin is vectorised, and torch's is not
+        first = torch.from_numpy(scores.numpy().argmin(1)) if scores.is_cpu else scores.argmin(1)
+        return scores.gather(1, first[:, None]), first[:, None]
+    bundles, device = scores.shape[1] // _BUNDLE, scores.device
+    if bundles < 8 * k:
+        return scores.topk(k, largest=False)
+    minima = scores[:, : _BUNDLE * bundles].unflatten(1, (_BUNDLE, bundles)).amin(1)
+    firsts = minima.topk(k, largest=False, sorted=False).indices
+    columns = (firsts[:, :, None] + bundles * torch.arange(_BUNDLE, device=device)).flatten(1)
+    spare = torch.arange(_BUNDLE * bundles, scores.shape[1], device=device)
+    columns = torch.cat([columns, spare.expand(len(scores), -1)], dim=1)
+    best, places = scores.gather(1, columns).topk(k, largest=False)
+    return best, columns.gather(1, places)
