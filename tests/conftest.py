@@ -1,7 +1,11 @@
+import gc
+
 import pytest
 from hypothesis import settings
 
 import repana
+from repana.report import drawing
+from repana.report.run import FIGURE_FORMATS
 from repana.studies import classes, projection
 from repana.workflows import runner
 from tests import support
@@ -15,8 +19,9 @@ def pytest_collection_modifyitems(items):
     """UMAP takes half a minute to compile and the shared runs as long to make, so one process does all of that."""
     for item in items:
         shares = {"finished_run", "comparison"} & set(getattr(item, "fixturenames", ()))
-        shares = shares or item.path.stem in ("test_projection", "test_evolution")
+        shares = shares or item.path.stem == "test_projection"
         item.add_marker(pytest.mark.xdist_group("shared" if shares else item.path.stem))
+    gc.freeze()  # or each collection, which every analysis asks for, walks through all of torch
 
 
 @pytest.fixture
@@ -30,7 +35,15 @@ def small_pictures():
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(projection, "MOST_POINTS", 120)
         patch.setattr(classes, "MOST_POINTS", 60)
+        patch.setattr(drawing, "FIGURE_FORMATS", ("png",))
         yield
+
+
+@pytest.fixture(autouse=True)
+def every_format_beside_the_finished_run(request, monkeypatch):
+    """Its figures are compared with new ones. Elsewhere, a PDF would only double the time of drawing."""
+    if "finished_run" in request.fixturenames:
+        monkeypatch.setattr(drawing, "FIGURE_FORMATS", FIGURE_FORMATS)
 
 
 @pytest.fixture(scope="session")
@@ -48,8 +61,9 @@ def treebank(tmp_path_factory):
 @pytest.fixture(scope="session")
 def finished_run(tmp_path_factory, checkpoint, treebank):
     """Shared by many tests, which copy it before they change it."""
-
-    return repana.analyze(checkpoint, treebank, tmp_path_factory.mktemp("runs") / "run")
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(drawing, "FIGURE_FORMATS", FIGURE_FORMATS)
+        return repana.analyze(checkpoint, treebank, tmp_path_factory.mktemp("runs") / "run")
 
 
 @pytest.fixture(scope="session")

@@ -58,13 +58,13 @@ def test_the_readmes_commands_run(treebank, tmp_path, monkeypatch, undrawn):
     reviews = (f"{text},{'ab'[row % 2]}" for row, text in enumerate(support.sentences(200)))
     support.write(tmp_path / "reviews.csv", "text,sentiment\n" + "\n".join(reviews))
     support.image_folder(tmp_path / "my-images", 300)
-    tiny = "--steps 2 --width 8 --heads 2"
+    support.write(tmp_path / "tiny.toml", "steps = 2\nwidth = 8\nheads = 2\nlayers = 1\nbatch_size = 8\n")
     smaller = {
         "analyze": "--only geometry,probes --max-tokens 2000",
         "compare": "--only geometry --max-tokens 1000",
         "norms": "--only geometry --max-tokens 1000",
-        "norms --train": f"{tiny} --corpus my-images --seeds 1 --batch-size 8",
-        "train": f"{tiny} --vocabulary 280",
+        "norms --train": "--recipe tiny.toml --corpus my-images --seeds 1",
+        "train": "tiny.toml --vocabulary 280",
     }
     repana.analyze("my-fine-tune", treebank, "runs/demo", only="geometry")
     for words in commands:

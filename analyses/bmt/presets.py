@@ -62,7 +62,7 @@ PRESETS = {
     "smoke": Preset(
         corpora=("wmt-newstest:2009",),
         limits=Limits(max_words=12),
-        held_out={"test": 40, "valid": 20, "analysis": 10},
+        held_out={"test": 20, "valid": 20, "analysis": 10},
         training={
             "vocabulary": 400,
             "width": 8,

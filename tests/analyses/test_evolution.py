@@ -21,6 +21,7 @@ def figure_numbers(folder):
 @support.needs_data
 def test_the_smoke_preset_goes_from_raw_files_to_figures_across_an_interruption(tmp_path, monkeypatch, undrawn):
     monkeypatch.setattr(projection, "MOST_POINTS", 32)
+    monkeypatch.setattr(projection, "find_spec", lambda name: None)  # the recipe publishes no UMAP
     monkeypatch.setattr(influence, "MOST_ROWS", 200)
     command, train = ["evolution", "--recompute", "--preset", "smoke", "--runs", str(tmp_path)], repana.train
 
