@@ -32,7 +32,8 @@ def find_header(file: TextFile, columns: Columns) -> Header:
     named = [one for one in lines if columns.rank(one.names) < math.inf] or lines
 
     def rivals(one: Header) -> list[Header]:
-        later = (other for other in named if other.line > one.line)
+        alike = (other for other in named if other.delimiter == one.delimiter or len(one.names) == 1)
+        later = (other for other in alike if other.line > one.line)
         return [other for other in later if columns.rank(other.names) < columns.rank(one.names)]
 
     best_cuts = (max(cuts, key=_fineness) for _, cuts in groupby(named, attrgetter("line")))

@@ -14,7 +14,9 @@ _ONEDNN = (
     and torch.backends.cpu.get_cpu_capability() == "AVX512"
     and all(hasattr(torch.ops.mkldnn, name) for name in ("_linear_pointwise", "_reorder_linear_weight"))
 )
-BFLOAT16_IS_FAST = _ONEDNN and bool(getattr(torch.cpu, "get_capabilities", dict)().get("avx512_bf16"))
+BFLOAT16_IS_FAST = (
+    _ONEDNN and hasattr(torch.cpu, "get_capabilities") and bool(torch.cpu.get_capabilities().get("avx512_bf16"))
+)
 _WORTH_A_KERNEL = 1 << 24  # multiplications; oneDNN compiles a kernel for each new shape
 _WORTH_A_LAYOUT = 4  # blocks
 

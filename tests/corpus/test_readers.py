@@ -199,6 +199,7 @@ def test_other_columns_keep_their_values(tmp_path):
         ("Source,Kaggle,\nid,text,stars\n1,Good film,5\n", ["Good film"], 2),
         ("Source,Kaggle\nid,text\n1,Good film\n", ["id", "1"], 1),
         ("source,kind\nGood film,text\n", ["Good film"], 1),
+        ("id,sentence\n1,a|text|b\n", ["a|text|b"], None),
         ("id,text\n1,source\n", ["source"], None),
         ('"",""\nbody\nGood film\n', ["Good film"], None),
         ("My export\nsmiles,y\nCCO,1\n", ["CCO"], 2),
