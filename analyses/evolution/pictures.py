@@ -18,12 +18,18 @@ def sorting(table: pd.DataFrame, model: str, layer: int, column: str, masked: bo
     hidden = points["masked"].eq(True).to_numpy()
     judged, values = hidden == masked, points[column].to_numpy()
     unlike = np.abs(values[:, None] - values) if column == "position" else values[:, None] != values
-    chance = unlike[judged][:, ~hidden].mean(1) if judged.any() else np.zeros(1)
-    if not chance.any():
+    among = judged[:, None] & ~hidden
+    if not unlike[among].any():
         raise LookupError(column)
-    near = np.take_along_axis(unlike, nearest_points(points, among=~hidden), 1)[judged].mean(1)
-    replicates = jackknife.over_rows(
-        lambda a, b: 1 - a.sum() / b.sum(), np.arange(len(near)) % jackknife.GROUPS, near, chance
-    )
+    near = np.zeros_like(among)
+    np.put_along_axis(near, nearest_points(points, among=~hidden), True, 1)
+    replicates = 1 - _mean_over(near & among, unlike) / _mean_over(among, unlike)
     name = f"{model} sorting of {'masked ' * masked}points by {column} at layer {layer}:"
     return Point(name, replicates[0], *jackknife.interval(replicates))
+
+
+def _mean_over(pairs: np.ndarray, values: np.ndarray) -> np.ndarray:
+    """Replicates. A pair leaves with either of its points, since two near points are each other's evidence."""
+    members = np.eye(jackknife.GROUPS)[np.arange(len(pairs)) % jackknife.GROUPS]
+    total, count = (jackknife.over_pairs(members.T @ one @ members) for one in (pairs * values, pairs))
+    return total / count

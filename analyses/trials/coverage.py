@@ -13,24 +13,28 @@ import numpy as np
 import pandas as pd
 import torch
 from sacrebleu.metrics import BLEU
+from scipy.stats import norm
 
 from analyses.bmt import scaling
+from analyses.evolution.pictures import sorting
 from analyses.trials import world
 from repana.measures import jackknife
 from repana.measures.neighbours import nearest_cosine
-from repana.measures.probing import spearman
+from repana.measures.probing import auc, spearman
 from repana.progress import track
 from repana.states.store import Store
 from repana.studies import STUDIES
 from repana.studies.settings import Settings
 from repana.studies.subject import Row, Subject
 from repana.training.scoring import score
+from repana.training.timing import extra_percent, over_rounds
 
 Case = tuple[str, Row, float]
 """A kind of interval, a row that has one, and the true value if it is known."""
 UNKNOWN = math.nan
 _LAW = np.array([0.9, 0.18, 0.31, 1.2])
 _SIZES = np.array([[1.0, 1], [2, 1], [4, 1], [8, 1], [1, 2], [1, 4], [1, 8]])
+_ROUNDS, _POINTS = 50, 500
 
 
 def trial(corpora: int, sentences: int) -> Iterator[dict[str, str]]:
@@ -93,6 +97,11 @@ def _of_others(store: Store, truths: dict[str, float], rng: np.random.Generator)
     yield "BLEU", score(translations, references).iloc[0].to_dict(), truths["bleu"]
     yield "Exponent of a scaling law", _exponent(rng), _LAW[1]
     yield "Mean of three seeds", jackknife.estimate(jackknife.over_values(rng.normal(size=3))), 0
+    members = (y[:, :1] > 0.5) == [True, False]
+    areas = jackknife.over_rows(auc, groups, x[:, :1] * [1, -1] + members, members)
+    yield "Area under the ROC curve", jackknife.estimate(areas), norm.cdf(0.5**0.5)
+    yield "Extra time of a step", _extra_time(rng), 10
+    yield "Sorting of a picture's points", _sorting(rng), UNKNOWN
 
 
 def _difference(a: Row, b: Row) -> Row:
@@ -102,6 +111,21 @@ def _difference(a: Row, b: Row) -> Row:
 def _exponent(rng: np.random.Generator) -> Row:
     losses = scaling.predicted(_LAW, _SIZES) + rng.normal(0, 0.002, len(_SIZES))
     return scaling.estimate(scaling.fit(_SIZES, losses)[:, 1])
+
+
+def _extra_time(rng: np.random.Generator) -> Row:
+    """Of 10%, on a machine whose speed drifts, and whose single steps are sometimes much slower."""
+    drift = np.exp(rng.normal(0, 0.05, _ROUNDS).cumsum())
+    own, baseline = drift * (1 + 0.1 * rng.lognormal(size=(2, _ROUNDS)))
+    return jackknife.estimate(over_rounds(extra_percent, 1.1 * own, baseline))
+
+
+def _sorting(rng: np.random.Generator) -> Row:
+    """Four kinds of points, which overlap."""
+    kind = rng.integers(4, size=_POINTS)
+    x, y = rng.normal(size=(2, _POINTS)) + np.divmod(kind, 2)
+    points = pd.DataFrame({"model": "", "layer": 0, "masked": False, "kind": kind, "x": x, "y": y})
+    return vars(sorting(points, "", 0, "kind"))
 
 
 def _translations(count: int, rng: np.random.Generator) -> tuple[list[str], list[list[str]]]:

@@ -2,7 +2,7 @@
 
 import numpy as np
 import torch
-from scipy.stats import spearmanr
+from scipy.stats import rankdata, spearmanr
 from torch import Tensor
 
 from repana.measures.moments import Moments, total
@@ -65,6 +65,14 @@ class Probe:
 def spearman(a: np.ndarray, b: np.ndarray) -> float:
     """0 where a side is constant."""
     return float(spearmanr(a, b).statistic) if np.ptp(a) and np.ptp(b) else 0.0
+
+
+def auc(scores: np.ndarray, members: np.ndarray) -> float:
+    """The mean over classes of how often a member outranks another row. Both are (rows, classes)."""
+    inside = members.sum(0)
+    pairs = inside * (len(members) - inside)
+    wins = (rankdata(scores, axis=0) * members).sum(0) - inside * (inside + 1) / 2
+    return float(np.mean(wins[pairs > 0] / pairs[pairs > 0])) if pairs.any() else np.nan
 
 
 def majority(labels: np.ndarray, folds: np.ndarray) -> np.ndarray:

@@ -5,10 +5,10 @@ from typing import Any
 
 import numpy as np
 import torch
-from scipy.stats import rankdata
 
 from repana.errors import not_finite
 from repana.measures import jackknife
+from repana.measures.probing import auc
 from repana.models.molecules import class_name
 from repana.report.charts import SCORE_AXES, Chart, Panel
 from repana.states.layers import FINAL
@@ -44,7 +44,7 @@ def run(subject: Subject) -> Findings:
         )
     else:
         members = values.map(class_name).to_numpy()[:, None] == np.array(classes, dtype=object)
-        replicates = jackknife.over_rows(_auc, groups, predicted.log_softmax(1).numpy(), members)
+        replicates = jackknife.over_rows(auc, groups, predicted.log_softmax(1).numpy(), members)
         if not np.isfinite(replicates).all():
             raise Skip(f"Too few molecules differ in {target}. Use more of them.")
         row = subject.row(FINAL, "auc", replicates, 0.5, len(members), bounds=(0, 1))
@@ -59,11 +59,3 @@ def run(subject: Subject) -> Findings:
         sample=f"{len(values):,} molecules.",
     )
     return Findings([row], [chart])
-
-
-def _auc(scores: np.ndarray, members: np.ndarray) -> float:
-    """The mean over classes of how often a member outranks another molecule."""
-    inside = members.sum(0)
-    pairs = inside * (len(members) - inside)
-    wins = (rankdata(scores, axis=0) * members).sum(0) - inside * (inside + 1) / 2
-    return float(np.mean(wins[pairs > 0] / pairs[pairs > 0])) if pairs.any() else math.nan

@@ -7,6 +7,7 @@ from functools import partial
 import numpy as np
 import torch
 
+from repana.measures import jackknife
 from repana.training.loop import Loop
 
 _WARM_UP, _FEWEST_ROUNDS, _MOST_ROUNDS = 2, 10, 200
@@ -28,6 +29,16 @@ def time_steps(loops: Sequence[Loop], most_rounds: int) -> np.ndarray:
         if done >= _FEWEST_ROUNDS and (done >= min(most_rounds, _MOST_ROUNDS) or time.monotonic() - began > _SECONDS):
             break
     return np.array(rounds[_WARM_UP:])
+
+
+def over_rounds(statistic: Callable[..., float], *seconds: np.ndarray) -> np.ndarray:
+    """Replicates. Rounds leave in stretches, since a slow spell lasts for several."""
+    rounds = len(seconds[0])
+    return jackknife.over_rows(statistic, np.arange(rounds) * jackknife.GROUPS // rounds, *seconds)
+
+
+def extra_percent(own: np.ndarray, baseline: np.ndarray) -> float:
+    return float(100 * (own.sum() / baseline.sum() - 1))
 
 
 def _forward(loop: Loop, rows: np.ndarray) -> Callable[[], object]:

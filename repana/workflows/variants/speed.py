@@ -10,7 +10,7 @@ from repana.measures import jackknife
 from repana.progress import track
 from repana.training.loop import Loop
 from repana.training.machine import accelerated
-from repana.training.timing import time_steps
+from repana.training.timing import extra_percent, over_rounds, time_steps
 from repana.workflows.variants.trial import UNTRAINED, Trial
 
 
@@ -22,7 +22,6 @@ def speed_rows(trial: Trial) -> Iterator[dict[str, Any]]:
         for arm in track(arms, "Timing"):
             loops = [Loop(trial.material.task(arm.recipe), accelerator), Loop(baseline, accelerator)]
             times = time_steps(loops, arm.recipe.steps // 5)
-            groups = np.arange(len(times)) * jackknife.GROUPS // len(times)
             own, base = (sum(weight.numel() for weight in loop.state.model.parameters()) for loop in loops)
             about = {
                 "model": arm.label,
@@ -33,9 +32,8 @@ def speed_rows(trial: Trial) -> Iterator[dict[str, Any]]:
             }
             about |= {"device": accelerator.device.type, "threads": torch.get_num_threads()}
             for work, (mine, theirs) in zip(("step", "forward"), times.transpose(2, 1, 0), strict=True):
-                extra = jackknife.over_rows(lambda a, b: 100 * (a.sum() / b.sum() - 1), groups, mine, theirs)
-                yield about | _row(f"seconds_per_{work}", jackknife.over_rows(np.mean, groups, mine), np.nan)
-                yield about | _row(f"extra_percent_per_{work}", extra, 0)
+                yield about | _row(f"seconds_per_{work}", over_rounds(np.mean, mine), np.nan)
+                yield about | _row(f"extra_percent_per_{work}", over_rounds(extra_percent, mine, theirs), 0)
             accelerator.free_memory()
 
 
