@@ -7,10 +7,10 @@ from typing import Any
 
 import pandas as pd
 from matplotlib.figure import Figure
-from scipy.special import stdtrit
 
 from analyses.claims import Claim, write_claims
 from repana.files import FolderFormat, locked
+from repana.measures import jackknife
 from repana.report import drawing
 from repana.report.results import write_table
 
@@ -46,7 +46,7 @@ def precision() -> str:
 def over_seeds(table: pd.DataFrame, keys: list[str]) -> pd.DataFrame:
     """Means with t intervals. A model of one seed keeps its interval over sentences."""
     groups = table.groupby(keys, sort=False)
-    table, values = groups.first().assign(seeds=groups.size()), groups["value"]
-    half = stdtrit(table["seeds"] - 1, 0.975) * values.sem()
-    ends = {end: table[end].where(half.isna(), values.mean() + sign * half) for end, sign in (("low", -1), ("high", 1))}
-    return table.assign(value=values.mean(), **ends).reset_index()
+    table = groups.first().assign(seeds=groups.size())
+    means = [jackknife.estimate(jackknife.over_values(values)) for _, values in groups["value"]]
+    table.update(pd.DataFrame(means, index=table.index))
+    return table.reset_index()

@@ -69,7 +69,8 @@ def detect(file: TextFile, columns: Columns) -> str:
 
 
 def _table_or_pairs(file: TextFile, rows: list[list[str]], columns: Columns) -> str:
-    if any(columns.find_text(row) for row in rows[:5]) or (rows and len(rows[0]) > 1 and find(rows[0], SMILES)):
+    under_a_title = next((row for row in rows[:5] if len(row) > 1), [])
+    if any(columns.find_text(row) for row in rows[:5]) or find(under_a_title, SMILES):
         return "csv"
     if all(len(row) == 1 for row in rows):
         return "lines"

@@ -26,6 +26,16 @@ OF_A_NEW_MODEL = (
     "norm",
     "embedding_rank",
 )
+_OF_TOKENS = ("mt", "lm", "mlm")
+_USED_BY = {
+    ("vocabulary", "batch_tokens", "label_smoothing", "token_dropout"): _OF_TOKENS,
+    ("max_length",): (*_OF_TOKENS, "simcse", "simcse-supervised"),
+    ("layers", "width", "heads", "feed_forward", "pre_norm"): (*_OF_TOKENS, "mae", "property"),
+    ("decoder_layers",): ("mt", "mae"),
+    ("batch_size",): ("simcse", "simcse-supervised", "mae", "property"),
+    ("image_size", "patch_size", "mask_ratio"): ("mae",),
+    ("gentle",): ("simcse", "simcse-supervised"),
+}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -42,8 +52,16 @@ class Recipe(Keys):
 
     def _refuse(self, names: Iterable[str], problem: str) -> None:
         """Those of them that differ from their defaults."""
-        for name in (name for name in names if getattr(self, name) != KEYS[name].default):
+        for name in self._changed(names):
             raise RepanaError(f"{flag(name)}: {problem}")
+
+    def _changed(self, names: Iterable[str]) -> list[str]:
+        return [name for name in names if getattr(self, name) != KEYS[name].default]
+
+    @property
+    def idle_keys(self) -> list[str]:
+        """Set, but of no use to the objective. They are not refused, so that one recipe can serve several."""
+        return self._changed(name for names, users in _USED_BY.items() if self.objective not in users for name in names)
 
     def _check_design(self) -> None:
         if self.objective != "mlm":
@@ -152,7 +170,7 @@ class Recipe(Keys):
 
     @property
     def predicts_tokens(self) -> bool:
-        return self.objective in ("mt", "lm", "mlm")
+        return self.objective in _OF_TOKENS
 
     @property
     def has_cls(self) -> bool:

@@ -12,9 +12,9 @@ from accelerate import Accelerator
 from accelerate.utils import broadcast_object_list
 
 from repana.corpus.wordnet import load_lexicon
-from repana.errors import RepanaError
+from repana.errors import RepanaError, flag
 from repana.files import existing, locked
-from repana.progress import progress
+from repana.progress import progress, say
 from repana.states.address import Address
 from repana.states.checkpoint import check_reachable
 from repana.states.hashes import hash_files
@@ -167,6 +167,8 @@ def _train(task: Task, folder: TrainingFolder, accelerator: Accelerator, title: 
     accelerator.wait_for_everyone()
     if writes:
         folder.update(processes=accelerator.num_processes, precision=accelerator.mixed_precision)
+    if writes and recipe.idle_keys:
+        say(f"{recipe.objective} makes no use of {', '.join(map(flag, recipe.idle_keys))}.")
 
     def save() -> None:
         if writes:

@@ -4,6 +4,7 @@ from scipy import stats
 
 from analyses.__main__ import ROOT, main
 from analyses.claims import positive, write_claims
+from analyses.experiment import over_seeds
 from analyses.sepnorm.claims import claims
 from analyses.sepnorm.tables import Tables
 from repana.workflows import variants
@@ -14,6 +15,14 @@ from tests.support import needs_data
 def test_a_verdict_over_seeds_is_students(values):
     low, high = stats.ttest_1samp(values, 0).confidence_interval()
     assert positive("", pd.Series(values)).verdict == ("holds" if low > 0 else "fails" if high < 0 else "inconclusive")
+
+
+def test_a_mean_over_seeds_has_students_interval_and_a_lone_seed_keeps_its_own():
+    table = pd.DataFrame({"model": list("bbba"), "value": [1.0, 2, 4, 9], "low": 8.0, "high": 10.0})
+    several, lone = over_seeds(table, ["model"]).itertuples()
+    expected = stats.ttest_1samp([1, 2, 4], 0).confidence_interval()
+    assert (several.value, several.low, several.high) == pytest.approx((7 / 3, *expected))
+    assert (lone.value, lone.low, lone.high, lone.seeds) == (9, 8, 10, 1)
 
 
 @needs_data

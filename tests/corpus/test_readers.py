@@ -212,6 +212,11 @@ def test_a_header_that_might_be_another_line_is_told(tmp_path, content, texts, n
     assert [f"line {noted} was read as the header" in note for note in corpus.notes] == [True] * bool(noted)
 
 
+def test_a_table_of_molecules_with_tabs_may_have_a_title(tmp_path):
+    path = write(tmp_path / "a.tsv", "My export\t\nSMILES\ty\nCCO\t1\nCCN\t2\n")
+    assert [(sentence.text, sentence.fields["y"]) for sentence in read(path)] == [("CCO", 1), ("CCN", 2)]
+
+
 def test_the_text_column_settles_which_line_is_the_header(tmp_path):
     path = write(tmp_path / "a.csv", "Source,Kaggle\nid,text\n1,Good film\n")
     assert [sentence.text for sentence in read(path, text_column="text")] == ["Good film"]

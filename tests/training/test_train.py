@@ -105,6 +105,15 @@ def test_a_nan_stops_the_run_and_keeps_the_last_good_checkpoint(text, tmp_path, 
     torch.testing.assert_close(weights(tmp_path), good, rtol=0, atol=0)
 
 
+def test_keys_that_are_told_to_be_idle_change_no_weight(text, tmp_path, capsys):
+    options = TINY | {"objective": "lm", "corpus": text["corpus"], "steps": 2, "decoder_layers": None}
+    plain = repana.train(out=tmp_path / "plain", **options)
+    assert "no use of" not in capsys.readouterr().err
+    idle = repana.train(out=tmp_path / "idle", **options | {"decoder_layers": 1, "batch_size": 8, "mask_ratio": 0.5})
+    assert "lm makes no use of --decoder-layers, --batch-size, --mask-ratio." in capsys.readouterr().err
+    torch.testing.assert_close(weights(idle), weights(plain), rtol=0, atol=0)
+
+
 def test_unequal_files_and_missing_translations_are_refused(text, tmp_path, capsys):
     given = ["train", *flags(objective="mt", corpus=text["corpus"], out=tmp_path / "out")]
     assert main([*given, "--target", str(support.write(tmp_path / "short", "a\nb\n"))]) != 0
