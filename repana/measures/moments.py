@@ -10,7 +10,7 @@ from torch import Tensor
 
 from repana.measures.arrays import BLOCK_ROWS
 
-_WORTH_HALVING = 256
+_PANEL = 128  # columns
 
 
 @dataclass(frozen=True)
@@ -71,12 +71,16 @@ def _centred(x: Tensor) -> tuple[Tensor, Tensor]:
 
 
 def _gram(x: Tensor) -> Tensor:
-    """x^T x is symmetric, so a corner need not be computed twice."""
-    if x.shape[1] < _WORTH_HALVING or len(x) < x.shape[1]:
+    """x^T x is symmetric, so each panel of columns need only meet itself and the later ones."""
+    width = x.shape[1]
+    if width < 2 * _PANEL or len(x) < width:
         return x.T @ x
-    left, right = x.tensor_split(2, dim=1)
-    corner = left.T @ right
-    return torch.cat([torch.cat([_gram(left), corner], dim=1), torch.cat([corner.T, _gram(right)], dim=1)])
+    gram = x.new_empty(width, width)
+    for start in range(0, width, _PANEL):
+        own = slice(start, start + _PANEL)
+        panel = x[:, own].T @ x[:, start:]
+        gram[own, start:], gram[start:, own] = panel, panel.T
+    return gram
 
 
 def total(parts: Iterable[Moments]) -> Moments:

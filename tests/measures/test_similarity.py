@@ -82,3 +82,9 @@ def test_moments_add_and_subtract_beside_a_large_mean(cut):
     head, tail = Moments.of(x[:cut], y[:cut]), Moments.of(x[cut:], y[cut:])
     np.testing.assert_allclose((head + tail).covariance, np.cov(x.T, y.T)[:8, 8:], atol=1e-7)
     np.testing.assert_allclose((head + tail - head).covariance, np.cov(x[cut:].T, y[cut:].T)[:8, 8:], atol=1e-7)
+
+
+@pytest.mark.parametrize("width", [255, 256, 300])
+def test_the_covariance_of_wide_rows_is_numpys(width):
+    x = np.random.default_rng(0).normal(size=(400, width))
+    np.testing.assert_allclose(Moments.of(torch.from_numpy(x)).covariance, np.cov(x.T), atol=1e-12)
