@@ -17,11 +17,12 @@ from repana.errors import ending_in_one_line
 from repana.states.store import Store
 
 Tables = Iterator[tuple[str, Iterable[dict[str, str]]]]
+_MEASURES = {work.__name__: work for work in (measures.kmeans, measures.pwcca, measures.neighbours)}
 
 
 def _measures(options: argparse.Namespace) -> Tables:
     store = _states(options)
-    rows = (work(store, options.repeats) for work in (measures.kmeans, measures.pwcca, measures.neighbours))
+    rows = (_MEASURES[name](store, options.repeats) for name in options.measures)
     yield f"States of {options.states} on {options.text}", chain.from_iterable(rows)
 
 
@@ -68,6 +69,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
     parser.add_argument("--corpus", default="ud-ewt:dev", help="for capture and analyze")
     parser.add_argument("--states", default="google-t5/t5-small", help="the model for measures and curves")
     parser.add_argument("--text", default="books", help="the corpus for measures, curves and growth")
+    parser.add_argument("--measures", nargs="+", choices=_MEASURES, default=list(_MEASURES))
     parser.add_argument("--runs", type=Path, default=Path("runs"))
     parser.add_argument("--repeats", type=int, default=3, choices=range(1, 21), metavar="N")
     options = parser.parse_args(arguments)

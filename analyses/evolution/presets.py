@@ -53,6 +53,7 @@ PRESETS = {
         },
         mlm_steps=6000,
         tokens=0,
+        information={"kmeans": "lloyd"},  # just large enough to be split otherwise
     ),
     "paper": Preset(
         corpora=(),

@@ -47,6 +47,11 @@ def run(subject: Subject) -> Findings:
             f"{clusters:,} clusters hold only {len(rows) / clusters:.0f} tokens each, where {FEWEST_ROWS_PER_CLUSTER} "
             f"are advised, so much of the mutual information is bias. Lower --clusters or --types. {MORE_TEXT}"
         )
+    if settings["method"] == "split" and subject.settings.kmeans is None:
+        found.warnings.append(
+            "So many states are clustered by split k-means, which finds less information than Lloyd's algorithm, "
+            "most of all in the top layers. Confirm a small step or difference with --kmeans lloyd."
+        )
     sample = f"{len(rows):,} occurrences of the {types:,} commonest tokens, in {clusters:,} clusters"
     sample += _METHOD_NOTES[settings["method"]]
     if "next_token" in labels:

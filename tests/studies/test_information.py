@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 from scipy.stats import entropy
 
+from repana.measures import clustering
 from tests.support import cell, encode, noise, planted_store, sentences, study
 
 
@@ -58,3 +59,9 @@ def test_a_streaming_method_finds_the_same_and_is_named(store, method):
     assert set(table["method"]) == {method} and "k-means" in outcome.charts[0].sample
     assert cell(table, "input_token", 0).saturated and cell(table, "next_token", 1).saturated
     assert set(study("information", store)[1]["method"]) == {"lloyd"}
+
+
+def test_a_split_that_was_not_asked_for_gets_a_warning(store, monkeypatch):
+    monkeypatch.setattr(clustering, "LARGE", 1)
+    unasked, asked = (study("information", store, kmeans=method)[0].warnings for method in (None, "split"))
+    assert "--kmeans lloyd" in unasked[0] and not asked
