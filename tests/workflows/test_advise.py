@@ -43,7 +43,7 @@ def test_a_budget_gives_json_or_a_plot(tmp_path, monkeypatch, capsys):
     assert main(["advise", "--params", "1.3B", "--json"]) == 0 and not list(tmp_path.iterdir())
     advice = json.loads(capsys.readouterr().out)
     assert (advice["depth"], advice["width"]) == (42, 8 * round(math.sqrt(1.3e9 / 12 / 42) / 8))
-    assert main(["advise", "--params", "1.3e9"]) == 0 and len(list(tmp_path.glob("runs/*/depth.p*"))) == 2
+    assert main(["advise", "--params", "1.3e9"]) == 0 and (tmp_path / "runs/advice-1.3e9/depth.png").exists()
 
 
 @pytest.mark.parametrize("arguments", [[], ["--params", "lots"], ["--params", "nan"], ["--params", "0"], ["."]])
