@@ -30,6 +30,5 @@ def sorting(table: pd.DataFrame, model: str, layer: int, column: str, masked: bo
 
 def _mean_over(pairs: np.ndarray, values: np.ndarray) -> np.ndarray:
     """Replicates. A pair leaves with either of its points, since two near points are each other's evidence."""
-    members = np.eye(jackknife.GROUPS)[np.arange(len(pairs)) % jackknife.GROUPS]
-    total, count = (jackknife.over_pairs(members.T @ one @ members) for one in (pairs * values, pairs))
-    return total / count
+    first, second = (side % jackknife.GROUPS for side in pairs.nonzero())
+    return jackknife.over_listed_pairs(first, second, values[pairs]) / jackknife.over_listed_pairs(first, second)

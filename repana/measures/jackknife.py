@@ -65,6 +65,12 @@ def over_sums(parts: Sequence[Any]) -> Iterator[Any]:
         yield whole - part
 
 
+def over_listed_pairs(first: np.ndarray, second: np.ndarray, values: np.ndarray | None = None) -> np.ndarray:
+    """`over_pairs`, from the groups of each pair's two rows. Without `values`, it counts the pairs."""
+    cells = (first * GROUPS + second).ravel()
+    return over_pairs(np.bincount(cells, None if values is None else values.ravel(), GROUPS**2).reshape(GROUPS, -1))
+
+
 def over_pairs(sums: np.ndarray) -> np.ndarray:
     """Replicates of a total over pairs of rows, from its (groups, groups) parts. A pair leaves with either row."""
     whole = sums.sum()

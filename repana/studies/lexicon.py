@@ -47,11 +47,8 @@ def run(subject: Subject) -> Findings:
         "verbs": parts[queries] == "verb",
     }.items():
         if (count := len(set(queries[own]))) >= _FEWEST_WORDS:
-            cells = (groups[queries] * jackknife.GROUPS + groups[others])[own]
-            sums, counts = (
-                jackknife.over_pairs(np.bincount(cells, weights, jackknife.GROUPS**2).reshape(jackknife.GROUPS, -1))
-                for weights in (same[own], None)
-            )
+            pairs = groups[queries[own]], groups[others[own]]
+            sums, counts = jackknife.over_listed_pairs(*pairs, same[own]), jackknife.over_listed_pairs(*pairs)
             found.rows.append(
                 subject.row(0, "same_supersense", sums / counts, expected[own].mean(), count, group, (0, 1))
             )

@@ -79,10 +79,10 @@ def _score(subject: Subject, layer: int, test: Test, chance: dict[str, float]) -
     for pool, states in _with_states(subject, layer, test.pools):
         nearest = pool.rows[nearest_others(states, pool.k, pool.queries).cpu().numpy()]
         queries = pool.rows[pool.queries, None]
-        cells = (subject.groups[queries] * jackknife.GROUPS + subject.groups[nearest]).ravel()
-        counts = _replicated_total(cells)
+        pairs = subject.groups[queries], subject.groups[nearest]
+        counts = jackknife.over_listed_pairs(*pairs)
         for measure, values in test.values.items():
-            sums = _replicated_total(cells, _compare(measure, values[queries], values[nearest]).ravel())
+            sums = jackknife.over_listed_pairs(*pairs, _compare(measure, values[queries], values[nearest]))
             by_type[measure].append(np.where(counts > 0, sums / counts.clip(min=1), sums[0] / counts[0]))
     for measure, scores in by_type.items():
         replicates, is_share = np.mean(scores, axis=0), measure != "position"
@@ -105,10 +105,6 @@ def _with_states(subject: Subject, layer: int, pools: list[Pool]) -> Iterator[tu
     for some in (pools[start : start + step] for start in range(0, len(pools), step)):
         states = subject.states(layer, np.concatenate([pool.rows for pool in some])).to(subject.device)
         yield from zip(some, states.split([len(pool.rows) for pool in some]), strict=True)
-
-
-def _replicated_total(cells: np.ndarray, weights: np.ndarray | None = None) -> np.ndarray:
-    return jackknife.over_pairs(np.bincount(cells, weights, jackknife.GROUPS**2).reshape(jackknife.GROUPS, -1))
 
 
 def _compare(measure: str, a: np.ndarray, b: np.ndarray) -> np.ndarray:
