@@ -47,6 +47,7 @@ def over_seeds(table: pd.DataFrame, keys: list[str]) -> pd.DataFrame:
     """Means with t intervals. A model of one seed keeps its interval over sentences."""
     groups = table.groupby(keys, sort=False)
     table = groups.first().assign(seeds=groups.size())
-    means = [jackknife.estimate(jackknife.over_values(values)) for _, values in groups["value"]]
+    known = (values.dropna() if values.count() else values for _, values in groups["value"])
+    means = [jackknife.estimate(jackknife.over_values(values)) for values in known]
     table.update(pd.DataFrame(means, index=table.index))
     return table.reset_index()

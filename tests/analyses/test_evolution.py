@@ -58,7 +58,7 @@ def test_sorting_is_1_for_clusters_and_0_for_noise():
     table = pd.DataFrame({"model": "MT", "layer": 1, "masked": False, "type": kind, "y": rng.random(400)})
     assert sorting(table.assign(x=10 * kind), "MT", 1, "type").value == 1
     mixed = sorting(table.assign(x=rng.random(400)), "MT", 1, "type")
-    assert mixed.low < 0 < mixed.high < 0.08
+    assert mixed.low < 0 < mixed.high < 0.05
 
 
 def test_the_interval_of_sorting_allows_for_points_that_are_each_others_nearest():

@@ -18,7 +18,7 @@ def test_a_verdict_over_seeds_is_students(values):
 
 
 def test_a_mean_over_seeds_has_students_interval_and_a_lone_seed_keeps_its_own():
-    table = pd.DataFrame({"model": list("bbba"), "value": [1.0, 2, 4, 9], "low": 8.0, "high": 10.0})
+    table = pd.DataFrame({"model": list("bbbba"), "value": [1.0, 2, None, 4, 9], "low": 8.0, "high": 10.0})
     several, lone = over_seeds(table, ["model"]).itertuples()
     expected = stats.ttest_1samp([1, 2, 4], 0).confidence_interval()
     assert (several.value, several.low, several.high) == pytest.approx((7 / 3, *expected))

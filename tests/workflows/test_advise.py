@@ -8,6 +8,8 @@ import transformers as hf
 import repana
 from repana import shapes
 from repana.cli import main
+from repana.report import drawing
+from repana.report.run import FIGURE_FORMATS
 from tests import support
 
 
@@ -39,11 +41,12 @@ def test_the_fitted_range_and_shapes_of_equal_size():
 
 
 def test_a_budget_gives_json_or_a_plot(tmp_path, monkeypatch, capsys):
+    monkeypatch.setattr(drawing, "FIGURE_FORMATS", FIGURE_FORMATS)
     monkeypatch.chdir(tmp_path)
     assert main(["advise", "--params", "1.3B", "--json"]) == 0 and not list(tmp_path.iterdir())
     advice = json.loads(capsys.readouterr().out)
     assert (advice["depth"], advice["width"]) == (42, 8 * round(math.sqrt(1.3e9 / 12 / 42) / 8))
-    assert main(["advise", "--params", "1.3e9"]) == 0 and (tmp_path / "runs/advice-1.3e9/depth.png").exists()
+    assert main(["advise", "--params", "1.3e9"]) == 0 and len(list(tmp_path.glob("runs/*/depth.p*"))) == 2
 
 
 @pytest.mark.parametrize("arguments", [[], ["--params", "lots"], ["--params", "nan"], ["--params", "0"], ["."]])
