@@ -13,7 +13,7 @@ from typing import Any
 from analyses import bmt, evolution, pretrained, pretraining, sepnorm
 from analyses.request import Request
 from data_prep.prepare import language_pair
-from repana.errors import RepanaError, ending_in_one_line
+from repana._utils.errors import RepanaError, ending_in_one_line
 from repana.training.keys import KEYS
 
 RECIPES = {"pretrained": pretrained, "evolution": evolution, "sepnorm": sepnorm, "bmt": bmt, "pretraining": pretraining}

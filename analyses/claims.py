@@ -10,7 +10,7 @@ from typing import NamedTuple
 import pandas as pd
 
 from repana.measures import jackknife
-from repana.report.results import write_csv
+from repana.results.tables import write_csv
 
 HOLDS, FAILS, INCONCLUSIVE = "holds", "fails", "inconclusive"
 _VALUE = attrgetter("value")

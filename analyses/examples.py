@@ -7,10 +7,10 @@ from pathlib import Path
 import conllu
 import pandas as pd
 
+from repana._utils.files import write_text
 from repana.corpus.catalogue import catalogue
 from repana.corpus.load import load_corpus
-from repana.corpus.textfile import TextFile
-from repana.files import write_text
+from repana.corpus.readers.textfile import TextFile
 
 BASE = "distilbert/distilbert-base-uncased"
 

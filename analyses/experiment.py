@@ -9,10 +9,10 @@ import pandas as pd
 from matplotlib.figure import Figure
 
 from analyses.claims import Claim, write_claims
-from repana.files import FolderFormat, locked
+from repana._utils.files import FolderFormat, locked
 from repana.measures import jackknife
-from repana.report import drawing
-from repana.report.results import write_table
+from repana.report.figures import drawing
+from repana.results.tables import write_table
 
 EXPERIMENT = FolderFormat("experiment", "experiment.json", version=1)
 

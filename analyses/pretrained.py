@@ -23,9 +23,9 @@ from analyses.claims import (
     write_claims,
 )
 from analyses.request import Request
-from repana.files import locked
-from repana.report.page import write_figures
-from repana.report.run import RUN
+from repana._utils.files import locked
+from repana.report.html.page import write_figures
+from repana.results.run import RUN
 
 LM, MLM, MT = "GPT-2 (LM)", "BERT (MLM)", "T5 (stand-in for MT)"
 CHECKPOINTS: dict[str, Any] = {

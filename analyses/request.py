@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from repana.errors import RepanaError
+from repana._utils.errors import RepanaError
 
 
 @dataclass(frozen=True)

@@ -6,8 +6,8 @@ from pathlib import Path
 
 from data_prep.cleaning import Limits
 from data_prep.prepare import TAGGED, Plan, language_pair, prepare
+from repana._utils.errors import RepanaError, ending_in_one_line, require_at_least
 from repana.corpus.catalogue import catalogue
-from repana.errors import RepanaError, ending_in_one_line, require_at_least
 
 
 def main(arguments: Sequence[str] | None = None) -> None:

@@ -14,12 +14,12 @@ import numpy as np
 
 from data_prep.cleaning import Limits, clean, key
 from data_prep.splitting import TRAIN, assign
+from repana._utils.errors import RepanaError
+from repana._utils.files import FolderFormat, replacing
+from repana._utils.progress import progress
 from repana.corpus.catalogue import catalogue
 from repana.corpus.load import load_corpus
 from repana.corpus.sentence import Corpus
-from repana.errors import RepanaError
-from repana.files import FolderFormat, replacing
-from repana.progress import progress
 
 PREPARED = FolderFormat("prepared corpus", "manifest.json", version=1)
 TAGGED = ("ud-ewt", "ud-pud", "pmb-ccg")

@@ -3,31 +3,31 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from repana.errors import RepanaError
+from repana._utils.errors import RepanaError
 from repana.version import __version__
 
 if TYPE_CHECKING:
     from repana import measures
-    from repana.models.conversion import separate_norms
-    from repana.report.charts import Chart, Panel
-    from repana.report.run import open_run
-    from repana.states.store import open_store
+    from repana.models.norms.conversion import separate_norms
+    from repana.pipeline.analyze import analyze, compare
+    from repana.pipeline.capture import capture
+    from repana.pipeline.from_arrays import store_from_arrays
+    from repana.pipeline.norms import norms
+    from repana.results.charts import Chart, Panel
+    from repana.results.run import open_run
+    from repana.store.reader import open_store
     from repana.studies import register_study
-    from repana.studies.study import Findings, Skip
-    from repana.workflows.advise import advise
-    from repana.workflows.analyze import analyze, compare
-    from repana.workflows.annotate import annotate
-    from repana.workflows.arrays import store_from_arrays
-    from repana.workflows.capture import capture
-    from repana.workflows.collocations import collocations
-    from repana.workflows.export import export
-    from repana.workflows.load import load_model
-    from repana.workflows.norms import norms
-    from repana.workflows.related import related
-    from repana.workflows.senses import senses
-    from repana.workflows.train import train
-    from repana.workflows.translate import translate
-    from repana.workflows.variants import train_norms
+    from repana.studies.base import Findings, Skip
+    from repana.tools.advise import advise
+    from repana.tools.annotate import annotate
+    from repana.tools.diagnostics.collocations import collocations
+    from repana.tools.diagnostics.related import related
+    from repana.tools.diagnostics.senses import senses
+    from repana.tools.export import export
+    from repana.tools.load_model import load_model
+    from repana.tools.norm_training import train_norms
+    from repana.tools.train import train
+    from repana.tools.translate import translate
 
 __all__ = [
     "Chart",
@@ -60,29 +60,29 @@ __all__ = [
 
 # Imported on first use, so that `repana --help` and `repana figures` do not wait for torch.
 _HOMES = {
-    "Chart": "repana.report.charts",
-    "Findings": "repana.studies.study",
-    "Panel": "repana.report.charts",
-    "Skip": "repana.studies.study",
-    "analyze": "repana.workflows.analyze",
-    "annotate": "repana.workflows.annotate",
-    "capture": "repana.workflows.capture",
-    "compare": "repana.workflows.analyze",
-    "advise": "repana.workflows.advise",
-    "collocations": "repana.workflows.collocations",
-    "related": "repana.workflows.related",
-    "senses": "repana.workflows.senses",
-    "export": "repana.workflows.export",
-    "load_model": "repana.workflows.load",
-    "norms": "repana.workflows.norms",
-    "open_run": "repana.report.run",
-    "open_store": "repana.states.store",
+    "Chart": "repana.results.charts",
+    "Findings": "repana.studies.base",
+    "Panel": "repana.results.charts",
+    "Skip": "repana.studies.base",
+    "analyze": "repana.pipeline.analyze",
+    "annotate": "repana.tools.annotate",
+    "capture": "repana.pipeline.capture",
+    "compare": "repana.pipeline.analyze",
+    "advise": "repana.tools.advise",
+    "collocations": "repana.tools.diagnostics.collocations",
+    "related": "repana.tools.diagnostics.related",
+    "senses": "repana.tools.diagnostics.senses",
+    "export": "repana.tools.export",
+    "load_model": "repana.tools.load_model",
+    "norms": "repana.pipeline.norms",
+    "open_run": "repana.results.run",
+    "open_store": "repana.store.reader",
     "register_study": "repana.studies",
-    "separate_norms": "repana.models.conversion",
-    "store_from_arrays": "repana.workflows.arrays",
-    "train": "repana.workflows.train",
-    "train_norms": "repana.workflows.variants",
-    "translate": "repana.workflows.translate",
+    "separate_norms": "repana.models.norms.conversion",
+    "store_from_arrays": "repana.pipeline.from_arrays",
+    "train": "repana.tools.train",
+    "train_norms": "repana.tools.norm_training",
+    "translate": "repana.tools.translate",
 }
 
 

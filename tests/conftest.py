@@ -4,10 +4,11 @@ import pytest
 from hypothesis import settings
 
 import repana
-from repana.report import drawing
-from repana.report.run import FIGURE_FORMATS
-from repana.studies import classes, projection
-from repana.workflows import runner
+from repana.pipeline import runner
+from repana.report.figures import drawing
+from repana.results.run import FIGURE_FORMATS
+from repana.studies.shape import classes
+from repana.studies.tokens import projection
 from tests import support
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)

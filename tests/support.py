@@ -14,8 +14,8 @@ from tokenizers import Tokenizer, models, normalizers, pre_tokenizers, processor
 from torch import nn
 
 import repana
-from repana.states.shards import describe_shard
-from repana.states.store import STORE
+from repana.store.reader import STORE
+from repana.store.shards import describe_shard
 
 needs_data = pytest.mark.skipif(not os.environ.get("REPANA_DATA"), reason="REPANA_DATA names no copy of the corpora")
 
@@ -232,8 +232,8 @@ def study(name, store, replay=None, others=(), **settings):
 
 def live_study(name, model, corpus, folder, kind="wordpiece", inputs=None, **settings):
     """The same for a study that runs the model."""
-    from repana.workflows.capture import planned_capture
-    from repana.workflows.options import Inputs
+    from repana.pipeline.capture import planned_capture
+    from repana.pipeline.options import Inputs
 
     options = Inputs(tokenizer=tokenizer(kind), **inputs or {})
     with planned_capture(model, options.read(corpus), options) as job:

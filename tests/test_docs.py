@@ -16,7 +16,7 @@ from analyses.__main__ import _parser
 from repana.cli import main
 from repana.cli.commands import app
 from repana.studies import STUDIES
-from repana.workflows import variants
+from repana.tools import norm_training as variants
 from tests import support
 
 DOCS = Path(__file__).parent.parent / "docs"

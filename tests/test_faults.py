@@ -16,11 +16,11 @@ import transformers as hf
 import repana
 from analyses.trials import kills
 from repana import RepanaError
+from repana._utils.files import claiming_file, locked
 from repana.cli import main
-from repana.files import claiming_file, locked
-from repana.report import canvas
-from repana.states import filling
-from repana.studies import projection
+from repana.extraction import shard_writer as filling
+from repana.report.figures import canvas
+from repana.studies.tokens import projection
 from tests import support
 
 TINY = ["--objective", "lm", "--vocabulary", "280", "--layers", "1", "--width", "8", "--steps", "2"]

@@ -19,7 +19,7 @@ def test_the_wheel_holds_the_whole_package_and_no_more_and_runs_outside_the_chec
         held = {name for name in wheel.namelist() if ".dist-info/" not in name}
         wheel.extractall(site)
     assert held == {path.relative_to(source).as_posix() for path in (source / "repana").rglob("*") if path.is_file()}
-    assert {"repana/py.typed", "repana/report/report.html"} <= held
+    assert {"repana/py.typed", "repana/report/html/report.html"} <= held
 
     program = "import sys, repana.cli; repana.cli.main(['--help']); print(repana.__file__, 'torch' in sys.modules)"
     said = subprocess.check_output([sys.executable, "-c", program], cwd=site, text=True)

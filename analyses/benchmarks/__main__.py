@@ -12,9 +12,9 @@ from threadpoolctl import threadpool_limits
 import repana
 from analyses.benchmarks import binary, capture, measures, scale, whole
 from analyses.markdown import show_table
+from repana._utils.errors import ending_in_one_line
 from repana.corpus.load import load_corpus
-from repana.errors import ending_in_one_line
-from repana.states.store import Store
+from repana.store.reader import Store
 
 Tables = Iterator[tuple[str, Iterable[dict[str, str]]]]
 _MEASURES = {work.__name__: work for work in (measures.kmeans, measures.pwcca, measures.neighbours)}

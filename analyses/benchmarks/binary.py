@@ -8,12 +8,12 @@ import torch
 from torch import nn
 
 from analyses.benchmarks.timing import in_turn
+from repana.extraction.devices import fast_products
 from repana.measures.products import inner
 from repana.models import ReferenceConfig, ReferenceTransformer
-from repana.models.dense import PackedLinear, SimulatedLinear
-from repana.models.packing import packed_copy
-from repana.schemes import SCHEMES
-from repana.states.devices import fast_products
+from repana.models.quantization.dense import PackedLinear, SimulatedLinear
+from repana.models.quantization.packing import packed_copy
+from repana.specs.quantization_config import SCHEMES
 
 INPUTS, OUTPUTS = 1024, 4096
 WIDTHS = (128, 1024)

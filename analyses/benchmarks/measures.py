@@ -9,7 +9,7 @@ from analyses.benchmarks.timing import OURS, in_turn, require
 from repana import measures
 from repana.measures.lloyd import lloyd, seeds, squared_errors
 from repana.measures.search import centre_of
-from repana.states.store import Store
+from repana.store.reader import Store
 
 ROWS, CLUSTERS = 330_000, 4000
 TYPES, TOKENS = 1000, 480_000  # so many tokens hold enough of so many types

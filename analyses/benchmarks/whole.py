@@ -10,15 +10,17 @@ import pandas as pd
 import repana
 from analyses.benchmarks import capture, script
 from analyses.benchmarks.timing import OURS, in_turn, require
-from repana.states.layers import FINAL
-from repana.states.store import Store
-from repana.studies import change, clouds, information, neighbours, probes
+from repana.pipeline.runner import execute
+from repana.pipeline.sources import Source
+from repana.store.reader import Store
+from repana.store.sites import FINAL
+from repana.studies.base import Findings
+from repana.studies.common import state_samples as clouds
+from repana.studies.common.words import word_table
 from repana.studies.settings import Settings
-from repana.studies.study import Findings
 from repana.studies.subject import Subject
-from repana.studies.words import word_table
-from repana.workflows.runner import execute
-from repana.workflows.sources import Source
+from repana.studies.tasks import probes
+from repana.studies.tokens import change, information, neighbours
 
 # The first three rest on k-means' start, on ties and on the form of shrinkage. The others are exact.
 TOLERANCES = {"information": 0.05, "neighbours": 0.02, "probes": 0.02, "change": 1e-4, "geometry": 1e-3}

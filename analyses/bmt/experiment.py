@@ -18,16 +18,16 @@ from analyses.bmt.tables import DOMAINS, STUDIES
 from analyses.experiment import EXPERIMENT, precision, publish
 from analyses.request import Request
 from data_prep.prepare import Plan, prepare
-from repana.report.results import read_table, write_table
+from repana._utils.paths import slug
+from repana.pipeline.runner import execute
+from repana.pipeline.sources import Source
+from repana.results.tables import read_table, write_table
+from repana.tools.train import train_from_float_stage
+from repana.training.data.training_data import Material
 from repana.training.folder import TrainingFolder
 from repana.training.keys import keys_of
-from repana.training.material import Material
 from repana.training.recipe import Recipe
 from repana.training.recipe_file import recipe_of
-from repana.workflows.places import slug
-from repana.workflows.runner import execute
-from repana.workflows.sources import Source
-from repana.workflows.train import train_from_float_stage
 
 _OURS = ("objective", "seed", "out", "corpus", "target", "valid", "valid_target", "format")
 _PLACE = {"stack": "decoder", "site": "final", "layer": 0, "group": "all", "n": 0}

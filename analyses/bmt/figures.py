@@ -11,8 +11,8 @@ from matplotlib.lines import Line2D
 from analyses.bmt import scaling
 from analyses.bmt.presets import ABLATIONS, DISTILLED, FLOAT, NARROW, TABLE, THRICE, WEIGHTS
 from analyses.bmt.tables import DOMAINS, IN_DOMAIN, Tables
-from repana.report import canvas, drawing
-from repana.report.charts import Panel, Plot
+from repana.report.figures import canvas, drawing
+from repana.results.charts import Panel, Plot
 
 _NATS = "Nats a token"
 _LOSS, _BLEU = Panel("loss", "Loss", _NATS, IN_DOMAIN), Panel("bleu", "Beam of 4", "BLEU", "beam")

@@ -6,7 +6,7 @@ from typing import Any
 import torch
 
 from repana.measures import jackknife
-from repana.models.binarising import rounded
+from repana.models.quantization.rounding import rounded
 
 WIDTHS = (64, 128, 256, 512, 1024, 2048, 4096)
 BOUND = 2.0

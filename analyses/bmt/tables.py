@@ -8,7 +8,7 @@ import pandas as pd
 from analyses.claims import Point
 from analyses.experiment import EXPERIMENT, over_seeds
 from repana.measures.jackknife import interval
-from repana.report.results import read_table
+from repana.results.tables import read_table
 
 STUDIES = ("information", "neighbours", "geometry", "distance", "variance")
 IN_DOMAIN = "in domain"

@@ -14,10 +14,10 @@ from analyses.evolution.tables import AGAIN, LM, MT, TASKS
 from analyses.experiment import EXPERIMENT, publish
 from analyses.request import Request
 from data_prep.prepare import Plan, prepare
+from repana._utils.files import write_text
 from repana.corpus.load import load_corpus
-from repana.files import write_text
-from repana.report.results import write_csv
-from repana.report.run import Run
+from repana.results.run import Run
+from repana.results.tables import write_csv
 from repana.training.folder import TrainingFolder
 
 ARMS: dict[str, dict[str, Any]] = {

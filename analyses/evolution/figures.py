@@ -10,8 +10,8 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 
 from analyses.evolution.tables import AGAIN, LM, MLM, PAIRS, TASKS, Tables
-from repana.report import canvas, curves, drawing, losses
-from repana.report.charts import Panel, Plot
+from repana.report.figures import canvas, curves, drawing, losses
+from repana.results.charts import Panel, Plot
 
 BLOCKS = 6
 _NATS, _SHARE, _DISTANCE = "Mutual information (nats)", "Share of neighbours", "PWCCA distance"

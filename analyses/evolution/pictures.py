@@ -5,7 +5,7 @@ import pandas as pd
 
 from analyses.claims import Point
 from repana.measures import jackknife
-from repana.report.points import nearest_points
+from repana.report.figures.points import nearest_points
 
 
 def sorting(table: pd.DataFrame, model: str, layer: int, column: str, masked: bool = False) -> Point:

@@ -5,8 +5,8 @@ from pathlib import Path
 import pandas as pd
 
 from analyses.experiment import EXPERIMENT
-from repana.files import reading
-from repana.report.results import read_table
+from repana._utils.files import reading
+from repana.results.tables import read_table
 
 MT, LM, MLM = TASKS = ("MT", "LM", "MLM")
 AGAIN = {task: f"{task}, second seed" for task in TASKS}

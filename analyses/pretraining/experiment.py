@@ -15,14 +15,14 @@ from analyses.pretraining.measuring import STATES, frequency_rows, measure, tfid
 from analyses.pretraining.presets import BASE, PRESETS, UNTRAINED, experiments
 from analyses.pretraining.texts import Texts
 from analyses.request import Request
-from repana.report.results import COLUMNS, read_table, write_table
+from repana._utils.paths import slug
+from repana.results.tables import COLUMNS, read_table, write_table
+from repana.tools.train import train_recipe
+from repana.training.data.training_data import Material
 from repana.training.folder import TrainingFolder
 from repana.training.keys import KEYS, keys_of
-from repana.training.material import Material
 from repana.training.recipe import OF_A_NEW_MODEL, Recipe
 from repana.training.recipe_file import recipe_of
-from repana.workflows.places import slug
-from repana.workflows.train import train_recipe
 
 _OURS = ("objective", "seed", "out", "init", "valid", "format")
 _CKA_ROWS = 5000

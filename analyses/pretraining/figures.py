@@ -7,9 +7,9 @@ from matplotlib.figure import Figure
 
 from analyses.pretraining.presets import BASELINES
 from analyses.pretraining.tables import Tables
-from repana import shapes
-from repana.report import depth, drawing
-from repana.report.charts import Panel, Plot
+from repana.report.figures import depth, drawing
+from repana.results.charts import Panel, Plot
+from repana.specs import depth_width_law as shapes
 
 KNOWN_MODELS = {
     "BERT-base, GPT-2": (12, 768),

@@ -11,20 +11,20 @@ import repana
 from analyses.pretraining.presets import FREQUENCIES, TFIDF
 from analyses.pretraining.texts import Texts, second_side, shuffled
 from repana.corpus.sentence import Corpus
-from repana.diagnoses.context import gain_rows
-from repana.diagnoses.estimates import mean_row
-from repana.diagnoses.shortcuts import shortcut_rows
+from repana.extraction.batching import Examples, windows
+from repana.extraction.reruns.text_model import Reader, reader_of
 from repana.measures import jackknife
 from repana.measures.probing import spearman
-from repana.states.batching import Examples, windows
-from repana.states.reading import Reader, reader_of
-from repana.training.examples import passages
-from repana.training.masking import Masker
-from repana.training.objectives import IGNORED, OBJECTIVES, Noise, make_batch
-from repana.training.retrieval import find_related, tfidf
-from repana.training.vocabulary import Spelling
-from repana.workflows.runner import execute
-from repana.workflows.sources import Source
+from repana.pipeline.runner import execute
+from repana.pipeline.sources import Source
+from repana.tools.diagnostics.context_gain import gain_rows
+from repana.tools.diagnostics.estimates import mean_row
+from repana.tools.diagnostics.shortcuts import shortcut_rows
+from repana.training.data.example_design import passages
+from repana.training.data.retrieval import find_related, tfidf
+from repana.training.data.vocabulary import Spelling
+from repana.training.objectives.masking import Masker
+from repana.training.objectives.token_targets import IGNORED, OBJECTIVES, Noise, make_batch
 
 STATES = "treebank/states/model"
 _KEPT = ("accuracy", "effective_rank", "sense_accuracy", "same_supersense", "spearman")

@@ -6,7 +6,7 @@ import pandas as pd
 
 from analyses.claims import Point
 from analyses.experiment import EXPERIMENT, over_seeds
-from repana.report.results import read_table
+from repana.results.tables import read_table
 
 
 class Tables:

@@ -8,12 +8,12 @@ from pathlib import Path
 import numpy as np
 
 from analyses.pretraining.presets import Preset
+from repana._utils.files import write_text
 from repana.corpus.catalogue import catalogue
 from repana.corpus.collocations import Counts
 from repana.corpus.load import load_corpus
 from repana.corpus.phrases import runs_of_words
 from repana.corpus.sentence import Corpus
-from repana.files import write_text
 
 _SENTENCE_TOKENS = 10  # fewer than in any of these corpora, so that a sample is never short
 

@@ -13,8 +13,8 @@ from analyses.sepnorm.presets import OUR_MLM, PRESETS, Preset
 from analyses.sepnorm.tables import NAMES, PICTURED, UNTRAINED
 from data_prep.cleaning import Limits
 from data_prep.prepare import Plan, prepare
-from repana.report.results import read_table
-from repana.report.run import Run
+from repana.results.run import Run
+from repana.results.tables import read_table
 
 TAIL = 0.75  # of the ranks that are drawn; the last ones are lost to any layer norm
 _OURS = ("objective", "norm", "seed", "out", "uniformity", "uniformity_on")

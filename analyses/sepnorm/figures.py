@@ -7,8 +7,8 @@ import pandas as pd
 from matplotlib.figure import Figure
 
 from analyses.sepnorm.tables import BN, LN, NORMS, PICTURED, UNTRAINED, Tables
-from repana.report import drawing
-from repana.report.charts import SCORE_AXES, Chart, Panel, Plot
+from repana.report.figures import drawing
+from repana.results.charts import SCORE_AXES, Chart, Panel, Plot
 
 _CLS, _TOKENS = "sentences", "tokens"
 

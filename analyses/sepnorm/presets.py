@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from repana.variants import Variant
+from repana.specs.norm_variants import Variant
 
 SEVEN = ("ln", "bn", "ln+ln", "ln+bn", "bn+ln", "bn+bn", "pn")
 THREE = ("ln", "bn+ln", "bn+bn")

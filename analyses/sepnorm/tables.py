@@ -5,7 +5,7 @@ from pathlib import Path
 import pandas as pd
 
 from analyses.experiment import EXPERIMENT
-from repana.report.results import read_table
+from repana.results.tables import read_table
 
 NAMES = ("uniformity", "score", "speed", "spectrum", "dimensions", "classes", "seeds")
 LN, BN, UNTRAINED = "LN", "BN", "untrained"

@@ -8,9 +8,9 @@ from pathlib import Path
 
 from analyses.markdown import show_table
 from analyses.trials import coverage, kills
-from repana.corpus.prose import read_python_manual
-from repana.errors import ending_in_one_line, require_at_least
-from repana.files import write_text
+from repana._utils.errors import ending_in_one_line, require_at_least
+from repana._utils.files import write_text
+from repana.corpus.readers.prose import read_python_manual
 
 _KILLED_SENTENCES = 600
 

@@ -18,15 +18,15 @@ from scipy.stats import norm
 from analyses.bmt import scaling
 from analyses.evolution.pictures import sorting
 from analyses.trials import world
+from repana._utils.progress import track
 from repana.measures import jackknife
 from repana.measures.neighbours import nearest_cosine
 from repana.measures.probing import auc, spearman
-from repana.progress import track
-from repana.states.store import Store
+from repana.store.reader import Store
 from repana.studies import STUDIES
 from repana.studies.settings import Settings
 from repana.studies.subject import Row, Subject
-from repana.training.scoring import score
+from repana.training.generation.scoring import score
 from repana.training.timing import extra_percent, over_rounds
 
 Case = tuple[str, Row, float]

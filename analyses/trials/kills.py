@@ -12,7 +12,7 @@ from pathlib import Path
 import numpy as np
 
 from repana.cli import main
-from repana.states import capture
+from repana.extraction import capture
 
 _TRAIN = "--objective lm --vocabulary 500 --layers 2 --width 16 --batch-tokens 256 --steps 60 --save-every 15"
 _STUDIES = "information,change,neighbours,geometry,influence,predictions"
@@ -50,7 +50,7 @@ def trial(corpus: Path, kills: int, studies: str = _STUDIES) -> Iterator[dict[st
 def _run(arguments: list[str], out: Path, kill_after: float | None = None) -> tuple[int | None, float]:
     """The exit status, and the seconds from the first write to the end. A kill before that would prove nothing."""
     context = get_context("forkserver")
-    context.set_forkserver_preload([__name__, "repana.workflows.analyze", "repana.workflows.train"])
+    context.set_forkserver_preload([__name__, "repana.pipeline.analyze", "repana.tools.train"])
     process = context.Process(target=_silently, args=([*arguments, "--out", str(out)],))
     process.start()
     while process.is_alive() and not out.exists():

@@ -7,7 +7,7 @@ import pandas as pd
 from scipy.stats import entropy, norm
 
 import repana
-from repana.states.store import Store
+from repana.store.reader import Store
 
 WIDTH, TYPES, TAG_SHIFT, CORRELATION = 8, 12, 1.5, 0.8
 SEPARATE, GAUSSIAN, CORRELATED, TAGGED, BLURRED, BLURRED_AGAIN = range(6)

@@ -5,9 +5,9 @@ from collections.abc import Sequence
 
 import typer
 
+from repana._utils.errors import INTERRUPTED, RepanaError, command_line, explain
 from repana.cli.commands import app
 from repana.cli.terminal import complain
-from repana.errors import INTERRUPTED, RepanaError, explain
 
 _CTRL_C = 130
 
@@ -16,7 +16,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
     """Runs a command and returns its exit status. Bad input ends in one line, without a traceback."""
     os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")  # large tensors on huge pages: far fewer page faults
     try:
-        status = app(arguments, prog_name="repana", standalone_mode=False) or 0
+        with command_line():
+            status = app(arguments, prog_name="repana", standalone_mode=False) or 0
     except (RepanaError, OSError) as error:
         complain(explain(error))
         return 1

@@ -7,6 +7,7 @@ from typing import Annotated, Any
 import typer
 
 import repana
+from repana._utils.errors import flag
 from repana.cli import diagnoses, terminal
 from repana.cli.options import (
     DEVICE,
@@ -24,7 +25,6 @@ from repana.cli.options import (
     WORDNET,
     with_flags,
 )
-from repana.errors import flag
 from repana.training.keys import KEYS
 
 app = typer.Typer(
@@ -135,7 +135,7 @@ def supertagger(
     **options: Any,
 ) -> None:
     """Train the CCG supertagger, and report its accuracy."""
-    from repana.workflows.supertagger import train_supertagger
+    from repana.tagging.supertagger_training import train_supertagger
 
     terminal.show_supertagger(train_supertagger(out, encoder=encoder, train=train, test=test, seed=seed, **options))
 
@@ -212,7 +212,7 @@ def advise(
     **options: Any,
 ) -> None:
     """The best depth and width for a size, and a checkpoint's bottlenecks."""
-    from repana.workflows.places import output_folder
+    from repana._utils.paths import output_folder
 
     folder = out if as_json else output_folder(out, "runs", ["advice", checkpoint or params or ""], "")
     advice = repana.advise(checkpoint, params=params, heads=heads, weights=weights, out=folder, **options)
@@ -283,6 +283,6 @@ def senses(
 @app.command()
 def figures(run: Annotated[str, typer.Argument(metavar="RUN", help="The folder of a run.")]) -> None:
     """Redraw a run's figures and report from its tables."""
-    from repana.workflows.figures import redraw
+    from repana.pipeline.figures import redraw
 
     terminal.show_run(redraw(run))

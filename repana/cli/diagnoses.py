@@ -3,15 +3,15 @@
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from repana._utils.errors import printable
 from repana.cli.terminal import item, show_path
-from repana.errors import printable
-from repana.shapes import in_words
+from repana.specs.depth_width_law import in_words
 
 if TYPE_CHECKING:
     import pandas as pd
 
-    from repana.workflows.advise import Advice
-    from repana.workflows.diagnosis import Diagnosis
+    from repana.tools.advise import Advice
+    from repana.tools.diagnostics.diagnosis import Diagnosis
 
 _MEANINGS = {
     "shortcut_gap": ("gap", "nats more loss with the whole collocation masked", "random spans"),

@@ -8,7 +8,7 @@ from typing import Annotated, Any, TypeVar
 
 import typer
 
-from repana.errors import flag
+from repana._utils.errors import flag
 from repana.training.keys import KEYS
 
 Flag = Callable[[str], inspect.Parameter]

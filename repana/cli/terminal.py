@@ -9,13 +9,13 @@ from contextlib import redirect_stdout
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from repana.errors import printable
+from repana._utils.errors import printable
 
 if TYPE_CHECKING:
-    from repana.report.run import Run
-    from repana.states.store import Store
-    from repana.workflows.export import Export
-    from repana.workflows.translate import Translations
+    from repana.results.run import Run
+    from repana.store.reader import Store
+    from repana.tools.export import Export
+    from repana.tools.translate import Translations
 
 _METRICS = {"bleu": "BLEU", "chrf": "chrF"}
 
@@ -25,7 +25,7 @@ def complain(message: str) -> None:
 
 
 def show_run(run: "Run", studies: Sequence[str] | None = None) -> None:
-    from repana.report.drawing import describe
+    from repana.report.figures.drawing import describe
 
     for note in run.notes:
         item("note", note)

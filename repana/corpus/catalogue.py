@@ -11,10 +11,10 @@ from zipfile import ZipFile
 
 import pooch
 
-from repana.corpus.columns import Columns
-from repana.errors import RepanaError, first_line
-from repana.files import replacing
-from repana.progress import track
+from repana._utils.errors import RepanaError, first_line
+from repana._utils.files import replacing
+from repana._utils.progress import track
+from repana.corpus.readers.columns import Columns
 
 
 @dataclass(frozen=True)

@@ -9,14 +9,15 @@ from itertools import chain
 from pathlib import Path
 from typing import Any
 
-from repana.corpus import formats, frames, images, parallel, prose, senses, wordnet
+from repana._utils.errors import RepanaError
+from repana._utils.files import existing
+from repana.corpus import wordnet
 from repana.corpus.catalogue import Entry, catalogue
-from repana.corpus.columns import Columns
-from repana.corpus.header import find_header
+from repana.corpus.readers import formats, frames, images, parallel, prose, senses
+from repana.corpus.readers.columns import Columns
+from repana.corpus.readers.header import find_header
+from repana.corpus.readers.textfile import TextFile
 from repana.corpus.sentence import Corpus, Sentence
-from repana.corpus.textfile import TextFile
-from repana.errors import RepanaError
-from repana.files import existing
 
 CorpusSource = str | os.PathLike[str] | Iterable[Any]
 Reader = Callable[[], Iterator[Sentence]]

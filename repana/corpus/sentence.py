@@ -7,10 +7,10 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from repana.errors import RepanaError
+from repana._utils.errors import RepanaError
 
 if TYPE_CHECKING:
-    from repana.corpus.images import Picture
+    from repana.corpus.readers.images import Picture
 
 _MOST_NAMED = 20
 

@@ -9,9 +9,9 @@ from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 
+from repana._utils.errors import RepanaError
+from repana.corpus.readers.textfile import TextFile
 from repana.corpus.sentence import Sentence, Word
-from repana.corpus.textfile import TextFile
-from repana.errors import RepanaError
 
 SUPERSENSE = "supersense"
 _NOUNS = (

@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from repana.errors import RepanaError
+from repana._utils.errors import RepanaError
 
 Array: TypeAlias = Any  # a tensor, a numpy array or nested lists
 

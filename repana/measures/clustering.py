@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from repana.errors import RepanaError
+from repana._utils.errors import RepanaError
 from repana.measures.arrays import Array, as_matrix, like, widened
 from repana.measures.lloyd import lloyd, seeding_rows, seeds, squared_errors, sums_by
 from repana.measures.search import centre_of, nearest_in_half, search

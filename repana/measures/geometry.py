@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from repana.errors import RepanaError
+from repana._utils.errors import RepanaError
 from repana.measures import jackknife
 from repana.measures.arrays import Array, as_matrix, unit_rows
 from repana.measures.moments import Moments

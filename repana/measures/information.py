@@ -3,7 +3,7 @@
 import numpy as np
 from torch import Tensor
 
-from repana.errors import RepanaError
+from repana._utils.errors import RepanaError
 from repana.measures.arrays import Array
 
 

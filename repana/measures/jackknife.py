@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 from scipy.special import stdtrit
 
-from repana.errors import RepanaError
+from repana._utils.errors import RepanaError
 
 GROUPS = 10
 Bounds = tuple[float, float]

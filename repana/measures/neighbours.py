@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from repana.errors import RepanaError
+from repana._utils.errors import RepanaError
 from repana.measures.arrays import Array, as_matrix, like, unit_rows, widened
 from repana.measures.search import centre_of, distances_to, search
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from repana.errors import RepanaError
+from repana._utils.errors import RepanaError
 from repana.measures.arrays import Array, as_matrix
 from repana.measures.moments import Moments
 

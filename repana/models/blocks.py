@@ -6,12 +6,12 @@ import torch
 from torch import Tensor, nn
 from transformers import Cache
 
-from repana.models.binarising import rounded
 from repana.models.config import ReferenceConfig
-from repana.models.dense import dense
-from repana.models.norms import Layout, make_norm
-from repana.schemes import INPUT_STAGE
-from repana.variants import Variant
+from repana.models.norms.layers import Layout, make_norm
+from repana.models.quantization.dense import dense
+from repana.models.quantization.rounding import rounded
+from repana.specs.norm_variants import Variant
+from repana.specs.quantization_config import INPUT_STAGE
 
 HIDDEN = -1e4  # a score that no softmax notices, and that half precision can add up
 _VALUE_BOUND = 3.0  # fixed, since the largest over the keys would tell of the future and of padding

@@ -4,8 +4,8 @@ from typing import Any
 
 from transformers import PreTrainedConfig
 
-from repana.errors import require_known_format
-from repana.schemes import INPUT_STAGE, PLAIN, Scheme
+from repana._utils.errors import require_known_format
+from repana.specs.quantization_config import INPUT_STAGE, PLAIN, Scheme
 
 FORMAT_VERSION = 2
 _SINCE_2 = (("norm", "norm_warmup"), ("binarisation", "stage", "packed"), ("embedding_rank",), ("senses",))

@@ -11,9 +11,9 @@ from transformers.modeling_outputs import BaseModelOutput, Seq2SeqLMOutput
 from repana.corpus.wordnet import SUPERSENSES
 from repana.models.blocks import HIDDEN, Block, norm
 from repana.models.config import ReferenceConfig
-from repana.models.norms import Layout, PooledNorm
+from repana.models.norms.layers import Layout, PooledNorm
 from repana.models.senses import SenseTable
-from repana.variants import Variant
+from repana.specs.norm_variants import Variant
 
 _CACHE = "cache" if "cache" in Seq2SeqLMOutput.__dataclass_fields__ else "past_key_values"  # transformers renamed it
 

@@ -5,9 +5,9 @@ from typing import Any
 
 import pandas as pd
 
-from repana.report.canvas import number
-from repana.report.charts import Plot
-from repana.report.curves import chance_range
+from repana.report.figures.canvas import number
+from repana.report.figures.curves import chance_range
+from repana.results.charts import Plot
 
 _NOTABLE = 0.08  # a turn is worth telling if it spans this share of the curve's range
 

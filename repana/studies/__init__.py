@@ -3,34 +3,14 @@
 import re
 from collections.abc import Callable
 
-from repana.errors import RepanaError
-from repana.studies import (
-    change,
-    classes,
-    difference,
-    dimensions,
-    distance,
-    drift,
-    geometry,
-    influence,
-    information,
-    lexicon,
-    neighbours,
-    predictions,
-    probes,
-    projection,
-    properties,
-    relatedness,
-    retrieval,
-    senses,
-    similarity,
-    spectrum,
-    uniformity,
-    variance,
-)
-from repana.studies.ranking import Standing
-from repana.studies.study import Findings, Need, Study
+from repana._utils.errors import RepanaError
+from repana.studies.base import Findings, Need, Study
+from repana.studies.comparisons import difference, distance, drift, similarity
+from repana.studies.shape import classes, dimensions, geometry, spectrum, uniformity, variance
+from repana.studies.shape.ranking import Standing
 from repana.studies.subject import Subject
+from repana.studies.tasks import lexicon, predictions, probes, properties, relatedness, retrieval, senses
+from repana.studies.tokens import change, influence, information, neighbours, projection
 
 Compute = Callable[[Subject], Findings]
 

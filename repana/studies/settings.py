@@ -3,9 +3,9 @@
 import os
 from dataclasses import dataclass
 
-from repana.errors import RepanaError, require_at_least
+from repana._utils.errors import RepanaError, require_at_least
 from repana.measures.clustering import METHODS
-from repana.states.pooling import POOLINGS
+from repana.store.pooling import POOLINGS
 
 SUBWORDS = ("first", "last", "mean")
 

@@ -12,18 +12,18 @@ import pandas as pd
 import torch
 from torch import Tensor
 
+from repana._utils.progress import track
+from repana._utils.workers import Workers
+from repana.extraction.devices import measuring_device
+from repana.extraction.reruns.replay import Replay
+from repana.extraction.token_tables import TOKEN_COLUMNS
 from repana.measures import jackknife
 from repana.measures.moments import Moments
-from repana.progress import track
-from repana.report.charts import Series
-from repana.report.run import Run
-from repana.states.devices import measuring_device
-from repana.states.layers import FINAL, Layer
-from repana.states.replay import Replay
-from repana.states.store import StackStates, Store
-from repana.states.tables import TOKEN_COLUMNS
+from repana.results.charts import Series
+from repana.results.run import Run
+from repana.store.reader import StackStates, Store
+from repana.store.sites import FINAL, Layer
 from repana.studies.settings import Settings
-from repana.workers import Workers
 
 T = TypeVar("T")
 R = TypeVar("R")

@@ -7,14 +7,14 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from repana.checkpoints.checkpoint import Checkpoint, load_checkpoint
 from repana.corpus.alignment import NO_WORD, align
 from repana.corpus.sentence import Sentence
-from repana.states.batching import Examples
-from repana.states.checkpoint import Checkpoint, load_checkpoint
-from repana.states.devices import evaluating
-from repana.states.encoding import Encoder
-from repana.states.inspection import inspect
-from repana.states.network import Network
+from repana.extraction.batching import Examples
+from repana.extraction.devices import evaluating
+from repana.extraction.inspection import inspect
+from repana.extraction.network import Network
+from repana.extraction.tokenization.encoder import Encoder
 
 
 @dataclass(frozen=True)

@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 
 from repana.corpus.sentence import Sentence
+from repana.extraction.batching import windows
 from repana.measures import jackknife
-from repana.states.batching import windows
 from repana.tagging.supertagger import Supertagger
 
 

@@ -6,10 +6,10 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+from repana._utils.errors import RepanaError, first_line
+from repana._utils.files import reading
 from repana.corpus.sentence import Sentence
-from repana.errors import RepanaError, first_line
-from repana.files import reading
-from repana.states.devices import pick_device
+from repana.extraction.devices import pick_device
 from repana.tagging.tagger import Tagger
 
 

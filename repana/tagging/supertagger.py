@@ -11,11 +11,11 @@ from safetensors import SafetensorError
 from safetensors.torch import load_file
 from torch import Tensor, nn
 
+from repana._utils.errors import RepanaError
+from repana._utils.files import FolderFormat, reading
+from repana._utils.progress import track
 from repana.corpus.sentence import Sentence
-from repana.errors import RepanaError
-from repana.files import FolderFormat, reading
-from repana.progress import track
-from repana.states.shards import write_shard
+from repana.store.shards import write_shard
 from repana.tagging.features import WordEncoder
 
 SUPERTAGGER = FolderFormat("supertagger", "supertagger.json", version=1)

@@ -11,12 +11,12 @@ from typing import Any
 import pandas as pd
 from transformers import PreTrainedTokenizerFast
 
-from repana.files import UNFINISHED, FolderFormat, reading, writing_files
-from repana.report import drawing, losses
-from repana.report.results import write_csv
-from repana.states.loading import quiet_transformers
+from repana._utils.files import UNFINISHED, FolderFormat, reading, writing_files
+from repana.checkpoints.loading import quiet_transformers
+from repana.report.figures import drawing, losses
+from repana.results.tables import write_csv
+from repana.training.objectives.task import Task
 from repana.training.state import State
-from repana.training.task import Task
 from repana.version import __version__
 
 TRAINING = FolderFormat("training run", "training.json", version=1)

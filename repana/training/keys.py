@@ -4,9 +4,9 @@ from dataclasses import MISSING, dataclass, field, fields
 from numbers import Integral, Real
 from typing import Any
 
-from repana.errors import RepanaError, flag
-from repana.schemes import SCHEMES
-from repana.variants import NORMS
+from repana._utils.errors import RepanaError, flag
+from repana.specs.norm_variants import NORMS
+from repana.specs.quantization_config import SCHEMES
 
 DOMAINS = {
     **dict.fromkeys(("mt", "lm", "mlm", "simcse", "simcse-supervised"), "text"),

@@ -12,9 +12,9 @@ from accelerate import Accelerator
 from torch import Tensor, nn
 
 from repana.measures import jackknife
+from repana.training.objectives.task import HELD_OUT_SEED, Batch, Task
+from repana.training.objectives.uniformity import uniformity_loss
 from repana.training.state import State
-from repana.training.task import HELD_OUT_SEED, Batch, Task
-from repana.training.uniformity import uniformity_loss
 
 
 class Diverged(Exception):

@@ -8,11 +8,11 @@ from dataclasses import dataclass, replace
 from itertools import accumulate
 from typing import Any
 
-from repana import shapes
-from repana.errors import RepanaError, flag
-from repana.schemes import SCHEMES, Scheme
+from repana._utils.errors import RepanaError, flag
+from repana.specs import depth_width_law as shapes
+from repana.specs.norm_variants import Variant
+from repana.specs.quantization_config import SCHEMES, Scheme
 from repana.training.keys import DOMAINS, KEYS, Keys, keys_of
-from repana.variants import Variant
 
 _OF_ANCHORS = ("anchors", "retriever", "neighbours", "least_cosine", "anchor_share")
 OF_A_NEW_MODEL = (

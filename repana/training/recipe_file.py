@@ -9,9 +9,9 @@ from difflib import get_close_matches
 from pathlib import Path
 from typing import Any
 
-from repana.corpus.textfile import TextFile
-from repana.errors import RepanaError, flag
-from repana.files import existing
+from repana._utils.errors import RepanaError, flag
+from repana._utils.files import existing
+from repana.corpus.readers.textfile import TextFile
 from repana.training.keys import KEYS, in_small_letters, problem_with
 from repana.training.recipe import Recipe
 

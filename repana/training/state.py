@@ -10,7 +10,7 @@ from safetensors import SafetensorError, safe_open
 from safetensors.torch import save
 from torch import nn
 
-from repana.files import reading, replacing
+from repana._utils.files import reading, replacing
 
 
 @dataclass

@@ -8,7 +8,7 @@ from analyses.claims import write_claims
 from analyses.evolution.claims import claims
 from analyses.evolution.pictures import sorting
 from analyses.evolution.tables import Tables
-from repana.studies import influence, projection
+from repana.studies.tokens import influence, projection
 from tests import support
 
 COMMITTED = ROOT / "figures" / "evolution"

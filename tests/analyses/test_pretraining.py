@@ -8,7 +8,7 @@ from analyses.claims import write_claims
 from analyses.pretraining.claims import claims
 from analyses.pretraining.presets import PRESETS, experiments
 from analyses.pretraining.tables import Tables
-from repana import shapes
+from repana.specs import depth_width_law as shapes
 from repana.training.recipe_file import recipe_of
 from tests.support import needs_data
 

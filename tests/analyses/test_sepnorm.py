@@ -7,7 +7,7 @@ from analyses.claims import positive, write_claims
 from analyses.experiment import over_seeds
 from analyses.sepnorm.claims import claims
 from analyses.sepnorm.tables import Tables
-from repana.workflows import variants
+from repana.tools import norm_training as variants
 from tests.support import needs_data
 
 

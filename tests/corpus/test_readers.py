@@ -8,11 +8,11 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from repana import RepanaError
-from repana.corpus.ccg import split_category
-from repana.corpus.formats import FORMATS
 from repana.corpus.load import load_corpus
-from repana.corpus.prose import split_sentences
-from repana.corpus.textfile import LONGEST_LINE
+from repana.corpus.readers.ccg import split_category
+from repana.corpus.readers.formats import FORMATS
+from repana.corpus.readers.prose import split_sentences
+from repana.corpus.readers.textfile import LONGEST_LINE
 from repana.training.keys import KEYS
 from repana.training.recipe_file import read_recipe
 from tests.support import conllu, write

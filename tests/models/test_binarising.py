@@ -3,11 +3,12 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from repana.models import ReferenceConfig, ReferenceTransformer, xnor
-from repana.models.binarising import rounded
-from repana.models.dense import PackedLinear, SimulatedLinear
-from repana.models.packing import packed_copy
-from repana.schemes import PROJECTIONS, SCHEMES, Scheme
+from repana.models import ReferenceConfig, ReferenceTransformer
+from repana.models.quantization import xnor
+from repana.models.quantization.dense import PackedLinear, SimulatedLinear
+from repana.models.quantization.packing import packed_copy
+from repana.models.quantization.rounding import rounded
+from repana.specs.quantization_config import PROJECTIONS, SCHEMES, Scheme
 
 ODD = {
     "fixed": Scheme(PROJECTIONS, (*PROJECTIONS, "qk", "pv"), bound=2.0, remedy="scale", centres_attention=False),

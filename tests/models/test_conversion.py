@@ -5,7 +5,7 @@ import torch
 import transformers as hf
 
 import repana
-from repana.models.norms import BatchNorm
+from repana.models.norms.layers import BatchNorm
 from tests import support
 
 TEXT, VISION = ("bert", "roberta", "distilbert"), ("vit", "vit_mae")

@@ -7,8 +7,8 @@ from hypothesis import strategies as st
 from torch import nn
 
 from repana.models import ReferenceConfig, ReferenceTransformer
-from repana.models.norms import Layout, PowerNorm, make_norm
-from repana.variants import NORMS, Variant
+from repana.models.norms.layers import Layout, PowerNorm, make_norm
+from repana.specs.norm_variants import NORMS, Variant
 
 
 def reference(norm, **changes):

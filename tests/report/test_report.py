@@ -8,10 +8,10 @@ import pytest
 from matplotlib.text import Text
 
 import repana
-from repana.report import drawing
-from repana.report.page import write_report
-from repana.report.results import read_table, write_table
+from repana.report.figures import drawing
+from repana.report.html.page import write_report
 from repana.report.trends import trend
+from repana.results.tables import read_table, write_table
 from tests import support
 
 HOSTILE = "=<script>$x^$ [red]_"

@@ -3,7 +3,7 @@ from types import SimpleNamespace
 import numpy as np
 import pandas as pd
 
-from repana.studies.groups import _by_frequency
+from repana.studies.common.groups import _by_frequency
 from tests import support
 from tests.support import cell, noise, planted_store, study
 

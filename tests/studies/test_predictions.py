@@ -8,8 +8,8 @@ import transformers as hf
 from scipy.special import rel_entr
 
 import repana
-from repana.states.head import Head
-from repana.studies import predictions
+from repana.extraction.reruns.head import Head
+from repana.studies.tasks import predictions
 from tests import support
 
 TEXTS = support.sentences(60)

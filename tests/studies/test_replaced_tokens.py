@@ -2,7 +2,7 @@ import numpy as np
 import torch
 from torch import nn
 
-from repana.studies import replaced_tokens
+from repana.studies.tokens import replaced_tokens
 from tests import support
 from tests.support import cell, live_study
 
@@ -37,8 +37,8 @@ def test_replacing_in_pieces_gives_the_same_table_and_leaves_no_file(tmp_path, m
 
 
 def test_altered_states_equal_a_pass_over_the_altered_text(tmp_path):
-    from repana.workflows.capture import planned_capture
-    from repana.workflows.options import Inputs
+    from repana.pipeline.capture import planned_capture
+    from repana.pipeline.options import Inputs
 
     model, tokenizer = support.model("bert"), support.tokenizer()
     inputs = Inputs(tokenizer=tokenizer)

@@ -11,15 +11,15 @@ import repana
 from repana import RepanaError
 from repana.cli import main
 from repana.corpus.wordnet import load_lexicon
+from repana.extraction.batching import Examples
 from repana.models.senses import sense_losses
-from repana.states.batching import Examples
-from repana.training.examples import Design, passages
-from repana.training.masking import Masker
-from repana.training.objectives import IGNORED, Noise, make_batch
+from repana.training.data.example_design import Design, passages
+from repana.training.data.retrieval import Related, find_related, tfidf
+from repana.training.data.vocabulary import MASK, PAD, Spelling, learn_tokenizer
+from repana.training.objectives.masking import Masker
+from repana.training.objectives.token_targets import IGNORED, Noise, make_batch
 from repana.training.recipe import Recipe
 from repana.training.recipe_file import recipe_of
-from repana.training.retrieval import Related, find_related, tfidf
-from repana.training.vocabulary import MASK, PAD, Spelling, learn_tokenizer
 from tests import support
 
 TINY = {"vocabulary": 300, "width": 16, "heads": 2, "layers": 1, "batch_tokens": 300, "max_length": 64, "steps": 4}
@@ -211,7 +211,7 @@ def test_keys_that_would_do_nothing_are_refused(keys, message):
 
 
 def test_the_cross_entropy_is_torchs():
-    from repana.training.entropy import cross_entropy
+    from repana.training.objectives.cross_entropy import cross_entropy
 
     logits, labels = torch.randn(9, 7, dtype=torch.float64, requires_grad=True), torch.arange(9) % 7
     ours, theirs = cross_entropy(logits, labels), torch.nn.functional.cross_entropy(logits, labels, reduction="sum")

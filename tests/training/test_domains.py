@@ -11,13 +11,13 @@ from scipy.special import log_softmax
 from sklearn.metrics.pairwise import cosine_similarity
 
 import repana
-from repana.corpus.molecules import scaffold_of
+from repana.corpus.readers.molecules import scaffold_of
+from repana.training.data.training_data import Material
+from repana.training.hardware import accelerated
 from repana.training.loop import Loop
-from repana.training.machine import accelerated
-from repana.training.material import Material
+from repana.training.objectives.task import Scored
+from repana.training.objectives.uniformity import mean_squared_cosine, uniformity_loss
 from repana.training.recipe import Recipe
-from repana.training.task import Scored
-from repana.training.uniformity import mean_squared_cosine, uniformity_loss
 from tests import support
 
 TINY = {"width": 16, "heads": 2, "layers": 1, "pre_norm": True, "batch_size": 16, "warmup": 5, "learning_rate": 1e-2}

@@ -7,13 +7,13 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from repana import RepanaError
-from repana.states.batching import Examples
-from repana.training import batches
-from repana.training.objectives import IGNORED, OBJECTIVES, Noise, make_batch
+from repana.extraction.batching import Examples
+from repana.training.data import batches
+from repana.training.data.vocabulary import END, MASK, learn_tokenizer
+from repana.training.objectives.token_targets import IGNORED, OBJECTIVES, Noise, make_batch
+from repana.training.objectives.tokens import TokenTask
 from repana.training.recipe import Recipe
 from repana.training.recipe_file import recipe_of
-from repana.training.tokens import TokenTask
-from repana.training.vocabulary import END, MASK, learn_tokenizer
 from tests import support
 
 SENTENCES = [np.append(ids, END) for ids in np.random.default_rng(0).integers(3, 1000, (2000, 50))]

@@ -15,8 +15,8 @@ import repana
 from repana import RepanaError
 from repana.cli import main
 from repana.training.folder import TrainingFolder
-from repana.training.task import Scored
-from repana.training.tokens import TokenTask
+from repana.training.objectives.task import Scored
+from repana.training.objectives.tokens import TokenTask
 from tests import support
 
 TINY = {"vocabulary": 340, "width": 16, "heads": 2, "layers": 2, "decoder_layers": 1, "batch_tokens": 200, "warmup": 10}

@@ -12,8 +12,8 @@ from safetensors.torch import load_file
 
 import repana
 from repana.cli import main
+from repana.training.generation.mbr import most_agreeable, pairwise_chrf
 from repana.training.recipe import Recipe
-from repana.training.selection import most_agreeable, pairwise_chrf
 from tests import support
 
 TINY = {

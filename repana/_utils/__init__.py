@@ -1,0 +1,1 @@
+"""Helpers that every package uses: errors, files, progress bars and workers."""

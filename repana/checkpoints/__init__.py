@@ -1,0 +1,1 @@
+"""Resolve a checkpoint's name, load its model and tokenizer, and fingerprint them."""

@@ -1,1 +1,0 @@
-"""What is measured on a live model and text, without a store."""

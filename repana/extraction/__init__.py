@@ -1,0 +1,1 @@
+"""Run a model with hooks attached, and stream its states into a store."""

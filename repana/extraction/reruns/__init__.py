@@ -1,0 +1,1 @@
+"""Run a live model again with altered inputs, or read its head."""

@@ -1,0 +1,1 @@
+"""Turn text and conversations into tokens that keep their character offsets."""

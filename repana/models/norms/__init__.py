@@ -1,0 +1,1 @@
+"""Normalization variants, and conversion of a trained model to them."""

@@ -1,0 +1,1 @@
+"""Quantized linear layers, for training and for packed inference."""

@@ -1,0 +1,1 @@
+"""Plan a run, decide what can be reused, and compute the rest."""

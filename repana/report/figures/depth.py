@@ -1,0 +1,41 @@
+"""The law of depth against size, with models placed on it."""
+
+from collections.abc import Mapping
+
+import numpy as np
+from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
+from matplotlib.patches import Patch
+from matplotlib.ticker import FuncFormatter, NullFormatter
+
+from repana.report.figures import canvas
+from repana.specs import depth_width_law as shapes
+
+
+def draw(models: Mapping[str, tuple[float, float]]) -> Figure:
+    """Each model is its size and its depth."""
+    figure, (axes,) = canvas.grid(1, height=2.6 if len(models) < 3 else 3.4)
+    figure.set_figwidth(canvas.COLUMN_WIDTH if len(models) < 3 else canvas.PAGE_WIDTH)
+    given = [size for size, _ in models.values()]
+    sizes = np.geomspace(min(1e6, min(given) / 2), max(1e10, 2 * max(given)), 200)
+    best = np.array([shapes.best_depth(size) for size in sizes])
+    fitted = (shapes.FITTED_DEPTHS[0] <= best) & (best <= shapes.FITTED_DEPTHS[1])
+    axes.fill_between(sizes, *(ratio * best for ratio in shapes.TOLERATED), color="0.9", linewidth=0)
+    axes.plot(sizes, best, color=canvas.GREY, linestyle=":")
+    axes.plot(sizes[fitted], best[fitted], color=canvas.GREY)
+    for index, (size, depth) in enumerate(models.values()):
+        # Models of one shape stand on one spot, so earlier ones are drawn larger.
+        hiding = list(models.values())[index + 1 :].count((size, depth))
+        axes.plot(size, depth, markersize=5 + 3 * hiding, **canvas.look(index))
+    axes.set(xscale="log", xlabel="Parameters of the blocks, 12 L d²", ylabel="Depth L", ylim=(0, None))
+    axes.set_title("The best depth for a size")
+    axes.xaxis.set_major_formatter(FuncFormatter(lambda size, _: shapes.in_words(max(1, size))))
+    axes.xaxis.set_minor_formatter(NullFormatter())
+    law = [
+        (Line2D([], [], color=canvas.GREY), "fit of Levine et al. (2020)"),
+        (Line2D([], [], color=canvas.GREY, linestyle=":"), "extrapolated"),
+        (Patch(color="0.9"), "{:g} to {:g} times that".format(*shapes.TOLERATED)),
+    ]
+    points = [(Line2D([], [], linestyle="", **canvas.look(index)), name) for index, name in enumerate(models)]
+    canvas.legend(figure, [*points, *law])
+    return figure

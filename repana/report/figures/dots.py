@@ -1,0 +1,52 @@
+"""Measures that have no depth: a panel for each, a row for each group of tokens, and a dot for each model."""
+
+import numpy as np
+import pandas as pd
+from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
+from matplotlib.ticker import MaxNLocator
+
+from repana.report.figures import canvas, curves
+from repana.results.charts import Plot
+
+
+def draw(plot: Plot) -> Figure:
+    everything = pd.concat([rows for panel in plot.chart.panels for _, rows in plot.curves(panel)])
+    groups, order = list(dict.fromkeys(everything["group"])), list(plot.names)
+    height = 0.85 + len(groups) * max(0.17, 0.07 * len(plot.samples))
+    figure, panels = canvas.grid(len(plot.chart.panels), height, sharey=True)
+    offsets = dict(zip(plot.samples, np.linspace(-0.4, 0.4, len(plot.samples) + 2)[1:], strict=False))
+    for axes, panel in zip(panels, plot.chart.panels, strict=True):
+        own = pd.concat([rows for _, rows in plot.curves(panel)])
+        for series, rows in plot.curves(panel):
+            look, y = canvas.look(order.index(series)), rows["group"].map(groups.index) + offsets[series]
+            axes.hlines(y, rows["low"], rows["high"], color=look["color"], alpha=0.3, linewidth=4)
+            axes.plot(rows["value"], y, linestyle="", **look)
+            if own["chance"].eq(0).all():
+                axes.axvline(0, color=canvas.GREY, linestyle="--", linewidth=0.8)
+            elif not curves.chance_is_far(own):
+                axes.plot(rows["chance"], y, linestyle="", marker="|", color=look["color"])
+        beside = f"\n(chance {curves.chance_range(own)})" if curves.chance_is_far(own) else ""
+        axes.set(title=canvas.literal(panel.title), xlabel=canvas.literal(panel.axis) + beside)
+        axes.set_yticks(range(len(groups)), [canvas.literal(group, 22) for group in groups])
+        axes.set_ylim(len(groups) - 0.5, -0.5)
+        axes.xaxis.set_major_locator(MaxNLocator(4))
+    entries = [(Line2D([], [], linestyle="", **canvas.look(order.index(one))), plot.names[one]) for one in plot.samples]
+    mark = {"linestyle": "--"} if everything["chance"].eq(0).all() else {"linestyle": "", "marker": "|"}
+    chance = (Line2D([], [], color=canvas.GREY, linewidth=0.8, **mark), "chance")  # type: ignore[arg-type]
+    canvas.legend(figure, [*entries, *curves.key(everything.assign(chance=np.nan)), chance])
+    return figure
+
+
+def describe(plot: Plot) -> list[str]:
+    """One group in full, and several by their extremes in the last panel but one that each model has."""
+    clauses = []
+    for series in plot.samples:
+        tables = {panel.title: rows for panel in plot.chart.panels if len(rows := panel.rows(plot.table, series))}
+        told = [f"{title} {canvas.estimate(rows.iloc[0])}" for title, rows in tables.items() if len(rows) == 1]
+        for title, rows in list(tables.items())[-2:][:1] if not told else ():
+            high, low = rows.loc[rows["value"].idxmax()], rows.loc[rows["value"].idxmin()]
+            ends = [f"for {row['group']} at {canvas.estimate(row)}" for row in (high, low)]
+            told = [f"{title} is highest {ends[0]}, and lowest {ends[1]}"]
+        clauses.append(f"{plot.names[series]}: {', '.join(told)}")
+    return clauses

@@ -1,0 +1,60 @@
+"""Layer-by-layer similarity, within a model or between two, as heat maps on one colour scale."""
+
+from collections.abc import Iterator
+
+import numpy as np
+import pandas as pd
+from matplotlib.axis import Axis
+from matplotlib.figure import Figure
+
+from repana.report.figures import canvas
+from repana.report.figures.canvas import number
+from repana.results.charts import Panel, Plot, Series
+
+
+def draw(plot: Plot) -> Figure:
+    maps = list(_maps(plot, plot.chart.panels))
+    figure, panels = canvas.grid(len(maps), height=2.5 if len(maps) in (1, 2, 4) else 2.0)
+    for axes, (panel, series, other, rows) in zip(panels, maps, strict=True):
+        matrix = rows.pivot(index="layer", columns="other_layer", values="value")
+        image = axes.imshow(matrix, vmin=0, vmax=1, origin="lower", aspect=matrix.shape[1] / len(matrix))
+        relative = plot.blocks[series] != plot.blocks[other]
+        for axis, layers, owner in ((axes.xaxis, matrix.columns, other), (axes.yaxis, matrix.index, series)):
+            _ticks(axis, layers.to_numpy(), plot.blocks[owner] if relative else None)
+            named = f"{canvas.literal(plot.names[owner], 26)}\n{'relative depth' if relative else 'layer'}"
+            axis.set_label_text(named if other != series else "Layer" if axis is axes.yaxis else "Other layer")
+        axes.set_title(panel.title if other != series else f"{canvas.literal(plot.names[series], 26)}\n{panel.title}")
+    figure.colorbar(image, ax=panels, label=plot.chart.panels[0].axis, shrink=0.8, aspect=30)
+    return figure
+
+
+def describe(plot: Plot) -> list[str]:
+    """By the first measure alone: the others' extremes are often those of a few huge dimensions."""
+    clauses = []
+    for panel, series, other, rows in _maps(plot, plot.chart.panels[:1]):
+        cell = rows.loc[rows["value"].idxmin() if other == series else rows["value"].idxmax()]
+        mine, theirs = int(cell["layer"]), int(cell["other_layer"])
+        if other == series:
+            which = f"layers {min(mine, theirs)} and {max(mine, theirs)} of {plot.names[series]} are the least"
+        else:
+            which = f"layer {mine} of {plot.names[series]} and layer {theirs} of {plot.names[other]} are the most"
+        clauses.append(f"{panel.title}: {which} alike, at {number(cell['value'])} (chance {number(cell['chance'])})")
+    return clauses
+
+
+def _maps(plot: Plot, panels: tuple[Panel, ...]) -> Iterator[tuple[Panel, Series, Series, pd.DataFrame]]:
+    for panel in panels:
+        for series, rows in plot.curves(panel):
+            other = (rows["other_model"].iloc[0], rows["other_stack"].iloc[0]) if "other_model" in rows else series
+            yield panel, series, other, rows
+
+
+def _ticks(axis: Axis, layers: np.ndarray, blocks: int | None) -> None:
+    """By layer, or by relative depth if the number of blocks is given."""
+    places = np.arange(len(layers))
+    if blocks is None:
+        places = places[:: 1 if len(layers) <= 8 else 2]
+        axis.set_ticks(places, [f"{layer:g}" for layer in layers[places]])
+    else:
+        places = np.unique([0, len(layers) // 2, len(layers) - 1])
+        axis.set_ticks(places, [f"{layer / blocks:.2g}" for layer in layers[places]])

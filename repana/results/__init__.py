@@ -1,0 +1,1 @@
+"""Result tables, chart descriptions and run folders. Nothing here needs torch."""

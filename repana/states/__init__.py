@@ -1,1 +1,0 @@
-"""Loading checkpoints, finding their blocks, capturing their states, and the store that holds them."""

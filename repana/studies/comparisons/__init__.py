@@ -1,0 +1,1 @@
+"""Studies that compare several models."""

@@ -1,0 +1,1 @@
+"""Studies that score states on a task."""

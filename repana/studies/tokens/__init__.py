@@ -1,0 +1,1 @@
+"""Studies of how token states evolve through the layers."""

@@ -1,0 +1,72 @@
+"""Which taggers a corpus needs, and running them over it."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
+
+from repana._utils.errors import RepanaError
+from repana._utils.progress import progress
+from repana.corpus.sentence import Corpus, Sentence
+from repana.corpus.words import split_words
+from repana.extraction.batching import windows
+from repana.pipeline.options import Folder
+from repana.tagging.stanza_tagger import stanza_tagger
+from repana.tagging.supertagger_training import load_supertagger
+from repana.tagging.tagger import Tagger
+
+_KINDS = ("upos", "ccg")
+
+
+@dataclass(frozen=True)
+class Tagging:
+    tags: str | Iterable[str] | None = None
+    lang: str = "en"
+    stanza_dir: Folder | None = None
+    supertagger: Folder | None = None
+
+    def __post_init__(self) -> None:
+        # The usual supertagger knows only English.
+        usual = _KINDS if self.lang == "en" or self.supertagger else ("upos",)
+        names = [name.strip() for name in (self.tags.split(",") if isinstance(self.tags, str) else self.tags or usual)]
+        for name in names:
+            if name not in usual:
+                raise RepanaError(
+                    f"--tags {name}: no tagger for that in {self.lang!r}. Choose from: {', '.join(usual)}."
+                )
+        object.__setattr__(self, "tags", names)
+
+    @property
+    def kinds(self) -> list[str]:
+        return [kind for kind in _KINDS if kind in (self.tags or ())]
+
+    def tag(self, corpus: Corpus, device: str) -> Corpus:
+        """The corpus with the tags that it lacks, held in memory."""
+        taggers = self.taggers(corpus, device)
+        sentences = list(self.apply(corpus, taggers))
+        notes = tuple(f"The {kind} tags are model-labelled, by {tagger.credit}." for kind, tagger in taggers.items())
+        return replace(Corpus.survey(corpus.name, lambda: iter(sentences), corpus.notes + notes), sample=corpus.sample)
+
+    def taggers(self, corpus: Corpus, device: str) -> dict[str, Tagger]:
+        if corpus.domain != "text":
+            raise RepanaError(f"{corpus.name}: holds {corpus.domain}, which have no words to tag. Give text.")
+        load = {
+            "upos": lambda: stanza_tagger(self.lang, self.stanza_dir, device),
+            "ccg": lambda: load_supertagger(self.supertagger, device),
+        }
+        return {kind: load[kind]() for kind in self.kinds if kind not in corpus.tags}
+
+    def apply(self, corpus: Corpus, taggers: dict[str, Tagger]) -> Iterable[Sentence]:
+        with progress("Tagging", corpus.size) as advance:
+            for window in windows(corpus.read()):
+                sentences = [
+                    replace(one, words=one.words or split_words(one.text, clitics=self.lang == "en")) for one in window
+                ]
+                for kind, tagger in taggers.items():
+                    sentences = [_with_tags(*pair, kind) for pair in zip(sentences, tagger.tag(sentences), strict=True)]
+                yield from sentences
+                advance(len(window))
+
+
+def _with_tags(sentence: Sentence, tags: Sequence[str | None], kind: str) -> Sentence:
+    pairs = zip(sentence.words or (), tags, strict=True)
+    words = tuple(word._replace(tags={**word.tags, kind: tag}) if tag else word for word, tag in pairs)
+    return replace(sentence, words=words, model_labelled=(*sentence.model_labelled, kind))

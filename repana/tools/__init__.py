@@ -1,0 +1,1 @@
+"""Jobs beside the main pipeline, such as training, translating and advice."""

@@ -1,0 +1,1 @@
+"""Diagnostics of a corpus or a live model that need no store."""

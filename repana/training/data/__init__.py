@@ -1,0 +1,1 @@
+"""Prepare training data and batch it."""

@@ -1,0 +1,84 @@
+"""Which sentences share a training example (Levine et al. 2022). Each keeps its closing token, as a separator."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from repana.extraction.batching import Examples
+from repana.training.data import batches
+from repana.training.data.retrieval import Related
+from repana.training.recipe import Recipe
+
+
+def passage_of(lengths: Sequence[int] | np.ndarray, limit: int) -> np.ndarray:
+    """Each sentence's passage, when consecutive ones are joined while they fit in `limit` tokens."""
+    numbers, passage, room = np.empty(len(lengths), np.int64), -1, 0
+    for index, length in enumerate(np.asarray(lengths).tolist()):
+        if length > room or passage < 0:
+            passage, room = passage + 1, limit
+        numbers[index], room = passage, room - length
+    return numbers
+
+
+def passages(sentences: Examples, limit: int) -> Examples:
+    lengths = np.bincount(passage_of(sentences.lengths, limit), sentences.lengths).astype(np.int64)
+    return Examples(sentences.ids, lengths, lengths.cumsum() - lengths)
+
+
+@dataclass(frozen=True)
+class Design:
+    """Batches of passages, and of anchors with their companions. A row below 0 is the anchor `-1 - row`."""
+
+    recipe: Recipe
+    sentences: Examples
+    anchors: Examples
+    companions: np.ndarray
+    """(anchors, k) sentences, or -1."""
+
+    @classmethod
+    def of(cls, recipe: Recipe, sentences: Examples, anchors: Examples, related: Related) -> "Design":
+        rows = np.where(related.cosines >= recipe.least_cosine, related.rows, -1)
+        if recipe.examples.startswith("random"):
+            # Other anchors' neighbours, so that the controls read the same kind of sentence.
+            rows[rows >= 0] = np.random.default_rng(recipe.seed).permutation(rows[rows >= 0])
+        room = recipe.max_length - anchors.lengths
+        for column in rows.T:
+            needed = sentences.lengths[column]
+            column[needed > room] = -1
+            room = room - needed * (column >= 0)
+        return cls(recipe, sentences, anchors, rows)
+
+    @cached_property
+    def _passages(self) -> Examples:
+        return passages(self.sentences, self.recipe.max_length)
+
+    def schedule(self, done: int) -> Iterator[np.ndarray]:
+        tokens, seed = self.recipe.batch_tokens, self.recipe.seed
+        designed = max(1, round(self.recipe.anchor_share * tokens))
+        sizes = self.anchors.lengths + (self.sentences.lengths[self.companions] * (self.companions >= 0)).sum(1)
+        groups = (-1 - rows for rows in batches.shuffled(sizes, designed, seed, done))
+        if designed >= tokens:
+            return groups
+        usual = batches.schedule([self._passages], tokens - designed, seed, done)
+        return (np.concatenate(both) for both in zip(usual, groups, strict=True))
+
+    def take(self, rows: np.ndarray) -> list[np.ndarray]:
+        anchors = -1 - rows[rows < 0]
+        groups = [
+            [anchor, *self.sentences.take(companions[companions >= 0])]
+            for anchor, companions in zip(self.anchors.take(anchors), self.companions[anchors], strict=True)
+        ]
+        groups = _scattered(groups) if groups and self.recipe.examples.endswith("apart") else groups
+        return [*self._passages.take(rows[rows >= 0]), *map(np.concatenate, groups)]
+
+
+def _scattered(groups: list[list[np.ndarray]]) -> list[list[np.ndarray]]:
+    """The same sentences in examples of like length, of which none holds two of one group."""
+    examples: list[dict[int, np.ndarray]] = [{} for _ in range(max(len(groups), *map(len, groups)))]
+    sentences = [(number, sentence) for number, group in enumerate(groups) for sentence in group]
+    for number, sentence in sorted(sentences, key=lambda pair: -len(pair[1])):
+        free = (example for example in examples if number not in example)
+        min(free, key=lambda example: sum(map(len, example.values())))[number] = sentence
+    return [[example[number] for number in sorted(example)] for example in examples]

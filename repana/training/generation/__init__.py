@@ -1,0 +1,1 @@
+"""Generate translations and score them."""

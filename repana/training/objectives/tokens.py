@@ -1,0 +1,83 @@
+"""The objectives that predict tokens: mt, lm and mlm."""
+
+import math
+from collections.abc import Iterator
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from torch import nn
+
+from repana.models import ReferenceConfig, ReferenceTransformer
+from repana.specs.quantization_config import FLOAT_STAGE
+from repana.training.data import batches
+from repana.training.data.token_ids import Sides
+from repana.training.data.vocabulary import END, PAD
+from repana.training.objectives.cross_entropy import cross_entropy
+from repana.training.objectives.distillation import Teacher
+from repana.training.objectives.task import Batch, Scored, Task
+from repana.training.objectives.token_targets import IGNORED, OBJECTIVES, Noise, Objective, make_batch
+from repana.training.recipe import Recipe
+
+
+class TokenTask(Task):
+    unit = "nats a token"
+    teacher: Teacher | None = None
+    _distils = False
+
+    def __init__(self, recipe: Recipe, vocabulary: int, train: Sides, valid: Sides) -> None:
+        super().__init__(recipe)
+        self.vocabulary, self.train, self.valid = vocabulary, train, valid
+        self.chance, self.held_out_size = math.log(vocabulary), len(valid[0].lengths) if valid else 0
+
+    @cached_property
+    def objective(self) -> Objective:
+        return OBJECTIVES[self.recipe.objective]
+
+    def build_model(self) -> ReferenceTransformer:
+        config = ReferenceConfig(
+            **self.seeded_shape(),
+            vocab_size=self.vocabulary,
+            decoder_layers=self.recipe.decoder_layers if self.recipe.objective == "mt" else 0,
+            causal=self.recipe.objective == "lm",
+            max_position_embeddings=self.recipe.max_length,
+            pad_token_id=PAD,
+            eos_token_id=END,
+            decoder_start_token_id=PAD,
+            binarisation=self.recipe.scheme and self.recipe.scheme.as_json(),
+            stage=FLOAT_STAGE,
+        )
+        return ReferenceTransformer(config)
+
+    def begin_step(self, model: Any, step: int) -> None:
+        model.config.stage = self.recipe.stage(step)
+        self._distils = model.config.stage > FLOAT_STAGE
+
+    def schedule(self, done: int) -> Iterator[np.ndarray]:
+        return batches.schedule(self.train, self.recipe.batch_tokens, self.recipe.seed, done)
+
+    def batch(self, rows: np.ndarray, rng: np.random.Generator) -> Batch:
+        return self._batch(self.train, rows, rng, self.recipe.token_dropout)
+
+    def held_out(self, rng: np.random.Generator) -> Iterator[tuple[np.ndarray, Batch]]:
+        return ((rows, self._batch(self.valid, rows, rng)) for rows in batches.by_length(self.valid, 2048, rng))
+
+    def count(self, batch: Batch) -> int:
+        return int((batch["labels"] != IGNORED).sum())
+
+    def loss(self, model: nn.Module, batch: Batch) -> Scored:
+        """The head runs only where there is a label."""
+        labelled, smoothing = batch["labels"] != IGNORED, self.recipe.label_smoothing * model.training
+        inputs = {name: value for name, value in batch.items() if name != "labels"} | {"logits_at": labelled}
+        output, labels = model(**inputs), batch["labels"][labelled]
+        if self.teacher and self._distils and model.training:
+            labels, smoothing = self.teacher.probabilities(inputs), 0
+        loss = cross_entropy(output.logits, labels, smoothing)
+        return Scored(loss, output.encoder_last_hidden_state, batch["attention_mask"])
+
+    def _batch(self, sides: Sides, rows: np.ndarray, rng: np.random.Generator, token_dropout: float = 0) -> Batch:
+        examples = [side.take(rows) for side in sides[: 1 + (self.recipe.objective == "mt")]]
+        return self.collate(examples, rng, token_dropout)
+
+    def collate(self, sides: list[list[np.ndarray]], rng: np.random.Generator, token_dropout: float) -> Batch:
+        return make_batch(self.objective, sides, Noise(rng, self.vocabulary), token_dropout)

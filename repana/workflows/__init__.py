@@ -1,1 +1,0 @@
-"""Whole jobs: plan a run, resume it, record it."""
