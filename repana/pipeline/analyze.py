@@ -5,7 +5,7 @@ from typing import Any, Unpack
 
 from repana._utils.errors import RepanaError
 from repana.corpus.load import CorpusSource
-from repana.pipeline.options import Folder, RunOptions
+from repana.options import Folder, RunOptions
 from repana.pipeline.runner import execute
 from repana.pipeline.series import series_sources
 from repana.pipeline.sources import ModelSource, Source, labelled_sources, with_reference

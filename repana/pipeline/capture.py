@@ -24,7 +24,8 @@ from repana.extraction.network import Network
 from repana.extraction.sampling import sample
 from repana.extraction.tokenization.encoder import Encoder
 from repana.modalities.feeds import Feed
-from repana.pipeline.options import Folder, InputOptions, Inputs, check_names
+from repana.options import Folder, InputOptions, check_names
+from repana.pipeline.options import Inputs
 from repana.store.pooling import parse_poolings
 from repana.store.reader import STORE, Store
 from repana.store.sites import choose_layers, parse_layers

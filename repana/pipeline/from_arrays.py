@@ -15,7 +15,7 @@ from repana.corpus.readers.frames import plain
 from repana.corpus.sentence import Corpus, Sentence
 from repana.extraction import capture
 from repana.extraction.batching import Examples, plan_shards
-from repana.pipeline.options import Folder
+from repana.options import Folder
 from repana.store.array_states import named_layers, token_rows
 from repana.store.array_tokens import looks_padded, token_tables
 from repana.store.reader import (

@@ -5,7 +5,7 @@ from typing import Any, Unpack
 
 from repana._utils.errors import RepanaError
 from repana.corpus.load import CorpusSource
-from repana.pipeline.options import Folder, RunOptions
+from repana.options import Folder, RunOptions
 from repana.pipeline.plan import study_names
 from repana.pipeline.runner import execute
 from repana.pipeline.sources import ModelSource, labelled_sources

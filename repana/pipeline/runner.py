@@ -18,8 +18,9 @@ from repana.corpus.load import CorpusSource
 from repana.corpus.readers.molecules import as_molecules
 from repana.corpus.sentence import Corpus
 from repana.extraction.capture import Capture
+from repana.options import Folder, RunOptions, check_names, take
 from repana.pipeline.capture import planned_capture
-from repana.pipeline.options import Folder, Inputs, RunOptions, check_names, take
+from repana.pipeline.options import Inputs
 from repana.pipeline.plan import Table, check_thinning, choose_studies
 from repana.pipeline.record import Record, poolings_of_states
 from repana.pipeline.series import series_home, series_name

@@ -6,8 +6,7 @@ import torch
 from torch import Tensor
 
 from repana._utils.errors import RepanaError
-
-POOLINGS = ("mean", "cls", "last")
+from repana.options import POOLINGS
 
 
 def parse_poolings(choice: str | Iterable[str] | None) -> list[str]:

@@ -8,7 +8,7 @@ from repana._utils.progress import progress
 from repana.corpus.sentence import Corpus, Sentence
 from repana.corpus.words import split_words
 from repana.extraction.batching import windows
-from repana.pipeline.options import Folder
+from repana.options import Folder
 from repana.tagging.stanza_tagger import stanza_tagger
 from repana.tagging.supertagger_training import load_supertagger
 from repana.tagging.tagger import Tagger

@@ -10,7 +10,7 @@ from repana.corpus.catalogue import cache_folder
 from repana.corpus.load import load_corpus
 from repana.extraction.batching import windows
 from repana.extraction.devices import pick_device
-from repana.pipeline.options import Folder
+from repana.options import Folder
 from repana.tagging.features import WordEncoder
 from repana.tagging.scoring import score, supertags_of
 from repana.tagging.supertagger import SUPERTAGGER, Supertagger

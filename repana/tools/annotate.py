@@ -6,7 +6,7 @@ from typing import Any, Unpack
 from repana._utils.files import claiming_file, replacing
 from repana.corpus.load import CorpusSource, load_corpus
 from repana.corpus.readers.treebank import as_conllu
-from repana.pipeline.options import Folder, ReadingOptions, TaggingOptions, check_names, take
+from repana.options import Folder, ReadingOptions, TaggingOptions, check_names, take
 from repana.tagging.corpus_tagging import Tagging
 
 

@@ -12,7 +12,7 @@ from repana.checkpoints.loading import quiet_transformers, require_whole
 from repana.measures.arrays import all_finite
 from repana.models import ReferenceTransformer
 from repana.models.quantization.packing import packed_copy
-from repana.pipeline.options import Folder
+from repana.options import Folder
 from repana.specs.quantization_config import INPUT_STAGE
 
 EXPORT = FolderFormat("packed model", "export.json", version=1)

@@ -17,7 +17,7 @@ from repana.corpus.load import CorpusSource, load_corpus
 from repana.corpus.readers.textfile import TextFile
 from repana.extraction.devices import evaluating, pick_device
 from repana.extraction.tokenization.encoder import Encoder
-from repana.pipeline.options import Folder, ReadingOptions, check_names
+from repana.options import Folder, ReadingOptions, check_names
 from repana.training.generation import decoding, scoring
 
 

@@ -12,7 +12,7 @@ from repana.corpus.collocations import FEWEST_OCCURRENCES, SCORES, Counts
 from repana.corpus.load import CorpusSource
 from repana.corpus.phrases import runs_of_words
 from repana.corpus.sentence import Corpus
-from repana.pipeline.options import Folder, ReadingOptions
+from repana.options import Folder, ReadingOptions
 from repana.results.charts import Panel
 from repana.tools.diagnostics.diagnosis import Destination, Diagnosis, read_text
 

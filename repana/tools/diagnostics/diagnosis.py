@@ -11,7 +11,7 @@ from repana._utils.errors import RepanaError
 from repana._utils.files import FolderFormat
 from repana.corpus.load import CorpusSource, load_corpus
 from repana.corpus.sentence import Corpus
-from repana.pipeline.options import Folder, ReadingOptions, check_names
+from repana.options import Folder, ReadingOptions, check_names
 from repana.report.figures import drawing
 from repana.results.charts import Panel, Plot
 from repana.results.run import FIGURE_FORMATS

@@ -11,7 +11,7 @@ from repana._utils.errors import RepanaError, require_at_least
 from repana.corpus.load import CorpusSource
 from repana.extraction.batching import windows
 from repana.extraction.reruns.text_model import Reader, reader_of
-from repana.pipeline.options import Folder, ReadingOptions
+from repana.options import Folder, ReadingOptions
 from repana.results.charts import Panel
 from repana.tools.diagnostics.context_gain import gain_rows
 from repana.tools.diagnostics.diagnosis import Destination, Diagnosis, read_text

@@ -17,7 +17,7 @@ from repana.corpus.words import split_words
 from repana.extraction.reruns.text_model import Reader, reader_of
 from repana.modalities.tokens import Token
 from repana.models import ReferenceTransformer
-from repana.pipeline.options import Folder, ReadingOptions
+from repana.options import Folder, ReadingOptions
 from repana.store.sites import FINAL
 from repana.tools.diagnostics.diagnosis import Destination, Diagnosis, read_text
 from repana.tools.diagnostics.estimates import mean_row

@@ -7,7 +7,7 @@ from typing import Any
 
 from repana._utils.files import locked
 from repana.corpus.load import CorpusSource
-from repana.pipeline.options import Folder
+from repana.options import Folder
 from repana.report.html.page import write_report
 from repana.results.run import RUN, Run
 from repana.tools.norm_training.measuring import measure

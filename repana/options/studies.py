@@ -1,0 +1,117 @@
+"""The options that studies read. To add one, declare it in `StudyOptions` and name it in the study."""
+
+from typing import Annotated, TypedDict
+
+from repana.options.declaration import Folder, Names, Option
+from repana.options.groups import POOLINGS, InputOptions, OverwriteOptions, SeedOptions, TaggingOptions
+
+
+class WordNetOptions(TypedDict, total=False):
+    """Where WordNet is."""
+
+    wordnet: Annotated[
+        Folder | None,
+        Option("WordNet's dict folder, if it is not in a standard location.", metavar="FOLDER", names_file=True),
+    ]
+
+
+class StudyOptions(SeedOptions, WordNetOptions, total=False):
+    """The options that can change a study's table."""
+
+    standardize: Annotated[bool, Option("Scale each dimension to mean 0 and variance 1 before measuring.", False)]
+    types: Annotated[
+        int | None,
+        Option(
+            "The number of token types in the information study. Chosen from the corpus size by default; "
+            "Voita et al. (2019) use 1,000.",
+            minimum=2,
+        ),
+    ]
+    clusters: Annotated[
+        int | None,
+        Option(
+            "The number of clusters in the information study. Three per type by default; "
+            "Voita et al. (2019) use 10,000.",
+            minimum=2,
+        ),
+    ]
+    kmeans: Annotated[
+        str | None,
+        Option(
+            "The k-means method. By default, lloyd for small problems and split for large ones.",
+            metavar="METHOD",
+            choices=("lloyd", "split", "minibatch"),
+            parse=lambda method: None if method == "auto" else method,
+        ),
+    ]
+    words: Annotated[
+        Names | None, Option("The words to project, such as is,are,was,were.", (), metavar="WORD,...", is_list=True)
+    ]
+    label: Annotated[
+        Names | None,
+        Option(
+            "The word or sentence labels to probe for and to colour by. By default, the corpus's upos, ccg and "
+            "supersense tags.",
+            (),
+            metavar="COLUMN,...",
+            is_list=True,
+        ),
+    ]
+    subwords: Annotated[
+        str,
+        Option(
+            "How a word's state is taken from its subwords, in probes and similarity.",
+            "mean",
+            metavar="HOW",
+            choices=("first", "last", "mean"),
+        ),
+    ]
+    later_only: Annotated[bool, Option("In a causal model, measure influence on later tokens only.", False)]
+    group_by: Annotated[
+        Names | None,
+        Option(
+            "Also measure each group of these columns separately. Conversations are grouped by role by default.",
+            (),
+            metavar="COLUMN,...",
+            is_list=True,
+        ),
+    ]
+    split_by: Annotated[
+        str | None,
+        Option("Keep sentences that share this column's value, such as an author, in one fold.", metavar="COLUMN"),
+    ]
+    pair: Annotated[
+        str | None, Option("The column with each pair's second sentence, if it is not sentence2.", metavar="COLUMN")
+    ]
+    pool: Annotated[
+        str | None,
+        Option(
+            "How to summarise a sentence or image in one state. By default, cls if the model has a summary token, "
+            "and mean otherwise.",
+            metavar="HOW",
+            choices=POOLINGS,
+        ),
+    ]
+    test_on: Annotated[
+        Folder | None,
+        Option("A second corpus to test the sense probe on, such as streusle.", metavar="SOURCE", names_file=True),
+    ]
+
+
+class RunOptions(InputOptions, StudyOptions, TaggingOptions, OverwriteOptions, total=False):
+    """All options of `analyze`, `compare` and `norms`."""
+
+    only: Annotated[
+        Names | None,
+        Option(
+            "Run only these studies, such as information,change,probes. An unknown name prints the full list.",
+            metavar="STUDY,...",
+            is_list=True,
+        ),
+    ]
+    annotate: Annotated[
+        bool, Option("Predict the parts of speech and CCG supertags that the corpus lacks.", False, panel="Tagging")
+    ]
+    thin: Annotated[
+        bool, Option("Store only the states that the studies read. The tables do not change.", False, panel="Output")
+    ]
