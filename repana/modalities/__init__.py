@@ -1,1 +1,33 @@
-"""The kinds of input that a model can read."""
+"""The kinds of input that a model can read.
+
+Each modality is one module of this package that defines `MODALITY`, an instance of `base.Modality`. The modules are
+discovered automatically, so there is no list to edit.
+"""
+
+import pkgutil
+from functools import cache
+from importlib import import_module
+
+from repana._utils.errors import RepanaError
+from repana.modalities.base import Modality
+
+DEFAULT_MODALITY = "text"
+
+
+@cache
+def all_modalities() -> dict[str, Modality]:
+    """Return every modality by name."""
+    modules = (import_module(f"{__name__}.{module.name}") for module in pkgutil.iter_modules(__path__))
+    return {module.MODALITY.name: module.MODALITY for module in modules if hasattr(module, "MODALITY")}
+
+
+def modality_named(name: str | None) -> Modality:
+    """Return the modality with the name that a corpus or a store's manifest gives. No name means text.
+
+    >>> modality_named("images").example.with_article, modality_named(None).example.plural
+    ('an image', 'sentences')
+    """
+    try:
+        return all_modalities()[name or DEFAULT_MODALITY]
+    except KeyError:
+        raise RepanaError(f"This version of repana cannot analyse {name}.", hint="Upgrade repana.") from None
