@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/.installed
 
-.PHONY: demo test lint setup
+.PHONY: demo test lint reference setup
 
 demo: $(READY)
 	$(BIN)/repana analyze distilbert/distilgpt2 --out runs/demo
@@ -16,6 +16,10 @@ lint: $(READY)
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+# Regenerates docs/options.md and repana/api/recipe_types.py from the declarations of the options.
+reference: $(READY)
+	$(BIN)/python -m repana.cli.reference
 
 setup: $(READY)
 

@@ -1,4 +1,4 @@
-"""The `repana` command: parse, call a workflow, print."""
+"""The `repana` command: parse the arguments, call the API and print the result."""
 
 import os
 from collections.abc import Sequence
@@ -13,7 +13,7 @@ _CTRL_C = 130
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
-    """Runs a command and returns its exit status. Bad input ends in one line, without a traceback."""
+    """Run a command and return its exit status. Invalid input is reported in one line, without a traceback."""
     os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")  # large tensors on huge pages: far fewer page faults
     try:
         with command_line():

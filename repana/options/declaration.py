@@ -48,6 +48,13 @@ class Option:
     name: str = ""
     annotation: Any = None
 
+    @property
+    def description(self) -> str:
+        """The help text, followed by the choices if there are several."""
+        if len(self.choices) < 2:
+            return self.help
+        return f"{self.help} Choices: {', '.join(map(str, self.choices))}."
+
     def validate(self, value: Any) -> Any:
         """Return the value in its normal form, or raise `RepanaError` if it is not allowed."""
         if value is not None and self.parse:

@@ -98,8 +98,8 @@ class StudyOptions(SeedOptions, WordNetOptions, total=False):
     ]
 
 
-class RunOptions(InputOptions, StudyOptions, TaggingOptions, OverwriteOptions, total=False):
-    """All options of `analyze`, `compare` and `norms`."""
+class SelectionOptions(TypedDict, total=False):
+    """Which studies run."""
 
     only: Annotated[
         Names | None,
@@ -109,6 +109,11 @@ class RunOptions(InputOptions, StudyOptions, TaggingOptions, OverwriteOptions, t
             is_list=True,
         ),
     ]
+
+
+class RunOptions(InputOptions, SelectionOptions, StudyOptions, TaggingOptions, OverwriteOptions, total=False):
+    """All options of `analyze`, `compare` and `norms`."""
+
     annotate: Annotated[
         bool, Option("Predict the parts of speech and CCG supertags that the corpus lacks.", False, panel="Tagging")
     ]
