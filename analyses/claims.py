@@ -1,15 +1,16 @@
-"""Published claims as predicates on result tables, with the intervals taken into account."""
+"""Published claims as predicates on result tables, judged by paired differences."""
 
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from itertools import combinations, pairwise
 from operator import attrgetter
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import pandas as pd
 
 from repana.measures import jackknife
+from repana.results.estimates import Estimate, mean_of, pairs_among
 from repana.results.tables import write_csv
 
 HOLDS, FAILS, INCONCLUSIVE = "holds", "fails", "inconclusive"
@@ -23,31 +24,36 @@ class Verdict(NamedTuple):
 
 @dataclass(frozen=True)
 class Point:
+    """An estimate with the name under which it appears in a claim's evidence."""
+
     name: str
-    value: float
-    low: float
-    high: float
+    estimate: Estimate
 
     @classmethod
     def over_seeds(cls, name: str, values: pd.Series) -> "Point":
-        """Their mean, with Student's t interval."""
-        return cls(name, **jackknife.estimate(jackknife.over_values(values.dropna())))
+        """Return the mean of the seeds that have a value, with Student's t interval."""
+        return cls(name, Estimate.from_replicates(jackknife.over_values(values.dropna())))
+
+    @classmethod
+    def from_row(cls, name: str, row: Any) -> "Point":
+        return cls(name, Estimate.from_row(row))
+
+    @property
+    def value(self) -> float:
+        return self.estimate.value
 
     def __str__(self) -> str:
-        return f"{self.name} {self.value:.3g} ({self.low:.3g} to {self.high:.3g})"
+        return f"{self.name} {self.value:.3g} ({self.estimate.low:.3g} to {self.estimate.high:.3g})"
 
     def __sub__(self, other: "Point") -> "Point":
-        """Its interval is the widest that the two allow."""
-        name = f"{self.name.rstrip(':')} less {other.name}"
-        return Point(name, self.value - other.value, self.low - other.high, self.high - other.low)
+        return Point(f"{self.name.rstrip(':')} minus {other.name}", self.estimate - other.estimate)
 
     def __mul__(self, factor: float) -> "Point":
-        name = self.name if factor == 1 else f"{factor:g} × {self.name}"
-        return Point(name, factor * self.value, *sorted([factor * self.low, factor * self.high]))
+        return Point(self.name if factor == 1 else f"{factor:g} × {self.name}", self.estimate * factor)
 
 
 def mean(name: str, points: list[Point]) -> Point:
-    return Point(name, *(sum(map(attrgetter(part), points)) / len(points) for part in ("value", "low", "high")))
+    return Point(name, mean_of([point.estimate for point in points]))
 
 
 class Curves:
@@ -57,21 +63,27 @@ class Curves:
         self._note = note
         self._table = pd.concat(results.values()).query("site == 'block'")
 
-    def __call__(self, model: str, measure: str, group: str = "all", less_chance: bool = False) -> list[Point]:
+    def __call__(self, model: str, measure: str, group: str = "all", minus_chance: bool = False) -> list[Point]:
         table = self._table
         rows = table[(table["model"] == model) & (table["measure"] == measure) & (table["group"] == group)]
         if rows.empty:
             raise LookupError(measure)
-        numbers = rows[["value", "low", "high"]].to_numpy() - less_chance * rows[["chance"]].to_numpy()
-        about = f"{model}{self._note} {measure}{' above chance' * less_chance}{f' of {group}' * (group != 'all')}"
-        return [Point(f"{about} at layer {layer}:", *row) for layer, row in zip(rows["layer"], numbers, strict=True)]
+        about = f"{model}{self._note} {measure}{' above chance' if minus_chance else ''}"
+        about += "" if group == "all" else f" of {group}"
+        return [
+            Point(
+                f"{about} at layer {row['layer']}:",
+                Estimate.from_row(row) - Estimate.exact(row["chance"] if minus_chance else 0),
+            )
+            for row in rows.to_dict("records")
+        ]
 
     def middle(self, model: str, measure: str, group: str) -> Point:
         curve = self(model, measure, group)
         return curve[(len(curve) - 1) // 2]
 
     def bands(self, model: str) -> list[str]:
-        """The frequency groups, commonest first."""
+        """The frequency groups, most frequent first."""
         groups = self._table["group"][self._table["model"] == model].unique()
         if bands := [group for group in groups if group.startswith("ranks")]:
             return bands
@@ -85,56 +97,67 @@ class Claim:
     test: Callable[..., Verdict]
 
 
-def above(a: Point, b: Point) -> Verdict:
-    """Decided only where the two intervals do not overlap."""
-    return Verdict(HOLDS if a.low > b.high else FAILS if a.high < b.low else INCONCLUSIVE, f"{a} against {b}")
+def above(a: Point, b: Point, comparisons: int = 1) -> Verdict:
+    """Test whether `a` is above `b` by their paired difference, as one of `comparisons` tests that could be made."""
+    higher, lower = a.estimate.exceeds(b.estimate, comparisons), b.estimate.exceeds(a.estimate, comparisons)
+    return Verdict(HOLDS if higher else FAILS if lower else INCONCLUSIVE, f"{a} against {b}")
 
 
 def under(point: Point, limit: float) -> Verdict:
-    return Verdict(above(Point("", limit, limit, limit), point).verdict, str(point))
+    """Test whether a point is below a fixed limit."""
+    return Verdict(above(Point("", Estimate.exact(limit)), point).verdict, str(point))
 
 
 def within(point: Point, lowest: float, highest: float) -> Verdict:
+    """Test whether a point lies between two fixed limits."""
     return Verdict(all_of([negated(under(point, lowest)), under(point, highest)]).verdict, str(point))
 
 
 def positive(name: str, values: pd.Series) -> Verdict:
+    """Test whether the mean of per-seed values is above 0."""
     return negated(under(Point.over_seeds(name, values), 0))
 
 
 def descending(*points: Point) -> Verdict:
+    """Test whether each point is above the next."""
     return all_of(above(a, b) for a, b in pairwise(points))
 
 
 def rises(curve: list[Point]) -> Verdict:
+    """Test whether a curve ends higher than it starts."""
     return above(curve[-1], curve[0])
 
 
 def falls(curve: list[Point]) -> Verdict:
+    """Test whether a curve ends lower than it starts."""
     return above(curve[0], curve[-1])
 
 
 def turns(curve: list[Point]) -> Verdict:
-    """Whether it both rises and falls somewhere."""
+    """Test whether a curve both rises and falls somewhere."""
     pairs = list(combinations(curve, 2))
-    return all_of([any_of(above(a, b) for a, b in pairs), any_of(above(b, a) for a, b in pairs)])
+    return all_of(any_of(above(*pair[::order], len(pairs)) for pair in pairs) for order in (1, -1))
 
 
 def peaks_at(curve: list[Point], place: int) -> Verdict:
     """Fails if any layer is clearly higher, and holds if this one is the highest and clearly above the ends."""
-    verdicts = {other: above(curve[place], curve[other]) for other in range(len(curve)) if other != place}
+    verdicts = {
+        other: above(curve[place], curve[other], len(curve) - 1) for other in range(len(curve)) if other != place
+    }
     ends = (0, len(curve) - 1)
     return all_of(one for other, one in verdicts.items() if other in ends or curve[other].value > curve[place].value)
 
 
 def dips(curve: list[Point]) -> Verdict:
+    """Test whether the lowest inner layer is below both ends."""
     lowest = sorted(curve[1:-1], key=_VALUE)[0]
-    return all_of([above(curve[0], lowest), above(curve[-1], lowest)])
+    return all_of(above(curve[end], lowest, len(curve) - 2) for end in (0, -1))
 
 
 def peaks(curve: list[Point]) -> Verdict:
+    """Test whether the highest inner layer is above both ends."""
     highest = sorted(curve[1:-1], key=_VALUE)[-1]
-    return all_of([above(highest, curve[0]), above(highest, curve[-1])])
+    return all_of(above(highest, curve[end], len(curve) - 2) for end in (0, -1))
 
 
 def never_rises(curve: list[Point], grace: int = 0) -> Verdict:
@@ -145,32 +168,35 @@ def never_rises(curve: list[Point], grace: int = 0) -> Verdict:
     """
     curve = curve[curve.index(max(curve[: grace + 1], key=_VALUE)) :]
     for earlier, later in combinations(curve, 2):
-        if above(later, earlier).verdict == HOLDS:
+        if above(later, earlier, pairs_among(len(curve))).verdict == HOLDS:
             return Verdict(FAILS, f"{later} is above {earlier}")
     return falls(curve)
 
 
 def all_of(verdicts: Iterable[Verdict]) -> Verdict:
-    """The worst of them, with the evidence for that."""
+    """Return the worst of several verdicts, with its evidence."""
     found = list(verdicts)
     worst = next(kind for kind in (FAILS, INCONCLUSIVE, HOLDS) if any(one.verdict == kind for one in found))
     return Verdict(worst, "; ".join(one.evidence for one in found if one.verdict == worst))
 
 
 def negated(verdict: Verdict) -> Verdict:
+    """Swap `holds` and `fails`."""
     return Verdict({HOLDS: FAILS, FAILS: HOLDS}.get(verdict.verdict, INCONCLUSIVE), verdict.evidence)
 
 
 def any_of(verdicts: Iterable[Verdict]) -> Verdict:
+    """Return the best of several verdicts."""
     return negated(all_of(map(negated, verdicts)))
 
 
 def write_claims(path: Path, claims: Iterable[Claim]) -> None:
+    """Test each claim, and write the verdicts to a CSV file."""
     rows = []
     for claim in claims:
         try:
             verdict = claim.test()
         except LookupError:
-            verdict = Verdict(INCONCLUSIVE, "not measured at this size")
+            verdict = Verdict(INCONCLUSIVE, "not measured in these tables")
         rows.append({"claim": claim.text, "figure": claim.figure, **verdict._asdict()})
     write_csv(path, pd.DataFrame(rows))

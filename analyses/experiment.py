@@ -44,9 +44,12 @@ def precision() -> str:
 
 
 def over_seeds(table: pd.DataFrame, keys: list[str]) -> pd.DataFrame:
-    """Means with t intervals. A model of one seed keeps its interval over sentences."""
+    """Average each row over the seeds that have a value, with a t interval.
+
+    A model with one seed keeps its interval over sentences.
+    """
     groups = table.groupby(keys, sort=False)
-    table = groups.first().assign(seeds=groups.size())
+    table = groups.first().assign(seeds=groups["value"].count())
     known = (values.dropna() if values.count() else values for _, values in groups["value"])
     means = [jackknife.estimate(jackknife.over_values(values)) for values in known]
     table.update(pd.DataFrame(means, index=table.index))

@@ -25,7 +25,7 @@ from analyses.claims import (
 from analyses.request import Request
 from repana._utils.files import locked
 from repana.report.html.page import write_figures
-from repana.results.run import RUN
+from repana.results.run import RUN, Run
 
 LM, MLM, MT = "GPT-2 (LM)", "BERT (MLM)", "T5 (stand-in for MT)"
 CHECKPOINTS: dict[str, Any] = {
@@ -48,15 +48,21 @@ def compute(request: Request, folder: Path) -> None:
     run = repana.compare(CHECKPOINTS, out=request.work, **options)
     with locked(folder):
         RUN.write(folder, {**run.record, "stamp": request.stamp})
-        for part in ("results", "figures"):
+        for part in ("results", "replicates", "figures"):
             shutil.rmtree(folder / part, ignore_errors=True)
         shutil.copytree(run.path / "results", folder / "results")
+        shutil.copytree(run.path / "replicates", folder / "replicates", ignore=shutil.ignore_patterns("geometry-*"))
+
+
+def curves_of(run: Run) -> Curves:
+    """Return a run's curves, with the replicates that paired tests need."""
+    return Curves({study: run.table_with_replicates(study) for study in run.results})
 
 
 def redraw(folder: Path) -> None:
     run = repana.open_run(folder)
     write_figures(run)
-    write_claims(folder / "claims.csv", claims(Curves(run.results)))
+    write_claims(folder / "claims.csv", claims(curves_of(run)))
 
 
 def claims(curve: Curves) -> Iterator[Claim]:
@@ -71,7 +77,7 @@ def _information(curve: Curves) -> Iterator[Claim]:
     yield Claim(f"{LM} never regains the input token", figure, lambda: never_rises(curve(LM, "input_token"), grace=2))
     yield Claim(f"{MT} never regains the input token", figure, lambda: never_rises(curve(MT, "input_token"), grace=2))
     yield Claim(f"{MLM} loses the input token, then regains it", figure, lambda: dips(curve(MLM, "input_token")))
-    yield Claim(f"{LM} gains the next token", figure, lambda: rises(curve(LM, "next_token", less_chance=True)))
+    yield Claim(f"{LM} gains the next token", figure, lambda: rises(curve(LM, "next_token", minus_chance=True)))
     figure = "information_replaced"
     yield Claim(f"{MLM} loses a replacement", figure, lambda: falls(curve(MLM, "replacement_token")))
     yield Claim(f"{MLM} gains the original", figure, lambda: rises(curve(MLM, "original_token")))

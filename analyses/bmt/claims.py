@@ -16,7 +16,7 @@ def claims(tables: Tables) -> Iterator[Claim]:
     inflation = tables.results["inflation"].set_index(["model", "index"])
 
     def variance(name: str, width: int) -> Point:
-        return Point(f"{name} at width {width}:", *inflation.loc[name, width][["value", "low", "high"]])
+        return Point.from_row(f"{name} at width {width}:", inflation.loc[name, width])
 
     def near(name: str, other: str, at: int | None = None) -> Verdict:
         widths = inflation.loc[name].index
@@ -37,12 +37,12 @@ def claims(tables: Tables) -> Iterator[Claim]:
         fits = tables.results["scaling"].set_index(["group", "model", "measure"]).sort_index().loc[domain]
 
         def exponents(model: str, told: str) -> list[Point]:
-            return [Point(f"{name}, {told}:", *fits.loc[model, name][["value", "low", "high"]]) for name in _EXPONENTS]
+            return [Point.from_row(f"{name}, {told}:", fits.loc[model, name]) for name in _EXPONENTS]
 
         # Where the loss does not fall with size, both fits stop at 0, and would seem to agree.
-        if flat := [one for one in exponents(FLOAT, FLOAT) if one.low < _FLAT]:
+        if flat := [one for one in exponents(FLOAT, FLOAT) if one.estimate.low < _FLAT]:
             return Verdict(INCONCLUSIVE, f"The loss does not clearly fall with size. {'; '.join(map(str, flat))}")
-        return all_of(within(gap, -0.05, 0.05) for gap in exponents("difference", "binary less float"))
+        return all_of(within(gap, -0.05, 0.05) for gap in exponents("difference", "binary minus float"))
 
     narrowest = inflation.index[0][1]
     ffn, output = ([label for label in ABLATIONS if label.startswith(site)] for site in ("FFN", "output"))

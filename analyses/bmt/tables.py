@@ -2,12 +2,11 @@
 
 from pathlib import Path
 
-import numpy as np
 import pandas as pd
 
 from analyses.claims import Point
 from analyses.experiment import EXPERIMENT, over_seeds
-from repana.measures.jackknife import interval
+from repana.results.estimates import Estimate
 from repana.results.tables import read_table
 
 STUDIES = ("information", "neighbours", "geometry", "distance", "variance")
@@ -35,8 +34,7 @@ class Tables:
     def difference(self, a: str, b: str, measure: str = "loss", group: str = IN_DOMAIN) -> Point:
         """Paired over seeds if both have several, and otherwise over the sentences, for the first seed."""
         first, second = (self.rows(model, measure, group) for model in (a, b))
-        name = f"{measure} of {a} less that of {b}"
+        name = f"{measure} of {a} minus that of {b}"
         if min(len(first), len(second)) > 1:
             return Point.over_seeds(f"{name}:", first["value"] - second["value"])
-        gaps = np.subtract(*(np.array(rows["replicates"].iloc[0].split(), float) for rows in (first, second)))
-        return Point(f"{name}, one seed:", gaps[0], *interval(gaps))
+        return Point(f"{name}, one seed:", Estimate.from_row(first.iloc[0]) - Estimate.from_row(second.iloc[0]))

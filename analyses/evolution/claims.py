@@ -24,11 +24,12 @@ from analyses.claims import (
 )
 from analyses.evolution.pictures import sorting
 from analyses.evolution.tables import AGAIN, LM, MLM, MT, PAIRS, TASKS, Tables
+from repana.results.estimates import Estimate
 
 _CHANGE = "pwcca_distance"
 _FUNCTION, _VERBS, _NOUNS = ("IN", "CC", "DT", "comma"), ("VB", "RB"), ("NN", "NNP", "JJ")
-_VISIBLE = Point("a third:", 1 / 3, 1 / 3, 1 / 3)
-_CHANCE = Point("chance:", 0, 0, 0)
+_VISIBLE = Point("a third:", Estimate.exact(1 / 3))
+_CHANCE = Point("chance:", Estimate.exact(0))
 
 
 def claims(tables: Tables) -> Iterator[Claim]:

@@ -59,7 +59,9 @@ def conduct(request: Request, folder: Path) -> None:
         "training": {arm: one.record()["identity"] | {"steps": one.record()["step"]} for arm, one in trained.items()},
         "samples": {name: _samples(*source) for name, source in found.items()},
     }
-    results = {name: run.table(study).query("measure != 'umap'") for name, (run, study) in found.items()}
+    results = {
+        name: run.table_with_replicates(study).query("measure != 'umap'") for name, (run, study) in found.items()
+    }
     losses = pd.concat({arm: one.losses() for arm, one in trained.items()}, names=["model"]).reset_index(level=0)
     scores = _translation_scores(models / "mt", *sides("test"))
     publish(folder, record, results)

@@ -6,6 +6,7 @@ import pandas as pd
 from analyses.claims import Point
 from repana.measures import jackknife
 from repana.report.figures.points import nearest_points
+from repana.results.estimates import Estimate
 
 
 def sorting(table: pd.DataFrame, model: str, layer: int, column: str, masked: bool = False) -> Point:
@@ -25,7 +26,7 @@ def sorting(table: pd.DataFrame, model: str, layer: int, column: str, masked: bo
     np.put_along_axis(near, nearest_points(points, among=~hidden), True, 1)
     replicates = 1 - _mean_over(near & among, unlike) / _mean_over(among, unlike)
     name = f"{model} sorting of {'masked ' * masked}points by {column} at layer {layer}:"
-    return Point(name, replicates[0], *jackknife.interval(replicates))
+    return Point(name, Estimate.from_replicates(replicates))
 
 
 def _mean_over(pairs: np.ndarray, values: np.ndarray) -> np.ndarray:

@@ -29,4 +29,4 @@ class Tables:
         last = table.sort_values(["site", "layer"]).groupby(["model", "seed"])["value"].last()
         if len(gaps := last[a] - last[b]) < 2:
             raise LookupError(a)
-        return Point.over_seeds(f"{measure} ({group}) of {a} less that of {b}:", gaps)
+        return Point.over_seeds(f"{measure} ({group}) of {a} minus that of {b}:", gaps)

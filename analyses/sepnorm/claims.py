@@ -27,7 +27,7 @@ class Comparison:
 
     def lower(self, measure: str, group: str, a: str, b: str) -> Verdict:
         values = self.values(measure, group)
-        return positive(f"{measure} of {b} less that of {a}:", values[b] - values[a])
+        return positive(f"{measure} of {b} minus that of {a}:", values[b] - values[a])
 
     def more_uniform(self, a: str, b: str, measure: str = "uniformity") -> Verdict:
         return self.lower(measure, "sentences", a, b)
@@ -51,7 +51,7 @@ class Comparison:
 
         return all_of(
             positive(
-                f"{label}: change of [CLS] less that of tokens:", change("sentences", label) - change("tokens", label)
+                f"{label}: change of [CLS] minus that of tokens:", change("sentences", label) - change("tokens", label)
             )
             for label in self.has(*BN_ON_CLS)
         )
@@ -81,9 +81,7 @@ class Comparison:
 
     def is_cheap(self, label: str) -> Verdict:
         rows = self.tables.of("speed", self.name).query("measure == 'extra_percent_per_step'").set_index("model")
-        return under(
-            Point(f"% more time a step for {label}:", *rows.loc[label, ["value", "low", "high"]]), MOST_EXTRA_PERCENT
-        )
+        return under(Point.from_row(f"% more time per step for {label}:", rows.loc[label]), MOST_EXTRA_PERCENT)
 
 
 def claims(tables: Tables) -> Iterator[Claim]:

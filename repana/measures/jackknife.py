@@ -10,22 +10,11 @@ from operator import add
 from typing import Any
 
 import numpy as np
-from scipy.special import stdtrit
 
-from repana._utils.errors import RepanaError
+from repana.results.estimates import interval
 
 GROUPS = 10
 Bounds = tuple[float, float]
-
-
-def interval(replicates: Sequence[float] | np.ndarray) -> tuple[float, float]:
-    """The value on all rows, plus and minus Student's t times the jackknife's standard error."""
-    value, left_out = replicates[0], np.asarray(replicates[1:])
-    groups = len(left_out)
-    if groups < 2:
-        raise RepanaError(f"An interval needs two groups or more, and there are {groups}. Use more sentences.")
-    half = stdtrit(groups - 1, 0.975) * np.sqrt((groups - 1) * left_out.var())
-    return float(value - half), float(value + half)
 
 
 def estimate(replicates: Sequence[float] | np.ndarray, bounds: Bounds = (-math.inf, math.inf)) -> dict[str, float]:

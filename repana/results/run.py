@@ -4,6 +4,7 @@ import html
 import json
 import os
 import re
+from collections import defaultdict, deque
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import asdict, replace
@@ -15,6 +16,7 @@ import pandas as pd
 from repana._utils.errors import RepanaError
 from repana._utils.files import FolderFormat, reading, write_json, write_text
 from repana.results.charts import Outcome, Plot, Series, gather
+from repana.results.estimates import replicates_as_text
 from repana.results.tables import read_table, write_table
 
 if TYPE_CHECKING:
@@ -72,6 +74,16 @@ class Run:
     def table(self, study: str) -> pd.DataFrame:
         return read_table(self._file(study, "csv"))
 
+    def table_with_replicates(self, study: str) -> pd.DataFrame:
+        """Return a study's table with a text column `replicates`, which is empty where none were saved."""
+        table, saved = self.table(study), defaultdict(deque)
+        for row in (row for series in self.done(study) for row in self.replicates(study, series)):
+            saved[_row_key(row)].append(replicates_as_text(row["replicates"]))
+        if not saved:
+            return table
+        queues = (saved[_row_key(row)] for row in table.to_dict("records"))
+        return table.assign(replicates=[queue.popleft() if queue else None for queue in queues])
+
     def outcomes(self, study: str) -> list[Outcome]:
         return _read_outcomes(self._file(study, "json"))
 
@@ -102,7 +114,7 @@ class Run:
         blocks = {(model["label"], stack): n for model in self.record["models"] for stack, n in model["stacks"].items()}
         names = self.series_names()
         outcomes = sorted(self.outcomes(study), key=lambda outcome: list(names).index(outcome.series))
-        plots = gather(outcomes, self.table(study), names, blocks, self.record.get("stamp", ""))
+        plots = gather(outcomes, self.table_with_replicates(study), names, blocks, self.record.get("stamp", ""))
         return [replace(plot, steps=self.steps) for plot in plots]
 
     @property
@@ -213,6 +225,11 @@ def forget(folder: Path, study: str) -> None:
     beside = (path for part in ("examples", "replicates") for path in folder.glob(f"{part}/{study}-[0-9]*.json"))
     for path in (*figures, *beside, outcomes, outcomes.with_suffix(".csv")):
         path.unlink(missing_ok=True)
+
+
+def _row_key(row: dict[str, Any]) -> tuple[str, ...]:
+    """Identify a row in both its table and its replicates file. Rows with equal keys are in the same order in both."""
+    return *(str(row[name]) for name in ("model", "stack", "site", "layer", "measure", "group")), f"{row['value']:.8g}"
 
 
 def _read_outcomes(path: Path) -> list[Outcome]:

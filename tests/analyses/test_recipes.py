@@ -5,7 +5,6 @@ import repana
 from analyses import pretrained
 from analyses.__main__ import ROOT, main
 from analyses.claims import (
-    Curves,
     Point,
     above,
     all_of,
@@ -17,11 +16,12 @@ from analyses.claims import (
     turns,
     write_claims,
 )
+from repana.results.estimates import Estimate
 from tests import support
 
 
 def curve(*values, margin=0.1):
-    return [Point(str(layer), value, value - margin, value + margin) for layer, value in enumerate(values)]
+    return [Point(str(layer), Estimate(value, value - margin, value + margin)) for layer, value in enumerate(values)]
 
 
 @pytest.mark.parametrize(
@@ -70,7 +70,13 @@ def test_the_smoke_preset_runs_to_figures_and_claims_that_name_it(tmp_path, monk
         ]
     )
     folder = tmp_path / "f" / "pretrained"
-    assert {path.name for path in folder.glob("[!.]*")} == {"run.json", "results", "figures", "claims.csv"}
+    assert {path.name for path in folder.glob("[!.]*")} == {
+        "run.json",
+        "results",
+        "replicates",
+        "figures",
+        "claims.csv",
+    }
     assert repana.open_run(folder).figure("change").get_suptitle() == "pretrained, preset smoke"
     claims = pd.read_csv(folder / "claims.csv")
     assert list(claims) == ["claim", "figure", "verdict", "evidence"]
@@ -79,7 +85,7 @@ def test_the_smoke_preset_runs_to_figures_and_claims_that_name_it(tmp_path, monk
 
 def test_the_committed_claims_and_figures_follow_from_the_committed_tables(tmp_path):
     run = repana.open_run(ROOT / "figures" / "pretrained")
-    write_claims(tmp_path / "claims.csv", pretrained.claims(Curves(run.results)))
+    write_claims(tmp_path / "claims.csv", pretrained.claims(pretrained.curves_of(run)))
     assert (tmp_path / "claims.csv").read_text() == (run.path / "claims.csv").read_text()
     assert len(run.results) == 8 and not run.skipped
     assert {path.stem for path in (run.path / "figures").iterdir()} == set(run.figures)

@@ -23,6 +23,7 @@ def test_a_mean_over_seeds_has_students_interval_and_a_lone_seed_keeps_its_own()
     expected = stats.ttest_1samp([1, 2, 4], 0).confidence_interval()
     assert (several.value, several.low, several.high) == pytest.approx((7 / 3, *expected))
     assert (lone.value, lone.low, lone.high, lone.seeds) == (9, 8, 10, 1)
+    assert several.seeds == 3
 
 
 @needs_data

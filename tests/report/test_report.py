@@ -10,7 +10,7 @@ from matplotlib.text import Text
 import repana
 from repana.report.figures import drawing
 from repana.report.html.page import write_report
-from repana.report.trends import trend
+from repana.report.summaries import trend
 from repana.results.tables import read_table, write_table
 from tests import support
 

@@ -36,17 +36,3 @@ def draw(plot: Plot) -> Figure:
     chance = (Line2D([], [], color=canvas.GREY, linewidth=0.8, **mark), "chance")  # type: ignore[arg-type]
     canvas.legend(figure, [*entries, *curves.key(everything.assign(chance=np.nan)), chance])
     return figure
-
-
-def describe(plot: Plot) -> list[str]:
-    """One group in full, and several by their extremes in the last panel but one that each model has."""
-    clauses = []
-    for series in plot.samples:
-        tables = {panel.title: rows for panel in plot.chart.panels if len(rows := panel.rows(plot.table, series))}
-        told = [f"{title} {canvas.estimate(rows.iloc[0])}" for title, rows in tables.items() if len(rows) == 1]
-        for title, rows in list(tables.items())[-2:][:1] if not told else ():
-            high, low = rows.loc[rows["value"].idxmax()], rows.loc[rows["value"].idxmin()]
-            ends = [f"for {row['group']} at {canvas.estimate(row)}" for row in (high, low)]
-            told = [f"{title} is highest {ends[0]}, and lowest {ends[1]}"]
-        clauses.append(f"{plot.names[series]}: {', '.join(told)}")
-    return clauses

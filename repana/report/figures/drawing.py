@@ -10,7 +10,7 @@ from matplotlib.figure import Figure
 
 from repana._utils.errors import RepanaError
 from repana._utils.files import replacing
-from repana.report import trends
+from repana.report import summaries
 from repana.report.figures import (
     canvas,
     curves,
@@ -34,22 +34,22 @@ class Kind(NamedTuple):
 
 
 KINDS = {
-    "curves": Kind(curves.draw, trends.describe),
-    "best_layer": Kind(curves.draw, trends.describe_best),
-    "groups": Kind(groups.draw, groups.describe),
+    "curves": Kind(curves.draw, summaries.describe_curves),
+    "best_layer": Kind(curves.draw, summaries.describe_best_layer),
+    "groups": Kind(groups.draw, summaries.describe_groups),
     "points": Kind(points.draw, points.describe),
     "matrix": Kind(matrices.draw, matrices.describe),
     "spectrum": Kind(spectra.draw, spectra.describe),
-    "dots": Kind(dots.draw, dots.describe),
+    "dots": Kind(dots.draw, summaries.describe_dots),
     "models": Kind(models.draw, models.describe),
     "against": Kind(models.draw_against, models.describe_against),
     "overlay": Kind(overlays.draw, overlays.describe),
     "ridges": Kind(ridges.draw, ridges.describe),
 }
 _IN_A_SERIES = {
-    "curves": Kind(steps.draw_maps, steps.describe),
-    "best_layer": Kind(steps.draw_maps, steps.describe),
-    "dots": Kind(steps.draw_lines, steps.describe),
+    "curves": Kind(steps.draw_maps, summaries.describe_steps),
+    "best_layer": Kind(steps.draw_maps, summaries.describe_steps),
+    "dots": Kind(steps.draw_lines, summaries.describe_steps),
 }
 
 

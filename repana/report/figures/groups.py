@@ -1,61 +1,58 @@
 """A measure against depth: a panel for each model, and a line for each group of tokens."""
 
+from typing import Any
+
 import numpy as np
 import pandas as pd
 from matplotlib import colormaps
+from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 
 from repana.report.figures import canvas, curves
-from repana.report.figures.canvas import number
 from repana.results.charts import Plot
 
 
 def draw(plot: Plot) -> Figure:
-    (panel,) = plot.chart.panels
-    models = plot.curves(panel)
-    everything = pd.concat([curves.drawn(panel, rows) for _, rows in models])
+    """Draw one set of axes for each panel of the chart and each model, with a line for each group."""
+    cells = [(panel, series, rows) for panel in plot.chart.panels for series, rows in plot.curves(panel)]
+    everything = pd.concat([curves.drawn(panel, rows) for panel, _, rows in cells])
     # Frequency bands are ordered, and each model has its own. Tags are not, and keep their look in every panel.
-    ordered = panel.where == ("grouping", "frequency")
+    ordered = plot.chart.panels[0].where == ("grouping", "frequency")
     tags = sorted(set(everything["group"]))
-    figure, panels = canvas.grid(len(models), height=2.9 if ordered else 2.4)
-    for axes, (series, rows) in zip(panels, models, strict=True):
+    several = len(plot.chart.panels) > 1
+    columns = len(plot.samples) if several and 1 < len(plot.samples) <= 3 else None
+    figure, all_axes = canvas.grid(len(cells), 2.9 if ordered else 2.4, columns)
+    for axes, (panel, series, rows) in zip(all_axes, cells, strict=True):
         groups = list(dict.fromkeys(rows["group"]))
         looks = {group: canvas.look(tags.index(group)) for group in groups}
         if ordered:
-            shades = colormaps["viridis"](np.linspace(0, 0.85, len(groups)))
-            looks = {group: canvas.look(index) | {"color": tuple(shades[index])} for index, group in enumerate(groups)}
-            handles = [Line2D([], [], **look) for look in looks.values()]
-            labels = [group.removeprefix("ranks ") for group in groups]
-            axes.legend(
-                handles,
-                labels,
-                title="Frequency rank",
-                loc="upper center",
-                bbox_to_anchor=(0.5, -0.2),
-                ncols=2 if len(panels) > 2 else 3,
-                handlelength=1.4,
-                columnspacing=0.8,
-            )
+            looks = _frequency_legend(axes, groups, columns=2 if len(cells) > 2 else 3)
         axes.set_title(curves.titled(plot.names[series], panel, rows))
-        rows = curves.without_far_chance(curves.drawn(panel, rows), everything)
+        same_measure = everything[everything["measure"] == panel.measure]
+        rows = curves.without_far_chance(curves.drawn(panel, rows), same_measure)
         lines = [(rows[rows["group"] == group], plot.blocks[series], look) for group, look in looks.items()]
-        curves.draw_panel(axes, panel, lines, relative=False, most_ticks=13 if len(panels) < 3 else 8)
-    canvas.share_limits(panels)
+        curves.draw_panel(axes, panel, lines, relative=False, most_ticks=13 if len(cells) < 3 else 8)
+    canvas.share_limits(all_axes)
     entries = [] if ordered else [(Line2D([], [], **canvas.look(index)), tag) for index, tag in enumerate(tags)]
-    canvas.legend(figure, [*entries, *curves.key(everything)])
+    keys = (curves.key(rows) for _, rows in everything.groupby("measure", sort=False))
+    marks = {label: artist for key in keys for artist, label in key}
+    canvas.legend(figure, [*entries, *((artist, label) for label, artist in marks.items())])
     return figure
 
 
-def describe(plot: Plot) -> list[str]:
-    (panel,) = plot.chart.panels
-    clauses = []
-    for series, rows in plot.curves(panel):
-        means = rows.groupby("group")["value"].mean()
-        high, low = (rows[rows["group"] == group].set_index("layer") for group in (means.idxmax(), means.idxmin()))
-        clear = (high["low"] - low["high"] > 0).sum()
-        clauses.append(
-            f"{panel.title}, {plot.names[series]}: on average highest for {means.idxmax()} ({number(means.max())}) "
-            f"and lowest for {means.idxmin()} ({number(means.min())}), clearly so in {clear} of {len(high)} layers"
-        )
-    return clauses
+def _frequency_legend(axes: Axes, bands: list[str], columns: int) -> dict[str, dict[str, Any]]:
+    """Give each frequency band a shade, list the bands below the axes, and return their line styles."""
+    shades = colormaps["viridis"](np.linspace(0, 0.85, len(bands)))
+    looks = {band: canvas.look(index) | {"color": tuple(shades[index])} for index, band in enumerate(bands)}
+    axes.legend(
+        [Line2D([], [], **look) for look in looks.values()],
+        [band.removeprefix("ranks ") for band in bands],
+        title="Frequency rank",
+        loc="upper center",
+        bbox_to_anchor=(0.5, -0.2),
+        ncols=columns,
+        handlelength=1.4,
+        columnspacing=0.8,
+    )
+    return looks

@@ -38,7 +38,8 @@ def describe(plot: Plot) -> list[str]:
             which = f"layers {min(mine, theirs)} and {max(mine, theirs)} of {plot.names[series]} are the least"
         else:
             which = f"layer {mine} of {plot.names[series]} and layer {theirs} of {plot.names[other]} are the most"
-        clauses.append(f"{panel.title}: {which} alike, at {number(cell['value'])} (chance {number(cell['chance'])})")
+        value, chance = number(cell["value"]), number(cell["chance"])
+        clauses.append(f"{panel.title}: in this sample, {which} alike, at {value} (chance {chance}, not tested)")
     return clauses
 
 

@@ -52,6 +52,6 @@ def describe(plot: Plot) -> list[str]:
         place = "its output" if site == "final" else f"layer {layer}"
         clauses.append(
             f"{panel.title}, {plot.names[series]}: steepest at {place}, where the first value is "
-            f"{number(ratio)} times the median of those drawn"
+            f"{number(ratio)} times the median of those drawn (not tested against the other layers)"
         )
     return clauses

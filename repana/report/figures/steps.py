@@ -24,7 +24,7 @@ def few(plot: Plot) -> Plot:
 
 
 def draw_maps(plot: Plot) -> Figure:
-    maps = list(_tables(plot))
+    maps = list(tables_by_step(plot))
     figure, panels = canvas.grid(len(maps), height=2.3)
     for axes, (panel, title, rows) in zip(panels, maps, strict=True):
         values = rows.pivot_table(index=["site", "layer"], columns="step", values="value")
@@ -47,7 +47,7 @@ def draw_maps(plot: Plot) -> Figure:
 
 
 def draw_lines(plot: Plot) -> Figure:
-    tables = list(_tables(plot))
+    tables = list(tables_by_step(plot))
     everything = pd.concat([rows for _, _, rows in tables])
     groups = list(dict.fromkeys(everything["group"]))
     figure, panels = canvas.grid(len(tables))
@@ -60,24 +60,7 @@ def draw_lines(plot: Plot) -> Figure:
     return figure
 
 
-def describe(plot: Plot) -> list[str]:
-    """By the cell of the first panel that moves most between the first step and the last."""
-    _, title, rows = next(_tables(plot))
-    cells = [own for _, own in rows.groupby(["site", "layer", "group"])]
-    own = max(cells, key=lambda cell: abs(cell["value"].iloc[-1] - cell["value"].iloc[0]))
-    first, last = own.iloc[0], own.iloc[-1]
-    place = "the output" if first["site"] == "final" else f"layer {first['layer']}"
-    place += f", for {first['group']}" * (rows["group"].nunique() > 1)
-    if len(own) == 1:
-        return [f"{title}: {number(first['value'])} at {place}, at step {first['step']:,}"]
-    unclear = ", within the intervals" * bool(first["low"] <= last["high"] and last["low"] <= first["high"])
-    return [
-        f"{title}: moves most at {place}, from {number(first['value'])} at step {first['step']:,} to "
-        f"{number(last['value'])} at step {last['step']:,}{unclear}"
-    ]
-
-
-def _tables(plot: Plot) -> Iterator[tuple[Panel, str, pd.DataFrame]]:
+def tables_by_step(plot: Plot) -> Iterator[tuple[Panel, str, pd.DataFrame]]:
     """For each panel and stack, its title and its rows with their `step`."""
     for panel in plot.chart.panels:
         table = pd.concat([rows.assign(step=plot.steps[model]) for (model, _), rows in plot.curves(panel)])

@@ -1,0 +1,192 @@
+"""The sentence under each figure, computed from its table.
+
+A sentence claims a difference only if a paired test shows it, with a correction for having picked the layers or groups
+that differ most. Where a figure has no intervals, its sentence gives values and says that they are untested.
+"""
+
+from collections.abc import Iterator, Sequence
+from itertools import combinations, pairwise
+from typing import Any
+
+import pandas as pd
+
+from repana.report.figures.canvas import estimate, number
+from repana.report.figures.curves import chance_range
+from repana.report.figures.steps import tables_by_step
+from repana.results.charts import Plot, Series
+from repana.results.estimates import Estimate, mean_of, pairs_among, ties_with_best
+
+_NOTABLE = 0.08  # a rise or fall is reported only if it spans this share of the curve's range
+_MOST_LEGS = 3
+Row = dict[str, Any]
+
+
+def describe_curves(plot: Plot) -> list[str]:
+    """Describe the trend of up to three panels for one model, or of the first panel for several."""
+    panels = plot.chart.panels
+    if len(plot.samples) == 1:
+        described = panels if len(panels) <= 3 else panels[:2]
+        return [f"{panel.title}: {trend(rows)}" for panel in described for _, rows in plot.curves(panel)]
+    return [f"{panels[0].title}, {plot.names[series]}: {trend(rows)}" for series, rows in plot.curves(panels[0])]
+
+
+def trend(rows: pd.DataFrame) -> str:
+    """Describe one curve by its largest clear rises and falls."""
+    blocks = rows[rows["site"] == "block"]
+    points = (blocks if len(blocks) else rows).to_dict("records")
+    chance = "" if rows["chance"].fillna(0).eq(0).all() else f" (chance {chance_range(rows)})"
+    if len(points) == 1:
+        return f"is {_value_at(points[0])}{chance}"
+    turns = [points[index] for index in _turning_points([Estimate.from_row(point) for point in points])]
+    if not turns:
+        values = [point["value"] for point in points]
+        return f"shows no clear change, between {number(min(values))} and {number(max(values))}{chance}"
+    legs = [f"{'rises' if b['value'] > a['value'] else 'falls'} to {_value_at(b)}" for a, b in pairwise(turns)]
+    legs[0] = legs[0].replace(" to ", f" from {_value_at(turns[0])} to ", 1)
+    return ", then ".join(legs) + chance
+
+
+def _turning_points(curve: Sequence[Estimate]) -> tuple[int, ...]:
+    """Find the path of two to four layers, alternately up and down by clear steps, that travels furthest."""
+    values, comparisons = [point.value for point in curve], pairs_among(len(curve))
+    smallest = _NOTABLE * (max(values) - min(values))
+    extremes = [
+        i
+        for i, value in enumerate(values)
+        if i in (0, len(values) - 1) or (value - values[i - 1]) * (values[i + 1] - value) <= 0
+    ]
+    steps = {
+        (i, j): values[j] - values[i]
+        for i, j in combinations(extremes, 2)
+        if abs(values[j] - values[i]) > smallest and curve[i].differs_from(curve[j], comparisons)
+    }
+    # For each last layer and last direction, the distance and layers of the longest path so far.
+    paths = {(i, rising): (0.0, (i,)) for i in extremes for rising in (True, False)}
+    best: tuple[float, tuple[int, ...]] = (0.0, ())
+    for _ in range(_MOST_LEGS):
+        longer: dict[tuple[int, bool], Any] = {}
+        for (i, j), step in steps.items():
+            if before := paths.get((i, step < 0)):
+                path = before[0] + abs(step), (*before[1], j)
+                longer[j, step > 0] = max(longer.get((j, step > 0), path), path, key=_distance)
+        paths, best = longer, max([best, *longer.values()], key=_distance)
+    return best[1]
+
+
+def _distance(path: tuple[float, tuple[int, ...]]) -> float:
+    return path[0]
+
+
+def describe_best_layer(plot: Plot) -> list[str]:
+    """Name each model's best layer and its ties, say if it beats chance, and compare the models' best layers."""
+    first = plot.chart.panels[0]
+    panels = [panel for panel in plot.chart.panels if (panel.measure, panel.group) == (first.measure, first.group)]
+    candidates = {
+        series: [
+            row | {"panel": one.title} for one in panels for row in one.rows(plot.table, series).to_dict("records")
+        ]
+        for series in plot.samples
+    }
+    candidates = {series: rows for series, rows in candidates.items() if rows}
+    leader = max(candidates, key=lambda series: _highest(candidates[series])["value"])
+    clauses = []
+    for series, rows in candidates.items():
+        best = _highest(rows)
+        name, chance = f"{best['panel']}, {plot.names[series]}", f"chance {number(best['chance'])}"
+        if not any(Estimate.from_row(row).exceeds(Estimate.exact(row["chance"]), len(rows)) for row in rows):
+            clauses.append(f"{name}: no layer is clearly above {chance}, and the highest has {_value_at(best)}")
+            continue
+        lead = "".join(_lead_over_others(plot, leader, candidates)) if series == leader else ""
+        clauses.append(f"{name}: best with {_value_at(best)}, {_ties(rows, len(panels) > 1)} ({chance}){lead}")
+    return clauses
+
+
+def _ties(rows: list[Row], name_panels: bool) -> str:
+    """List the layers that tie with the best one."""
+    best, layers = _highest(rows), dict[str, list[str]]()
+    marks = [row["ties_best"] for row in rows] if "ties_best" in best else ties_with_best(_estimates(rows))
+    for row, tied in zip(rows, marks, strict=True):
+        if tied is True and row is not best:
+            layers.setdefault(row["panel"], []).append("final" if row["site"] == "final" else str(row["layer"]))
+    lists = [", ".join(names) + (f" ({panel})" if name_panels else "") for panel, names in layers.items()]
+    return f"tied with {' and '.join(lists)}" if lists else "with no tie"
+
+
+def _lead_over_others(plot: Plot, leader: Series, candidates: dict[Series, list[Row]]) -> Iterator[str]:
+    """Say which other models the leader's best layer clearly beats. It must beat every one of a model's layers."""
+    best = Estimate.from_row(_highest(candidates[leader]))
+    comparisons = len(candidates[leader]) * pairs_among(len(candidates))
+    beats = {
+        plot.names[series]: all(best.exceeds(other, comparisons) for other in _estimates(rows))
+        for series, rows in candidates.items()
+        if series != leader
+    }
+    for clear, words in ((True, "clearly above"), (False, "not clearly above")):
+        if names := [name for name in beats if beats[name] == clear]:
+            yield f", {words} the best of {' and '.join(names)}"
+
+
+def describe_groups(plot: Plot) -> list[str]:
+    """Name the highest and the lowest group of the last panel, averaged over layers, if they clearly differ."""
+    panel, clauses = plot.chart.panels[-1], []
+    for series, rows in plot.curves(panel):
+        means = {group: mean_of(_estimates(own.to_dict("records"))) for group, own in rows.groupby("group")}
+        clauses.append(f"{panel.title}, {plot.names[series]}: averaged over the layers, {_extremes(means)}")
+    return clauses
+
+
+def describe_dots(plot: Plot) -> list[str]:
+    """Give every value of a single group, or the extremes of several groups in one panel."""
+    clauses = []
+    for series in plot.samples:
+        tables = {panel.title: rows for panel in plot.chart.panels if len(rows := panel.rows(plot.table, series))}
+        parts = [f"{title} {estimate(rows.iloc[0])}" for title, rows in tables.items() if len(rows) == 1]
+        if tables and not parts:
+            title, rows = list(tables.items())[-2:][0]  # the loss or the KL divergence, which precede the shares
+            parts = [f"{title} {_extremes({row['group']: Estimate.from_row(row) for row in rows.to_dict('records')})}"]
+        clauses.append(f"{plot.names[series]}: {', '.join(parts)}")
+    return clauses
+
+
+def _extremes(groups: dict[str, Estimate]) -> str:
+    """Name the pair of groups that clearly differ and lie furthest apart."""
+    order, comparisons = sorted(groups, key=lambda group: -groups[group].value), pairs_among(len(groups))
+    clear = [(a, b) for a, b in combinations(order, 2) if groups[a].exceeds(groups[b], comparisons)]
+    if not clear:
+        low, high = (number(groups[order[end]].value) for end in (-1, 0))
+        return f"shows no clear difference between groups, from {low} to {high}"
+    pair = max(clear, key=lambda pair: groups[pair[0]].value - groups[pair[1]].value)
+    high, low = (f"{group} ({number(groups[group].value)})" for group in pair)
+    if pair == (order[0], order[-1]):
+        return f"is highest for {high} and lowest for {low}"
+    return f"is higher for {high} than for {low}"
+
+
+def describe_steps(plot: Plot) -> list[str]:
+    """Name the cell of the first panel that clearly moves most between the first checkpoint and the last."""
+    _, title, rows = next(tables_by_step(plot))
+    ends = [cell.iloc[[0, -1]].to_dict("records") for _, cell in rows.groupby(["site", "layer", "group"])]
+    clear = [(a, b) for a, b in ends if Estimate.from_row(a).differs_from(Estimate.from_row(b), len(ends))]
+    first, last = max(clear or ends, key=lambda pair: abs(pair[1]["value"] - pair[0]["value"]))
+    place = _place(first) + (f", for {first['group']}" if rows["group"].nunique() > 1 else "")
+    if first["step"] == last["step"]:
+        return [f"{title}: {number(first['value'])} at {place}, at step {first['step']:,}"]
+    start, end = (f"{number(row['value'])} at step {row['step']:,}" for row in (first, last))
+    verdict = "moves most" if clear else "shows no clear change, with the largest difference"
+    return [f"{title}: {verdict} at {place}, from {start} to {end}"]
+
+
+def _estimates(rows: Sequence[Row]) -> list[Estimate]:
+    return [Estimate.from_row(row) for row in rows]
+
+
+def _highest(rows: Sequence[Row]) -> Row:
+    return max(rows, key=lambda row: row["value"])
+
+
+def _place(row: Row) -> str:
+    return "the output" if row["site"] == "final" else f"layer {row['layer']}"
+
+
+def _value_at(row: Row) -> str:
+    return f"{number(row['value'])}{' (saturated)' if row.get('saturated') is True else ''} at {_place(row)}"
