@@ -52,6 +52,16 @@ class Sentence:
         return [self.text[word.start : word.end] for word in self.words or ()]
 
 
+class Draw(NamedTuple):
+    """The outcome of sampling, from which the sample can be rebuilt. It can be saved as a JSON list."""
+
+    positions: Sequence[int]
+    """The positions of the chosen examples in the corpus, ascending."""
+    tokens: int
+    passed_over: int
+    """How many examples were drawn but were too long to fit."""
+
+
 @dataclass(frozen=True)
 class Corpus:
     """Sentences that can be read again and again, and are never held all at once."""
@@ -74,6 +84,13 @@ class Corpus:
     """Or images, or molecules."""
     label: str | None = None
     """The column that its examples are usually classed or scored by."""
+    draw: Draw | None = None
+    """How the examples were drawn, if this is a sample."""
+
+    def select(self, positions: Sequence[int]) -> Iterator[Sentence]:
+        """Yield the examples at the given ascending positions."""
+        wanted = set(positions)
+        return (sentence for position, sentence in enumerate(self.read()) if position in wanted)
 
     @property
     def noun(self) -> str:
