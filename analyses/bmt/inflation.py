@@ -6,7 +6,7 @@ from typing import Any
 import torch
 
 from repana.measures import jackknife
-from repana.models.quantization.rounding import rounded
+from repana.models.quantization.rounding import quantize
 
 WIDTHS = (64, 128, 256, 512, 1024, 2048, 4096)
 BOUND = 2.0
@@ -26,7 +26,7 @@ def inflation_rows() -> Iterator[dict[str, Any]]:
 
 def _variances(inputs: torch.Tensor, weights: torch.Tensor) -> dict[str, float]:
     root = inputs.shape[1] ** 0.5
-    fixed, dynamic = (rounded(inputs, 1, bound) @ rounded(weights / root, 1, bound).T for bound in (BOUND, 0))
+    fixed, dynamic = (quantize(inputs, 1, bound) @ quantize(weights / root, 1, bound).T for bound in (BOUND, 0))
     products = {
         "fixed bound": fixed,
         "dynamic bound": dynamic,

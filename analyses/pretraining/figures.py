@@ -9,7 +9,7 @@ from analyses.pretraining.presets import BASELINES
 from analyses.pretraining.tables import Tables
 from repana.report.figures import depth, drawing
 from repana.results.charts import Panel, Plot
-from repana.specs import depth_width_law as shapes
+from repana.specs import depth_width_law
 
 KNOWN_MODELS = {
     "BERT-base, GPT-2": (12, 768),
@@ -58,7 +58,10 @@ _BY_LAYER = (
 
 
 def figures(tables: Tables) -> Iterator[tuple[str, Figure]]:
-    yield "depth_law", depth.draw({name: (shapes.size_of(*shape), shape[0]) for name, shape in KNOWN_MODELS.items()})
+    yield (
+        "depth_law",
+        depth.draw({name: (depth_width_law.size_of(*shape), shape[0]) for name, shape in KNOWN_MODELS.items()}),
+    )
     for experiment, panels in _OUTCOMES.items():
         table = tables.of(experiment)
         labels = {

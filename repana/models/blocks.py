@@ -9,7 +9,7 @@ from transformers import Cache
 from repana.models.config import ReferenceConfig
 from repana.models.norms.layers import Layout, make_norm
 from repana.models.quantization.dense import dense
-from repana.models.quantization.rounding import rounded
+from repana.models.quantization.rounding import quantize
 from repana.specs.norm_variants import Variant
 from repana.specs.quantization_config import INPUT_STAGE
 
@@ -75,14 +75,14 @@ class Attention(_Sublayer):
     def _heads(self, name: str, states: Tensor, product: str) -> Tensor:
         heads = self.project(name, states).unflatten(2, (self.heads, -1)).transpose(1, 2)
         bound = _VALUE_BOUND if product == "pv" else self._scheme.bound
-        return rounded(heads, 1, bound) if self._rounds(product) else heads
+        return quantize(heads, 1, bound) if self._rounds(product) else heads
 
     def _attend_in_binary(self, queries: Tensor, keys: Tensor, values: Tensor, bias: Tensor) -> Tensor:
         """Weights are never negative, so they have signs only against an even share."""
         weights = (queries @ keys.mT * queries.shape[-1] ** -0.5 + bias).softmax(-1)
         visible = (bias > HIDDEN / 2).expand(weights.shape)
         even = 1 / visible.sum(-1, keepdim=True).clamp(min=1) if self._scheme.centres_attention else 0
-        return (rounded((weights - even) * visible) * visible).to(values.dtype) @ values
+        return (quantize((weights - even) * visible) * visible).to(values.dtype) @ values
 
 
 class FeedForward(_Sublayer):

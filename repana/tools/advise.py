@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from repana._utils.errors import RepanaError, require_at_least
 from repana._utils.files import FolderFormat, locked
-from repana.specs import depth_width_law as shapes
+from repana.specs import depth_width_law
 
 if TYPE_CHECKING:
     from repana.tools.model_shape import ModelShape
@@ -58,12 +58,17 @@ def advise(
         from repana.tools.model_shape import inspect_shape
 
         model, warnings, notes = inspect_shape(checkpoint, weights, trust_remote_code)
-    size = shapes.size_of(model.depth, model.width) if model else _size(params)
-    depth, (fewest, most) = max(1, round(shapes.best_depth(size))), map(shapes.transition_size, shapes.FITTED_DEPTHS)
+    size = depth_width_law.size_of(model.depth, model.width) if model else _size(params)
+    depth, (fewest, most) = (
+        max(1, round(depth_width_law.best_depth(size))),
+        map(depth_width_law.transition_size, depth_width_law.FITTED_DEPTHS),
+    )
     if extrapolated := not fewest <= size <= most:
-        fitted = f"{shapes.in_words(fewest)} to {shapes.in_words(most)}"
-        warnings.append(f"The law was fitted from {fitted} parameters, so at {shapes.in_words(size)} it extrapolates.")
-    width = shapes.width_for(size, depth, heads or (model.heads if model else _USUAL_HEADS))
+        fitted = f"{depth_width_law.in_words(fewest)} to {depth_width_law.in_words(most)}"
+        warnings.append(
+            f"The law was fitted from {fitted} parameters, so at {depth_width_law.in_words(size)} it extrapolates."
+        )
+    width = depth_width_law.width_for(size, depth, heads or (model.heads if model else _USUAL_HEADS))
     advice = Advice(round(size), depth, width, extrapolated, model, warnings, notes)
     if out is not None:
         _write(advice, Path(out).expanduser(), overwrite)

@@ -20,7 +20,7 @@ from repana.checkpoints.loading import load_tokenizer
 from repana.measures.arrays import all_finite
 from repana.measures.geometry import effective_rank, singular_values
 from repana.measures.moments import Moments
-from repana.specs import depth_width_law as shapes
+from repana.specs import depth_width_law
 
 RANK_TOLERANCE = 1e-5
 _MOST_FETCHED = 10**9  # parameters of a hub model whose table is fetched unasked
@@ -53,8 +53,8 @@ def inspect_shape(
         raise RepanaError(f"The checkpoint is a {type(checkpoint).__name__}. Save it, and pass its folder.")
     check_reachable(checkpoint, None, allow_pickle=True)  # no weights are needed, and a pickle is never read
     plan = Blueprint.of(Address.parse(checkpoint), trust_remote_code)
-    ratio, table = plan.depth / shapes.best_depth(shapes.size_of(plan.depth, plan.width)), plan.table
-    shallow, deep = shapes.TOLERATED
+    ratio, table = plan.depth / depth_width_law.best_depth(depth_width_law.size_of(plan.depth, plan.width)), plan.table
+    shallow, deep = depth_width_law.TOLERATED
     shape = ModelShape(
         label=plan.address.label,
         depth=plan.depth,

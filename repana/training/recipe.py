@@ -9,7 +9,7 @@ from itertools import accumulate
 from typing import Any
 
 from repana._utils.errors import RepanaError, flag
-from repana.specs import depth_width_law as shapes
+from repana.specs import depth_width_law
 from repana.specs.norm_variants import Variant
 from repana.specs.quantization_config import SCHEMES, Scheme
 from repana.training.keys import DOMAINS, KEYS, Keys, keys_of
@@ -43,7 +43,7 @@ class Recipe(Keys):
     def __post_init__(self) -> None:
         super().__post_init__()
         if self.params:
-            object.__setattr__(self, "width", shapes.width_for(self.params, self.layers, self.heads))
+            object.__setattr__(self, "width", depth_width_law.width_for(self.params, self.layers, self.heads))
         if self.width % self.heads:
             raise RepanaError(f"--heads {self.heads}: does not divide --width {self.width}. Change one of them.")
         self._check_objective()

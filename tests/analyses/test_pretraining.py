@@ -8,7 +8,7 @@ from analyses.claims import write_claims
 from analyses.pretraining.claims import claims
 from analyses.pretraining.presets import PRESETS, experiments
 from analyses.pretraining.tables import Tables
-from repana.specs import depth_width_law as shapes
+from repana.specs import depth_width_law
 from repana.training.recipe_file import recipe_of
 from tests.support import needs_data
 
@@ -20,7 +20,7 @@ def test_every_arm_is_a_recipe_of_its_own_and_the_depths_have_one_size(name):
         key: [recipe_of(None, common | own) for own in arms.values()] for key, arms in experiments(common).items()
     }
     assert len({str(one.identity) for own in recipes.values() for one in own}) == 17
-    sizes = [shapes.size_of(one.layers, one.width) for one in recipes["depth"]]
+    sizes = [depth_width_law.size_of(one.layers, one.width) for one in recipes["depth"]]
     assert sizes == pytest.approx([sizes[0]] * 3, rel=0.04)
 
 

@@ -7,7 +7,7 @@ from repana.models import ReferenceConfig, ReferenceTransformer
 from repana.models.quantization import xnor
 from repana.models.quantization.dense import PackedLinear, SimulatedLinear
 from repana.models.quantization.packing import packed_copy
-from repana.models.quantization.rounding import rounded
+from repana.models.quantization.rounding import quantize
 from repana.specs.quantization_config import PROJECTIONS, SCHEMES, Scheme
 
 ODD = {
@@ -37,17 +37,17 @@ def build(name, **changes):
 
 def test_the_binariser_gives_half_the_bound_and_passes_gradients_within_it():
     values = torch.tensor([[-3.0, -2.0, -1e-30, 0.0, 1.999, 2.0, 2.5]], requires_grad=True)
-    found = rounded(values, bound=2.0)
+    found = quantize(values, bound=2.0)
     assert found.tolist() == [[-1, -1, -1, 1, 1, 1, 1]]
     assert torch.autograd.grad(found.sum(), values)[0].tolist() == [[0, 1, 1, 1, 1, 1, 0]]
-    assert rounded(values).abs().unique().tolist() == [1.5] and rounded(torch.zeros(1, 3)).gt(0).all()
-    assert torch.autograd.grad(rounded(values).sum(), values)[0].eq(1).all()
+    assert quantize(values).abs().unique().tolist() == [1.5] and quantize(torch.zeros(1, 3)).gt(0).all()
+    assert torch.autograd.grad(quantize(values).sum(), values)[0].eq(1).all()
 
 
 @given(st.sampled_from([1, 2, 4, 8]), st.integers(0, 100))
 def test_rounding_is_to_the_nearest_of_evenly_spaced_levels(bits, seed):
     values = torch.randn(3, 50, generator=torch.Generator().manual_seed(seed), dtype=torch.float64)
-    for row, found in zip(values, rounded(values, bits), strict=True):
+    for row, found in zip(values, quantize(values, bits), strict=True):
         grid = row.abs().max() * (torch.arange(2**bits) + 0.5 - 2 ** (bits - 1)).double() / 2 ** (bits - 1)
         torch.testing.assert_close(found, grid[(row[:, None] - grid).abs().argmin(1)])
 
@@ -61,7 +61,7 @@ def test_popcounts_are_the_products_of_signs(inputs, outputs, rows):
     words, ones = xnor.as_words(layer.packed_state()["packed"]), torch.ones(outputs).numpy()
     assert torch.equal(xnor.linear(states, 2.0, words, ones, 0 * ones), expected)
     assert xnor.linear(states * torch.nan, 0.0, words, ones, ones).isnan().all()
-    torch.testing.assert_close(layer(states), rounded(states) @ rounded(layer.weight).T + layer.bias)
+    torch.testing.assert_close(layer(states), quantize(states) @ quantize(layer.weight).T + layer.bias)
 
 
 @pytest.mark.parametrize("name", EVERY)

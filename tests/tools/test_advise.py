@@ -9,7 +9,7 @@ import repana
 from repana.cli import main
 from repana.report.figures import drawing
 from repana.results.run import FIGURE_FORMATS
-from repana.specs import depth_width_law as shapes
+from repana.specs import depth_width_law
 from tests import support
 
 
@@ -26,18 +26,25 @@ from tests import support
     ],
 )
 def test_the_law_gives_the_published_shapes(size, computed, papers):
-    depth, advice = shapes.best_depth(size), repana.advise(params=size)
-    assert (round(depth, 2), round(shapes.transition_width(depth))) == computed
+    depth, advice = depth_width_law.best_depth(size), repana.advise(params=size)
+    assert (round(depth, 2), round(depth_width_law.transition_width(depth))) == computed
     assert advice.depth == papers[0] and advice.width == pytest.approx(papers[1], rel=0.02)
     assert advice.extrapolated == bool(advice.warnings) == (size > 2.83e9)
 
 
 def test_the_fitted_range_and_shapes_of_equal_size():
-    assert [shapes.in_words(shapes.transition_size(depth)) for depth in shapes.FITTED_DEPTHS] == ["3.34M", "2.83B"]
-    budget = shapes.size_of(6, 128)
-    assert shapes.best_depth(budget) == pytest.approx(2.97, abs=0.005) and repana.advise(params=budget).extrapolated
+    assert [
+        depth_width_law.in_words(depth_width_law.transition_size(depth)) for depth in depth_width_law.FITTED_DEPTHS
+    ] == ["3.34M", "2.83B"]
+    budget = depth_width_law.size_of(6, 128)
+    assert (
+        depth_width_law.best_depth(budget) == pytest.approx(2.97, abs=0.005)
+        and repana.advise(params=budget).extrapolated
+    )
     for depth in (2, 6, 12):
-        assert shapes.size_of(depth, shapes.width_for(budget, depth, 4)) == pytest.approx(budget, rel=0.04)
+        assert depth_width_law.size_of(depth, depth_width_law.width_for(budget, depth, 4)) == pytest.approx(
+            budget, rel=0.04
+        )
 
 
 def test_a_budget_gives_json_or_a_plot(tmp_path, monkeypatch, capsys):

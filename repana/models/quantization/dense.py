@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from repana.models.config import ReferenceConfig
-from repana.models.quantization.rounding import levels_of, rounded
+from repana.models.quantization.rounding import levels_of, quantize
 from repana.specs.quantization_config import INPUT_STAGE, WEIGHT_STAGE
 
 _HAS_NUMBA = find_spec("numba") is not None
@@ -58,7 +58,7 @@ class SimulatedLinear(nn.Linear):
         product, scheme = self.product, self.product.scheme
         if not product.rounds_weights:
             return super().forward(
-                rounded(input, 1, scheme.bound) / product.divisor if product.rounds_inputs else input
+                quantize(input, 1, scheme.bound) / product.divisor if product.rounds_inputs else input
             )
         levels, unit = levels_of(self.weight, scheme.bits, scheme.bound)
         if product.rounds_inputs:

@@ -18,7 +18,7 @@ def levels_of(values: Tensor, bits: int = 1, bound: float = 0) -> tuple[Tensor, 
     return _Levels.apply(values, unit, bits, bound), unit
 
 
-def rounded(values: Tensor, bits: int = 1, bound: float = 0) -> Tensor:
+def quantize(values: Tensor, bits: int = 1, bound: float = 0) -> Tensor:
     """With one bit, +B/2 for a value of 0 or more and -B/2 for any other."""
     levels, unit = levels_of(values, bits, bound)
     return levels * unit
