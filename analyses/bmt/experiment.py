@@ -72,7 +72,7 @@ def recipes(request: Request) -> Iterator[tuple[str, int, dict[str, Any]]]:
     preset, models = PRESETS[request.preset], request.work / "models"
     if not (request.files or preset.corpora):
         raise repana.RepanaError(f"--preset {request.preset}: needs your WMT text. Give it as --files SOURCE TARGET.")
-    request.refuse_changes({*_OURS, *keys_of("Few bits")} - {"stages"})
+    request.refuse_changes({*_OURS, *keys_of("Quantization")} - {"stages"})
     prepare(
         Plan(request.files or preset.corpora, request.languages, preset.limits, preset.held_out), request.work / "data"
     )

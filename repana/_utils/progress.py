@@ -1,4 +1,4 @@
-"""Progress bars, on standard error."""
+"""Progress bars and status messages, written to standard error."""
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -14,7 +14,17 @@ T = TypeVar("T")
 
 @contextmanager
 def progress(description: str, total: int, done: int = 0, shown: bool = True) -> Iterator[Callable[..., None]]:
-    """Shows a bar, and yields `advance(amount, remark="")`."""
+    """Show a progress bar for the duration of a `with` block.
+
+    Args:
+        description: The text to the left of the bar.
+        total: The amount of work in all.
+        done: The amount of work that is already finished.
+        shown: Whether to display the bar.
+
+    Yields:
+        A function `advance(amount, remark="")` that moves the bar and sets the text to its right.
+    """
     columns = (
         TextColumn("{task.description:<40}", markup=False),
         BarColumn(bar_width=30),
@@ -28,11 +38,12 @@ def progress(description: str, total: int, done: int = 0, shown: bool = True) ->
 
 
 def say(text: str) -> None:
+    """Print one line to standard error, with control characters escaped and markup ignored."""
     Console(stderr=True).print(printable(text), markup=False, highlight=False, emoji=False, soft_wrap=True)
 
 
 def track(items: Sequence[T], description: str) -> Iterator[T]:
-    """Yields the items under a bar."""
+    """Yield each item while showing a progress bar."""
     with progress(description, len(items)) as advance:
         for item in items:
             yield item

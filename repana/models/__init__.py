@@ -1,6 +1,7 @@
-"""The reference Transformer. Importing this package lets the Auto classes of transformers load it.
+"""The reference Transformer that `repana.train` trains.
 
-That is its whole public use: the classes themselves are internal.
+Importing this package registers the models with the Auto classes of transformers, so that `AutoModel.from_pretrained`
+can load a training folder. That is its only public use: the classes are internal.
 """
 
 from transformers import AutoConfig, AutoModel, AutoModelForCausalLM, AutoModelForMaskedLM, AutoModelForSeq2SeqLM

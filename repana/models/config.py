@@ -1,4 +1,4 @@
-"""The shape of a reference Transformer, as config.json holds it."""
+"""The configuration of the reference Transformer, as saved in config.json."""
 
 from typing import Any
 
@@ -8,11 +8,10 @@ from repana._utils.errors import require_known_format
 from repana.specs.quantization_config import INPUT_STAGE, PLAIN, Scheme
 
 FORMAT_VERSION = 2
-_SINCE_2 = (("norm", "norm_warmup"), ("binarisation", "stage", "packed"), ("embedding_rank",), ("senses",))
 
 
 class ReferenceConfig(PreTrainedConfig):
-    """The defaults are the Transformer base encoder of Vaswani et al. (2017)."""
+    """The configuration of a text model. The defaults are the base encoder of Vaswani et al. (2017)."""
 
     model_type = "repana"
 
@@ -23,23 +22,24 @@ class ReferenceConfig(PreTrainedConfig):
     num_attention_heads: int = 8
     num_hidden_layers: int = 6
     decoder_layers: int = 0
-    """With any, the model is an encoder-decoder."""
+    """If positive, the model is an encoder-decoder."""
     causal: bool = False
-    """Whether the first stack sees only the past."""
+    """Whether the first stack uses causal attention."""
     pre_norm: bool = False
     norm: str = "ln"
-    """Of the first stack; one of `variants.NORMS`. A decoder keeps layer norms."""
+    """The first stack's norm, one of `norm_variants.NORMS`. A decoder always uses layer norm."""
     norm_warmup: int = 0
-    """The passes in which PowerNorm divides by the batch's own moment."""
+    """The number of training passes in which PowerNorm uses batch statistics instead of running ones."""
     binarisation: dict[str, Any] | None = None
-    """A `Scheme`."""
+    """The quantization scheme, as returned by `Scheme.as_json`."""
     stage: int = INPUT_STAGE
-    """How far training has switched the scheme on."""
+    """The training stage, which decides how much of the quantization scheme is active."""
     packed: bool = False
+    """Whether quantized weights are stored as packed bits."""
     embedding_rank: int = 0
     """If set, the first stack's token embeddings have this size, and are projected to the width."""
     senses: str = ""
-    """What supersense embeddings are for, if there are any: input, loss or both."""
+    """How supersense embeddings are used: "input", "loss", "both", or "" if there are none."""
     dropout: float = 0.1
     max_position_embeddings: int = 256
     pad_token_id: int = 0
@@ -55,11 +55,20 @@ class ReferenceConfig(PreTrainedConfig):
 
     @property
     def scheme(self) -> Scheme:
+        """The quantization scheme. A model without one gets `PLAIN`, the standard float Transformer."""
         return Scheme.from_json(self.binarisation) if self.binarisation else PLAIN
 
     def to_dict(self) -> dict[str, Any]:
-        """The oldest format that holds it, so that the fingerprints in earlier stores still match."""
-        used = self.norm != "ln", bool(self.binarisation), bool(self.embedding_rank), bool(self.senses)
-        unused = [key for keys, needed in zip(_SINCE_2, used, strict=True) if not needed for key in keys]
+        """Serialize in the oldest format that can express this configuration.
+
+        The keys that format 2 added are omitted unless they are used, so that the hashes in older stores still match.
+        """
+        is_used = {
+            ("norm", "norm_warmup"): self.norm != "ln",
+            ("binarisation", "stage", "packed"): bool(self.binarisation),
+            ("embedding_rank",): bool(self.embedding_rank),
+            ("senses",): bool(self.senses),
+        }
+        unused = [key for keys, used in is_used.items() if not used for key in keys]
         content = {key: value for key, value in super().to_dict().items() if key not in unused}
-        return content | {"format_version": 1 + any(used)}
+        return content | {"format_version": 2 if any(is_used.values()) else 1}

@@ -1,4 +1,4 @@
-"""The reference Transformer on patches of an image, as a masked autoencoder (He et al. 2022)."""
+"""The reference Transformer for images: a masked autoencoder on patches (He et al. 2022)."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -12,11 +12,18 @@ from transformers.utils import ModelOutput
 from repana.models.config import ReferenceConfig
 from repana.models.transformer import Reference, ReferenceStack
 
-_SHAPE = ("hidden_size", "intermediate_size", "num_attention_heads", "vocab_size", "dropout", "pre_norm")
+_KEYS_SHARED_WITH_DECODER = (
+    "hidden_size",
+    "intermediate_size",
+    "num_attention_heads",
+    "vocab_size",
+    "dropout",
+    "pre_norm",
+)
 
 
 class ImageConfig(ReferenceConfig):
-    """The embedding table holds [CLS], and then each patch's position."""
+    """The configuration of an image model. Its embedding table holds [CLS], then one row per patch position."""
 
     model_type = "repana-images"
 
@@ -32,53 +39,59 @@ class ImageConfig(ReferenceConfig):
 
 @dataclass
 class Reconstruction(ModelOutput):
+    """The output of `ImageTransformer`. `patches` holds the reconstructed pixels, if any were masked."""
+
     last_hidden_state: Tensor | None = None
     hidden_states: tuple[Tensor, ...] | None = None
     patches: Tensor | None = None
 
 
 class ImageTransformer(Reference):
+    """A Transformer encoder over image patches, with a small decoder that reconstructs masked patches."""
+
     config_class = ImageConfig
     main_input_name = "pixel_values"
 
     def __init__(self, config: ImageConfig) -> None:
         super().__init__(config)
-        values = config.num_channels * config.patch_size**2
-        self.embed_patches = nn.Linear(values, config.hidden_size)
+        patch_values = config.num_channels * config.patch_size**2
+        self.embed_patches = nn.Linear(patch_values, config.hidden_size)
         self.encoder = ReferenceStack(config)
-        shape = {key: getattr(config, key) for key in _SHAPE}
+        shape = {key: getattr(config, key) for key in _KEYS_SHARED_WITH_DECODER}
         self.decoder = ReferenceStack(ReferenceConfig(num_hidden_layers=config.reconstruction_layers, **shape))
-        self.head = nn.Linear(config.hidden_size, values)
+        self.head = nn.Linear(config.hidden_size, patch_values)
         self.post_init()
 
     def forward(
         self, pixel_values: Tensor, shown: Tensor | None = None, output_hidden_states: bool | None = None, **_: Any
     ) -> Reconstruction:
-        """Given `shown`, the numbers of the patches to encode, it reconstructs all patches."""
-        patches, places = as_patches(pixel_values, self.config.patch_size), self.encoder.embed_tokens
+        """Encode a batch of images.
+
+        If `shown` (batch, visible patches) is given, only the patches with those indices are encoded, and the decoder
+        reconstructs all patches.
+        """
+        patches, positions = as_patches(pixel_values, self.config.patch_size), self.encoder.embed_tokens
         if shown is None:
-            embedded = self.embed_patches(patches) + places.weight[1:]
+            embedded = self.embed_patches(patches) + positions.weight[1:]
         else:
-            embedded = self.embed_patches(patches.take_along_dim(shown[..., None], 1)) + places(shown + 1)
-        states = torch.cat([places.weight[:1].expand(len(patches), 1, -1), embedded], dim=1)
+            embedded = self.embed_patches(patches.take_along_dim(shown[..., None], 1)) + positions(shown + 1)
+        states = torch.cat([positions.weight[:1].expand(len(patches), 1, -1), embedded], dim=1)
         encoded = self.encoder(inputs_embeds=states, output_hidden_states=output_hidden_states)
         states = encoded.last_hidden_state
         if shown is None:
             return Reconstruction(states, encoded.hidden_states)
-        # A hidden patch is its position alone, which is learnt and so serves as the mask token too.
-        filled = nn.functional.pad(shown + 1, (1, 0))[..., None].expand(states.shape)
-        given = (
-            self.decoder.embed_tokens.weight.to(states.dtype).expand(len(states), -1, -1).scatter_add(1, filled, states)
-        )
-        decoded = self.decoder(inputs_embeds=given).last_hidden_state
+        # A masked patch is represented by its learned position embedding alone, which also acts as the mask token.
+        visible = nn.functional.pad(shown + 1, (1, 0))[..., None].expand(states.shape)
+        decoder_positions = self.decoder.embed_tokens.weight.to(states.dtype).expand(len(states), -1, -1)
+        decoded = self.decoder(inputs_embeds=decoder_positions.scatter_add(1, visible, states)).last_hidden_state
         return Reconstruction(states, encoded.hidden_states, self.head(decoded[:, 1:]))
 
 
 def pixel_values(images: Sequence[np.ndarray]) -> Tensor:
-    """From (channels, size, size) bytes to a batch in [-1, 1]."""
+    """Stack uint8 images of shape (channels, size, size) into a float batch scaled to [-1, 1]."""
     return torch.from_numpy(np.stack(images)) / 127.5 - 1
 
 
 def as_patches(pixels: Tensor, size: int) -> Tensor:
-    """From (batch, channels, height, width) to (batch, patches, values), row by row."""
+    """Split (batch, channels, height, width) images into (batch, patches, values), in row-major order."""
     return pixels.unfold(2, size, size).unfold(3, size, size).permute(0, 2, 3, 1, 4, 5).flatten(3).flatten(1, 2)

@@ -1,4 +1,4 @@
-"""The reference Transformer on the atoms of a molecule, in the manner of Graphormer (Ying et al. 2021)."""
+"""The reference Transformer for molecules, with atoms as tokens, following Graphormer (Ying et al. 2021)."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -15,20 +15,23 @@ from repana.models.transformer import Reference, ReferenceStack
 
 
 class MoleculeConfig(ReferenceConfig):
-    """The embedding table holds every value of every feature of an atom, its degree among them."""
+    """The configuration of a molecule model. Its embedding table has one row per value of each atom feature."""
 
     model_type = "repana-molecules"
 
     vocab_size: int = FEATURE_VALUES
     target: str = ""
+    """The name of the column that the model predicts."""
     classes: list[str] | None = None
-    """None for a quantity, which the head predicts in standard units."""
+    """The class names, or None for regression, where the head predicts a standardized value."""
     target_mean: float = 0.0
     target_spread: float = 1.0
 
 
 @dataclass
 class Prediction(ModelOutput):
+    """The output of `MoleculeTransformer`."""
+
     last_hidden_state: Tensor | None = None
     hidden_states: tuple[Tensor, ...] | None = None
     predicted: Tensor | None = None
@@ -36,6 +39,8 @@ class Prediction(ModelOutput):
 
 
 class MoleculeTransformer(Reference):
+    """A Transformer encoder over atoms that predicts a property from a virtual first node."""
+
     config_class = MoleculeConfig
     main_input_name = "atoms"
 
@@ -54,7 +59,7 @@ class MoleculeTransformer(Reference):
         output_hidden_states: bool | None = None,
         **_: Any,
     ) -> Prediction:
-        """Takes what `graph_inputs` gives."""
+        """Encode a batch built by `graph_inputs`, and predict the property of each molecule."""
         encoded = self.encoder(
             inputs_embeds=self.encoder.embed_tokens(atoms).sum(2),
             attention_mask=attention_mask,
@@ -66,11 +71,12 @@ class MoleculeTransformer(Reference):
         )
 
     def predict(self, summaries: Tensor) -> Tensor:
+        """Map virtual-node states to class logits, or to values in the target's unit."""
         return self.head(summaries).float() * self.config.target_spread + self.config.target_mean
 
 
 def graph_inputs(graphs: Sequence[Graph]) -> dict[str, Tensor]:
-    """A batch, padded on the right."""
+    """Collate molecular graphs into the model's input tensors, padded on the right."""
     sizes = np.array([len(graph.atoms) for graph in graphs])
     atoms = np.zeros((len(graphs), sizes.max(), graphs[0].atoms.shape[1]), dtype=np.int64)
     relations = np.zeros((len(graphs), sizes.max(), sizes.max()), dtype=np.int64)
@@ -81,5 +87,5 @@ def graph_inputs(graphs: Sequence[Graph]) -> dict[str, Tensor]:
 
 
 def class_name(value: Any) -> str:
-    """The same for 1 and 1.0, which a column with gaps turns it into."""
+    """Return a label as text. 1.0 gives "1", because missing values turn a column of integers into floats."""
     return f"{value:g}" if isinstance(value, float) else str(value)

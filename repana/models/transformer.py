@@ -1,4 +1,4 @@
-"""One Transformer for every objective: a stack of blocks, a decoder if it translates, and a head."""
+"""The reference Transformer for text: a stack of blocks, a decoder for translation, and an output head."""
 
 import math
 from typing import Any
@@ -9,7 +9,7 @@ from transformers import Cache, DynamicCache, EncoderDecoderCache, GenerationMix
 from transformers.modeling_outputs import BaseModelOutput, Seq2SeqLMOutput
 
 from repana.corpus.wordnet import SUPERSENSES
-from repana.models.blocks import HIDDEN, Block, norm
+from repana.models.blocks import HIDDEN, Block, build_norm
 from repana.models.config import ReferenceConfig
 from repana.models.norms.layers import Layout, PooledNorm
 from repana.models.senses import SenseTable
@@ -18,16 +18,18 @@ from repana.specs.norm_variants import Variant
 _CACHE = "cache" if "cache" in Seq2SeqLMOutput.__dataclass_fields__ else "past_key_values"  # transformers renamed it
 
 
-class _Widening(nn.Linear):
-    """The second factor of an embedding table."""
+class _EmbeddingProjection(nn.Linear):
+    """Projects low-rank token embeddings up to the model's width."""
 
 
 class Reference(PreTrainedModel):
+    """Base class of all reference models. It defines how weights are initialized."""
+
     config_class = ReferenceConfig
     _supports_sdpa = True
 
     def _init_weights(self, module: nn.Module) -> None:
-        if isinstance(module, _Widening):  # the product starts as large as a whole table would
+        if isinstance(module, _EmbeddingProjection):  # gives the product the scale of a full-rank table
             initialization.normal_(module.weight, std=module.out_features**-0.5)
         elif isinstance(module, nn.Linear):
             initialization.normal_(module.weight, std=(3 * module.in_features) ** -0.5)
@@ -39,18 +41,20 @@ class Reference(PreTrainedModel):
 
 
 class ReferenceStack(Reference):
+    """Token embeddings followed by Transformer blocks: an encoder, or a decoder if `decodes` is set."""
+
     def __init__(self, config: ReferenceConfig, decodes: bool = False) -> None:
         super().__init__(config)
         self.causal = decodes or config.causal
         width, rank = config.hidden_size, 0 if decodes else config.embedding_rank
         self.embed_tokens = nn.Embedding(config.vocab_size, rank or width)
-        self.embed_projection = _Widening(rank, width, bias=False) if rank else nn.Identity()
+        self.embed_projection = _EmbeddingProjection(rank, width, bias=False) if rank else nn.Identity()
         self.senses = SenseTable(config.vocab_size, len(SUPERSENSES), width) if config.senses else None
         self.dropout = nn.Dropout(config.dropout)
         depth = config.decoder_layers if decodes else config.num_hidden_layers
         variant = Variant.parse("ln" if decodes else config.norm)
         self.blocks = nn.ModuleList(Block(config, index, decodes, variant) for index in range(depth))
-        self.final_norm = norm(config, variant) if config.pre_norm else nn.Identity()
+        self.final_norm = build_norm(config, variant) if config.pre_norm else nn.Identity()
         self.post_init()
 
     def forward(
@@ -65,7 +69,11 @@ class ReferenceStack(Reference):
         output_hidden_states: bool | None = None,
         **_: Any,
     ) -> BaseModelOutput:
-        """`inputs_embeds` is layer 0 itself, and `attention_bias` is added to the scores of every self-attention."""
+        """Run the stack.
+
+        `inputs_embeds`, if given, is used as layer 0 without adding positions. `attention_bias` is added to the scores
+        of every self-attention layer. `memory` is the encoder output that a decoder attends to.
+        """
         past = 0 if cache is None else cache.get_seq_length()
         states = self.dropout(self._embed(input_ids, attention_mask, past) if inputs_embeds is None else inputs_embeds)
         length = states.shape[1]
@@ -76,29 +84,36 @@ class ReferenceStack(Reference):
         layers, layout = [states], Layout(states, attention_mask)
         for block in self.blocks:
             states = block(states, layout, bias, memory, memory_bias, cache)
-            layers += [states] * bool(output_hidden_states)
+            if output_hidden_states:
+                layers.append(states)
         states = self.final_norm(states, layout) if self.config.pre_norm else states
         return BaseModelOutput(states, tuple(layers) if output_hidden_states else None)
 
     def _embed(self, ids: Any, mask: Tensor | None, past: int) -> Tensor:
-        """Scaled token embeddings plus sinusoids. Positions count real tokens, so padding may be on either side."""
+        """Return scaled token embeddings plus sinusoidal position encodings.
+
+        Positions count only real tokens, so padding may be on either side. `past` is the number of cached tokens.
+        """
         width, length = self.config.hidden_size, ids.shape[1]
-        rates = 10_000 ** -(torch.arange(0, width, 2, device=ids.device) / width)
-        angles = torch.arange(past + length, device=ids.device)[:, None] * rates
-        waves = torch.cat([angles.sin(), angles.cos()], dim=1)[:, :width].to(self.embed_tokens.weight.dtype)
-        places = slice(past, None) if mask is None else (mask.long().cumsum(1) - 1).clamp(min=0)[:, -length:]
+        frequencies = 10_000 ** -(torch.arange(0, width, 2, device=ids.device) / width)
+        angles = torch.arange(past + length, device=ids.device)[:, None] * frequencies
+        sinusoids = torch.cat([angles.sin(), angles.cos()], dim=1)[:, :width].to(self.embed_tokens.weight.dtype)
+        positions = slice(past, None) if mask is None else (mask.long().cumsum(1) - 1).clamp(min=0)[:, -length:]
         tokens = self.embed_projection(self.embed_tokens(ids))
         if self.senses is not None and self.config.senses != "loss":
             tokens = tokens + self.senses(ids)
-        return tokens * math.sqrt(width) + waves[places]
+        return tokens * math.sqrt(width) + sinusoids[positions]
 
 
 class ReferenceTransformer(Reference, GenerationMixin):
-    """The head is not tied to an embedding, so that the encoder plays the same part under every objective."""
+    """A language model, masked language model or translation model, depending on its configuration.
+
+    The output head is not tied to the embeddings, so that the encoder has the same role under every objective.
+    """
 
     def __init__(self, config: ReferenceConfig) -> None:
         super().__init__(config)
-        # The encoder draws its weights first, so one seed gives one initial encoder whatever follows it.
+        # Build the encoder first, so that a seed gives the same initial encoder under every objective.
         self.encoder = ReferenceStack(config)
         self.decoder = ReferenceStack(config, decodes=True) if config.decoder_layers else None
         self.lm_head = nn.Linear(config.hidden_size, config.vocab_size)
@@ -120,7 +135,11 @@ class ReferenceTransformer(Reference, GenerationMixin):
         logits_at: Tensor | None = None,
         **others: Any,
     ) -> Seq2SeqLMOutput:
-        """With `logits_at`, a boolean (batch, length) mask, the logits are (chosen, vocabulary)."""
+        """Compute logits and hidden states.
+
+        If `logits_at`, a boolean (batch, length) mask, is given, the logits have shape (selected positions,
+        vocabulary).
+        """
         cache, common = others.get(_CACHE, cache), {"output_hidden_states": output_hidden_states}
         if use_cache and cache is None and (self.decoder or self.config.causal):
             cache = EncoderDecoderCache(DynamicCache(), DynamicCache()) if self.decoder else DynamicCache()
@@ -142,4 +161,5 @@ class ReferenceTransformer(Reference, GenerationMixin):
 
 
 def _padding_bias(mask: Tensor | None, states: Tensor) -> Tensor:
+    """Convert an attention mask into a bias that hides padding when added to attention scores."""
     return states.new_zeros(1, 1, 1, 1) if mask is None else (mask == 0)[:, None, None, :].to(states.dtype) * HIDDEN

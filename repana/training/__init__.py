@@ -1,1 +1,1 @@
-"""One training loop, and the objectives that plug into it."""
+"""Training: the recipe, one training loop, the objectives, and their data."""

@@ -1,4 +1,4 @@
-"""The folder of a training run. It is a checkpoint itself, and beside that holds what is needed to go on."""
+"""The output folder of a training run: a checkpoint, plus the state needed to resume."""
 
 import re
 import shutil
@@ -21,60 +21,73 @@ from repana.version import __version__
 
 TRAINING = FolderFormat("training run", "training.json", version=1)
 LOSSES_FILE = "losses.csv"
-_OURS = re.compile(
+_OUTPUT_FILES = re.compile(
     r"(model|state)\.safetensors|(config|generation_config|tokenizer|tokenizer_config)\.json|losses\.(csv|pdf|png)"
 )
 
 
 @dataclass(frozen=True)
 class TrainingFolder:
+    """Reads and writes the files of one training run."""
+
     path: Path
 
     @property
     def state(self) -> Path:
+        """The file with the weights and optimizer state of the last save."""
         return self.path / "state.safetensors"
 
     @property
     def ids(self) -> Path:
-        """The tokenised corpus, while the run is unfinished."""
+        """The folder with the tokenized corpus. It is deleted when training finishes."""
         return self.path / ".token-ids"
 
     def record(self) -> dict[str, Any]:
+        """Read training.json, which holds the run's recipe and progress."""
         return TRAINING.read(self.path)
 
     def update(self, **changes: Any) -> None:
+        """Set some entries of training.json."""
         TRAINING.write(self.path, self.record() | changes)
 
     def losses(self) -> pd.DataFrame:
+        """Read the training and held-out loss at each save."""
         with reading(self.path / LOSSES_FILE):
             return pd.read_csv(self.path / LOSSES_FILE)
 
     def begin(self, identity: dict[str, Any]) -> dict[str, Any]:
+        """Delete any earlier run's files and start a new record at step 0. Return that record."""
         self._clear()
         versions = {name: version(name) for name in ("torch", "transformers", "tokenizers", "accelerate")}
         TRAINING.write(self.path, {"identity": identity, "versions": {"repana": __version__} | versions, "step": 0})
         return self.record()
 
     def abandon(self) -> None:
-        """Frees the folder of a run that could not start."""
+        """Delete the files of a run that failed to start, so that the folder can be used again."""
         self._clear()
         (self.path / TRAINING.record).unlink()
 
     def tokenizer(self) -> Any:
+        """Load the run's tokenizer."""
         with reading(self.path / "tokenizer.json", Exception), quiet_transformers():
             return PreTrainedTokenizerFast.from_pretrained(self.path)
 
     def save_tokenizer(self, tokenizer: Any) -> None:
-        self._write_whole(tokenizer.save_pretrained)
+        """Write the tokenizer's files into the folder."""
+        self._write_atomically(tokenizer.save_pretrained)
 
     def save(self, state: State, task: Task, keep: bool) -> None:
-        """The state goes first and the record last, so that a save which was cut short is known, and done again."""
+        """Save the training state, the checkpoint and the loss curve.
+
+        If `keep` is set, also write a permanent `checkpoint-STEP` folder. The state is written first and the record
+        last, so that an interrupted save is detected and repeated on resume.
+        """
         model: Any = state.model
-        writers = [one.save_pretrained for one in (model, task.tokenizer) if one is not None]
+        writers = [part.save_pretrained for part in (model, task.tokenizer) if part is not None]
         state.write(self.state)
-        self._write_whole(*writers)
-        if keep and not (kept := self.path / f"checkpoint-{state.step}").exists():
-            self._write_whole(*writers, kept=kept)
+        self._write_atomically(*writers)
+        if keep and not (snapshot := self.path / f"checkpoint-{state.step}").exists():
+            self._write_atomically(*writers, snapshot=snapshot)
         if state.history:
             table = pd.DataFrame(state.history).assign(chance=task.chance)
             write_csv(self.path / LOSSES_FILE, table)
@@ -83,22 +96,25 @@ class TrainingFolder:
             drawing.save(figure, self.path, "losses")
         self.update(step=state.step, recipe=task.recipe.as_json(), unit=task.unit)
 
-    def _write_whole(self, *writers: Callable[[Path], Any], kept: Path | None = None) -> None:
-        """A kept checkpoint appears as a whole folder."""
-        target = self.path if kept is None else kept.with_name(f".{kept.name}{UNFINISHED}")
+    def _write_atomically(self, *writers: Callable[[Path], Any], snapshot: Path | None = None) -> None:
+        """Call each writer on a staging folder, then move the files into the run's folder.
+
+        If `snapshot` is given, the files go to that new folder instead, which appears only when it is complete.
+        """
+        target = self.path if snapshot is None else snapshot.with_name(f".{snapshot.name}{UNFINISHED}")
         with writing_files(target) as staging, quiet_transformers():
             for write in writers:
                 write(staging)
-        if kept is not None:
-            target.rename(kept)
+        if snapshot is not None:
+            target.rename(snapshot)
 
     def _clear(self) -> None:
-        """Deletes what a run writes, and no other file."""
+        """Delete the files that training writes, and leave all others."""
         shutil.rmtree(self.ids, ignore_errors=True)
-        kept = [path for path in self.path.glob("checkpoint-*") if TRAINING.holds(self.path) and path.is_dir()]
-        for folder in (*kept, self.path):
+        snapshots = [path for path in self.path.glob("checkpoint-*") if TRAINING.holds(self.path) and path.is_dir()]
+        for folder in (*snapshots, self.path):
             for path in folder.iterdir():
-                if _OURS.fullmatch(path.name):
+                if _OUTPUT_FILES.fullmatch(path.name):
                     path.unlink()
             if folder != self.path and not any(folder.iterdir()):
                 folder.rmdir()

@@ -1,4 +1,4 @@
-"""The device and the precision that a recipe trains in."""
+"""Choose the device and the precision for training."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -7,20 +7,23 @@ import torch
 from accelerate import Accelerator
 from accelerate.state import AcceleratorState
 
-from repana._utils.errors import RepanaError
+from repana._utils.errors import RepanaError, option
 from repana.extraction.devices import pick_device
 from repana.training.recipe import Recipe
 
 
 @contextmanager
 def accelerated(recipe: Recipe) -> Iterator[Accelerator]:
+    """Yield a new `Accelerator` with the recipe's device and precision."""
     device = pick_device(recipe.device).type
     precision = recipe.precision
-    if precision == "auto":
-        precision = "fp32" if device != "cuda" else "bf16" if torch.cuda.is_bf16_supported(False) else "fp16"
+    if precision == "auto" and device == "cuda":
+        precision = "bf16" if torch.cuda.is_bf16_supported(False) else "fp16"
+    elif precision == "auto":
+        precision = "fp32"
     if precision == "fp16" and device == "cpu":
-        raise RepanaError("--precision fp16: needs a GPU. Use bf16 or fp32.")
-    # accelerate keeps its first settings for the life of a process, and a program may train with several.
+        raise RepanaError(f"{option('precision', 'fp16')}: needs a GPU.", hint="Use bf16 or fp32.")
+    # accelerate keeps its first settings for the whole process, but one program may train with different settings.
     AcceleratorState._reset_state(reset_partial_state=True)
     try:
         yield Accelerator(cpu=device == "cpu", mixed_precision="no" if precision == "fp32" else precision)

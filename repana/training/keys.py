@@ -1,10 +1,10 @@
-"""The keys of a recipe file, which are also the flags of `repana train`, each checked alone. It needs no torch."""
+"""The keys of a recipe file, which are also the options of `repana train`. This module does not import torch."""
 
 from dataclasses import MISSING, dataclass, field, fields
 from numbers import Integral, Real
 from typing import Any
 
-from repana._utils.errors import RepanaError, flag
+from repana._utils.errors import RepanaError, option
 from repana.specs.norm_variants import NORMS
 from repana.specs.quantization_config import SCHEMES
 
@@ -19,138 +19,212 @@ COLLOCATION_SCORES = {"pmi": "pmi", "pmi-weighted": "weighted", "pmi-naive": "na
 MASKINGS = ("token", "word", "span", *COLLOCATION_SCORES, "senses")
 
 _KINDS: dict[type, tuple[Any, str]] = {
-    int: (Integral, "a whole number"),
+    int: (Integral, "an integer"),
     float: (Real, "a number"),
     bool: (bool, "true or false"),
-    str: (str, "text in quotes"),
+    str: (str, "a string"),
 }
 
 
 def _key(section: str, kind: type, text: str, default: Any = None, **rules: Any) -> Any:
-    """Rules: `least` and `below` bound a number, `choices` lists words, a `path` may lie beside the recipe's file,
-    a `free` key may change when a run goes on, and an `added` one is younger than the format of a run's record."""
+    """Declare a recipe key as a dataclass field.
+
+    Args:
+        section: The heading under which the help lists the key.
+        kind: The type of its value.
+        text: The help text.
+        default: The default value, or `MISSING` if the key is required.
+        **rules: `least` (inclusive) and `below` (exclusive) bound a number, and `choices` lists the valid values.
+            `path` marks a file name, which may be relative to the recipe file. `free` marks a key that may change when
+            a run resumes. `added` marks a key that older training records lack.
+    """
     return field(default=default, metadata={"section": section, "kind": kind, "text": text, **rules})
 
 
-def _data(text: str, **rules: Any) -> Any:
-    return _key("Corpus", str, text, free=True, **rules)  # the sentences count, not where they came from
+def _corpus_key(text: str, **rules: Any) -> Any:
+    """Declare a key about reading the corpus. It may change on resume, because the content is compared instead."""
+    return _key("Corpus", str, text, free=True, **rules)
 
 
-def _binary(kind: type, text: str, **rules: Any) -> Any:
-    return _key("Few bits", kind, text, free=True, **rules)  # the scheme that they add up to counts
+def _quantization_key(kind: type, text: str, **rules: Any) -> Any:
+    """Declare a quantization key. It may change on resume, because the resulting scheme is compared instead."""
+    return _key("Quantization", kind, text, free=True, **rules)
 
 
-def _design(kind: type, text: str, default: Any = None, **rules: Any) -> Any:
+def _design_key(kind: type, text: str, default: Any = None, **rules: Any) -> Any:
+    """Declare a pretraining-design key."""
     return _key("Pretraining design", kind, text, default, added=True, **rules)
 
 
 @dataclass(frozen=True, kw_only=True)
 class Keys:
+    """Every recipe key, with its type, help text, default and valid range."""
+
     objective: str = _key("Training", str, f"One of: {', '.join(DOMAINS)}.", MISSING, choices=tuple(DOMAINS))
     corpus: Any = _key("Corpus", str, "A file, or a name such as multi30k:train.", MISSING, path=True, free=True)
     out: Any = _key("Output", str, "The folder to write, which becomes a checkpoint.", MISSING, path=True, free=True)
-    target: Any = _data("Translations: an aligned file, or a column. They share the vocabulary.", path=True)
-    valid: Any = _data("Held-out examples. Without it, a part of the corpus is.", path=True)
-    valid_target: Any = _data("The translations of --valid.", path=True)
-    format: str | None = _data("The files' format, if it is not detected.")
-    text_column: str | None = _data("The column of a CSV or JSON Lines file that holds the text.")
-    encoding: str | None = _data("The files' encoding, if it is not detected.")
-    label: str | None = _key("Corpus", str, "The column that property predicts, or that marks entailments.")
+    target: Any = _corpus_key(
+        "The translations, as an aligned file or a column. Both languages share a vocabulary.", path=True
+    )
+    valid: Any = _corpus_key("The held-out corpus. By default, part of the training corpus is held out.", path=True)
+    valid_target: Any = _corpus_key("The translations of the held-out corpus.", path=True)
+    format: str | None = _corpus_key("The file format. Detected by default.")
+    text_column: str | None = _corpus_key("The column of a table that holds the text.")
+    encoding: str | None = _corpus_key("The text encoding. Detected by default.")
+    label: str | None = _key(
+        "Corpus", str, "The column to predict (property), or with entailment labels (simcse-supervised)."
+    )
     vocabulary: int = _key("Corpus", int, "The number of BPE tokens.", 4000, least=260)
-    max_length: int = _key("Corpus", int, "Longer sentences are left out, or in simcse cut.", 256, least=4)
-    image_size: int | None = _key("Corpus", int, "Pixels a side. The images' own if not given, up to 64.", least=2)
+    max_length: int = _key(
+        "Corpus", int, "The token limit. Longer sentences are skipped, or truncated in simcse.", 256, least=4
+    )
+    image_size: int | None = _key("Corpus", int, "Image side in pixels. Default: the median size, up to 64.", least=2)
     init: Any = _key(
         "Model",
         str,
-        "The encoder that simcse starts from, or a model of ours for lm or mlm to go on from.",
+        "The model to start from: an encoder for simcse, or a model trained by repana for lm and mlm.",
         path=True,
         free=True,
     )
-    gentle: bool = _key("Model", bool, "Start a new batch norm with the outputs of the norm that --init had.", False)
-    layers: int = _key("Model", int, "Blocks of the encoder.", 6, least=1)
-    decoder_layers: int = _key("Model", int, "Blocks of the decoder, for mt and mae.", 3, least=1)
-    width: int = _key("Model", int, "The size of a state.", 128, least=2)
-    heads: int = _key("Model", int, "Attention heads.", 4, least=1)
-    feed_forward: int | None = _key("Model", int, "The inner size. Four times the width if not given.", least=1)
-    pre_norm: bool = _key("Model", bool, "Normalise before each sublayer, not after it.", False)
+    gentle: bool = _key(
+        "Model", bool, "Calibrate new batch norms to match the outputs of the norms that they replace.", False
+    )
+    layers: int = _key("Model", int, "The number of encoder blocks.", 6, least=1)
+    decoder_layers: int = _key("Model", int, "The number of decoder blocks, for mt and mae.", 3, least=1)
+    width: int = _key("Model", int, "The hidden size.", 128, least=2)
+    heads: int = _key("Model", int, "The number of attention heads.", 4, least=1)
+    feed_forward: int | None = _key("Model", int, "The feed-forward size. Default: four times the width.", least=1)
+    pre_norm: bool = _key("Model", bool, "Normalize before each sublayer instead of after it.", False)
     norm: str = _key(
-        "Model", str, "ln, bn, pn, or a pair such as bn+ln for [CLS] and the rest.", "ln", choices=NORMS, added=True
+        "Model",
+        str,
+        "ln, bn, pn, or a pair such as bn+ln for [CLS] and the other tokens.",
+        "ln",
+        choices=NORMS,
+        added=True,
     )
     cls: bool = _key(
-        "Model", bool, "Open each sentence with a summary token, in mlm. A pair of norms implies it.", False
+        "Model", bool, "Start each sentence with a summary token (mlm only). Implied by a pair of norms.", False
     )
-    patch_size: int | None = _key("Model", int, "Pixels a side. A quarter of the image if not given.", least=1)
-    dropout: float = _key("Model", float, "On embeddings and on each sublayer's output.", 0.1, least=0, below=1)
-    steps: int = _key("Training", int, "Updates of the weights.", 3000, least=1, free=True)
-    batch_tokens: int = _key("Training", int, "Source tokens in one update, for mt, lm and mlm.", 2048, least=1)
-    batch_size: int = _key(
-        "Training", int, "Examples in one update, for simcse, mae and property.", 64, least=2, added=True
-    )
+    patch_size: int | None = _key("Model", int, "Patch side in pixels. Default: a quarter of the image side.", least=1)
+    dropout: float = _key("Model", float, "The dropout rate of embeddings and sublayer outputs.", 0.1, least=0, below=1)
+    steps: int = _key("Training", int, "The number of optimizer steps.", 3000, least=1, free=True)
+    batch_tokens: int = _key("Training", int, "Source tokens per step, for mt, lm and mlm.", 2048, least=1)
+    batch_size: int = _key("Training", int, "Examples per step, for simcse, mae and property.", 64, least=2, added=True)
     learning_rate: float | None = _key(
-        "Training", float, "Its peak. 0.15 / width if not given. With --init, 3e-4, or 3e-5 in simcse.", least=0
+        "Training",
+        float,
+        "The peak learning rate. Default: 0.15 / width, or from a checkpoint 3e-4 (3e-5 in simcse).",
+        least=0,
     )
-    warmup: int = _key("Training", int, "Steps up to the peak.", 400, least=1)
+    warmup: int = _key("Training", int, "The number of learning-rate warm-up steps.", 400, least=1)
     decay: str = _key(
-        "Training", str, "inverse-sqrt, or linear to 0.", "inverse-sqrt", choices=("inverse-sqrt", "linear")
+        "Training",
+        str,
+        "The learning-rate decay: inverse-sqrt, or linear to 0.",
+        "inverse-sqrt",
+        choices=("inverse-sqrt", "linear"),
     )
-    clip: float = _key("Training", float, "The gradient's largest norm; 0 is no limit.", 1.0, least=0)
-    label_smoothing: float = _key("Training", float, "In training, not in held-out loss.", 0.1, least=0, below=1)
-    token_dropout: float = _key("Training", float, "The share of inputs replaced at random.", 0.0, least=0, below=1)
+    clip: float = _key("Training", float, "The maximum gradient norm. 0 turns clipping off.", 1.0, least=0)
+    label_smoothing: float = _key(
+        "Training", float, "Label smoothing. The held-out loss is computed without it.", 0.1, least=0, below=1
+    )
+    token_dropout: float = _key(
+        "Training", float, "The fraction of input tokens to replace at random.", 0.0, least=0, below=1
+    )
     mask_ratio: float = _key(
-        "Training", float, "The share of patches that mae hides.", 0.75, least=0, below=1, added=True
+        "Training", float, "The fraction of patches that mae masks.", 0.75, least=0, below=1, added=True
     )
     uniformity: float = _key("Training", float, "The weight of the uniformity loss.", 0.0, least=0)
     uniformity_on: str = _key(
-        "Training", str, "cls, tokens or both.", "cls", choices=("cls", "tokens", "both"), added=True
+        "Training",
+        str,
+        "The states that the uniformity loss applies to: cls, tokens or both.",
+        "cls",
+        choices=("cls", "tokens", "both"),
+        added=True,
     )
-    seed: int = _key("Training", int, "Seeds the weights, the batches and the noise.", 0, least=0, below=2**32)
-    params: float | None = _design(
-        float, "In place of --width: the blocks' parameters, 12 × layers × width².", least=48, below=1e13
+    seed: int = _key("Training", int, "The seed for weights, batches, masking and dropout.", 0, least=0, below=2**32)
+    params: float | None = _design_key(
+        float, "Set the width from this number of block parameters, 12 × layers × width².", least=48, below=1e13
     )
-    embedding_rank: int | None = _design(int, "Factor the token embeddings through this size.", least=1)
-    examples: str = _design(str, f"What shares an example: {', '.join(EXAMPLES)}.", "sentences", choices=EXAMPLES)
-    anchors: Any = _design(
-        str, "The sentences to find neighbours for. The corpus's if not given.", path=True, free=True
+    embedding_rank: int | None = _design_key(int, "Factorize the token embedding matrix with this rank.", least=1)
+    examples: str = _design_key(
+        str, f"How sentences are grouped into examples: {', '.join(EXAMPLES)}.", "sentences", choices=EXAMPLES
     )
-    retriever: Any = _design(str, "tfidf, or an encoder, to find them by.", "tfidf", path=True, free=True)
-    neighbours: int = _design(int, "The most for an anchor.", 8, least=1, below=1000)
-    least_cosine: float = _design(float, "Of a neighbour with its anchor.", 0.0, least=0, below=1)
-    anchor_share: float = _design(float, "Of each batch's tokens. The rest is passages.", 0.5, least=0)
-    masking: str | None = _design(str, f"The units that mlm masks: {', '.join(MASKINGS)}.", choices=MASKINGS)
-    senses: str | None = _design(
-        str, "Supersense embeddings, in mlm: for the input, a loss, or both.", choices=("input", "loss", "both")
+    anchors: Any = _design_key(
+        str, "The sentences to find neighbours for. Default: the training corpus.", path=True, free=True
     )
-    wordnet: Any = _design(str, "WordNet's dict folder, if it is in no usual place.", path=True, free=True)
-    variant: str | None = _binary(str, f"For mt, in three stages: {', '.join(SCHEMES)}.", choices=tuple(SCHEMES))
-    binary_weights: str | None = _binary(str, "In place of the variant's: some of qkv,output,ffn, or none.")
-    binary_inputs: str | None = _binary(str, "Likewise, and qk and pv for the two products of attention.")
-    bits: int | None = _binary(int, "Of those weights: 1, 2, 4 or 8.", choices=(1, 2, 4, 8))
-    bound: float | None = _binary(float, "A fixed bound, in place of each row's largest magnitude.", least=0)
-    remedy: str | None = _binary(str, "After a few-bit projection: ln, scale or none.", choices=("ln", "scale", "none"))
-    scale: float | None = _binary(
-        float, "The divisor of --remedy scale. The root of the inputs' number if not given.", least=0
+    retriever: Any = _design_key(
+        str, "How to find neighbours: tfidf, or an encoder checkpoint.", "tfidf", path=True, free=True
     )
-    shortcut: bool | None = _binary(bool, "Round the output projection.")
-    centre_attention: bool | None = _binary(bool, "Take an even share off attention before pv rounds it.")
+    neighbours: int = _design_key(int, "The maximum number of neighbours per anchor.", 8, least=1, below=1000)
+    least_cosine: float = _design_key(
+        float, "The minimum cosine similarity of a neighbour to its anchor.", 0.0, least=0, below=1
+    )
+    anchor_share: float = _design_key(
+        float, "The fraction of each batch's tokens in anchor examples. The rest are passages.", 0.5, least=0
+    )
+    masking: str | None = _design_key(str, f"The units that mlm masks: {', '.join(MASKINGS)}.", choices=MASKINGS)
+    senses: str | None = _design_key(
+        str, "Use supersense embeddings in mlm: input, loss or both.", choices=("input", "loss", "both")
+    )
+    wordnet: Any = _design_key(str, "WordNet's dict folder, if it is not in a standard location.", path=True, free=True)
+    variant: str | None = _quantization_key(
+        str, f"The quantized mt model to train, in three stages: {', '.join(SCHEMES)}.", choices=tuple(SCHEMES)
+    )
+    binary_weights: str | None = _quantization_key(
+        str, "The weights to quantize, overriding the variant: some of qkv,output,ffn, or none."
+    )
+    binary_inputs: str | None = _quantization_key(
+        str, "The inputs to binarize: some of qkv,output,ffn and the attention products qk,pv, or none."
+    )
+    bits: int | None = _quantization_key(int, "Bits per quantized weight: 1, 2, 4 or 8.", choices=(1, 2, 4, 8))
+    bound: float | None = _quantization_key(
+        float, "A fixed clipping bound. Default: each row's largest magnitude.", least=0
+    )
+    remedy: str | None = _quantization_key(
+        str, "The variance correction after a quantized projection: ln, scale or none.", choices=("ln", "scale", "none")
+    )
+    scale: float | None = _quantization_key(
+        float, "The divisor for the scale remedy. Default: the square root of the input size.", least=0
+    )
+    shortcut: bool | None = _quantization_key(bool, "Add a residual connection around the attention output projection.")
+    centre_attention: bool | None = _quantization_key(
+        bool, "Subtract uniform attention before binarizing attention weights (pv)."
+    )
     stages: str = _key(
-        "Few bits", str, "The shares of the steps: float, few-bit weights, and inputs too.", "2:4:4", added=True
+        "Quantization",
+        str,
+        "The ratio of steps in the stages: float, quantized weights, quantized weights and inputs.",
+        "2:4:4",
+        added=True,
     )
-    teacher: Any = _binary(str, "A model to distil from, after the float stage.", path=True)
-    float_stage: Any = _binary(str, "A folder that keeps the float stage, for all variants that share it.", path=True)
+    teacher: Any = _quantization_key(str, "A model to distil from, after the float stage.", path=True)
+    float_stage: Any = _quantization_key(
+        str, "A folder in which to train the float stage once, for reuse by other variants.", path=True
+    )
     device: str = _key("Machine", str, "cpu, cuda or mps.", "auto", choices=("auto", "cpu", "cuda", "mps"), free=True)
     precision: str = _key(
-        "Machine", str, "Mixed on a GPU if not given.", "auto", choices=("auto", "fp32", "bf16", "fp16"), free=True
+        "Machine",
+        str,
+        "fp32, bf16 or fp16. Default: mixed precision on a GPU.",
+        "auto",
+        choices=("auto", "fp32", "bf16", "fp16"),
+        free=True,
     )
-    accumulate: int = _key("Machine", int, "Run each batch in N parts, to save memory.", 1, least=1, free=True)
-    save_every: int = _key("Output", int, "Steps between held-out losses and saves.", 250, least=1, free=True)
+    accumulate: int = _key(
+        "Machine", int, "Accumulate gradients over N parts of each batch, to save memory.", 1, least=1, free=True
+    )
+    save_every: int = _key("Output", int, "Evaluate and save every N steps.", 250, least=1, free=True)
     keep_every: int = _key("Output", int, "Also keep checkpoint-STEP every N steps.", 0, least=0, free=True)
 
     def __post_init__(self) -> None:
         for key in fields(self):
             object.__setattr__(self, key.name, in_small_letters(key.name, getattr(self, key.name)))
             if problem := problem_with(key.name, getattr(self, key.name)):
-                raise RepanaError(f"{flag(key.name)} {problem}")
-            if isinstance(value := getattr(self, key.name), Real):  # JSON does not know numpy's numbers
+                raise RepanaError(f"{option(key.name)} {problem}")
+            if isinstance(value := getattr(self, key.name), Real):  # numpy numbers cannot be written as JSON
                 object.__setattr__(self, key.name, key.metadata["kind"](value))
 
 
@@ -158,24 +232,26 @@ KEYS = {key.name: key for key in fields(Keys)}
 
 
 def keys_of(section: str) -> list[str]:
+    """Return the names of the keys listed under a help section."""
     return [name for name, key in KEYS.items() if key.metadata["section"] == section]
 
 
 def in_small_letters(name: str, value: Any) -> Any:
-    """Papers write these in capitals."""
+    """Lowercase the value of `norm` or `variant`, which papers write in capitals. Leave other keys alone."""
     return value.lower() if name in ("norm", "variant") and isinstance(value, str) else value
 
 
 def problem_with(name: str, value: Any) -> str | None:
+    """Describe what is wrong with a key's value and how to fix it, or return None if it is valid."""
     rules = KEYS[name].metadata
     if rules.get("path") or (value is None and KEYS[name].default is None):
         return None
     kind, described = _KINDS[rules["kind"]]
     if not isinstance(value, kind) or isinstance(value, bool) != (kind is bool):
-        return f"{value!r}: not {described}. Write it as one."
+        return f"{value!r}: not {described}. Give {described}."
     if "choices" in rules and value not in rules["choices"]:
-        return f"{value}: not a choice. Use one of: {', '.join(map(str, rules['choices']))}."
+        return f"{value}: not a valid choice. Use one of: {', '.join(map(str, rules['choices']))}."
     if "least" in rules and not rules["least"] <= value < rules.get("below", float("inf")):
-        limit = f"to under {rules['below']}" if "below" in rules else "up"
-        return f"{value}: out of range. Give {described} from {rules['least']} {limit}."
+        upper = f" and below {rules['below']}" if "below" in rules else ""
+        return f"{value}: out of range. Give {described} of at least {rules['least']}{upper}."
     return None

@@ -1,4 +1,4 @@
-"""All that a run needs to go on, in one safetensors file that is replaced whole."""
+"""The state needed to resume training, saved atomically as one safetensors file."""
 
 import json
 from dataclasses import dataclass, field
@@ -15,34 +15,37 @@ from repana._utils.files import reading, replacing
 
 @dataclass
 class State:
+    """The model, the optimizer and the progress of a training run."""
+
     model: nn.Module
     optimizer: torch.optim.Optimizer
     scaler: Any = None
-    """Of float16 gradients."""
+    """The gradient scaler, when training in float16."""
     step: int = 0
     history: list[dict[str, Any]] = field(default_factory=list)
     """The losses at each save."""
 
     def write(self, path: Path) -> None:
+        """Save the state to `path`, replacing the file atomically."""
         tensors = {f"model/{name}": tensor for name, tensor in self.model.state_dict().items()}
         for index, moments in self.optimizer.state_dict()["state"].items():
             tensors |= {f"optimizer/{index}/{name}": tensor for name, tensor in moments.items()}
-        rest = {"step": self.step, "history": self.history, "scaler": self.scaler and self.scaler.state_dict()}
+        metadata = {"step": self.step, "history": self.history, "scaler": self.scaler and self.scaler.state_dict()}
         with replacing(path) as temporary:
-            temporary.write_bytes(save(tensors, {"state": json.dumps(rest)}))
+            temporary.write_bytes(save(tensors, {"state": json.dumps(metadata)}))
 
     def restore(self, path: Path) -> None:
+        """Load a file written by `write` into this state's model and optimizer."""
         weights: dict[str, Any] = {}
         moments: dict[int, Any] = {}
         with reading(path, SafetensorError, RuntimeError), safe_open(path, "pt") as file:
             for key in file.keys():  # noqa: SIM118 - not a dict
                 owner, *index, name = key.split("/")
-                (weights if owner == "model" else moments.setdefault(int(index[0]), {}))[name] = file.get_tensor(
-                    key
-                ).clone()
+                destination = weights if owner == "model" else moments.setdefault(int(index[0]), {})
+                destination[name] = file.get_tensor(key).clone()
             self.model.load_state_dict(weights)
             self.optimizer.load_state_dict({**self.optimizer.state_dict(), "state": moments})
-            rest = json.loads(file.metadata()["state"])
-            self.step, self.history = rest["step"], rest["history"]
-            if self.scaler and rest["scaler"]:
-                self.scaler.load_state_dict(rest["scaler"])
+            metadata = json.loads(file.metadata()["state"])
+            self.step, self.history = metadata["step"], metadata["history"]
+            if self.scaler and metadata["scaler"]:
+                self.scaler.load_state_dict(metadata["scaler"])

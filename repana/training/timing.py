@@ -1,4 +1,4 @@
-"""What a step of one recipe costs beside a step of another."""
+"""Compare the time per training step of several recipes."""
 
 import time
 from collections.abc import Callable, Sequence
@@ -10,38 +10,51 @@ import torch
 from repana.measures import jackknife
 from repana.training.loop import Loop
 
-_WARM_UP, _FEWEST_ROUNDS, _MOST_ROUNDS = 2, 10, 200
-_SECONDS = 15
+_WARMUP_ROUNDS, _MIN_ROUNDS, _MAX_ROUNDS = 2, 10, 200
+_TIME_LIMIT_SECONDS = 15
 
 
-def time_steps(loops: Sequence[Loop], most_rounds: int) -> np.ndarray:
-    """(rounds, loops, 2) seconds of a training step, and of the forward pass alone in evaluation mode.
+def time_steps(loops: Sequence[Loop], max_rounds: int) -> np.ndarray:
+    """Time a training step and an evaluation-mode forward pass of each loop, over many rounds.
 
-    The loops take turns on the same batch, in alternating order, so a slow spell of the machine slows all alike.
+    In each round the loops run on the same batch, in alternating order, so that machine load affects all equally.
+
+    Returns:
+        Seconds, of shape (rounds, loops, 2). The last axis is (training step, forward pass).
     """
     rounds: list[list[list[float]]] = []
-    began = time.monotonic()
+    start_time = time.monotonic()
     for step, rows in enumerate(loops[0].task.schedule(0), start=1):
         order = slice(None, None, 1 if step % 2 else -1)
-        times = [[_seconds(partial(one.update, step, rows)), _seconds(_forward(one, rows))] for one in loops[order]]
+        times = [
+            [_time_call(partial(loop.update, step, rows)), _time_call(_prepare_forward_pass(loop, rows))]
+            for loop in loops[order]
+        ]
         rounds.append(times[order])
-        done = step - _WARM_UP
-        if done >= _FEWEST_ROUNDS and (done >= min(most_rounds, _MOST_ROUNDS) or time.monotonic() - began > _SECONDS):
+        timed_rounds = step - _WARMUP_ROUNDS
+        if timed_rounds >= _MIN_ROUNDS and (
+            timed_rounds >= min(max_rounds, _MAX_ROUNDS) or time.monotonic() - start_time > _TIME_LIMIT_SECONDS
+        ):
             break
-    return np.array(rounds[_WARM_UP:])
+    return np.array(rounds[_WARMUP_ROUNDS:])
 
 
 def over_rounds(statistic: Callable[..., float], *seconds: np.ndarray) -> np.ndarray:
-    """Replicates. Rounds leave in stretches, since a slow spell lasts for several."""
+    """Return jackknife replicates of a statistic of per-round timings.
+
+    Each group is a run of consecutive rounds, because a slowdown of the machine lasts for several rounds.
+    """
     rounds = len(seconds[0])
     return jackknife.over_rows(statistic, np.arange(rounds) * jackknife.GROUPS // rounds, *seconds)
 
 
-def extra_percent(own: np.ndarray, baseline: np.ndarray) -> float:
-    return float(100 * (own.sum() / baseline.sum() - 1))
+def extra_percent(seconds: np.ndarray, baseline: np.ndarray) -> float:
+    """Return how much longer `seconds` are than `baseline` in total, as a percentage."""
+    return float(100 * (seconds.sum() / baseline.sum() - 1))
 
 
-def _forward(loop: Loop, rows: np.ndarray) -> Callable[[], object]:
+def _prepare_forward_pass(loop: Loop, rows: np.ndarray) -> Callable[[], object]:
+    """Build the batch for `rows`, and return a function that runs only the forward pass on it."""
     batch = {
         name: value.to(loop.accelerator.device)
         for name, value in loop.task.batch(rows, np.random.default_rng(0)).items()
@@ -49,8 +62,8 @@ def _forward(loop: Loop, rows: np.ndarray) -> Callable[[], object]:
     return torch.no_grad()(lambda: float(loop.task.loss(loop.state.model.eval(), batch).loss))
 
 
-def _seconds(work: Callable[[], object]) -> float:
-    """Both kinds of work end by reading a number back, and so wait for a GPU."""
-    began = time.perf_counter()
+def _time_call(work: Callable[[], object]) -> float:
+    """Return the seconds that `work` takes. It must read a result back, which makes it wait for a GPU."""
+    start_time = time.perf_counter()
     work()
-    return time.perf_counter() - began
+    return time.perf_counter() - start_time

@@ -170,7 +170,7 @@ def test_training_goes_on_from_a_model_with_neighbours_from_an_encoder(base, che
     keys = {"objective": "mlm", "corpus": TEXT, "init": base, "steps": 1, "learning_rate": 0}
     again = repana.train(out=tmp_path / "again", examples="random-apart", retriever=checkpoint, **keys)
     torch.testing.assert_close(weights(again), weights(base))
-    with pytest.raises(RepanaError, match="is not from repana train --objective lm"):
+    with pytest.raises(RepanaError, match="was not trained by repana with objective='lm'"):
         repana.train(out=tmp_path / "lm", **keys | {"objective": "lm"})
     assert not (tmp_path / "lm").exists()
 
@@ -196,13 +196,13 @@ def test_a_sense_model_learns_senses_and_its_input_tells_nothing_of_a_masked_wor
 @pytest.mark.parametrize(
     ("keys", "message"),
     [
-        ({"objective": "lm", "masking": "span"}, "--masking: is for --objective mlm"),
-        ({"objective": "mt", "examples": "passages"}, "--examples: is for"),
-        ({"neighbours": 3}, "Add --examples neighbours"),
+        ({"objective": "lm", "masking": "span"}, "masking: needs objective='mlm'"),
+        ({"objective": "mt", "examples": "passages"}, "examples: needs the objective lm or mlm"),
+        ({"neighbours": 3}, "Add examples='neighbours'"),
         ({"embedding_rank": 999}, "above the width"),
         ({"senses": "loss", "masking": "token"}, "part of a word"),
-        ({"init": "x", "layers": 2}, "--layers: is settled"),
-        ({"params": 1e6, "width": 64}, "Drop one"),
+        ({"init": "x", "layers": 2}, "layers: is determined by the init model"),
+        ({"params": 1e6, "width": 64}, "Remove one"),
     ],
 )
 def test_keys_that_would_do_nothing_are_refused(keys, message):

@@ -135,13 +135,13 @@ def test_the_uniformity_loss_spreads_the_summary_states(recipes):
 @pytest.mark.parametrize(
     ("objective", "changes", "message"),
     [
-        ("mae", {"corpus": ["Text."]}, "holds text, and mae is for images"),
+        ("mae", {"corpus": ["Text."]}, "holds text, but mae is for images"),
         ("mae", {"image_size": 8, "patch_size": 3}, "equal patches"),
-        ("mae", {"objective": "lm"}, "Use --objective mae"),
+        ("mae", {"objective": "lm"}, "Use objective='mae'"),
         ("mae", {"objective": "lm", "norm": "bn"}, "the future"),
-        ("mae", {"norm": "bn+pn"}, "not a choice"),
+        ("mae", {"norm": "bn+pn"}, "not a valid choice"),
         ("property", {"label": None}, "which column to predict.*oxygens, early"),
-        ("simcse", {"init": None}, "--init"),
+        ("simcse", {"init": None}, "init, the model to start from, is required"),
         ("simcse", {"objective": "simcse-supervised"}, "no column sentence2"),
     ],
 )

@@ -83,7 +83,7 @@ def test_the_tokenizer_loses_no_character():
     ("line", "message"),
     [
         ("stpes = 5", "2.*no key 'stpes'. Did you mean steps"),
-        ('steps = "5"', "2.*not a whole number"),
+        ('steps = "5"', "2.*not an integer"),
         ("dropout = 1.5", "2.*out of range"),
         ("[model]", "2.*opens a table"),
         ("steps = ", "not TOML"),

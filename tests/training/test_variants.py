@@ -68,7 +68,7 @@ def test_a_shared_float_stage_gives_the_weights_of_an_unbroken_run(trained, opti
     ]
     with pytest.raises(repana.RepanaError, match=r"differs in: scheme\. Choose another --float-stage"):
         repana.train(variant="bmt-6", shortcut=False, out=tmp_path / "c", **shared)
-    with pytest.raises(repana.RepanaError, match="has other tokens"):
+    with pytest.raises(repana.RepanaError, match="has a different vocabulary"):
         repana.train(variant="bmt-1", out=distilled, teacher=teacher, overwrite=True, **options | {"vocabulary": 280})
     with pytest.raises(repana.RepanaError, match="stage 1 of 3"):
         repana.train(variant="bmt-1", out=distilled, teacher=tmp_path / "float", overwrite=True, **shared)
@@ -131,12 +131,12 @@ def test_nan_is_not_exported(trained, tmp_path):
 @pytest.mark.parametrize(
     ("keys", "message"),
     [
-        ({"bits": 4}, "--bits: changes a variant"),
+        ({"bits": 4}, "bits: changes a variant"),
         ({"variant": "bmt-1", "bits": 3}, "1, 2, 4, 8"),
-        ({"variant": "bmt-1", "objective": "lm"}, "Use --objective mt"),
+        ({"variant": "bmt-1", "objective": "lm"}, "Use objective='mt'"),
         ({"variant": "bmt-1", "binary_weights": "qk"}, "not a part of a block"),
         ({"variant": "bmt-1", "stages": "1:1"}, "like 2:4:4"),
-        ({"variant": "bmt-1", "steps": 2}, "in three"),
+        ({"variant": "bmt-1", "steps": 2}, "into three"),
     ],
 )
 def test_a_wrong_switch_is_named(keys, message):

@@ -1,4 +1,4 @@
-"""Layer, batch and power norms, shared by all tokens or separate for one (Chen et al. 2023)."""
+"""Layer norm, batch norm and PowerNorm, shared by all tokens or separate for one token (Chen et al. 2023)."""
 
 from functools import cached_property
 from typing import Any
@@ -8,11 +8,14 @@ from torch import Tensor, nn
 
 from repana.specs.norm_variants import Variant
 
-_DECAY = 0.9  # of PowerNorm's running values
+_DECAY = 0.9  # of PowerNorm's running averages
 
 
 class Layout:
-    """Where the real tokens lie among the flattened rows of one batch. All norms of a pass share it."""
+    """Locates the non-padding tokens in a batch flattened to (batch * length) rows.
+
+    All norms of one forward pass share a layout, so the indices are computed once.
+    """
 
     def __init__(self, states: Tensor, mask: Tensor | None = None) -> None:
         self._shape, self._device, self._mask = states.shape[:2], states.device, mask
@@ -20,11 +23,11 @@ class Layout:
 
     @cached_property
     def real(self) -> Tensor | None:
-        """None if all rows are."""
+        """The indices of the non-padding rows, or None if there is no padding."""
         return None if self._mask is None or self._mask.all() else self._mask.flatten().nonzero()[:, 0]
 
     def split(self, last: bool) -> tuple[Tensor, Tensor]:
-        """The row of each example's first or last real token, and the other real rows."""
+        """Return the row of each example's first (or last) real token, and the rows of all other real tokens."""
         if last not in self._splits:
             real = torch.ones(self._shape, device=self._device).bool() if self._mask is None else self._mask.bool()
             counts = real.cumsum(1)
@@ -34,35 +37,44 @@ class Layout:
 
 
 class LayerNorm(nn.LayerNorm):
+    """Standard layer norm, with the same interface as `PooledNorm`."""
+
     def forward(self, input: Tensor, layout: Layout | None = None) -> Tensor:
         return super().forward(input)
 
-    def among(self, rows: Tensor, _: Tensor | None) -> Tensor:
+    def normalize_rows(self, rows: Tensor, _: Tensor | None) -> Tensor:
+        """Normalize (rows, width) states. Each row is independent, so padding needs no special care."""
         return self.forward(rows)
 
 
 class PooledNorm(nn.Module):
-    """A norm whose statistics are pooled over the batch in training, and are running averages otherwise."""
+    """Base class for norms that use statistics of the whole batch in training, and running averages otherwise."""
 
     def __init__(self, width: int) -> None:
         super().__init__()
         self.weight, self.bias, self.eps = nn.Parameter(torch.ones(width)), nn.Parameter(torch.zeros(width)), 1e-5
 
     def forward(self, states: Tensor, layout: Layout | None = None) -> Tensor:
-        return self.among(states.flatten(0, -2), layout.real if layout else None).view(states.shape)
+        return self.normalize_rows(states.flatten(0, -2), layout.real if layout else None).view(states.shape)
 
-    def among(self, rows: Tensor, counted: Tensor | None) -> Tensor:
-        """Only the `counted` rows enter the statistics. What the others become is of no use."""
+    def normalize_rows(self, rows: Tensor, counted: Tensor | None) -> Tensor:
+        """Normalize (rows, width) states, using only the rows indexed by `counted` for statistics.
+
+        The output for other rows (padding) is undefined. If `counted` is None, all rows count.
+        """
         if counted is None or not self.training:
-            return self.normalise(rows, self.training and len(rows) > 1)
-        done = self.normalise(rows.index_select(0, counted), len(counted) > 1)
-        return done.new_zeros(rows.shape).index_copy_(0, counted, done)
+            return self.normalize(rows, self.training and len(rows) > 1)
+        normalized = self.normalize(rows.index_select(0, counted), len(counted) > 1)
+        return normalized.new_zeros(rows.shape).index_copy_(0, counted, normalized)
 
-    def normalise(self, rows: Tensor, learning: bool) -> Tensor:
+    def normalize(self, rows: Tensor, update_statistics: bool) -> Tensor:
+        """Normalize all rows, and update the running statistics from them if `update_statistics` is set."""
         raise NotImplementedError
 
 
 class BatchNorm(PooledNorm):
+    """Batch norm over the tokens of a batch."""
+
     running_mean: Tensor
     running_var: Tensor
 
@@ -71,13 +83,13 @@ class BatchNorm(PooledNorm):
         self.register_buffer("running_mean", torch.zeros(width))
         self.register_buffer("running_var", torch.ones(width))
 
-    def normalise(self, rows: Tensor, learning: bool) -> Tensor:
+    def normalize(self, rows: Tensor, update_statistics: bool) -> Tensor:
         running = self.running_mean, self.running_var
-        return nn.functional.batch_norm(rows, *running, self.weight, self.bias, learning, 0.1, self.eps)
+        return nn.functional.batch_norm(rows, *running, self.weight, self.bias, update_statistics, 0.1, self.eps)
 
 
 class PowerNorm(PooledNorm):
-    """Shen et al. (2020): no mean is subtracted, and a running second moment divides, in training too."""
+    """PowerNorm (Shen et al. 2020): divides by a running second moment, also in training, and subtracts no mean."""
 
     running_power: Tensor
     running_gradient: Tensor
@@ -91,17 +103,21 @@ class PowerNorm(PooledNorm):
         self.register_buffer("steps", torch.zeros((), dtype=torch.long))
 
     def scale_groups(self, rows: Tensor) -> Tensor:
+        """Scale each group of features to a root mean square of 1 (the paper's layer-scale step)."""
         grouped = rows.to(self.weight.dtype).unflatten(-1, (self.groups, -1))
         return (grouped * (grouped.square().mean(-1, keepdim=True) + self.eps).rsqrt()).flatten(-2)
 
-    def normalise(self, rows: Tensor, learning: bool) -> Tensor:
+    def normalize(self, rows: Tensor, update_statistics: bool) -> Tensor:
         rows = self.scale_groups(rows)
-        scaled = _PowerStep.apply(rows, self) if learning else rows * (self.running_power + self.eps).rsqrt()
+        scaled = _PowerStep.apply(rows, self) if update_statistics else rows * (self.running_power + self.eps).rsqrt()
         return torch.addcmul(self.bias, scaled, self.weight)
 
 
 class _PowerStep(torch.autograd.Function):
-    """The running moment has no gradient, so the backward pass keeps a running estimate in its place."""
+    """PowerNorm's training step.
+
+    No gradient flows through the running moment, so the backward pass approximates that term with a running estimate.
+    """
 
     @staticmethod
     def forward(context: Any, rows: Tensor, norm: PowerNorm) -> Tensor:
@@ -123,25 +139,30 @@ class _PowerStep(torch.autograd.Function):
 
 
 class SeparateNorm(nn.Module):
+    """SepNorm: normalizes each example's first (or last) token with `private`, and the others with `tokens`."""
+
     def __init__(self, private: LayerNorm | PooledNorm, tokens: LayerNorm | PooledNorm, last: bool) -> None:
         super().__init__()
         self.private, self.tokens, self.last = private, tokens, last
 
     def forward(self, states: Tensor, layout: Layout | None = None) -> Tensor:
         rows, (private, others) = states.flatten(0, 1), (layout or Layout(states)).split(self.last)
-        done = self.tokens.among(rows, others)
-        own = self.private.among(rows.index_select(0, private), None)
-        return done.index_copy_(0, private, own.to(done.dtype)).view(states.shape)
+        normalized = self.tokens.normalize_rows(rows, others)
+        separate = self.private.normalize_rows(rows.index_select(0, private), None)
+        return normalized.index_copy_(0, private, separate.to(normalized.dtype)).view(states.shape)
 
 
 def make_norm(variant: Variant, width: int, heads: int, warmup: int, eps: float = 1e-5) -> nn.Module:
-    """`heads` and `warmup` are PowerNorm's, and `eps` is the layer norms'. No random number is drawn."""
+    """Build the norm for a variant. No random numbers are drawn.
 
-    def of(kind: str) -> LayerNorm | PooledNorm:
+    `heads` and `warmup` apply only to PowerNorm, and `eps` only to layer norm.
+    """
+
+    def build(kind: str) -> LayerNorm | PooledNorm:
         if kind == "ln":
             return LayerNorm(width, eps)
         return BatchNorm(width) if kind == "bn" else PowerNorm(width, heads, warmup)
 
-    return (
-        SeparateNorm(of(variant.private), of(variant.tokens), variant.last) if variant.private else of(variant.tokens)
-    )
+    if variant.private:
+        return SeparateNorm(build(variant.private), build(variant.tokens), variant.last)
+    return build(variant.tokens)

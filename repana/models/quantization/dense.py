@@ -1,4 +1,4 @@
-"""Projections whose weights or inputs have few bits: simulated in float for training, or packed for use."""
+"""Quantized linear layers: simulated in floating point for training, or bit-packed for inference."""
 
 from collections.abc import Callable
 from importlib.util import find_spec
@@ -14,7 +14,8 @@ from repana.specs.quantization_config import INPUT_STAGE, WEIGHT_STAGE
 _HAS_NUMBA = find_spec("numba") is not None
 
 
-def dense(config: ReferenceConfig, site: str, inputs: int, outputs: int) -> nn.Module:
+def build_linear(config: ReferenceConfig, site: str, inputs: int, outputs: int) -> nn.Module:
+    """Build the plain, simulated or packed linear layer that the configuration requires for `site`."""
     scheme = config.scheme
     if site in scheme.weights and config.packed:
         return PackedLinear(config, site, inputs, outputs)
@@ -23,8 +24,8 @@ def dense(config: ReferenceConfig, site: str, inputs: int, outputs: int) -> nn.M
     return nn.Linear(inputs, outputs)
 
 
-class _Product:
-    """The arithmetic that both kinds share, so that packing changes no bit of an output."""
+class _QuantizedProduct:
+    """The arithmetic shared by simulated and packed layers, so that their outputs are bit-identical."""
 
     def __init__(self, config: ReferenceConfig, site: str, inputs: int) -> None:
         self._config, self.scheme, self._site = config, config.scheme, site
@@ -39,20 +40,24 @@ class _Product:
         return self._site in self.scheme.inputs and self._config.stage >= INPUT_STAGE
 
     def weights(self, levels: Tensor, unit: Tensor) -> Tensor:
+        """Convert integer levels back to float weights."""
         return levels * (unit / self.divisor)
 
-    def of_levels(self, states: Tensor, levels: Tensor, unit: Tensor, bias: Tensor) -> Tensor:
-        """Sums of whole numbers are exact in any order, so the units come last."""
-        signs, own = levels_of(states, 1, self.scheme.bound)
-        return (nn.functional.linear(signs, levels) * own).mul_(unit[:, 0] / self.divisor).add_(bias)
+    def multiply_binarized(self, states: Tensor, levels: Tensor, unit: Tensor, bias: Tensor) -> Tensor:
+        """Binarize `states` and multiply them by quantized weights.
+
+        The integer levels are multiplied first and scaled afterwards, because integer sums are exact in any order.
+        """
+        signs, input_unit = levels_of(states, 1, self.scheme.bound)
+        return (nn.functional.linear(signs, levels) * input_unit).mul_(unit[:, 0] / self.divisor).add_(bias)
 
 
 class SimulatedLinear(nn.Linear):
-    """It keeps float weights for the optimiser, and rounds them at every pass."""
+    """A linear layer that keeps float weights for the optimizer and quantizes them in every forward pass."""
 
     def __init__(self, config: ReferenceConfig, site: str, inputs: int, outputs: int) -> None:
         super().__init__(inputs, outputs)
-        self.product = _Product(config, site, inputs)
+        self.product = _QuantizedProduct(config, site, inputs)
 
     def forward(self, input: Tensor) -> Tensor:
         product, scheme = self.product, self.product.scheme
@@ -62,12 +67,15 @@ class SimulatedLinear(nn.Linear):
             )
         levels, unit = levels_of(self.weight, scheme.bits, scheme.bound)
         if product.rounds_inputs:
-            return product.of_levels(input, levels, unit, self.bias)
+            return product.multiply_binarized(input, levels, unit, self.bias)
         return nn.functional.linear(input, product.weights(levels, unit), self.bias)
 
     @torch.no_grad()
     def packed_state(self) -> dict[str, Tensor]:
-        """A level's code counts up from the lowest. Codes fill each row's bytes from the low bit."""
+        """Return the state dict of the equivalent `PackedLinear`.
+
+        Each level is stored as its rank, starting from the lowest level. Codes fill each byte from its lowest bit.
+        """
         bits = self.product.scheme.bits
         levels, unit = levels_of(self.weight, bits, self.product.scheme.bound)
         codes = nn.functional.pad(((levels + 2**bits - 1) / 2).long(), (0, -self.in_features % (8 // bits)))
@@ -76,41 +84,49 @@ class SimulatedLinear(nn.Linear):
 
 
 class PackedLinear(nn.Module):
-    """One-bit weights meet one-bit inputs by XNOR and popcount on a CPU. Otherwise they are unpacked once."""
+    """An inference-only linear layer that stores its quantized weights as packed bits.
+
+    On a CPU, one-bit weights and one-bit inputs are multiplied with XNOR and popcount. In all other cases the weights
+    are unpacked once and cached.
+    """
 
     packed: Tensor
     unit: Tensor
 
     def __init__(self, config: ReferenceConfig, site: str, inputs: int, outputs: int) -> None:
         super().__init__()
-        self.in_features, self.out_features, self.product = inputs, outputs, _Product(config, site, inputs)
+        self.in_features, self.out_features, self.product = inputs, outputs, _QuantizedProduct(config, site, inputs)
         self.register_buffer("packed", torch.zeros(outputs, -(-inputs * config.scheme.bits // 8), dtype=torch.uint8))
         self.register_buffer("unit", torch.zeros(outputs, 1))
         self.bias = nn.Parameter(torch.zeros(outputs), requires_grad=False)
-        self._prepared: dict[str, tuple[Any, Any]] = {}
+        self._cache: dict[str, tuple[Any, Any]] = {}
 
     def forward(self, states: Tensor) -> Tensor:
         product = self.product
         if not product.rounds_inputs:
-            weights = self._once("weights", lambda: product.weights(self._levels(), self.unit))
+            weights = self._cached("weights", lambda: product.weights(self._unpack_levels(), self.unit))
             return nn.functional.linear(states, weights, self.bias)
         if product.scheme.bits > 1 or not states.is_cpu or states.dtype != torch.float32 or not _HAS_NUMBA:
-            return product.of_levels(states, self._once("levels", self._levels), self.unit, self.bias)
+            return product.multiply_binarized(states, self._cached("levels", self._unpack_levels), self.unit, self.bias)
         from repana.models.quantization import xnor
 
         def arrays() -> tuple[Any, Any, Any]:
             return xnor.as_words(self.packed), (self.unit[:, 0] / product.divisor).numpy(), self.bias.detach().numpy()
 
-        return xnor.linear(states, product.scheme.bound, *self._once("words", arrays))
+        return xnor.linear(states, product.scheme.bound, *self._cached("words", arrays))
 
-    def _levels(self) -> Tensor:
+    def _unpack_levels(self) -> Tensor:
+        """Unpack the stored bits into an (outputs, inputs) tensor of odd integer levels."""
         bits = self.product.scheme.bits
         codes = (self.packed.long()[..., None] >> torch.arange(0, 8, bits, device=self.packed.device)) & (2**bits - 1)
         return (2 * codes.flatten(1)[:, : self.in_features] - (2**bits - 1)).to(self.unit.dtype)
 
-    def _once(self, name: str, make: Callable[[], Any]) -> Any:
-        """Made again if the weights are loaded anew, moved or cast."""
-        state = [(one.data_ptr(), one.is_inference() or one._version) for one in (self.packed, self.unit, self.bias)]
-        if name not in self._prepared or self._prepared[name][0] != state:
-            self._prepared[name] = state, make()
-        return self._prepared[name][1]
+    def _cached(self, name: str, make: Callable[[], Any]) -> Any:
+        """Return `make()`, recomputing it only after the weights have been reloaded, moved or cast."""
+        state = [
+            (tensor.data_ptr(), tensor.is_inference() or tensor._version)
+            for tensor in (self.packed, self.unit, self.bias)
+        ]
+        if name not in self._cache or self._cache[name][0] != state:
+            self._cache[name] = state, make()
+        return self._cache[name][1]

@@ -1,4 +1,4 @@
-"""A copy of a model that stores only the bits of its rounded weights."""
+"""Convert a quantized model to one that stores its weights as packed bits."""
 
 import copy
 
@@ -9,7 +9,7 @@ from repana.models.transformer import ReferenceTransformer
 
 
 def packed_copy(model: ReferenceTransformer) -> tuple[ReferenceTransformer, int, int]:
-    """Also how many weights were packed, and into how many bytes."""
+    """Return a packed copy of `model`, the number of weights that were packed, and their size in bytes."""
     state, config, weights = model.state_dict(), copy.deepcopy(model.config), 0
     for name, layer in model.named_modules():
         if isinstance(layer, SimulatedLinear) and layer.product.rounds_weights:

@@ -1,4 +1,4 @@
-"""Rounding to a few levels, with a straight-through gradient (Zhang et al. 2023)."""
+"""Uniform quantization with a straight-through gradient (Zhang et al. 2023)."""
 
 from typing import Any
 
@@ -9,9 +9,12 @@ SMALLEST_BOUND = 1e-8
 
 
 def levels_of(values: Tensor, bits: int = 1, bound: float = 0) -> tuple[Tensor, Tensor]:
-    """Odd whole numbers of size under 2^bits, and each row's unit. Their product is the rounded value.
+    """Quantize each row to odd integer levels of magnitude below 2^bits.
 
-    Without a fixed `bound`, a row's is its largest magnitude.
+    Values are clipped at `bound`, or if that is 0, at the row's largest magnitude.
+
+    Returns:
+        The levels and each row's unit (scale). `levels * unit` is the quantized value.
     """
     bounds = values.new_full((*values.shape[:-1], 1), bound) if bound else values.detach().abs().amax(-1, keepdim=True)
     unit = bounds.clamp(min=max(SMALLEST_BOUND, 2**bits * torch.finfo(values.dtype).tiny)) / 2**bits
@@ -19,12 +22,14 @@ def levels_of(values: Tensor, bits: int = 1, bound: float = 0) -> tuple[Tensor, 
 
 
 def quantize(values: Tensor, bits: int = 1, bound: float = 0) -> Tensor:
-    """With one bit, +B/2 for a value of 0 or more and -B/2 for any other."""
+    """Quantize each row. With one bit and bound B, non-negative values become B/2 and negative ones -B/2."""
     levels, unit = levels_of(values, bits, bound)
     return levels * unit
 
 
 class _Levels(torch.autograd.Function):
+    """Maps values to integer levels. The gradient passes straight through for values within the bound."""
+
     @staticmethod
     def forward(context: Any, values: Tensor, unit: Tensor, bits: int, bound: float) -> Tensor:
         context.save_for_backward(unit, values.abs() <= bound if bound else None)

@@ -1,4 +1,7 @@
-"""Which sentences each step trains on. It follows from the seed and the step alone, so a run resumes exactly."""
+"""Assign examples to training steps.
+
+The batches depend only on the seed and the step number, so a resumed run sees the same batches.
+"""
 
 from collections.abc import Iterator
 from itertools import count, islice
@@ -9,17 +12,17 @@ from repana.training.data.token_ids import Sides
 
 
 def by_length(sides: Sides, tokens: int, rng: np.random.Generator) -> list[np.ndarray]:
-    """All sentences, in batches of about `tokens` source tokens and of like length on both sides."""
+    """Split all sentences into batches of about `tokens` source tokens, grouping sentences of similar length."""
     shuffled = rng.permutation(len(sides[0].lengths))
-    source, *others = (side.lengths[shuffled] for side in sides)
-    # Targets go up and down in turn, so that a batch which spans two source lengths has like targets too.
-    order = shuffled[np.lexsort([*(np.where(source % 2, own, -own) for own in others), source])]
+    source, *targets = (side.lengths[shuffled] for side in sides)
+    # Sort targets ascending and descending in turn, so that a batch spanning two source lengths has similar targets.
+    order = shuffled[np.lexsort([*(np.where(source % 2, target, -target) for target in targets), source])]
     sizes = sides[0].lengths[order]
     return np.split(order, np.flatnonzero(np.diff((sizes.cumsum(dtype=np.int64) - sizes) // tokens)) + 1)
 
 
 def schedule(sides: Sides, tokens: int, seed: int, done: int) -> Iterator[np.ndarray]:
-    """The batches of all steps after the first `done`, epoch after epoch."""
+    """Yield the sentence indices of each step's batch, epoch after epoch, skipping the first `done` steps."""
     for epoch in count():
         rng = np.random.default_rng([seed, epoch])
         batches = by_length(sides, tokens, rng)
@@ -28,7 +31,10 @@ def schedule(sides: Sides, tokens: int, seed: int, done: int) -> Iterator[np.nda
 
 
 def shuffled(sizes: np.ndarray, tokens: int, seed: int, done: int) -> Iterator[np.ndarray]:
-    """The same for examples of these sizes, regardless of length, and with no short batch at an epoch's end."""
+    """Return endless batches of about `tokens` tokens in random order, skipping the first `done` steps.
+
+    Unlike `schedule`, this does not group examples by length, and a batch may span the end of an epoch.
+    """
 
     def every_batch() -> Iterator[np.ndarray]:
         rows, room = [], tokens

@@ -1,4 +1,4 @@
-"""The corpora of a recipe: what is trained on, and what is held out."""
+"""Load a recipe's corpora, and split them into training and held-out parts."""
 
 import hashlib
 import zlib
@@ -8,61 +8,72 @@ from dataclasses import replace
 
 import numpy as np
 
-from repana._utils.errors import RepanaError
+from repana._utils.errors import RepanaError, option
 from repana.corpus.load import load_corpus
 from repana.corpus.readers.columns import find
 from repana.corpus.readers.molecules import as_molecules, scaffold_of
 from repana.corpus.sentence import Corpus, Sentence
-from repana.training.data import token_ids as text
+from repana.training.data import token_ids
 from repana.training.recipe import Recipe
 
 HELD_OUT_SHARE = 0.2
-"""Of images and molecules, where the task's score is measured too."""
-_MOST_HELD_OUT = 10_000
+"""The fraction of images or molecules to hold out. Task scores are measured on them too."""
+_MAX_HELD_OUT = 10_000
 
 
 def read(recipe: Recipe) -> tuple[Corpus, Corpus | None]:
-    """The corpus, and that of --valid."""
+    """Load the training corpus, and the held-out corpus if the recipe names one."""
     reading = {"format": recipe.format, "text_column": recipe.text_column, "encoding": recipe.encoding}
-    corpus = _suited(load_corpus(recipe.corpus, target=recipe.target, **reading), recipe, "--target")
+    corpus = _adapt_to_objective(load_corpus(recipe.corpus, target=recipe.target, **reading), recipe, "target")
     if recipe.valid is None and recipe.valid_target is not None:
-        raise RepanaError("--valid-target: translates the file of --valid, and there is none. Give both.")
+        raise RepanaError(
+            f"{option('valid_target')}: needs {option('valid')}, the file that it translates.", hint="Give both."
+        )
     if recipe.valid is None:
         return corpus, None
-    return corpus, _suited(load_corpus(recipe.valid, target=recipe.valid_target, **reading), recipe, "--valid-target")
+    return corpus, _adapt_to_objective(
+        load_corpus(recipe.valid, target=recipe.valid_target, **reading), recipe, "valid_target"
+    )
 
 
 def split(corpus: Corpus, valid: Corpus | None) -> tuple[Corpus, Corpus]:
-    """It depends on the corpus alone, so all seeds and variants are judged on the same examples."""
+    """Return the training and held-out corpora, splitting `corpus` if there is no `valid`.
+
+    The split depends only on the corpus, so all seeds and variants are evaluated on the same examples.
+    """
     if valid:
         return corpus, valid
     held_out = _held_out_rule(corpus)
-    flags = np.fromiter(map(held_out, corpus.read()), bool)
+    is_held_out = np.fromiter(map(held_out, corpus.read()), bool)
 
-    def part(chosen: np.ndarray, name: str) -> Corpus:
+    def subset(chosen: np.ndarray, name: str) -> Corpus:
         return replace(
             corpus,
             name=name,
-            read=lambda: (one for one, kept in zip(corpus.read(), chosen, strict=True) if kept),
+            read=lambda: (sentence for sentence, kept in zip(corpus.read(), chosen, strict=True) if kept),
             size=int(chosen.sum()),
             sample=hashlib.sha256(chosen.tobytes()).hexdigest(),
         )
 
-    return part(~flags, corpus.name), part(flags, f"{corpus.name}, held out")
+    return subset(~is_held_out, corpus.name), subset(is_held_out, f"{corpus.name}, held out")
 
 
 def _held_out_rule(corpus: Corpus) -> Callable[[Sentence], bool]:
-    share = min(HELD_OUT_SHARE, _MOST_HELD_OUT / corpus.size)
+    """Return a function that tells whether an example of the corpus is held out."""
+    share = min(HELD_OUT_SHARE, _MAX_HELD_OUT / corpus.size)
     if corpus.domain == "text":
-        return lambda sentence: text.is_held_out(sentence, corpus)
+        return lambda sentence: token_ids.is_held_out(sentence, corpus)
     if corpus.domain == "images":
         return lambda sentence: bool(sentence.picture and int(sentence.picture.sha256[:8], 16) < share * 2**32)
-    rare = _of_rare_scaffolds([sentence.text for sentence in corpus.read()], share)
+    rare = _molecules_with_rare_scaffolds([sentence.text for sentence in corpus.read()], share)
     return lambda sentence: sentence.text in rare
 
 
-def _of_rare_scaffolds(molecules: list[str], share: float) -> set[str]:
-    """Whole scaffolds are held out, the rarest first. Ties go by a hash, since files are often sorted by label."""
+def _molecules_with_rare_scaffolds(molecules: list[str], share: float) -> set[str]:
+    """Select about `share` of the molecules by taking whole scaffolds, rarest first.
+
+    Ties are broken by a hash instead of by file order, because files are often sorted by label.
+    """
     groups = defaultdict(list)
     for smiles in molecules:
         groups[scaffold_of(smiles)].append(smiles)
@@ -73,25 +84,34 @@ def _of_rare_scaffolds(molecules: list[str], share: float) -> set[str]:
     return set(held)
 
 
-def _suited(corpus: Corpus, recipe: Recipe, target_flag: str) -> Corpus:
+def _adapt_to_objective(corpus: Corpus, recipe: Recipe, target_key: str) -> Corpus:
+    """Check that a corpus suits the recipe's objective. For molecules, also choose the target column.
+
+    `target_key` is the recipe key that supplies this corpus's translations, for error messages.
+    """
     if (corpus.domain == "images") != (recipe.domain == "images"):
-        fix = "Give a folder of images, or an IDX file" if recipe.domain == "images" else "Use --objective mae"
+        hint = "Give a folder of images, or an IDX file."
+        if recipe.domain != "images":
+            hint = f"Use {option('objective', 'mae')}."
         raise RepanaError(
-            f"{corpus.name}: holds {corpus.domain}, and {recipe.objective} is for {recipe.domain}. {fix}."
+            f"{corpus.name}: holds {corpus.domain}, but {recipe.objective} is for {recipe.domain}.", hint=hint
         )
     if recipe.objective == "mt" and not corpus.parallel:
-        raise RepanaError(f"{corpus.name}: has no translations, which mt needs. Give them with {target_flag}.")
+        raise RepanaError(
+            f"{corpus.name}: has no translations, which mt needs.", hint=f"Give them with {option(target_key)}."
+        )
     if recipe.domain != "molecules":
         return corpus
-    corpus, label = as_molecules(corpus), _property(corpus, recipe.label)
+    corpus, label = as_molecules(corpus), _find_target_column(corpus, recipe.label)
     return replace(corpus, label=label, notes=(*corpus.notes, f"{corpus.name}: the column to predict is {label}."))
 
 
-def _property(corpus: Corpus, label: str | None) -> str:
+def _find_target_column(corpus: Corpus, label: str | None) -> str:
+    """Return the column to predict: `label`, or else the corpus's label column or its only column."""
     columns = list(corpus.fields)
-    lone = columns[0] if len(columns) == 1 else None
-    if found := find(columns, [label]) if label else corpus.label or find(columns, ["label"]) or lone:
-        return found
+    only_column = columns[0] if len(columns) == 1 else None
+    if column := find(columns, [label]) if label else corpus.label or find(columns, ["label"]) or only_column:
+        return column
     problem = f"has no column {label}" if label else "does not say which column to predict"
     known = f"It has: {', '.join(columns[:12])}" if columns else "Give a table with one, such as moleculenet:esol"
-    raise RepanaError(f"{corpus.name}: {problem}. Name it with --label. {known}.")
+    raise RepanaError(f"{corpus.name}: {problem}.", hint=f"Name it with {option('label')}. {known}.")

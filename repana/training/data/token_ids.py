@@ -1,4 +1,4 @@
-"""A corpus as token ids on disk, split into what is trained on and what is held out."""
+"""Write a corpus to disk as token ids, and read it back memory-mapped."""
 
 import zlib
 from array import array
@@ -16,50 +16,58 @@ from repana.corpus.sentence import Corpus, Sentence
 from repana.extraction.batching import Examples, windows
 
 MOST_HELD_OUT = 2000
-_MOST_FOR_VOCABULARY = 2_000_000  # sentences
+_MAX_VOCABULARY_SENTENCES = 2_000_000
 _HELD_OUT_SHARE = 0.05
 
 Sides = Sequence[Examples]
-"""The sources, and then the targets if there are any."""
+"""The source sentences, followed by the target sentences if the corpus is parallel."""
 
 
 def is_held_out(sentence: Sentence, corpus: Corpus) -> bool:
-    """By the source text alone, so that its repeats and its other translations fall on the same side."""
+    """Decide from a hash of the source text whether a sentence is held out, so that duplicates stay together."""
     share = min(_HELD_OUT_SHARE, MOST_HELD_OUT / corpus.size)
     return zlib.crc32(sentence.text.casefold().encode()) < share * 2**32
 
 
 def vocabulary_sample(sentences: Iterable[Sentence], size: int) -> Iterator[str]:
-    """Both sides of evenly spaced sentences."""
-    spaced = islice(sentences, 0, None, 1 + size // _MOST_FOR_VOCABULARY)
+    """Return evenly spaced sentences, with their translations, from which to learn a vocabulary."""
+    spaced = islice(sentences, 0, None, 1 + size // _MAX_VOCABULARY_SENTENCES)
     return (text for sentence in spaced for text in (sentence.text, sentence.target) if text)
 
 
 def write_ids(sentences: Iterable[Sentence], corpus: Corpus, tokenizer: Any, prefix: Path) -> int:
-    """Streams each side to a pair of files. Returns how many sentences were left out for the length of a side."""
+    """Tokenize sentences into `prefix.SIDE.ids` and `prefix.SIDE.lengths` files.
+
+    Returns:
+        The number of sentences that were skipped because the source or the target is too long.
+    """
     encoder = Tokenizer.from_str(tokenizer.backend_tokenizer.to_str())
-    encoder.encode_special_tokens = True  # `</s>` in the user's text is text
-    lengths = [array("i") for _ in range(1 + corpus.parallel)]
-    left_out = 0
-    with ExitStack() as files, progress(f"Tokenising {prefix.name}", corpus.size) as advance:
+    encoder.encode_special_tokens = True  # treat a literal `</s>` in the corpus as ordinary text
+    lengths = [array("i") for _ in range(2 if corpus.parallel else 1)]
+    skipped = 0
+    with ExitStack() as files, progress(f"Tokenizing {prefix.name}", corpus.size) as advance:
         outputs = [files.enter_context(prefix.with_suffix(f".{side}.ids").open("wb")) for side in range(len(lengths))]
         for window in windows(sentences):
-            texts: list[Any] = [[one.text for one in window], [one.target for one in window]][: len(lengths)]
-            encoded = zip(*([one.ids for one in encoder.encode_batch_fast(side)] for side in texts), strict=True)
+            texts: list[Any] = [[sentence.text for sentence in window], [sentence.target for sentence in window]][
+                : len(lengths)
+            ]
+            encoded = zip(
+                *([encoding.ids for encoding in encoder.encode_batch_fast(side)] for side in texts), strict=True
+            )
             kept = [sides for sides in encoded if max(map(len, sides)) <= tokenizer.model_max_length]
             for side, output in enumerate(outputs):
                 array("i", chain.from_iterable(sides[side] for sides in kept)).tofile(output)
                 lengths[side].extend(len(sides[side]) for sides in kept)
-            left_out += len(window) - len(kept)
+            skipped += len(window) - len(kept)
             advance(len(window))
         advance(corpus.size)
-    for side, own in enumerate(lengths):
-        prefix.with_suffix(f".{side}.lengths").write_bytes(own.tobytes())
-    return left_out
+    for side, side_lengths in enumerate(lengths):
+        prefix.with_suffix(f".{side}.lengths").write_bytes(side_lengths.tobytes())
+    return skipped
 
 
 def read_ids(prefix: Path) -> Sides:
-    """The ids stay on disk, and are read as batches need them."""
+    """Open the files written by `write_ids`. The ids are memory-mapped, not loaded."""
     sides = []
     for path in sorted(prefix.parent.glob(f"{prefix.name}.?.ids")):
         lengths = np.fromfile(path.with_suffix(".lengths"), dtype=np.int32)

@@ -1,11 +1,11 @@
-"""Filling a run's folder with its tokenizer, its token ids, and what pretraining derives from those."""
+"""Write a run's tokenizer, token ids and derived pretraining data into its folder."""
 
 import hashlib
 import shutil
 from typing import Any
 
-from repana._utils.errors import RepanaError
-from repana.training.data import token_ids as text
+from repana._utils.errors import RepanaError, option
+from repana.training.data import token_ids
 from repana.training.data.training_data import FEWEST_HELD_OUT, Material
 from repana.training.data.vocabulary import learn_tokenizer
 from repana.training.folder import TrainingFolder
@@ -14,44 +14,52 @@ from repana.training.keys import COLLOCATION_SCORES
 from repana.training.objectives import pretraining
 from repana.training.recipe import Recipe
 
-_USES = {"train": ("train on", 1), "valid": ("hold out", FEWEST_HELD_OUT), "anchors": ("anchor examples", 1)}
+# For each split: its purpose, as error messages phrase it, and the minimum number of sentences.
+_SPLITS = {"train": ("train on", 1), "valid": ("hold out", FEWEST_HELD_OUT), "anchors": ("anchor examples", 1)}
 
 
 def new_tokenizer(recipe: Recipe, material: Material) -> Any:
+    """Return the `init` model's tokenizer, or learn one from the training split. Learned ones are cached."""
     if recipe.init is not None:
         return load_origin(recipe)[1]
     key = recipe.vocabulary, recipe.max_length, recipe.objective == "mlm", recipe.cls
     if key not in material.tokenizers:
-        sample = text.vocabulary_sample(material.parts[0].read(), material.corpus.size)
+        sample = token_ids.vocabulary_sample(material.parts[0].read(), material.corpus.size)
         material.tokenizers[key] = learn_tokenizer(sample, *key)
     return material.tokenizers[key]
 
 
 def tokenise(recipe: Recipe, folder: TrainingFolder, material: Material) -> None:
+    """Write the tokenizer and token ids into `folder`, reusing the ids of an equivalent recipe if possible."""
     folder.update(tokenised=False, recipe=recipe.as_json())
     if is_new := not folder.record()["step"]:
         folder.save_tokenizer(new_tokenizer(recipe, material))
-    alike = (
+    settings = (
         recipe.max_length,
         COLLOCATION_SCORES.get(recipe.masking or ""),
         recipe.has_anchors,
         recipe.retriever,
         recipe.neighbours,
     )
-    key = hashlib.sha256(repr((folder.tokenizer().backend_tokenizer.to_str(), alike)).encode()).hexdigest()
-    if material.scratch and key in material.tokenised:
+    key = hashlib.sha256(repr((folder.tokenizer().backend_tokenizer.to_str(), settings)).encode()).hexdigest()
+    if material.scratch and key in material.token_records:
         shutil.copytree(material.scratch / key, folder.ids, dirs_exist_ok=True)
     else:
-        material.tokenised[key] = _fill(recipe, folder, material, is_new)
+        material.token_records[key] = _tokenize_splits(recipe, folder, material, is_new)
         if material.scratch:
             shutil.copytree(folder.ids, material.scratch / key, dirs_exist_ok=True)
-    folder.update(tokenised=True, **material.tokenised[key])
+    folder.update(tokenised=True, **material.token_records[key])
 
 
-def _fill(recipe: Recipe, folder: TrainingFolder, material: Material, is_new: bool) -> dict[str, Any]:
+def _tokenize_splits(recipe: Recipe, folder: TrainingFolder, material: Material, is_new: bool) -> dict[str, Any]:
+    """Tokenize every split and prepare the pretraining data. Return counts and notes for the run's record.
+
+    If the data is unusable and the run `is_new`, its files are removed.
+    """
     folder.ids.mkdir(exist_ok=True)
     try:
-        counts = {name: _write_ids(name, folder, material) for name in list(_USES)[: 2 + bool(material.anchors)]}
+        splits = ["train", "valid", "anchors"] if material.anchors else ["train", "valid"]
+        counts = {name: _tokenize_split(name, folder, material) for name in splits}
         return {
             "data": counts,
             "notes": [*material.corpus.notes, *pretraining.prepare(recipe, folder.tokenizer(), folder.ids)],
@@ -62,14 +70,17 @@ def _fill(recipe: Recipe, folder: TrainingFolder, material: Material, is_new: bo
         raise
 
 
-def _write_ids(name: str, folder: TrainingFolder, material: Material) -> dict[str, int]:
-    part = material.anchors if name == "anchors" else material.parts[name == "valid"]
+def _tokenize_split(name: str, folder: TrainingFolder, material: Material) -> dict[str, int]:
+    """Tokenize one split, check that enough sentences remain, and return its counts."""
+    train, valid = material.parts
+    part = {"train": train, "valid": valid, "anchors": material.anchors}[name]
     assert part is not None
-    too_long = text.write_ids(part.read(), part, folder.tokenizer(), folder.ids / name)
-    lengths, (use, fewest) = text.read_ids(folder.ids / name)[0].lengths, _USES[name]
-    if len(lengths) < fewest:
+    too_long = token_ids.write_ids(part.read(), part, folder.tokenizer(), folder.ids / name)
+    lengths, (purpose, minimum) = token_ids.read_ids(folder.ids / name)[0].lengths, _SPLITS[name]
+    if len(lengths) < minimum:
         raise RepanaError(
-            f"{part.name}: gives {len(lengths)} sentences to {use}, "
-            f"after {too_long} too long, and needs {fewest}. Add text, give --valid, or raise --max-length."
+            f"{part.name}: has {len(lengths)} sentences to {purpose} ({too_long} more are too long), "
+            f"but needs {minimum}.",
+            hint=f"Add text, give {option('valid')}, or raise {option('max_length')}.",
         )
     return {"sentences": len(lengths), "tokens": int(lengths.sum()), "too_long": too_long}

@@ -1,4 +1,4 @@
-"""A recipe's corpora, read once, and its examples, prepared once for all recipes that would prepare them alike."""
+"""Load a recipe's corpora once, and share the prepared data between recipes that use the same corpora."""
 
 import copy
 from collections.abc import Callable
@@ -6,7 +6,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from repana._utils.errors import RepanaError
+from repana._utils.errors import RepanaError, option
 from repana.corpus.load import load_corpus
 from repana.corpus.sentence import Corpus
 from repana.training.data import corpora
@@ -17,7 +17,7 @@ from repana.training.objectives.task import ExampleTask
 from repana.training.recipe import Recipe
 
 FEWEST_HELD_OUT = 10
-_PREPARING_KEYS = ("objective", "init", "max_length", "batch_size", "image_size", "patch_size", "mask_ratio")
+_KEYS_AFFECTING_EXAMPLES = ("objective", "init", "max_length", "batch_size", "image_size", "patch_size", "mask_ratio")
 _TASKS: dict[str, Callable[[Recipe, Corpus, Corpus], ExampleTask[Any]]] = {
     "text": Contrast,
     "images": MaskedPatches,
@@ -26,9 +26,12 @@ _TASKS: dict[str, Callable[[Recipe, Corpus, Corpus], ExampleTask[Any]]] = {
 
 
 class Material:
+    """A recipe's corpora, with caches of the tokenizers, token ids and examples made from them."""
+
     def __init__(self, recipe: Recipe, scratch: Path | None = None) -> None:
-        """In `scratch`, recipes that tokenise alike leave their token ids for each other."""
-        self.scratch, self.tokenised = scratch, dict[str, dict[str, Any]]()
+        """Load the corpora. If `scratch` is given, token ids are cached in that folder for later recipes."""
+        self.scratch = scratch
+        self.token_records: dict[str, dict[str, Any]] = {}
         self.corpus, self.valid = corpora.read(recipe)
         self.anchors = None if recipe.anchors is None else load_corpus(recipe.anchors)
         self.tokenizers: dict[tuple[Any, ...], Any] = {}
@@ -36,24 +39,27 @@ class Material:
 
     @cached_property
     def parts(self) -> tuple[Corpus, Corpus]:
-        """What is trained on, and what is held out."""
+        """The training corpus and the held-out corpus."""
         return corpora.split(self.corpus, self.valid)
 
     def task(self, recipe: Recipe) -> ExampleTask[Any]:
-        key = tuple(getattr(recipe, name) for name in _PREPARING_KEYS)
-        self._require(*(part.size for part in self.parts))
+        """Return the task for a simcse, mae or property recipe, reusing examples that were already prepared."""
+        key = tuple(getattr(recipe, name) for name in _KEYS_AFFECTING_EXAMPLES)
+        self._check_sizes(*(part.size for part in self.parts))
         if key not in self._tasks:
             self._tasks[key] = _TASKS[recipe.domain](recipe, *self.parts)
         task = copy.copy(self._tasks[key])
         task.recipe = recipe
-        self._require(len(task.train), len(task.valid))
+        self._check_sizes(len(task.train), len(task.valid))
         task.check()
         return task
 
-    def _require(self, train: int, held_out: int) -> None:
+    def _check_sizes(self, train: int, held_out: int) -> None:
+        """Raise an error if there are too few training or held-out examples."""
         if train < 2 or held_out < FEWEST_HELD_OUT:
-            more = "molecules of other scaffolds" if self.corpus.domain == "molecules" else "some"
+            more = "molecules of other scaffolds" if self.corpus.domain == "molecules" else "examples"
             raise RepanaError(
-                f"{self.corpus.name}: gives {train} examples to train on and {held_out} to hold out, "
-                f"and needs 2 and {FEWEST_HELD_OUT}. Add {more}, or give --valid."
+                f"{self.corpus.name}: has {train} examples to train on and {held_out} to hold out, "
+                f"but needs 2 and {FEWEST_HELD_OUT}.",
+                hint=f"Add {more}, or give {option('valid')}.",
             )

@@ -1,4 +1,4 @@
-"""Masking by units that are larger than a token: words, spans, collocations, and words by their senses."""
+"""Masking of units larger than a token: words, spans, collocations, and words chosen by their senses."""
 
 from collections.abc import Callable, Container, Sequence
 from dataclasses import dataclass
@@ -15,13 +15,18 @@ from repana.training.objectives.task import Batch
 from repana.training.objectives.token_targets import IGNORED, MASKED, REPLACED, SELECTED, Noise
 
 _SPAN_LENGTHS = 0.8 ** np.arange(10)  # geometric with p = 0.2, up to 10 words
-_FAVOURED, _FAVOURED_BUDGET = 0.5, 0.4  # of the words with one supersense, and of the tokens to be masked
-_SHOWN = 0.1  # of the words that masking by senses selects
+# Masking by senses prefers words that have a single supersense.
+_PREFERRED_SHARE = 0.5  # the fraction of those words that is selected first
+_PREFERRED_BUDGET = 0.4  # the largest fraction of the masking budget that they may use
+_UNMASKED_SHARE = 0.1  # the fraction of the selected words that stays visible
 
 
 @dataclass(frozen=True)
 class Masker:
-    """The budget of 15% holds for a batch, since a short sentence's own would never pay for a long unit."""
+    """An mlm objective that masks whole units.
+
+    The 15% budget applies to the whole batch, because a short sentence's own budget could never fit a long unit.
+    """
 
     scheme: str
     spelling: Spelling
@@ -29,29 +34,35 @@ class Masker:
     lexicon: Lexicon | None = None
 
     def __call__(self, source: Tensor, _: Tensor, noise: Noise) -> Batch:
-        """With a lexicon, `words` numbers each token's word, and `senses` has a selected word's set as bits."""
+        """Mask a padded batch, and return its `input_ids` and `labels`.
+
+        With a lexicon, the result also has `words` (each token's word number) and `senses` (the allowed supersenses of
+        each selected word, as a bit mask).
+        """
         ids, rng = source.numpy(), noise.rng
         ordinary = ids >= FIRST_ORDINARY
-        # Special tokens are spelt as a mark, so one text serves the batch, and no unit passes a sentence's end.
+        # Decode the batch as one text. Special tokens become punctuation, so no unit crosses a sentence boundary.
         worded = Worded.of(*self.spelling.spell(np.pad(ids, ((0, 0), (0, 1))).ravel()))
         words = worded.of_token.reshape(len(ids), -1)[:, :-1]
         is_break = np.bincount(words[ordinary], minlength=len(worded.forms)) == 0
-        unit_of_word = self._units(worded, is_break, rng)
+        unit_of_word = self._group_into_units(worded, is_break, rng)
         units = unit_of_word[words]
         sizes = np.bincount(units[ordinary], minlength=len(worded.forms))
-        senses = np.array([self._allowed(form) for form in worded.forms]) if self.lexicon else None
-        favoured = np.bitwise_count(senses) == 1 if senses is not None and self.scheme == "senses" else None
-        selected = torch.from_numpy(_select(sizes, favoured, rng)[units] & ordinary)
-        masked, replaced = (1 - _SHOWN, 0.0) if self.scheme == "senses" else (MASKED, REPLACED)
-        fate = torch.from_numpy(rng.random(len(sizes))[units])
-        shown = noise.replace(source.masked_fill(selected & (fate < masked), MASK), selected & (fate >= 1 - replaced))
-        batch = {"input_ids": shown, "labels": source.masked_fill(~selected, IGNORED)}
+        senses = np.array([self._sense_bits(form) for form in worded.forms]) if self.lexicon else None
+        preferred = np.bitwise_count(senses) == 1 if senses is not None and self.scheme == "senses" else None
+        selected = torch.from_numpy(_select_units(sizes, preferred, rng)[units] & ordinary)
+        masked, replaced = (1 - _UNMASKED_SHARE, 0.0) if self.scheme == "senses" else (MASKED, REPLACED)
+        draw = torch.from_numpy(rng.random(len(sizes))[units])
+        corrupted = noise.replace(
+            source.masked_fill(selected & (draw < masked), MASK), selected & (draw >= 1 - replaced)
+        )
+        batch = {"input_ids": corrupted, "labels": source.masked_fill(~selected, IGNORED)}
         if senses is not None:
             batch |= {"words": torch.from_numpy(words.copy()), "senses": torch.from_numpy(senses[words]) * selected}
         return batch
 
-    def _units(self, worded: Worded, is_break: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-        """Each word's unit, known by its first word."""
+    def _group_into_units(self, worded: Worded, is_break: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+        """Group words into spans or collocations. Return the index of the first word of each word's unit."""
         units = np.arange(len(worded.forms))
         if self.scheme == "span":
             opens = is_break | np.roll(is_break, 1)
@@ -65,14 +76,18 @@ class Masker:
         return units
 
     @cached_property
-    def _allowed(self) -> Callable[[str], int]:
+    def _sense_bits(self) -> Callable[[str], int]:
+        """A cached function from a word to the bit mask of its allowed supersenses."""
         lexicon = self.lexicon
         assert lexicon is not None
         return cache(lambda word: sum(1 << sense for sense in lexicon.allowed(word)))
 
 
-def _select(sizes: np.ndarray, favoured: np.ndarray | None, rng: np.random.Generator) -> np.ndarray:
-    """Units at random until the budget is spent. One that would overshoot it is passed over."""
+def _select_units(sizes: np.ndarray, preferred: np.ndarray | None, rng: np.random.Generator) -> np.ndarray:
+    """Select units at random until the masking budget is used, skipping any unit that would exceed it.
+
+    `sizes` holds the number of tokens in each unit. The result is a boolean mask over the units.
+    """
     chosen, budget = np.zeros(len(sizes), bool), int(SELECTED * sizes.sum() + rng.random())
 
     def spend(units: Sequence[int] | np.ndarray, limit: float) -> int:
@@ -82,8 +97,8 @@ def _select(sizes: np.ndarray, favoured: np.ndarray | None, rng: np.random.Gener
                 chosen[unit], spent = True, spent + sizes[unit]
         return spent
 
-    if favoured is not None:
-        first = rng.permutation(np.flatnonzero(favoured))
-        budget -= spend(first[: round(_FAVOURED * len(first))], _FAVOURED_BUDGET * budget)
+    if preferred is not None:
+        first = rng.permutation(np.flatnonzero(preferred))
+        budget -= spend(first[: round(_PREFERRED_SHARE * len(first))], _PREFERRED_BUDGET * budget)
     spend(rng.permutation(np.flatnonzero((sizes > 0) & ~chosen)), budget)
     return chosen

@@ -1,4 +1,4 @@
-"""What each objective on tokens shows the model, and what it asks it to predict."""
+"""Turn token ids into the inputs and labels of the mt, lm and mlm objectives."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -12,40 +12,49 @@ from repana.training.data.vocabulary import FIRST_ORDINARY, MASK, PAD
 from repana.training.objectives.task import Batch
 
 IGNORED = -100
+# mlm selects 15% of the tokens. Of those, it masks 80%, replaces 10% at random and keeps the rest.
 SELECTED, MASKED, REPLACED = 0.15, 0.8, 0.1
 
 
 @dataclass(frozen=True)
 class Noise:
-    """The random draws of one batch."""
+    """The source of randomness for corrupting one batch."""
 
     rng: np.random.Generator
     vocabulary: int
 
     def uniform(self, like: Tensor) -> Tensor:
+        """Draw numbers in [0, 1) with the shape of `like`."""
         return torch.from_numpy(self.rng.random(like.shape))
 
     def replace(self, ids: Tensor, chosen: Tensor) -> Tensor:
-        """Random ordinary tokens in the chosen places. Special tokens stay."""
+        """Replace the `chosen` positions with random ordinary tokens. Special tokens are never replaced."""
         drawn = torch.from_numpy(self.rng.integers(FIRST_ORDINARY, self.vocabulary, ids.shape))
         return torch.where(chosen & (ids >= FIRST_ORDINARY), drawn, ids)
 
 
 def _translation(source: Tensor, target: Tensor, _: Noise) -> Batch:
-    # The decoder starts from <pad>. It needs no mask, since its padding lies in the future of every label.
-    given = nn.functional.pad(target[:, :-1], (1, 0), value=PAD)
-    return {"input_ids": source, "decoder_input_ids": given, "labels": target.masked_fill(target == PAD, IGNORED)}
+    """Build a teacher-forced translation batch."""
+    # The decoder starts from <pad>. It needs no mask, since causal attention already hides its padding.
+    decoder_input = nn.functional.pad(target[:, :-1], (1, 0), value=PAD)
+    return {
+        "input_ids": source,
+        "decoder_input_ids": decoder_input,
+        "labels": target.masked_fill(target == PAD, IGNORED),
+    }
 
 
 def _next_token(source: Tensor, _: Tensor, __: Noise) -> Batch:
+    """Build a batch in which each position predicts the next token."""
     following = source[:, 1:]
     return {"input_ids": source[:, :-1], "labels": following.masked_fill(following == PAD, IGNORED)}
 
 
 def _masked_token(source: Tensor, _: Tensor, noise: Noise) -> Batch:
-    selected, fate = (noise.uniform(source) < SELECTED) & (source >= FIRST_ORDINARY), noise.uniform(source)
-    shown = noise.replace(source.masked_fill(selected & (fate < MASKED), MASK), selected & (fate >= 1 - REPLACED))
-    return {"input_ids": shown, "labels": source.masked_fill(~selected, IGNORED)}
+    """Build a batch with BERT's token-level masking."""
+    selected, draw = (noise.uniform(source) < SELECTED) & (source >= FIRST_ORDINARY), noise.uniform(source)
+    corrupted = noise.replace(source.masked_fill(selected & (draw < MASKED), MASK), selected & (draw >= 1 - REPLACED))
+    return {"input_ids": corrupted, "labels": source.masked_fill(~selected, IGNORED)}
 
 
 Objective = Callable[[Tensor, Tensor, Noise], Batch]
@@ -59,7 +68,7 @@ OBJECTIVES: dict[str, Objective] = {
 def make_batch(
     objective: Objective, sides: Sequence[Sequence[np.ndarray]], noise: Noise, token_dropout: float = 0
 ) -> Batch:
-    """Token dropout alters what the encoder reads, and never a label."""
+    """Pad the sentences and apply an objective. Token dropout corrupts the encoder's input, never the labels."""
     padded = [pad(side, torch.device("cpu"))[0] for side in sides]
     batch = objective(padded[0], padded[-1], noise)
     ids = batch["input_ids"]

@@ -21,9 +21,11 @@ from repana.training.recipe import Recipe
 
 
 class TokenTask(Task):
-    unit = "nats a token"
+    """Trains a model to predict tokens, with batches of sentences of similar length."""
+
+    unit = "nats per token"
     teacher: Teacher | None = None
-    _distils = False
+    _is_distilling = False
 
     def __init__(self, recipe: Recipe, vocabulary: int, train: Sides, valid: Sides) -> None:
         super().__init__(recipe)
@@ -32,6 +34,7 @@ class TokenTask(Task):
 
     @cached_property
     def objective(self) -> Objective:
+        """The function that turns token ids into inputs and labels."""
         return OBJECTIVES[self.recipe.objective]
 
     def build_model(self) -> ReferenceTransformer:
@@ -50,8 +53,9 @@ class TokenTask(Task):
         return ReferenceTransformer(config)
 
     def begin_step(self, model: Any, step: int) -> None:
+        """Set the model's quantization stage. Distillation starts after the float stage."""
         model.config.stage = self.recipe.stage(step)
-        self._distils = model.config.stage > FLOAT_STAGE
+        self._is_distilling = model.config.stage > FLOAT_STAGE
 
     def schedule(self, done: int) -> Iterator[np.ndarray]:
         return batches.schedule(self.train, self.recipe.batch_tokens, self.recipe.seed, done)
@@ -66,18 +70,21 @@ class TokenTask(Task):
         return int((batch["labels"] != IGNORED).sum())
 
     def loss(self, model: nn.Module, batch: Batch) -> Scored:
-        """The head runs only where there is a label."""
-        labelled, smoothing = batch["labels"] != IGNORED, self.recipe.label_smoothing * model.training
+        """Return the summed cross-entropy. Logits are computed only at positions that have a label."""
+        labelled = batch["labels"] != IGNORED
+        smoothing = self.recipe.label_smoothing if model.training else 0.0
         inputs = {name: value for name, value in batch.items() if name != "labels"} | {"logits_at": labelled}
         output, labels = model(**inputs), batch["labels"][labelled]
-        if self.teacher and self._distils and model.training:
+        if self.teacher and self._is_distilling and model.training:
             labels, smoothing = self.teacher.probabilities(inputs), 0
         loss = cross_entropy(output.logits, labels, smoothing)
         return Scored(loss, output.encoder_last_hidden_state, batch["attention_mask"])
 
     def _batch(self, sides: Sides, rows: np.ndarray, rng: np.random.Generator, token_dropout: float = 0) -> Batch:
-        examples = [side.take(rows) for side in sides[: 1 + (self.recipe.objective == "mt")]]
+        """Build a batch from the sentences `rows`. Only mt uses the target side."""
+        examples = [side.take(rows) for side in (sides if self.recipe.objective == "mt" else sides[:1])]
         return self.collate(examples, rng, token_dropout)
 
     def collate(self, sides: list[list[np.ndarray]], rng: np.random.Generator, token_dropout: float) -> Batch:
+        """Turn the token ids of each side into a padded batch of inputs and labels."""
         return make_batch(self.objective, sides, Noise(rng, self.vocabulary), token_dropout)
