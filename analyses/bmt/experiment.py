@@ -23,11 +23,11 @@ from repana.pipeline.runner import execute
 from repana.pipeline.sources import Source
 from repana.results.tables import read_table, write_table
 from repana.tools.train import train_from_float_stage
-from repana.training.data.training_data import Material
+from repana.training.data.training_data import TrainingData
 from repana.training.folder import TrainingFolder
-from repana.training.keys import keys_of
+from repana.training.keys import keys_in_section
 from repana.training.recipe import Recipe
-from repana.training.recipe_file import recipe_of
+from repana.training.recipe_file import build_recipe
 
 _OURS = ("objective", "seed", "out", "corpus", "target", "valid", "valid_target", "format")
 _PLACE = {"stack": "decoder", "site": "final", "layer": 0, "group": "all", "n": 0}
@@ -59,11 +59,11 @@ def conduct(request: Request, folder: Path) -> None:
 
 def _trained(request: Request) -> Iterator[tuple[str, int, Path]]:
     """All read one text, which is tokenised once."""
-    material, scratch = None, request.work / "data" / "token-ids"
+    data, scratch = None, request.work / "data" / "token-ids"
     for label, seed, keys in recipes(request):
-        recipe = recipe_of(None, keys)
-        material = material or Material(recipe, scratch)
-        yield label, seed, train_from_float_stage(recipe, False, material)
+        recipe = build_recipe(None, keys)
+        data = data or TrainingData(recipe, scratch)
+        yield label, seed, train_from_float_stage(recipe, False, data)
     shutil.rmtree(scratch, ignore_errors=True)
 
 
@@ -72,7 +72,7 @@ def recipes(request: Request) -> Iterator[tuple[str, int, dict[str, Any]]]:
     preset, models = PRESETS[request.preset], request.work / "models"
     if not (request.files or preset.corpora):
         raise repana.RepanaError(f"--preset {request.preset}: needs your WMT text. Give it as --files SOURCE TARGET.")
-    request.refuse_changes({*_OURS, *keys_of("Quantization")} - {"stages"})
+    request.refuse_changes({*_OURS, *keys_in_section("Quantization")} - {"stages"})
     prepare(
         Plan(request.files or preset.corpora, request.languages, preset.limits, preset.held_out), request.work / "data"
     )
@@ -95,7 +95,7 @@ def recipes(request: Request) -> Iterator[tuple[str, int, dict[str, Any]]]:
     for label, own in arms(preset, common):
         keys = common | own | ({"teacher": models / own["teacher"] / "seed-0"} if "teacher" in own else {})
         keys["out"] = models / slug(label) / f"seed-{keys['seed']}"
-        shape = json.dumps({k: v for k, v in Recipe(**keys, float_stage="").float_twin().identity.items() if v})
+        shape = json.dumps({k: v for k, v in Recipe(**keys, float_stage="").float_stage_recipe().identity.items() if v})
         keys["float_stage"] = request.work / "float-stages" / hashlib.sha256(shape.encode()).hexdigest()[:8]
         if not preset.only or label in preset.only:
             yield label, keys["seed"], keys

@@ -18,11 +18,11 @@ from analyses.request import Request
 from repana._utils.paths import slug
 from repana.results.tables import COLUMNS, read_table, write_table
 from repana.tools.train import train_recipe
-from repana.training.data.training_data import Material
+from repana.training.data.training_data import TrainingData
 from repana.training.folder import TrainingFolder
-from repana.training.keys import KEYS, keys_of
-from repana.training.recipe import OF_A_NEW_MODEL, Recipe
-from repana.training.recipe_file import recipe_of
+from repana.training.keys import KEYS, keys_in_section
+from repana.training.recipe import NEW_MODEL_KEYS, Recipe
+from repana.training.recipe_file import build_recipe
 
 _OURS = ("objective", "seed", "out", "init", "valid", "format")
 _CKA_ROWS = 5000
@@ -42,7 +42,7 @@ class Arm(NamedTuple):
 
 def conduct(request: Request, folder: Path) -> None:
     EXPERIMENT.check_usable(folder, overwrite=False)
-    texts, materials = Texts(PRESETS[request.preset], request.work / "data"), dict[Any, Material]()
+    texts, materials = Texts(PRESETS[request.preset], request.work / "data"), dict[Any, TrainingData]()
     every = list(arms(request, texts))
     tables = [trained_and_measured(arm, texts, materials) for arm in every]
     shutil.rmtree(texts.folder / "token-ids", ignore_errors=True)
@@ -62,7 +62,7 @@ def conduct(request: Request, folder: Path) -> None:
 
 def arms(request: Request, texts: Texts) -> Iterator[Arm]:
     preset, models = texts.preset, request.work / "models"
-    request.refuse_changes({*_OURS, *keys_of("Pretraining design")})
+    request.refuse_changes({*_OURS, *keys_in_section("Pretraining design")})
     common: dict[str, Any] = {"precision": precision(), **preset.training, "format": "lines"}
     common |= {"corpus": texts.file("train"), "valid": texts.file("valid"), **request.changes}
     for seed in range(preset.seeds):
@@ -71,15 +71,15 @@ def arms(request: Request, texts: Texts) -> Iterator[Arm]:
             for label, own in chosen.items():
                 keys = common | own | {"seed": seed, "out": models / experiment / slug(label) / f"seed-{seed}"}
                 if experiment == "examples":
-                    keys = {key: value for key, value in keys.items() if key not in OF_A_NEW_MODEL}
+                    keys = {key: value for key, value in keys.items() if key not in NEW_MODEL_KEYS}
                     keys |= {"corpus": texts.file("pool"), "anchors": texts.file("anchors")}
                     keys |= _continued(common, preset.continued)
                     keys |= {"init": models / "masking" / slug(BASE) / f"seed-{seed}"}
-                yield Arm(experiment, label, recipe_of(None, keys))
+                yield Arm(experiment, label, build_recipe(None, keys))
             objective = next(iter(chosen.values()))["objective"]
             out = models / UNTRAINED / objective / f"seed-{seed}"
             still = {"objective": objective, "seed": seed, "out": out, "steps": 1, "learning_rate": 0.0}
-            yield Arm(experiment, UNTRAINED, recipe_of(None, common | still))
+            yield Arm(experiment, UNTRAINED, build_recipe(None, common | still))
 
 
 def _continued(common: dict[str, Any], share: float) -> dict[str, int]:
@@ -90,10 +90,10 @@ def _continued(common: dict[str, Any], share: float) -> dict[str, int]:
     return {"batch_tokens": tokens, "steps": steps, "warmup": max(1, steps // 10)}
 
 
-def trained_and_measured(arm: Arm, texts: Texts, materials: dict[Any, Material]) -> pd.DataFrame:
+def trained_and_measured(arm: Arm, texts: Texts, materials: dict[Any, TrainingData]) -> pd.DataFrame:
     recipe, path = arm.recipe, arm.measured / "measures.csv"
     if recipe.corpus not in materials:
-        materials[recipe.corpus] = Material(recipe, scratch=texts.folder / "token-ids")
+        materials[recipe.corpus] = TrainingData(recipe, scratch=texts.folder / "token-ids")
     model = train_recipe(recipe, False, f"{arm.experiment}: {arm.label}, seed {recipe.seed}", materials[recipe.corpus])
     if not path.exists() or path.stat().st_mtime < (model / "model.safetensors").stat().st_mtime:
         table = measure(arm.experiment, model, texts, arm.measured)

@@ -60,7 +60,9 @@ _BY_LAYER = (
 def figures(tables: Tables) -> Iterator[tuple[str, Figure]]:
     yield (
         "depth_law",
-        depth.draw({name: (depth_width_law.size_of(*shape), shape[0]) for name, shape in KNOWN_MODELS.items()}),
+        depth.draw(
+            {name: (depth_width_law.count_block_parameters(*shape), shape[0]) for name, shape in KNOWN_MODELS.items()}
+        ),
     )
     for experiment, panels in _OUTCOMES.items():
         table = tables.of(experiment)

@@ -27,7 +27,7 @@ from repana.studies import STUDIES
 from repana.studies.settings import Settings
 from repana.studies.subject import Row, Subject
 from repana.training.generation.scoring import score
-from repana.training.timing import extra_percent, over_rounds
+from repana.training.timing import extra_percent, jackknife_over_rounds
 
 Case = tuple[str, Row, float]
 """A kind of interval, a row that has one, and the true value if it is known."""
@@ -117,7 +117,7 @@ def _extra_time(rng: np.random.Generator) -> Row:
     """Of 10%, on a machine whose speed drifts, and whose single steps are sometimes much slower."""
     drift = np.exp(rng.normal(0, 0.05, _ROUNDS).cumsum())
     own, baseline = drift * (1 + 0.1 * rng.lognormal(size=(2, _ROUNDS)))
-    return jackknife.estimate(over_rounds(extra_percent, 1.1 * own, baseline))
+    return jackknife.estimate(jackknife_over_rounds(extra_percent, 1.1 * own, baseline))
 
 
 def _sorting(rng: np.random.Generator) -> Row:

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 
 from repana._utils.errors import printable
 from repana.cli.terminal import item, show_path
-from repana.specs.depth_width_law import in_words
+from repana.specs.depth_width_law import format_size
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -23,12 +23,12 @@ _MEANINGS = {
 
 
 def show_advice(advice: "Advice", folder: Path) -> None:
-    item("size", f"{in_words(advice.parameters)} parameters in the blocks, as the law counts them.")
+    item("size", f"{format_size(advice.parameters)} parameters in the blocks, as the law counts them.")
     item("best", f"{advice.depth} blocks of width {advice.width:,}.")
     if model := advice.model:
         item(
             "model",
-            f"{model.label} has {model.depth} of width {model.width:,}, with {in_words(model.block_parameters)} "
+            f"{model.label} has {model.depth} of width {model.width:,}, with {format_size(model.block_parameters)} "
             f"parameters. That is {model.depth_ratio:.2f} times the best depth: {model.standing}.",
         )
         if model.rank_limit:

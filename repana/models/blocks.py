@@ -16,7 +16,7 @@ from repana.models.quantization.rounding import quantize
 from repana.specs.norm_variants import Variant
 from repana.specs.quantization_config import INPUT_STAGE
 
-HIDDEN = -1e4  # low enough to vanish in a softmax, but several can be summed in float16
+MASKED_SCORE = -1e4  # low enough to vanish in a softmax, but several can be summed in float16
 _VALUE_BOUND = 3.0  # fixed, because a maximum over positions would leak future tokens and padding
 
 
@@ -96,7 +96,7 @@ class Attention(_Sublayer):
         Softmax weights are never negative, so uniform attention is subtracted first to give them both signs.
         """
         weights = (queries @ keys.mT * queries.shape[-1] ** -0.5 + bias).softmax(-1)
-        visible = (bias > HIDDEN / 2).expand(weights.shape)
+        visible = (bias > MASKED_SCORE / 2).expand(weights.shape)
         uniform = 1 / visible.sum(-1, keepdim=True).clamp(min=1) if self._scheme.centres_attention else 0
         return (quantize((weights - uniform) * visible) * visible).to(values.dtype) @ values
 

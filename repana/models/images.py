@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from transformers.utils import ModelOutput
 
 from repana.models.config import ReferenceConfig
-from repana.models.transformer import Reference, ReferenceStack
+from repana.models.transformer import ReferenceModel, ReferenceStack
 
 _KEYS_SHARED_WITH_DECODER = (
     "hidden_size",
@@ -46,7 +46,7 @@ class Reconstruction(ModelOutput):
     patches: Tensor | None = None
 
 
-class ImageTransformer(Reference):
+class ImageTransformer(ReferenceModel):
     """A Transformer encoder over image patches, with a small decoder that reconstructs masked patches."""
 
     config_class = ImageConfig

@@ -11,7 +11,7 @@ from transformers.utils import ModelOutput
 
 from repana.corpus.readers.molecules import FEATURE_VALUES, RELATIONS, Graph
 from repana.models.config import ReferenceConfig
-from repana.models.transformer import Reference, ReferenceStack
+from repana.models.transformer import ReferenceModel, ReferenceStack
 
 
 class MoleculeConfig(ReferenceConfig):
@@ -38,7 +38,7 @@ class Prediction(ModelOutput):
     """(batch, classes) logits, or (batch, 1) values in the target's own unit."""
 
 
-class MoleculeTransformer(Reference):
+class MoleculeTransformer(ReferenceModel):
     """A Transformer encoder over atoms that predicts a property from a virtual first node."""
 
     config_class = MoleculeConfig

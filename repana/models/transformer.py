@@ -9,7 +9,7 @@ from transformers import Cache, DynamicCache, EncoderDecoderCache, GenerationMix
 from transformers.modeling_outputs import BaseModelOutput, Seq2SeqLMOutput
 
 from repana.corpus.wordnet import SUPERSENSES
-from repana.models.blocks import HIDDEN, Block, build_norm
+from repana.models.blocks import MASKED_SCORE, Block, build_norm
 from repana.models.config import ReferenceConfig
 from repana.models.norms.layers import Layout, PooledNorm
 from repana.models.senses import SenseTable
@@ -22,7 +22,7 @@ class _EmbeddingProjection(nn.Linear):
     """Projects low-rank token embeddings up to the model's width."""
 
 
-class Reference(PreTrainedModel):
+class ReferenceModel(PreTrainedModel):
     """Base class of all reference models. It defines how weights are initialized."""
 
     config_class = ReferenceConfig
@@ -40,7 +40,7 @@ class Reference(PreTrainedModel):
             super()._init_weights(module)
 
 
-class ReferenceStack(Reference):
+class ReferenceStack(ReferenceModel):
     """Token embeddings followed by Transformer blocks: an encoder, or a decoder if `decodes` is set."""
 
     def __init__(self, config: ReferenceConfig, decodes: bool = False) -> None:
@@ -79,7 +79,7 @@ class ReferenceStack(Reference):
         length = states.shape[1]
         bias = _padding_bias(attention_mask, states) + (0 if attention_bias is None else attention_bias)
         if self.causal:
-            bias = bias + states.new_full((length, past + length), HIDDEN).triu(past + 1)
+            bias = bias + states.new_full((length, past + length), MASKED_SCORE).triu(past + 1)
         memory_bias = _padding_bias(memory_mask, states)
         layers, layout = [states], Layout(states, attention_mask)
         for block in self.blocks:
@@ -105,7 +105,7 @@ class ReferenceStack(Reference):
         return tokens * math.sqrt(width) + sinusoids[positions]
 
 
-class ReferenceTransformer(Reference, GenerationMixin):
+class ReferenceTransformer(ReferenceModel, GenerationMixin):
     """A language model, masked language model or translation model, depending on its configuration.
 
     The output head is not tied to the embeddings, so that the encoder has the same role under every objective.
@@ -162,4 +162,6 @@ class ReferenceTransformer(Reference, GenerationMixin):
 
 def _padding_bias(mask: Tensor | None, states: Tensor) -> Tensor:
     """Convert an attention mask into a bias that hides padding when added to attention scores."""
-    return states.new_zeros(1, 1, 1, 1) if mask is None else (mask == 0)[:, None, None, :].to(states.dtype) * HIDDEN
+    return (
+        states.new_zeros(1, 1, 1, 1) if mask is None else (mask == 0)[:, None, None, :].to(states.dtype) * MASKED_SCORE
+    )

@@ -9,12 +9,12 @@ from bisect import bisect_left
 
 _LOG_WIDTH, _GROWTH = 5.039, 0.0555
 FITTED_DEPTHS = (6, 48)
-TOLERATED = (0.8, 1.25)
+TOLERATED_DEPTH_RATIOS = (0.8, 1.25)
 """The range of depth / optimal depth that counts as near-optimal. These limits are repana's, not the paper's."""
 _GRID_POINTS_PER_BLOCK = 10**6
 
 
-def size_of(depth: float, width: float) -> float:
+def count_block_parameters(depth: float, width: float) -> float:
     """Return the number of block parameters, assuming a feed-forward size of four times the width."""
     return 12 * depth * width**2
 
@@ -26,7 +26,7 @@ def transition_width(depth: float) -> float:
 
 def transition_size(depth: float) -> float:
     """Return the number of block parameters at which `depth` is the optimal depth."""
-    return size_of(depth, transition_width(depth))
+    return count_block_parameters(depth, transition_width(depth))
 
 
 def best_depth(size: float) -> float:
@@ -41,7 +41,7 @@ def width_for(size: float, depth: int, heads: int) -> int:
     return heads * max(1, round(math.sqrt(size / (12 * depth)) / heads))
 
 
-def in_words(size: float) -> str:
+def format_size(size: float) -> str:
     """Format a parameter count with three significant digits, such as "1.23M"."""
     rounded = float(f"{size:.3g}")
     units = ((1e12, "T"), (1e9, "B"), (1e6, "M"), (1e3, "K"), (1, ""))

@@ -47,13 +47,13 @@ class Scheme:
         return asdict(self) | {"weights": list(self.weights), "inputs": list(self.inputs)}
 
     @property
-    def rounded_projections(self) -> list[str]:
+    def quantized_projections(self) -> list[str]:
         """The projections whose weights or inputs are quantized."""
         return [site for site in PROJECTIONS if site in (*self.weights, *self.inputs)]
 
     def has_norm(self, site: str) -> bool:
         """Return whether a layer norm follows the projection `site`."""
-        return self.remedy == "ln" if site in self.rounded_projections else self.extra_norms
+        return self.remedy == "ln" if site in self.quantized_projections else self.extra_norms
 
     def changed(self, weights: str | None, inputs: str | None, **others: Any) -> "Scheme":
         """Return a copy with some settings replaced. A value of None keeps the current setting.

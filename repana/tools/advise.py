@@ -58,15 +58,15 @@ def advise(
         from repana.tools.model_shape import inspect_shape
 
         model, warnings, notes = inspect_shape(checkpoint, weights, trust_remote_code)
-    size = depth_width_law.size_of(model.depth, model.width) if model else _size(params)
+    size = depth_width_law.count_block_parameters(model.depth, model.width) if model else _size(params)
     depth, (fewest, most) = (
         max(1, round(depth_width_law.best_depth(size))),
         map(depth_width_law.transition_size, depth_width_law.FITTED_DEPTHS),
     )
     if extrapolated := not fewest <= size <= most:
-        fitted = f"{depth_width_law.in_words(fewest)} to {depth_width_law.in_words(most)}"
+        fitted = f"{depth_width_law.format_size(fewest)} to {depth_width_law.format_size(most)}"
         warnings.append(
-            f"The law was fitted from {fitted} parameters, so at {depth_width_law.in_words(size)} it extrapolates."
+            f"The law was fitted from {fitted} parameters, so at {depth_width_law.format_size(size)} it extrapolates."
         )
     width = depth_width_law.width_for(size, depth, heads or (model.heads if model else _USUAL_HEADS))
     advice = Advice(round(size), depth, width, extrapolated, model, warnings, notes)

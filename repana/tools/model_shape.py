@@ -53,8 +53,11 @@ def inspect_shape(
         raise RepanaError(f"The checkpoint is a {type(checkpoint).__name__}. Save it, and pass its folder.")
     check_reachable(checkpoint, None, allow_pickle=True)  # no weights are needed, and a pickle is never read
     plan = Blueprint.of(Address.parse(checkpoint), trust_remote_code)
-    ratio, table = plan.depth / depth_width_law.best_depth(depth_width_law.size_of(plan.depth, plan.width)), plan.table
-    shallow, deep = depth_width_law.TOLERATED
+    ratio, table = (
+        plan.depth / depth_width_law.best_depth(depth_width_law.count_block_parameters(plan.depth, plan.width)),
+        plan.table,
+    )
+    shallow, deep = depth_width_law.TOLERATED_DEPTH_RATIOS
     shape = ModelShape(
         label=plan.address.label,
         depth=plan.depth,

@@ -20,18 +20,18 @@ from repana.checkpoints.hashes import hash_files
 from repana.corpus.wordnet import load_lexicon
 from repana.training.data import token_ids as text
 from repana.training.data.retrieval import TFIDF
-from repana.training.data.tokenization import new_tokenizer, tokenise
-from repana.training.data.training_data import Material
+from repana.training.data.tokenization import get_tokenizer, write_token_data
+from repana.training.data.training_data import TrainingData
 from repana.training.folder import TRAINING, TrainingFolder
-from repana.training.hardware import accelerated
-from repana.training.init_checkpoint import load_origin
-from repana.training.loop import Diverged, Loop
+from repana.training.hardware import open_accelerator
+from repana.training.init_checkpoint import load_init_checkpoint
+from repana.training.loop import Diverged, TrainingLoop
 from repana.training.objectives import pretraining
 from repana.training.objectives.distillation import Teacher
 from repana.training.objectives.task import Task
 from repana.training.objectives.tokens import TokenTask
 from repana.training.recipe import Recipe
-from repana.training.recipe_file import recipe_of
+from repana.training.recipe_file import build_recipe
 
 
 def train(recipe: str | os.PathLike[str] | None = None, *, overwrite: bool = False, **options: Any) -> Path:
@@ -40,49 +40,53 @@ def train(recipe: str | os.PathLike[str] | None = None, *, overwrite: bool = Fal
     `recipe` is a TOML file, and `options` override its keys; see docs/training.md. The same call goes on from the last
     save, and ends with the weights of an unbroken run.
     """
-    return train_from_float_stage(recipe_of(recipe, options), overwrite)
+    return train_from_float_stage(build_recipe(recipe, options), overwrite)
 
 
-def train_from_float_stage(plan: Recipe, overwrite: bool, material: Material | None = None) -> Path:
+def train_from_float_stage(plan: Recipe, overwrite: bool, data: TrainingData | None = None) -> Path:
     """`train_recipe`, after the float stage if the recipe names one."""
     if plan.float_stage is not None:
-        material = _float_stage(plan, overwrite, material)
-    return train_recipe(plan, overwrite, material=material)
+        data = _float_stage(plan, overwrite, data)
+    return train_recipe(plan, overwrite, data=data)
 
 
-def _float_stage(recipe: Recipe, overwrite: bool, material: Material | None) -> Material:
+def _float_stage(recipe: Recipe, overwrite: bool, data: TrainingData | None) -> TrainingData:
     """Trains it, unless it is there. Other models may rest on that folder, so it is never overwritten."""
     shared, out = (TrainingFolder(Path(path).expanduser()) for path in (recipe.float_stage, recipe.out))
     fix = "Choose another --float-stage."
     if shared.path.resolve() == out.path.resolve():
         raise RepanaError(f"--float-stage {shared.path}: is --out too. {fix}")
     TRAINING.check_usable(out.path, overwrite)
-    material = material or Material(recipe)
-    earlier = TRAINING.resume(out.path, _identity(recipe, material), overwrite)
+    data = data or TrainingData(recipe)
+    earlier = TRAINING.resume(out.path, _identity(recipe, data), overwrite)
     if earlier is None or not earlier["step"]:
         if recipe.teacher is not None:
-            Teacher(recipe.teacher, new_tokenizer(recipe, material))
+            Teacher(recipe.teacher, get_tokenizer(recipe, data))
         try:
-            train_recipe(recipe.float_twin(), False, material=material, until=recipe.stage_ends[0])
+            train_recipe(recipe.float_stage_recipe(), False, data=data, until=recipe.stage_ends[0])
         except RepanaError as error:
             raise RepanaError(re.sub(r"(Raise --steps, or c|C)hoose another --out.*", fix, str(error))) from None
         if not shared.state.exists():
             raise RepanaError(f"{shared.state}: is missing, so nothing can go on from that folder. {fix}")
-    return material
+    return data
 
 
 def train_recipe(
-    plan: Recipe, overwrite: bool, title: str | None = None, material: Material | None = None, until: int | None = None
+    plan: Recipe,
+    overwrite: bool,
+    title: str | None = None,
+    data: TrainingData | None = None,
+    until: int | None = None,
 ) -> Path:
     """`material` is that of a recipe with the same corpora. With `until`, it stops after that step."""
     until = until or plan.steps
     folder = TrainingFolder(Path(plan.out).expanduser())
-    with accelerated(plan) as accelerator, ExitStack() as held, torch.random.fork_rng(devices=[]):
+    with open_accelerator(plan) as accelerator, ExitStack() as held, torch.random.fork_rng(devices=[]):
         failure: list[str | None] = [None]
         task = None
         if accelerator.is_main_process:
             try:
-                task = _prepare(plan, folder, overwrite, held, material, until)
+                task = _prepare(plan, folder, overwrite, held, data, until)
             except RepanaError as error:
                 failure = [str(error)]
         # The other processes wait here, and stop too if the first one failed.
@@ -95,7 +99,7 @@ def train_recipe(
 
 def _task(recipe: Recipe, folder: TrainingFolder) -> Task:
     if not recipe.predicts_tokens:
-        return Material(recipe).task(recipe)
+        return TrainingData(recipe).task(recipe)
     tokenizer = folder.tokenizer()
     if recipe.pretrains:
         return pretraining.PretrainingTask(recipe, tokenizer, folder.ids)
@@ -105,19 +109,19 @@ def _task(recipe: Recipe, folder: TrainingFolder) -> Task:
 
 
 def _prepare(
-    recipe: Recipe, folder: TrainingFolder, overwrite: bool, held: ExitStack, material: Material | None, until: int
+    recipe: Recipe, folder: TrainingFolder, overwrite: bool, held: ExitStack, data: TrainingData | None, until: int
 ) -> Task | None:
     """Checks the corpus, and only then touches the folder. Returns the task, if checking it meant making it."""
     TRAINING.check_usable(folder.path, overwrite)
-    material = material or Material(recipe)
-    identity = _identity(recipe, material)
+    data = data or TrainingData(recipe)
+    identity = _identity(recipe, data)
     earlier = TRAINING.resume(folder.path, identity, overwrite)
     if earlier is None and recipe.teacher is not None:
-        Teacher(recipe.teacher, new_tokenizer(recipe, material))
+        Teacher(recipe.teacher, get_tokenizer(recipe, data))
     if earlier is None and recipe.pretrains and recipe.init is not None:
-        load_origin(recipe)
+        load_init_checkpoint(recipe)
     is_made_now = not recipe.predicts_tokens and (earlier is None or earlier["step"] < recipe.steps)
-    task = material.task(recipe) if is_made_now else None
+    task = data.task(recipe) if is_made_now else None
     held.enter_context(locked(folder.path))
     record = TRAINING.resume(folder.path, identity, overwrite) or folder.begin(identity)
     if record["step"] > until:
@@ -126,16 +130,16 @@ def _prepare(
         )
     if task:
         counts = {"train": {"sentences": len(task.train)}, "valid": {"sentences": len(task.valid)}}
-        folder.update(data=counts, notes=material.corpus.notes)
+        folder.update(data=counts, notes=data.corpus.notes)
     elif record["step"] < until and not (record.get("tokenised") and folder.ids.is_dir()):
-        tokenise(recipe, folder, material)
+        write_token_data(recipe, folder, data)
     return task
 
 
-def _identity(recipe: Recipe, material: Material) -> dict[str, Any]:
-    texts = {"corpus": material.corpus.sha256, "valid": material.valid and material.valid.sha256}
+def _identity(recipe: Recipe, data: TrainingData) -> dict[str, Any]:
+    texts = {"corpus": data.corpus.sha256, "valid": data.valid and data.valid.sha256}
     out = Path(recipe.out).expanduser()
-    texts["anchors"] = material.anchors and material.anchors.sha256
+    texts["anchors"] = data.anchors and data.anchors.sha256
     texts["wordnet"] = load_lexicon(recipe.wordnet).sha256 if recipe.needs_wordnet else None
     models = ("init", "teacher", *["retriever"] * (recipe.retriever != TFIDF))
     return (
@@ -158,7 +162,7 @@ def _fingerprint(key: str, source: Any, out: Path) -> str | None:
 
 
 def _train(task: Task, folder: TrainingFolder, accelerator: Accelerator, title: str, until: int) -> None:
-    recipe, loop, writes = task.recipe, Loop(task, accelerator), accelerator.is_main_process
+    recipe, loop, writes = task.recipe, TrainingLoop(task, accelerator), accelerator.is_main_process
     state = loop.state
     if folder.state.exists() or folder.record()["step"]:
         state.restore(folder.state)
@@ -168,8 +172,8 @@ def _train(task: Task, folder: TrainingFolder, accelerator: Accelerator, title: 
     accelerator.wait_for_everyone()
     if writes:
         folder.update(processes=accelerator.num_processes, precision=accelerator.mixed_precision)
-    if writes and recipe.idle_keys:
-        say(f"{recipe.objective} makes no use of {', '.join(map(flag, recipe.idle_keys))}.")
+    if writes and recipe.unused_keys:
+        say(f"{recipe.objective} makes no use of {', '.join(map(flag, recipe.unused_keys))}.")
 
     def save() -> None:
         if writes:

@@ -13,7 +13,7 @@ from repana.training.recipe import Recipe
 
 
 @contextmanager
-def accelerated(recipe: Recipe) -> Iterator[Accelerator]:
+def open_accelerator(recipe: Recipe) -> Iterator[Accelerator]:
     """Yield a new `Accelerator` with the recipe's device and precision."""
     device = pick_device(recipe.device).type
     precision = recipe.precision

@@ -11,7 +11,7 @@ from repana.models import ReferenceTransformer
 from repana.training.recipe import Recipe
 
 
-def load_origin(recipe: Recipe) -> tuple[ReferenceTransformer, Any]:
+def load_init_checkpoint(recipe: Recipe) -> tuple[ReferenceTransformer, Any]:
     """Load the recipe's `init` model and its tokenizer, and check that they suit the recipe.
 
     The checkpoint decides the architecture. Only `dropout` and `max_length` are taken from the recipe.

@@ -221,8 +221,8 @@ class Keys:
 
     def __post_init__(self) -> None:
         for key in fields(self):
-            object.__setattr__(self, key.name, in_small_letters(key.name, getattr(self, key.name)))
-            if problem := problem_with(key.name, getattr(self, key.name)):
+            object.__setattr__(self, key.name, normalize_case(key.name, getattr(self, key.name)))
+            if problem := find_value_problem(key.name, getattr(self, key.name)):
                 raise RepanaError(f"{option(key.name)} {problem}")
             if isinstance(value := getattr(self, key.name), Real):  # numpy numbers cannot be written as JSON
                 object.__setattr__(self, key.name, key.metadata["kind"](value))
@@ -231,17 +231,17 @@ class Keys:
 KEYS = {key.name: key for key in fields(Keys)}
 
 
-def keys_of(section: str) -> list[str]:
+def keys_in_section(section: str) -> list[str]:
     """Return the names of the keys listed under a help section."""
     return [name for name, key in KEYS.items() if key.metadata["section"] == section]
 
 
-def in_small_letters(name: str, value: Any) -> Any:
+def normalize_case(name: str, value: Any) -> Any:
     """Lowercase the value of `norm` or `variant`, which papers write in capitals. Leave other keys alone."""
     return value.lower() if name in ("norm", "variant") and isinstance(value, str) else value
 
 
-def problem_with(name: str, value: Any) -> str | None:
+def find_value_problem(name: str, value: Any) -> str | None:
     """Describe what is wrong with a key's value and how to fix it, or return None if it is valid."""
     rules = KEYS[name].metadata
     if rules.get("path") or (value is None and KEYS[name].default is None):

@@ -24,7 +24,7 @@ class Diverged(Exception):
     """Raised when a loss or gradient is NaN or infinite. Its argument is the step number."""
 
 
-class Loop:
+class TrainingLoop:
     """Trains a task's model with Adam, on one or several processes."""
 
     def __init__(self, task: Task, accelerator: Accelerator) -> None:

@@ -12,10 +12,10 @@ from repana._utils.errors import RepanaError, option
 from repana.specs import depth_width_law
 from repana.specs.norm_variants import Variant
 from repana.specs.quantization_config import SCHEMES, Scheme
-from repana.training.keys import DOMAINS, KEYS, Keys, keys_of
+from repana.training.keys import DOMAINS, KEYS, Keys, keys_in_section
 
 _ANCHOR_KEYS = ("anchors", "retriever", "neighbours", "least_cosine", "anchor_share")
-OF_A_NEW_MODEL = (
+NEW_MODEL_KEYS = (
     "params",
     "vocabulary",
     "layers",
@@ -65,7 +65,7 @@ class Recipe(Keys):
         return [name for name in names if getattr(self, name) != KEYS[name].default]
 
     @property
-    def idle_keys(self) -> list[str]:
+    def unused_keys(self) -> list[str]:
         """The keys that are set but that this objective ignores. They are allowed, so recipes can be shared."""
         return self._non_default_keys(
             name for names, users in _OBJECTIVES_USING.items() if self.objective not in users for name in names
@@ -84,7 +84,7 @@ class Recipe(Keys):
                 ("examples", "embedding_rank"), "needs the objective lm or mlm.", "Remove it, or change the objective."
             )
         elif self.init is not None:
-            self._reject_if_set(OF_A_NEW_MODEL, f"is determined by the {option('init')} model.", "Remove it.")
+            self._reject_if_set(NEW_MODEL_KEYS, f"is determined by the {option('init')} model.", "Remove it.")
         if self.params:
             self._reject_if_set(
                 ["feed_forward"],
@@ -127,7 +127,7 @@ class Recipe(Keys):
         """Validate the quantization keys, and switch on `pre_norm`, which all variants use."""
         if self.variant is None:
             self._reject_if_set(
-                keys_of("Quantization"),
+                keys_in_section("Quantization"),
                 "changes a variant, but none is set.",
                 f"Add one, such as {option('variant', 'bmt-1')}.",
             )
@@ -170,15 +170,15 @@ class Recipe(Keys):
         """Return the training stage (from 1) that `step` belongs to."""
         return 1 + sum(step > end for end in self.stage_ends[:-1])
 
-    def float_twin(self) -> "Recipe":
+    def float_stage_recipe(self) -> "Recipe":
         """Return the float recipe that trains this recipe's first stage into the `float_stage` folder."""
         assert self.scheme is not None
-        changes: dict[str, Any] = dict.fromkeys(keys_of("Quantization"))
+        changes: dict[str, Any] = dict.fromkeys(keys_in_section("Quantization"))
         changes |= {"variant": "float" if self.scheme.extra_norms else "float-plain", "stages": self.stages}
         changes["shortcut"] = self.scheme.shortcut
         if (self.scheme.remedy == "ln") != self.scheme.extra_norms:  # reproduce where this scheme puts its norms
             changes["remedy"] = "none" if self.scheme.extra_norms else "ln"
-            changes["binary_weights"] = ",".join(self.scheme.rounded_projections)
+            changes["binary_weights"] = ",".join(self.scheme.quantized_projections)
         return replace(self, out=self.float_stage, keep_every=0, **changes)
 
     def _check_objective(self) -> None:

@@ -12,11 +12,11 @@ from typing import Any
 from repana._utils.errors import RepanaError, option
 from repana._utils.files import existing
 from repana.corpus.readers.textfile import TextFile
-from repana.training.keys import KEYS, in_small_letters, problem_with
+from repana.training.keys import KEYS, find_value_problem, normalize_case
 from repana.training.recipe import Recipe
 
 
-def recipe_of(file: str | os.PathLike[str] | None, overrides: Mapping[str, Any]) -> Recipe:
+def build_recipe(file: str | os.PathLike[str] | None, overrides: Mapping[str, Any]) -> Recipe:
     """Build a recipe from an optional TOML file and `overrides`. An override of None is ignored."""
     if unknown := sorted(overrides.keys() - KEYS.keys()):
         raise TypeError(f"There is no option {unknown[0]!r}. {_suggest_key(unknown[0])}")
@@ -63,7 +63,7 @@ def read_recipe(source: str | os.PathLike[str] | None) -> dict[str, Any]:
                 if name == "out" or existing(next_to_recipe) or existing(f"{next_to_recipe}.gz")
                 else value
             )
-        elif problem := problem_with(name, in_small_letters(name, value)):
+        elif problem := find_value_problem(name, normalize_case(name, value)):
             raise file.fault(number, f"{written} = {problem}")
         values[name] = value
     return values

@@ -8,13 +8,13 @@ import numpy as np
 import torch
 
 from repana.measures import jackknife
-from repana.training.loop import Loop
+from repana.training.loop import TrainingLoop
 
 _WARMUP_ROUNDS, _MIN_ROUNDS, _MAX_ROUNDS = 2, 10, 200
 _TIME_LIMIT_SECONDS = 15
 
 
-def time_steps(loops: Sequence[Loop], max_rounds: int) -> np.ndarray:
+def time_steps(loops: Sequence[TrainingLoop], max_rounds: int) -> np.ndarray:
     """Time a training step and an evaluation-mode forward pass of each loop, over many rounds.
 
     In each round the loops run on the same batch, in alternating order, so that machine load affects all equally.
@@ -39,7 +39,7 @@ def time_steps(loops: Sequence[Loop], max_rounds: int) -> np.ndarray:
     return np.array(rounds[_WARMUP_ROUNDS:])
 
 
-def over_rounds(statistic: Callable[..., float], *seconds: np.ndarray) -> np.ndarray:
+def jackknife_over_rounds(statistic: Callable[..., float], *seconds: np.ndarray) -> np.ndarray:
     """Return jackknife replicates of a statistic of per-round timings.
 
     Each group is a run of consecutive rounds, because a slowdown of the machine lasts for several rounds.
@@ -53,7 +53,7 @@ def extra_percent(seconds: np.ndarray, baseline: np.ndarray) -> float:
     return float(100 * (seconds.sum() / baseline.sum() - 1))
 
 
-def _prepare_forward_pass(loop: Loop, rows: np.ndarray) -> Callable[[], object]:
+def _prepare_forward_pass(loop: TrainingLoop, rows: np.ndarray) -> Callable[[], object]:
     """Build the batch for `rows`, and return a function that runs only the forward pass on it."""
     batch = {
         name: value.to(loop.accelerator.device)

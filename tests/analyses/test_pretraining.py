@@ -9,7 +9,7 @@ from analyses.pretraining.claims import claims
 from analyses.pretraining.presets import PRESETS, experiments
 from analyses.pretraining.tables import Tables
 from repana.specs import depth_width_law
-from repana.training.recipe_file import recipe_of
+from repana.training.recipe_file import build_recipe
 from tests.support import needs_data
 
 
@@ -17,10 +17,10 @@ from tests.support import needs_data
 def test_every_arm_is_a_recipe_of_its_own_and_the_depths_have_one_size(name):
     common = PRESETS[name].training | {"corpus": "x", "out": "y"}
     recipes = {
-        key: [recipe_of(None, common | own) for own in arms.values()] for key, arms in experiments(common).items()
+        key: [build_recipe(None, common | own) for own in arms.values()] for key, arms in experiments(common).items()
     }
     assert len({str(one.identity) for own in recipes.values() for one in own}) == 17
-    sizes = [depth_width_law.size_of(one.layers, one.width) for one in recipes["depth"]]
+    sizes = [depth_width_law.count_block_parameters(one.layers, one.width) for one in recipes["depth"]]
     assert sizes == pytest.approx([sizes[0]] * 3, rel=0.04)
 
 

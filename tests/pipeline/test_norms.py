@@ -10,7 +10,7 @@ from repana.cli import main
 from repana.corpus.readers.molecules import graph_of
 from repana.models.molecules import graph_inputs
 from repana.tools import norm_training as variants
-from repana.training.loop import Loop
+from repana.training.loop import TrainingLoop
 from tests import support
 from tests.support import cell
 
@@ -143,7 +143,7 @@ def test_variants_are_trained_with_paired_seeds_and_compared_by_t_intervals(imag
     assert speed.value > 0 and speed.added_parameters == 3 * 2 * 8
     assert "score_against_uniformity" in run.figures and "t intervals over 3 seeds" in run.report.read_text()
 
-    monkeypatch.setattr(Loop, "run", None)
+    monkeypatch.setattr(TrainingLoop, "run", None)
     monkeypatch.setattr(variants.measuring, "execute", None)
     monkeypatch.setattr(variants, "write_report", lambda run: None)
     pd.testing.assert_frame_equal(

@@ -42,7 +42,7 @@ def whole(tmp_path_factory):
     return tmp_path_factory.mktemp("whole")
 
 
-def size_of(run):
+def count_block_parameters(run):
     return sum(path.stat().st_size for path in run.path.glob("states/*/shard-*"))
 
 
@@ -55,7 +55,7 @@ def test_each_study_gives_the_same_table_from_less(study, whole, treebank, tmp_p
     usual = repana.analyze(checkpoint, treebank, whole / "run", **options)
     thin = repana.analyze(checkpoint, treebank, tmp_path, thin=True, **options)
     pd.testing.assert_frame_equal(thin.results[study], usual.results[study], check_exact=True)
-    assert size_of(thin) < 0.7 * size_of(usual)
+    assert count_block_parameters(thin) < 0.7 * count_block_parameters(usual)
 
 
 def test_a_thin_store_refuses_what_it_lacks_until_the_run_needs_more(checkpoint, treebank, tmp_path):
@@ -71,8 +71,11 @@ def test_a_thin_store_refuses_what_it_lacks_until_the_run_needs_more(checkpoint,
     repana.analyze(checkpoint, treebank, tmp_path, only="geometry", **options)
     store = repana.open_store(store.path)
     assert store.manifest["format_version"] == 1 and len(store.layer("final")) == len(store.tokens)
-    size = size_of(run)
-    assert size_of(repana.analyze(checkpoint, treebank, tmp_path, only="probes", thin=True, **options)) == size
+    size = count_block_parameters(run)
+    assert (
+        count_block_parameters(repana.analyze(checkpoint, treebank, tmp_path, only="probes", thin=True, **options))
+        == size
+    )
 
 
 def test_a_study_that_cannot_say_what_it_reads_is_refused(checkpoint, treebank, tmp_path):

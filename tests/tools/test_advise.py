@@ -34,17 +34,17 @@ def test_the_law_gives_the_published_shapes(size, computed, papers):
 
 def test_the_fitted_range_and_shapes_of_equal_size():
     assert [
-        depth_width_law.in_words(depth_width_law.transition_size(depth)) for depth in depth_width_law.FITTED_DEPTHS
+        depth_width_law.format_size(depth_width_law.transition_size(depth)) for depth in depth_width_law.FITTED_DEPTHS
     ] == ["3.34M", "2.83B"]
-    budget = depth_width_law.size_of(6, 128)
+    budget = depth_width_law.count_block_parameters(6, 128)
     assert (
         depth_width_law.best_depth(budget) == pytest.approx(2.97, abs=0.005)
         and repana.advise(params=budget).extrapolated
     )
     for depth in (2, 6, 12):
-        assert depth_width_law.size_of(depth, depth_width_law.width_for(budget, depth, 4)) == pytest.approx(
-            budget, rel=0.04
-        )
+        assert depth_width_law.count_block_parameters(
+            depth, depth_width_law.width_for(budget, depth, 4)
+        ) == pytest.approx(budget, rel=0.04)
 
 
 def test_a_budget_gives_json_or_a_plot(tmp_path, monkeypatch, capsys):

@@ -13,13 +13,13 @@ from repana.cli import main
 from repana.corpus.wordnet import load_lexicon
 from repana.extraction.batching import Examples
 from repana.models.senses import sense_losses
-from repana.training.data.example_design import Design, passages
-from repana.training.data.retrieval import Related, find_related, tfidf
+from repana.training.data.example_design import ExampleDesign, passages
+from repana.training.data.retrieval import Neighbours, find_related, tfidf
 from repana.training.data.vocabulary import MASK, PAD, Spelling, learn_tokenizer
 from repana.training.objectives.masking import Masker
 from repana.training.objectives.token_targets import IGNORED, Noise, make_batch
 from repana.training.recipe import Recipe
-from repana.training.recipe_file import recipe_of
+from repana.training.recipe_file import build_recipe
 from tests import support
 
 TINY = {"vocabulary": 300, "width": 16, "heads": 2, "layers": 1, "batch_tokens": 300, "max_length": 64, "steps": 4}
@@ -120,12 +120,12 @@ def test_the_four_designs_differ_only_as_they_should():
     lengths = np.random.default_rng(0).integers(3, 9, 200)
     sentences = Examples.of(np.repeat(np.arange(200), lengths), np.repeat(np.arange(200), lengths))
     anchors = Examples.of(np.repeat(1000 + np.arange(50), 4), np.repeat(np.arange(50), 4))
-    related, seen = Related(np.arange(200).reshape(50, 4), np.ones((50, 4))), {}
+    related, seen = Neighbours(np.arange(200).reshape(50, 4), np.ones((50, 4))), {}
     for kind in ("neighbours", "neighbours-apart", "random", "random-apart"):
         recipe = Recipe(
             objective="lm", corpus="", out="", examples=kind, anchor_share=1, max_length=40, batch_tokens=200
         )
-        design = Design.of(recipe, sentences, anchors, related)
+        design = ExampleDesign.of(recipe, sentences, anchors, related)
         steps = [design.take(rows) for rows in islice(design.schedule(0), 20)]
         seen[kind] = [sorted(np.concatenate(step)) for step in steps]
         assert sum(map(len, seen[kind])) == pytest.approx(20 * 200, abs=40)
@@ -207,7 +207,7 @@ def test_a_sense_model_learns_senses_and_its_input_tells_nothing_of_a_masked_wor
 )
 def test_keys_that_would_do_nothing_are_refused(keys, message):
     with pytest.raises(RepanaError, match=message):
-        recipe_of(None, {"objective": "mlm", "corpus": "x", "out": "y"} | keys)
+        build_recipe(None, {"objective": "mlm", "corpus": "x", "out": "y"} | keys)
 
 
 def test_the_cross_entropy_is_torchs():

@@ -12,10 +12,10 @@ from sklearn.metrics.pairwise import cosine_similarity
 
 import repana
 from repana.corpus.readers.molecules import scaffold_of
-from repana.training.data.training_data import Material
-from repana.training.hardware import accelerated
-from repana.training.loop import Loop
-from repana.training.objectives.task import Scored
+from repana.training.data.training_data import TrainingData
+from repana.training.hardware import open_accelerator
+from repana.training.loop import TrainingLoop
+from repana.training.objectives.task import BatchLoss
 from repana.training.objectives.uniformity import mean_squared_cosine, uniformity_loss
 from repana.training.recipe import Recipe
 from tests import support
@@ -35,7 +35,7 @@ def recipes(tmp_path_factory):
 
 def task_of(recipes, objective, **changes):
     recipe = Recipe(**{"objective": objective, "out": "unused"} | recipes[objective.partition("-")[0]] | changes)
-    return Material(recipe).task(recipe)
+    return TrainingData(recipe).task(recipe)
 
 
 @pytest.mark.parametrize("objective", ["mae", "property"])
@@ -71,7 +71,7 @@ def test_the_autoencoder_never_sees_what_it_is_scored_on(recipes):
 
 
 def test_no_scaffold_is_on_both_sides(recipes):
-    train, held_out = Material(Recipe(objective="property", out="unused", **recipes["property"])).parts
+    train, held_out = TrainingData(Recipe(objective="property", out="unused", **recipes["property"])).parts
     sides = [{scaffold_of(one.text) for one in part.read()} for part in (train, held_out)]
     assert not sides[0] & sides[1] and 0.2 <= held_out.size / (train.size + held_out.size) < 0.22
 
@@ -112,7 +112,7 @@ def test_the_uniformity_loss_is_the_mean_squared_cosine_of_distinct_pairs(count,
 
 def test_the_uniformity_loss_parts_cls_from_real_tokens():
     states = torch.tensor([[[1.0, 0], [1, 0], [1, 0]], [[2, 0], [0, 1], [9, 9]]])
-    scored = Scored(None, states, torch.tensor([[1, 1, 1], [1, 1, 0]]))
+    scored = BatchLoss(None, states, torch.tensor([[1, 1, 1], [1, 1, 0]]))
     assert [float(uniformity_loss(scored, on, True)) for on in ("cls", "tokens", "both")] == pytest.approx(
         [1, 1 / 3, 4 / 3]
     )
@@ -121,8 +121,8 @@ def test_the_uniformity_loss_parts_cls_from_real_tokens():
 def test_the_uniformity_loss_spreads_the_summary_states(recipes):
     def spread(weight):
         task = task_of(recipes, "mae", uniformity=weight)
-        with accelerated(task.recipe) as accelerator:
-            loop = Loop(task, accelerator)
+        with open_accelerator(task.recipe) as accelerator:
+            loop = TrainingLoop(task, accelerator)
             for step, rows in zip(range(1, 41), task.schedule(0), strict=False):
                 loop.update(step, rows)
         return repana.measures.uniformity(
@@ -156,8 +156,8 @@ def test_a_collapsed_encoder_has_the_chance_loss_and_paraphrases_are_marked_by_o
     table = pd.DataFrame({"sentence1": texts[:45], "sentence2": texts[45:90], "label": [1, 1, 0] * 15})
     task = task_of(recipes, "simcse-supervised", corpus=table, valid=table, steps=1, learning_rate=0.0)
     assert [first for first, *_ in task.train] == table["sentence1"][table["label"] == 1].tolist()
-    with accelerated(task.recipe) as accelerator:
-        loop = Loop(task, accelerator)
+    with open_accelerator(task.recipe) as accelerator:
+        loop = TrainingLoop(task, accelerator)
         loop.state.model.encoder.layer[-1].output.LayerNorm.weight.data.zero_()
         list(loop.run())
     assert loop.state.history[-1]["held_out"] == pytest.approx(task.chance, abs=1e-4)

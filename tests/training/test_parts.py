@@ -13,7 +13,7 @@ from repana.training.data.vocabulary import END, MASK, learn_tokenizer
 from repana.training.objectives.token_targets import IGNORED, OBJECTIVES, Noise, make_batch
 from repana.training.objectives.tokens import TokenTask
 from repana.training.recipe import Recipe
-from repana.training.recipe_file import recipe_of
+from repana.training.recipe_file import build_recipe
 from tests import support
 
 SENTENCES = [np.append(ids, END) for ids in np.random.default_rng(0).integers(3, 1000, (2000, 50))]
@@ -92,11 +92,11 @@ def test_the_tokenizer_loses_no_character():
 )
 def test_a_wrong_recipe_names_its_line(line, message, tmp_path):
     with pytest.raises(RepanaError, match=message):
-        recipe_of(support.write(tmp_path / "r.toml", f'objective = "lm"\n{line}\n'), {"corpus": "x", "out": "y"})
+        build_recipe(support.write(tmp_path / "r.toml", f'objective = "lm"\n{line}\n'), {"corpus": "x", "out": "y"})
 
 
 def test_flags_override_a_recipe_as_windows_saves_it(tmp_path):
     support.write(tmp_path / "text.txt", "a")
     text = '\ufeffobjective = "lm"\r\ncorpus = "text.txt"\r\nout = "model"\r\nsteps = 5\r\npre_norm = true'
-    found = recipe_of(support.write(tmp_path / "r.toml", text), {"steps": 7, "pre_norm": False, "width": None})
+    found = build_recipe(support.write(tmp_path / "r.toml", text), {"steps": 7, "pre_norm": False, "width": None})
     assert (found.steps, found.pre_norm, found.corpus) == (7, False, str(tmp_path / "text.txt"))

@@ -15,7 +15,7 @@ import repana
 from repana import RepanaError
 from repana.cli import main
 from repana.training.folder import TrainingFolder
-from repana.training.objectives.task import Scored
+from repana.training.objectives.task import BatchLoss
 from repana.training.objectives.tokens import TokenTask
 from tests import support
 
@@ -97,7 +97,7 @@ def test_a_nan_stops_the_run_and_keeps_the_last_good_checkpoint(text, tmp_path, 
         {name: one.clone() for name, one in weights(repana.train(steps=3, **options)).items()},
         TokenTask.loss,
     )
-    monkeypatch.setattr(TokenTask, "loss", lambda *given: Scored(loss(*given).loss * torch.nan, None))
+    monkeypatch.setattr(TokenTask, "loss", lambda *given: BatchLoss(loss(*given).loss * torch.nan, None))
     with pytest.raises(RepanaError, match=r"NaN or infinite at step 4.*step 3"):
         repana.train(steps=6, **options)
     with pytest.raises(RepanaError, match="differs in: width"):

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from repana.models.config import ReferenceConfig
-from repana.models.quantization.rounding import levels_of, quantize
+from repana.models.quantization.rounding import quantize, quantize_to_levels
 from repana.specs.quantization_config import INPUT_STAGE, WEIGHT_STAGE
 
 _HAS_NUMBA = find_spec("numba") is not None
@@ -19,7 +19,7 @@ def build_linear(config: ReferenceConfig, site: str, inputs: int, outputs: int) 
     scheme = config.scheme
     if site in scheme.weights and config.packed:
         return PackedLinear(config, site, inputs, outputs)
-    if site in scheme.rounded_projections:
+    if site in scheme.quantized_projections:
         return SimulatedLinear(config, site, inputs, outputs)
     return nn.Linear(inputs, outputs)
 
@@ -32,11 +32,11 @@ class _QuantizedProduct:
         self.divisor = (self.scheme.scale or inputs**0.5) if self.scheme.remedy == "scale" else 1
 
     @property
-    def rounds_weights(self) -> bool:
+    def quantizes_weights(self) -> bool:
         return self._site in self.scheme.weights and self._config.stage >= WEIGHT_STAGE
 
     @property
-    def rounds_inputs(self) -> bool:
+    def quantizes_inputs(self) -> bool:
         return self._site in self.scheme.inputs and self._config.stage >= INPUT_STAGE
 
     def weights(self, levels: Tensor, unit: Tensor) -> Tensor:
@@ -48,7 +48,7 @@ class _QuantizedProduct:
 
         The integer levels are multiplied first and scaled afterwards, because integer sums are exact in any order.
         """
-        signs, input_unit = levels_of(states, 1, self.scheme.bound)
+        signs, input_unit = quantize_to_levels(states, 1, self.scheme.bound)
         return (nn.functional.linear(signs, levels) * input_unit).mul_(unit[:, 0] / self.divisor).add_(bias)
 
 
@@ -61,12 +61,12 @@ class SimulatedLinear(nn.Linear):
 
     def forward(self, input: Tensor) -> Tensor:
         product, scheme = self.product, self.product.scheme
-        if not product.rounds_weights:
+        if not product.quantizes_weights:
             return super().forward(
-                quantize(input, 1, scheme.bound) / product.divisor if product.rounds_inputs else input
+                quantize(input, 1, scheme.bound) / product.divisor if product.quantizes_inputs else input
             )
-        levels, unit = levels_of(self.weight, scheme.bits, scheme.bound)
-        if product.rounds_inputs:
+        levels, unit = quantize_to_levels(self.weight, scheme.bits, scheme.bound)
+        if product.quantizes_inputs:
             return product.multiply_binarized(input, levels, unit, self.bias)
         return nn.functional.linear(input, product.weights(levels, unit), self.bias)
 
@@ -77,7 +77,7 @@ class SimulatedLinear(nn.Linear):
         Each level is stored as its rank, starting from the lowest level. Codes fill each byte from its lowest bit.
         """
         bits = self.product.scheme.bits
-        levels, unit = levels_of(self.weight, bits, self.product.scheme.bound)
+        levels, unit = quantize_to_levels(self.weight, bits, self.product.scheme.bound)
         codes = nn.functional.pad(((levels + 2**bits - 1) / 2).long(), (0, -self.in_features % (8 // bits)))
         packed = (codes.unflatten(1, (-1, 8 // bits)) << torch.arange(0, 8, bits, device=codes.device)).sum(2)
         return {"packed": packed.to(torch.uint8), "unit": unit, "bias": self.bias}
@@ -103,7 +103,7 @@ class PackedLinear(nn.Module):
 
     def forward(self, states: Tensor) -> Tensor:
         product = self.product
-        if not product.rounds_inputs:
+        if not product.quantizes_inputs:
             weights = self._cached("weights", lambda: product.weights(self._unpack_levels(), self.unit))
             return nn.functional.linear(states, weights, self.bias)
         if product.scheme.bits > 1 or not states.is_cpu or states.dtype != torch.float32 or not _HAS_NUMBA:

@@ -12,7 +12,7 @@ def packed_copy(model: ReferenceTransformer) -> tuple[ReferenceTransformer, int,
     """Return a packed copy of `model`, the number of weights that were packed, and their size in bytes."""
     state, config, weights = model.state_dict(), copy.deepcopy(model.config), 0
     for name, layer in model.named_modules():
-        if isinstance(layer, SimulatedLinear) and layer.product.rounds_weights:
+        if isinstance(layer, SimulatedLinear) and layer.product.quantizes_weights:
             weights += state.pop(f"{name}.weight").numel()
             state |= {f"{name}.{part}": tensor for part, tensor in layer.packed_state().items()}
     config.packed = True

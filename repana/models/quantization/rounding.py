@@ -5,10 +5,10 @@ from typing import Any
 import torch
 from torch import Tensor
 
-SMALLEST_BOUND = 1e-8
+MIN_BOUND = 1e-8
 
 
-def levels_of(values: Tensor, bits: int = 1, bound: float = 0) -> tuple[Tensor, Tensor]:
+def quantize_to_levels(values: Tensor, bits: int = 1, bound: float = 0) -> tuple[Tensor, Tensor]:
     """Quantize each row to odd integer levels of magnitude below 2^bits.
 
     Values are clipped at `bound`, or if that is 0, at the row's largest magnitude.
@@ -17,13 +17,13 @@ def levels_of(values: Tensor, bits: int = 1, bound: float = 0) -> tuple[Tensor, 
         The levels and each row's unit (scale). `levels * unit` is the quantized value.
     """
     bounds = values.new_full((*values.shape[:-1], 1), bound) if bound else values.detach().abs().amax(-1, keepdim=True)
-    unit = bounds.clamp(min=max(SMALLEST_BOUND, 2**bits * torch.finfo(values.dtype).tiny)) / 2**bits
+    unit = bounds.clamp(min=max(MIN_BOUND, 2**bits * torch.finfo(values.dtype).tiny)) / 2**bits
     return _Levels.apply(values, unit, bits, bound), unit
 
 
 def quantize(values: Tensor, bits: int = 1, bound: float = 0) -> Tensor:
     """Quantize each row. With one bit and bound B, non-negative values become B/2 and negative ones -B/2."""
-    levels, unit = levels_of(values, bits, bound)
+    levels, unit = quantize_to_levels(values, bits, bound)
     return levels * unit
 
 

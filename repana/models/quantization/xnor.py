@@ -11,7 +11,7 @@ import torch
 from numba.extending import intrinsic
 from torch import Tensor
 
-from repana.models.quantization.rounding import SMALLEST_BOUND
+from repana.models.quantization.rounding import MIN_BOUND
 
 _TILE = 256  # outputs per tile, few enough that their weights stay in the L1 cache
 
@@ -70,7 +70,7 @@ def _linear(rows: Any, bound: Any, words: Any, units: Any, bias: Any, outputs: A
                 for index in range(_TILE):
                     first = _popcount(a ^ wa[index]) + _popcount(b ^ wb[index])
                     differing[index] += first + _popcount(c ^ wc[index]) + _popcount(d ^ wd[index])
-            unit = np.maximum(bound if bound else largest[row], np.float32(SMALLEST_BOUND)) / np.float32(2)
+            unit = np.maximum(bound if bound else largest[row], np.float32(MIN_BOUND)) / np.float32(2)
             result = outputs[row, span]
             for index in range(len(result)):
                 result[index] = np.float32(length - 2 * differing[index]) * unit * tile_units[index] + tile_bias[index]

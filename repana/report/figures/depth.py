@@ -20,7 +20,9 @@ def draw(models: Mapping[str, tuple[float, float]]) -> Figure:
     sizes = np.geomspace(min(1e6, min(given) / 2), max(1e10, 2 * max(given)), 200)
     best = np.array([depth_width_law.best_depth(size) for size in sizes])
     fitted = (depth_width_law.FITTED_DEPTHS[0] <= best) & (best <= depth_width_law.FITTED_DEPTHS[1])
-    axes.fill_between(sizes, *(ratio * best for ratio in depth_width_law.TOLERATED), color="0.9", linewidth=0)
+    axes.fill_between(
+        sizes, *(ratio * best for ratio in depth_width_law.TOLERATED_DEPTH_RATIOS), color="0.9", linewidth=0
+    )
     axes.plot(sizes, best, color=canvas.GREY, linestyle=":")
     axes.plot(sizes[fitted], best[fitted], color=canvas.GREY)
     for index, (size, depth) in enumerate(models.values()):
@@ -29,12 +31,12 @@ def draw(models: Mapping[str, tuple[float, float]]) -> Figure:
         axes.plot(size, depth, markersize=5 + 3 * hiding, **canvas.look(index))
     axes.set(xscale="log", xlabel="Parameters of the blocks, 12 L d²", ylabel="Depth L", ylim=(0, None))
     axes.set_title("The best depth for a size")
-    axes.xaxis.set_major_formatter(FuncFormatter(lambda size, _: depth_width_law.in_words(max(1, size))))
+    axes.xaxis.set_major_formatter(FuncFormatter(lambda size, _: depth_width_law.format_size(max(1, size))))
     axes.xaxis.set_minor_formatter(NullFormatter())
     law = [
         (Line2D([], [], color=canvas.GREY), "fit of Levine et al. (2020)"),
         (Line2D([], [], color=canvas.GREY, linestyle=":"), "extrapolated"),
-        (Patch(color="0.9"), "{:g} to {:g} times that".format(*depth_width_law.TOLERATED)),
+        (Patch(color="0.9"), "{:g} to {:g} times that".format(*depth_width_law.TOLERATED_DEPTH_RATIOS)),
     ]
     points = [(Line2D([], [], linestyle="", **canvas.look(index)), name) for index, name in enumerate(models)]
     canvas.legend(figure, [*points, *law])

@@ -10,7 +10,7 @@ from repana._utils.errors import RepanaError
 from repana.corpus.phrases import runs_of_words
 from repana.extraction.reruns.text_model import Reader
 from repana.tools.diagnostics.estimates import FEWEST, mean_row
-from repana.training.objectives.token_targets import SELECTED
+from repana.training.objectives.token_targets import SELECTED_SHARE
 
 _LONGEST_PAIR = 256
 _OVERLAPS = {"overlap under 15%": 0.0, "15% to 30%": 0.15, "30% to 50%": 0.3, "50% and over": 0.5}
@@ -38,7 +38,7 @@ def gain_rows(
             continue
         shown = ids.copy()
         if reader.mask_id is not None:
-            asked = rng.permutation(asked)[: max(1, round(SELECTED * len(asked)))]
+            asked = rng.permutation(asked)[: max(1, round(SELECTED_SHARE * len(asked)))]
             shown[asked] = reader.mask_id
         kept.append(number)
         for other in both:

@@ -16,7 +16,7 @@ from repana.results.charts import Panel
 from repana.tools.diagnostics.context_gain import gain_rows
 from repana.tools.diagnostics.diagnosis import Destination, Diagnosis, read_text
 from repana.tools.diagnostics.estimates import FEWEST, mean_row
-from repana.training.data.example_design import passage_of
+from repana.training.data.example_design import assign_passages
 from repana.training.data.retrieval import NEARBY, TFIDF, find_related
 
 _SENTENCES = 1000
@@ -61,9 +61,9 @@ def related(
                 f"{text.name}: {count} sentences have a neighbour, and {FEWEST} must. Add text, or raise --sentences."
             )
         lengths = _lengths(texts, reader)
-        passage = passage_of(lengths, max_length)
+        passage = assign_passages(lengths, max_length)
         pairs["same_example"] = passage[pairs["sentence"]] == passage[pairs["neighbour"]]
-        sizes = np.bincount(passage_of(rng.permutation(lengths), max_length))
+        sizes = np.bincount(assign_passages(rng.permutation(lengths), max_length))
         chance = (sizes * (sizes - 1)).sum() / (len(texts) * (len(texts) - 1))
         rows = [
             mean_row(

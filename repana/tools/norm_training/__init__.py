@@ -46,7 +46,7 @@ def train_norms(
             trial.begin()
         measured = {}
         for arm in trial.arms:
-            train_recipe(arm.recipe, False, f"Training {arm.label}, seed {arm.recipe.seed}", trial.material)
+            train_recipe(arm.recipe, False, f"Training {arm.label}, seed {arm.recipe.seed}", trial.data)
             measured[arm] = measure(trial, arm)
         run = summarise(trial, measured, list(speed_rows(trial)))
         write_report(run)

@@ -113,10 +113,10 @@ def _begin(trial: Trial, firsts: Mapping[str, Run]) -> Run:
     seeds = len(trial.arms) // len(firsts)
     trained = (
         f"Each variant was trained with {seeds} seed{'s' * (seeds > 1)} for {recipe.steps:,} steps of "
-        f"{recipe.objective} on {trial.material.corpus.name}. Variants of one seed share their first weights and their "
+        f"{recipe.objective} on {trial.data.corpus.name}. Variants of one seed share their first weights and their "
         f"batches, and “{UNTRAINED}” is that start."
     )
-    notes = [trained, *trial.material.corpus.notes, *baseline["notes"]]
+    notes = [trained, *trial.data.corpus.notes, *baseline["notes"]]
     notes += ["With one seed, the intervals leave out the luck of training. Pass --seeds 3."] * (seeds == 1)
     trial.clear_tables()
     content: dict[str, Any] = {

@@ -20,11 +20,11 @@ from repana.specs.norm_variants import SEPARATE, SHARED, Variant
 from repana.store.sites import FINAL, choose_layers, parse_layers
 from repana.studies.base import Need
 from repana.studies.settings import Settings
-from repana.training.data.training_data import Material
+from repana.training.data.training_data import TrainingData
 from repana.training.folder import TRAINING, TrainingFolder
 from repana.training.keys import DOMAINS, KEYS
 from repana.training.recipe import Recipe
-from repana.training.recipe_file import read_recipe, recipe_of
+from repana.training.recipe_file import build_recipe, read_recipe
 
 UNTRAINED = "untrained"
 MAX_TOKENS = 200_000
@@ -121,7 +121,7 @@ class Trial:
         for seed in range(keys.get("seed", 0), keys.get("seed", 0) + seeds):
             for label, own in labelled.items():
                 place = {"seed": seed, "out": folder / "models" / slug(label) / f"seed-{seed}"}
-                arms.append(Arm(label, recipe_of(None, {**keys, **own, **place})))
+                arms.append(Arm(label, build_recipe(None, {**keys, **own, **place})))
         judges = _listed("stsb:test" if judge is None else judge) if domain == "text" else []
         return cls(folder, arms, judges, with_output(layers), MAX_TOKENS if max_tokens is None else max_tokens)
 
@@ -143,17 +143,17 @@ class Trial:
         return list(dict.fromkeys(arm.label for arm in self.arms))
 
     @cached_property
-    def material(self) -> Material:
-        return Material(self.baseline.recipe)
+    def data(self) -> TrainingData:
+        return TrainingData(self.baseline.recipe)
 
     @cached_property
     def judged_on(self) -> list[Corpus]:
         """Uniformity is measured on the first."""
-        return [load_corpus(judge) for judge in self.judges] or [self.material.parts[1]]
+        return [load_corpus(judge) for judge in self.judges] or [self.data.parts[1]]
 
     def check(self) -> None:
         for arm in self.arms[: len(self.labels)]:
-            self.material.task(arm.recipe)
+            self.data.task(arm.recipe)
         depth = self.baseline.recipe.layers
         if self.domain != "text":
             choose_layers(parse_layers(self.layers), {"encoder": [*range(depth + 1), FINAL]}, "each model", False)

@@ -11,11 +11,11 @@ import numpy as np
 
 from repana.extraction.batching import Examples
 from repana.training.data import batches
-from repana.training.data.retrieval import Related
+from repana.training.data.retrieval import Neighbours
 from repana.training.recipe import Recipe
 
 
-def passage_of(lengths: Sequence[int] | np.ndarray, limit: int) -> np.ndarray:
+def assign_passages(lengths: Sequence[int] | np.ndarray, limit: int) -> np.ndarray:
     """Return each sentence's passage number, joining consecutive sentences while they fit in `limit` tokens."""
     numbers, passage, room = np.empty(len(lengths), np.int64), -1, 0
     for index, length in enumerate(np.asarray(lengths).tolist()):
@@ -27,12 +27,12 @@ def passage_of(lengths: Sequence[int] | np.ndarray, limit: int) -> np.ndarray:
 
 def passages(sentences: Examples, limit: int) -> Examples:
     """Join consecutive sentences into passages of at most `limit` tokens."""
-    lengths = np.bincount(passage_of(sentences.lengths, limit), sentences.lengths).astype(np.int64)
+    lengths = np.bincount(assign_passages(sentences.lengths, limit), sentences.lengths).astype(np.int64)
     return Examples(sentences.ids, lengths, lengths.cumsum() - lengths)
 
 
 @dataclass(frozen=True)
-class Design:
+class ExampleDesign:
     """Builds batches that mix ordinary passages with anchor sentences followed by their companions.
 
     In a batch, an index `row >= 0` is a passage, and a negative one is the anchor `-1 - row`.
@@ -45,7 +45,7 @@ class Design:
     """(anchors, k) indices of the sentences that accompany each anchor, padded with -1."""
 
     @classmethod
-    def of(cls, recipe: Recipe, sentences: Examples, anchors: Examples, related: Related) -> "Design":
+    def of(cls, recipe: Recipe, sentences: Examples, anchors: Examples, related: Neighbours) -> "ExampleDesign":
         """Choose each anchor's companions: those of its neighbours that are similar enough and fit in the example."""
         rows = np.where(related.cosines >= recipe.least_cosine, related.rows, -1)
         if recipe.examples.startswith("random"):

@@ -19,7 +19,7 @@ _MAX_BLOCK_ENTRIES = 1 << 24
 
 
 @dataclass(frozen=True)
-class Related:
+class Neighbours:
     """Each anchor's neighbours, most similar first, as (anchors, k) arrays padded with -1 and NaN."""
 
     rows: np.ndarray
@@ -33,7 +33,7 @@ def find_related(
     retriever: Any = TFIDF,
     nearby: int = NEARBY,
     *loading: Any,
-) -> Related:
+) -> Neighbours:
     """Find the `k` sentences of `pool` that are most similar to each anchor.
 
     Copies of the anchor, copies of another neighbour, and sentences within `nearby` positions of the anchor are
@@ -43,7 +43,7 @@ def find_related(
     pool_keys, anchor_keys = keys[: len(pool)], keys[len(pool) :]
     positions = pd.Series(pool_keys).groupby(pool_keys).indices
     is_first, window = ~pd.Series(pool_keys).duplicated().to_numpy(), np.arange(-nearby, nearby + 1)
-    neighbours = Related(np.full((len(anchors), k), -1), np.full((len(anchors), k), np.nan))
+    neighbours = Neighbours(np.full((len(anchors), k), -1), np.full((len(anchors), k), np.nan))
     cosines = (
         _tfidf_cosines(anchors, pool) if retriever == TFIDF else _encoder_cosines(anchors, pool, retriever, loading)
     )

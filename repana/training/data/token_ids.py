@@ -15,7 +15,7 @@ from repana._utils.progress import progress
 from repana.corpus.sentence import Corpus, Sentence
 from repana.extraction.batching import Examples, windows
 
-MOST_HELD_OUT = 2000
+MAX_HELD_OUT = 2000
 _MAX_VOCABULARY_SENTENCES = 2_000_000
 _HELD_OUT_SHARE = 0.05
 
@@ -25,7 +25,7 @@ Sides = Sequence[Examples]
 
 def is_held_out(sentence: Sentence, corpus: Corpus) -> bool:
     """Decide from a hash of the source text whether a sentence is held out, so that duplicates stay together."""
-    share = min(_HELD_OUT_SHARE, MOST_HELD_OUT / corpus.size)
+    share = min(_HELD_OUT_SHARE, MAX_HELD_OUT / corpus.size)
     return zlib.crc32(sentence.text.casefold().encode()) < share * 2**32
 
 

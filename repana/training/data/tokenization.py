@@ -6,34 +6,34 @@ from typing import Any
 
 from repana._utils.errors import RepanaError, option
 from repana.training.data import token_ids
-from repana.training.data.training_data import FEWEST_HELD_OUT, Material
+from repana.training.data.training_data import MIN_HELD_OUT, TrainingData
 from repana.training.data.vocabulary import learn_tokenizer
 from repana.training.folder import TrainingFolder
-from repana.training.init_checkpoint import load_origin
+from repana.training.init_checkpoint import load_init_checkpoint
 from repana.training.keys import COLLOCATION_SCORES
 from repana.training.objectives import pretraining
 from repana.training.recipe import Recipe
 
 # For each split: its purpose, as error messages phrase it, and the minimum number of sentences.
-_SPLITS = {"train": ("train on", 1), "valid": ("hold out", FEWEST_HELD_OUT), "anchors": ("anchor examples", 1)}
+_SPLITS = {"train": ("train on", 1), "valid": ("hold out", MIN_HELD_OUT), "anchors": ("anchor examples", 1)}
 
 
-def new_tokenizer(recipe: Recipe, material: Material) -> Any:
+def get_tokenizer(recipe: Recipe, data: TrainingData) -> Any:
     """Return the `init` model's tokenizer, or learn one from the training split. Learned ones are cached."""
     if recipe.init is not None:
-        return load_origin(recipe)[1]
+        return load_init_checkpoint(recipe)[1]
     key = recipe.vocabulary, recipe.max_length, recipe.objective == "mlm", recipe.cls
-    if key not in material.tokenizers:
-        sample = token_ids.vocabulary_sample(material.parts[0].read(), material.corpus.size)
-        material.tokenizers[key] = learn_tokenizer(sample, *key)
-    return material.tokenizers[key]
+    if key not in data.tokenizers:
+        sample = token_ids.vocabulary_sample(data.parts[0].read(), data.corpus.size)
+        data.tokenizers[key] = learn_tokenizer(sample, *key)
+    return data.tokenizers[key]
 
 
-def tokenise(recipe: Recipe, folder: TrainingFolder, material: Material) -> None:
+def write_token_data(recipe: Recipe, folder: TrainingFolder, data: TrainingData) -> None:
     """Write the tokenizer and token ids into `folder`, reusing the ids of an equivalent recipe if possible."""
     folder.update(tokenised=False, recipe=recipe.as_json())
     if is_new := not folder.record()["step"]:
-        folder.save_tokenizer(new_tokenizer(recipe, material))
+        folder.save_tokenizer(get_tokenizer(recipe, data))
     settings = (
         recipe.max_length,
         COLLOCATION_SCORES.get(recipe.masking or ""),
@@ -42,27 +42,27 @@ def tokenise(recipe: Recipe, folder: TrainingFolder, material: Material) -> None
         recipe.neighbours,
     )
     key = hashlib.sha256(repr((folder.tokenizer().backend_tokenizer.to_str(), settings)).encode()).hexdigest()
-    if material.scratch and key in material.token_records:
-        shutil.copytree(material.scratch / key, folder.ids, dirs_exist_ok=True)
+    if data.scratch and key in data.token_records:
+        shutil.copytree(data.scratch / key, folder.ids, dirs_exist_ok=True)
     else:
-        material.token_records[key] = _tokenize_splits(recipe, folder, material, is_new)
-        if material.scratch:
-            shutil.copytree(folder.ids, material.scratch / key, dirs_exist_ok=True)
-    folder.update(tokenised=True, **material.token_records[key])
+        data.token_records[key] = _tokenize_splits(recipe, folder, data, is_new)
+        if data.scratch:
+            shutil.copytree(folder.ids, data.scratch / key, dirs_exist_ok=True)
+    folder.update(tokenised=True, **data.token_records[key])
 
 
-def _tokenize_splits(recipe: Recipe, folder: TrainingFolder, material: Material, is_new: bool) -> dict[str, Any]:
+def _tokenize_splits(recipe: Recipe, folder: TrainingFolder, data: TrainingData, is_new: bool) -> dict[str, Any]:
     """Tokenize every split and prepare the pretraining data. Return counts and notes for the run's record.
 
     If the data is unusable and the run `is_new`, its files are removed.
     """
     folder.ids.mkdir(exist_ok=True)
     try:
-        splits = ["train", "valid", "anchors"] if material.anchors else ["train", "valid"]
-        counts = {name: _tokenize_split(name, folder, material) for name in splits}
+        splits = ["train", "valid", "anchors"] if data.anchors else ["train", "valid"]
+        counts = {name: _tokenize_split(name, folder, data) for name in splits}
         return {
             "data": counts,
-            "notes": [*material.corpus.notes, *pretraining.prepare(recipe, folder.tokenizer(), folder.ids)],
+            "notes": [*data.corpus.notes, *pretraining.prepare(recipe, folder.tokenizer(), folder.ids)],
         }
     except RepanaError:
         if is_new:
@@ -70,10 +70,10 @@ def _tokenize_splits(recipe: Recipe, folder: TrainingFolder, material: Material,
         raise
 
 
-def _tokenize_split(name: str, folder: TrainingFolder, material: Material) -> dict[str, int]:
+def _tokenize_split(name: str, folder: TrainingFolder, data: TrainingData) -> dict[str, int]:
     """Tokenize one split, check that enough sentences remain, and return its counts."""
-    train, valid = material.parts
-    part = {"train": train, "valid": valid, "anchors": material.anchors}[name]
+    train, valid = data.parts
+    part = {"train": train, "valid": valid, "anchors": data.anchors}[name]
     assert part is not None
     too_long = token_ids.write_ids(part.read(), part, folder.tokenizer(), folder.ids / name)
     lengths, (purpose, minimum) = token_ids.read_ids(folder.ids / name)[0].lengths, _SPLITS[name]

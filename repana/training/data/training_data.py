@@ -10,22 +10,22 @@ from repana._utils.errors import RepanaError, option
 from repana.corpus.load import load_corpus
 from repana.corpus.sentence import Corpus
 from repana.training.data import corpora
-from repana.training.objectives.mae import MaskedPatches
-from repana.training.objectives.property import Property
-from repana.training.objectives.simcse import Contrast
+from repana.training.objectives.mae import MaskedAutoencoderTask
+from repana.training.objectives.property import PropertyTask
+from repana.training.objectives.simcse import SimCSETask
 from repana.training.objectives.task import ExampleTask
 from repana.training.recipe import Recipe
 
-FEWEST_HELD_OUT = 10
+MIN_HELD_OUT = 10
 _KEYS_AFFECTING_EXAMPLES = ("objective", "init", "max_length", "batch_size", "image_size", "patch_size", "mask_ratio")
 _TASKS: dict[str, Callable[[Recipe, Corpus, Corpus], ExampleTask[Any]]] = {
-    "text": Contrast,
-    "images": MaskedPatches,
-    "molecules": Property,
+    "text": SimCSETask,
+    "images": MaskedAutoencoderTask,
+    "molecules": PropertyTask,
 }
 
 
-class Material:
+class TrainingData:
     """A recipe's corpora, with caches of the tokenizers, token ids and examples made from them."""
 
     def __init__(self, recipe: Recipe, scratch: Path | None = None) -> None:
@@ -56,10 +56,10 @@ class Material:
 
     def _check_sizes(self, train: int, held_out: int) -> None:
         """Raise an error if there are too few training or held-out examples."""
-        if train < 2 or held_out < FEWEST_HELD_OUT:
+        if train < 2 or held_out < MIN_HELD_OUT:
             more = "molecules of other scaffolds" if self.corpus.domain == "molecules" else "examples"
             raise RepanaError(
                 f"{self.corpus.name}: has {train} examples to train on and {held_out} to hold out, "
-                f"but needs 2 and {FEWEST_HELD_OUT}.",
+                f"but needs 2 and {MIN_HELD_OUT}.",
                 hint=f"Add {more}, or give {option('valid')}.",
             )

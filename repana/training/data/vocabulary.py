@@ -9,7 +9,7 @@ from transformers import PreTrainedTokenizerFast
 
 SPECIALS = {"pad_token": "<pad>", "eos_token": "</s>", "mask_token": "<mask>"}
 PAD, END, MASK = range(len(SPECIALS))
-FIRST_ORDINARY = len(SPECIALS)
+FIRST_ORDINARY_ID = len(SPECIALS)
 
 
 def learn_tokenizer(texts: Iterable[str], size: int, max_length: int, masks: bool, cls: bool = False) -> Any:
@@ -45,8 +45,10 @@ class Spelling:
         alphabet = sorted(pre_tokenizers.ByteLevel.alphabet())
         printable = [ord(character) for character in alphabet if ord(character) < 256]
         byte_of = dict(zip(alphabet, [*printable, *sorted(set(range(256)) - set(printable))], strict=True))
-        ordinary = tokenizer.convert_ids_to_tokens(list(range(FIRST_ORDINARY, len(tokenizer))))
-        self.pieces = [b"|"] * FIRST_ORDINARY + [bytes(byte_of[character] for character in token) for token in ordinary]
+        ordinary = tokenizer.convert_ids_to_tokens(list(range(FIRST_ORDINARY_ID, len(tokenizer))))
+        self.pieces = [b"|"] * FIRST_ORDINARY_ID + [
+            bytes(byte_of[character] for character in token) for token in ordinary
+        ]
         self._characters = np.array([sum(byte & 0xC0 != 0x80 for byte in piece) for piece in self.pieces])
 
     def spell(self, ids: np.ndarray) -> tuple[str, np.ndarray]:

@@ -9,14 +9,14 @@ from torch import nn
 from repana._utils.errors import RepanaError, option
 from repana.corpus.sentence import Corpus
 from repana.models.images import ImageConfig, ImageTransformer, as_patches, pixel_values
-from repana.training.objectives.task import Batch, ExampleTask, Scored
+from repana.training.objectives.task import Batch, BatchLoss, ExampleTask
 from repana.training.recipe import Recipe
 
 _MAX_DEFAULT_IMAGE_SIZE = 64
 _DEFAULT_PATCHES_PER_SIDE = 4
 
 
-class MaskedPatches(ExampleTask[np.ndarray]):
+class MaskedAutoencoderTask(ExampleTask[np.ndarray]):
     """Trains a masked autoencoder. Images are held in memory, resized to one square size."""
 
     unit = "squared error per masked pixel"
@@ -53,7 +53,7 @@ class MaskedPatches(ExampleTask[np.ndarray]):
     def build_model(self) -> ImageTransformer:
         shape = {"image_size": self.size, "patch_size": self.patch, "num_channels": self.channels}
         return ImageTransformer(
-            ImageConfig(**self.seeded_shape(), **shape, reconstruction_layers=self.recipe.decoder_layers)
+            ImageConfig(**self.seed_and_get_config(), **shape, reconstruction_layers=self.recipe.decoder_layers)
         )
 
     def collate(self, examples: Sequence[np.ndarray], rng: np.random.Generator) -> Batch:
@@ -61,9 +61,9 @@ class MaskedPatches(ExampleTask[np.ndarray]):
         shown = rng.random((len(examples), self.patches)).argsort(1)[:, : self.shown]
         return {"pixel_values": pixel_values(examples), "shown": torch.from_numpy(shown)}
 
-    def loss(self, model: nn.Module, batch: Batch) -> Scored:
+    def loss(self, model: nn.Module, batch: Batch) -> BatchLoss:
         """Return the mean squared error on masked patches, summed over images."""
         output = model(**batch)
         errors = (output.patches.float() - as_patches(batch["pixel_values"], self.patch)).square().mean(2)
         masked_error = errors.scatter(1, batch["shown"], 0).sum() / (self.patches - self.shown)
-        return Scored(masked_error, output.last_hidden_state)
+        return BatchLoss(masked_error, output.last_hidden_state)

@@ -10,9 +10,9 @@ from torch import Tensor
 
 from repana.corpus.phrases import Worded
 from repana.corpus.wordnet import Lexicon
-from repana.training.data.vocabulary import FIRST_ORDINARY, MASK, Spelling
+from repana.training.data.vocabulary import FIRST_ORDINARY_ID, MASK, Spelling
 from repana.training.objectives.task import Batch
-from repana.training.objectives.token_targets import IGNORED, MASKED, REPLACED, SELECTED, Noise
+from repana.training.objectives.token_targets import IGNORED, MASKED_SHARE, REPLACED_SHARE, SELECTED_SHARE, Noise
 
 _SPAN_LENGTHS = 0.8 ** np.arange(10)  # geometric with p = 0.2, up to 10 words
 # Masking by senses prefers words that have a single supersense.
@@ -40,7 +40,7 @@ class Masker:
         each selected word, as a bit mask).
         """
         ids, rng = source.numpy(), noise.rng
-        ordinary = ids >= FIRST_ORDINARY
+        ordinary = ids >= FIRST_ORDINARY_ID
         # Decode the batch as one text. Special tokens become punctuation, so no unit crosses a sentence boundary.
         worded = Worded.of(*self.spelling.spell(np.pad(ids, ((0, 0), (0, 1))).ravel()))
         words = worded.of_token.reshape(len(ids), -1)[:, :-1]
@@ -51,7 +51,7 @@ class Masker:
         senses = np.array([self._sense_bits(form) for form in worded.forms]) if self.lexicon else None
         preferred = np.bitwise_count(senses) == 1 if senses is not None and self.scheme == "senses" else None
         selected = torch.from_numpy(_select_units(sizes, preferred, rng)[units] & ordinary)
-        masked, replaced = (1 - _UNMASKED_SHARE, 0.0) if self.scheme == "senses" else (MASKED, REPLACED)
+        masked, replaced = (1 - _UNMASKED_SHARE, 0.0) if self.scheme == "senses" else (MASKED_SHARE, REPLACED_SHARE)
         draw = torch.from_numpy(rng.random(len(sizes))[units])
         corrupted = noise.replace(
             source.masked_fill(selected & (draw < masked), MASK), selected & (draw >= 1 - replaced)
@@ -88,7 +88,7 @@ def _select_units(sizes: np.ndarray, preferred: np.ndarray | None, rng: np.rando
 
     `sizes` holds the number of tokens in each unit. The result is a boolean mask over the units.
     """
-    chosen, budget = np.zeros(len(sizes), bool), int(SELECTED * sizes.sum() + rng.random())
+    chosen, budget = np.zeros(len(sizes), bool), int(SELECTED_SHARE * sizes.sum() + rng.random())
 
     def spend(units: Sequence[int] | np.ndarray, limit: float) -> int:
         spent = 0

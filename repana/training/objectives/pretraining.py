@@ -19,18 +19,18 @@ from repana.extraction.batching import Examples, windows
 from repana.models import ReferenceTransformer
 from repana.models.senses import sense_losses
 from repana.training.data import token_ids
-from repana.training.data.example_design import Design, passages
-from repana.training.data.retrieval import NEARBY, Related, find_related
+from repana.training.data.example_design import ExampleDesign, passages
+from repana.training.data.retrieval import NEARBY, Neighbours, find_related
 from repana.training.data.vocabulary import Spelling
-from repana.training.init_checkpoint import load_origin
+from repana.training.init_checkpoint import load_init_checkpoint
 from repana.training.keys import COLLOCATION_SCORES
 from repana.training.objectives.masking import Masker
-from repana.training.objectives.task import Batch, Scored
+from repana.training.objectives.task import Batch, BatchLoss
 from repana.training.objectives.token_targets import OBJECTIVES, Objective
 from repana.training.objectives.tokens import TokenTask
 from repana.training.recipe import Recipe
 
-MOST_ANCHORS = 50_000
+MAX_ANCHORS = 50_000
 _COLLOCATIONS_FILE, _NEIGHBOURS_FILE = "collocations.txt", "neighbours.safetensors"
 
 
@@ -68,7 +68,7 @@ def _decode_sentences(sentences: Examples, tokenizer: Any) -> Iterator[str]:
 def _read_anchors(recipe: Recipe, ids: Path) -> Examples:
     """Read the anchor sentences, keeping an evenly spaced subset if there are more than `MAX_ANCHORS`."""
     anchors = token_ids.read_ids(ids / ("train" if recipe.anchors is None else "anchors"))[0]
-    step = -(-len(anchors.lengths) // MOST_ANCHORS)
+    step = -(-len(anchors.lengths) // MAX_ANCHORS)
     return Examples(anchors.ids, anchors.lengths[::step], anchors.starts[::step])
 
 
@@ -80,8 +80,8 @@ class PretrainingTask(TokenTask):
         self.tokenizer, self._ids, self._design = tokenizer, ids, None
         if recipe.has_anchors:
             with reading(ids / _NEIGHBOURS_FILE, Exception):
-                self._design = Design.of(
-                    recipe, train, _read_anchors(recipe, ids), Related(**load_file(ids / _NEIGHBOURS_FILE))
+                self._design = ExampleDesign.of(
+                    recipe, train, _read_anchors(recipe, ids), Neighbours(**load_file(ids / _NEIGHBOURS_FILE))
                 )
         if recipe.examples != "sentences":
             train, valid = (passages(part, recipe.max_length) for part in (train, valid))
@@ -105,7 +105,7 @@ class PretrainingTask(TokenTask):
         """Load the `init` model, or build a new one with any low-rank or supersense embeddings."""
         recipe = self.recipe
         if recipe.init is not None:
-            return load_origin(recipe)[0]
+            return load_init_checkpoint(recipe)[0]
         model = super().build_model()
         if not (recipe.embedding_rank or recipe.senses):
             return model
@@ -134,7 +134,7 @@ class PretrainingTask(TokenTask):
             return super().batch(rows, rng)
         return self.collate([self._design.take(rows)], rng, self.recipe.token_dropout)
 
-    def loss(self, model: nn.Module, batch: Batch) -> Scored:
+    def loss(self, model: nn.Module, batch: Batch) -> BatchLoss:
         """Compute the token loss. In training, add the supersense loss if the recipe uses it."""
         result = super().loss(model, {name: value for name, value in batch.items() if name not in ("words", "senses")})
         if not model.training or self.recipe.senses not in ("loss", "both"):

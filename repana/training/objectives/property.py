@@ -13,14 +13,14 @@ from repana._utils.errors import RepanaError, option
 from repana.corpus.readers.molecules import Graph, as_number, graph_of
 from repana.corpus.sentence import Corpus
 from repana.models.molecules import MoleculeConfig, MoleculeTransformer, class_name, graph_inputs
-from repana.training.objectives.task import Batch, ExampleTask, Scored
+from repana.training.objectives.task import Batch, BatchLoss, ExampleTask
 from repana.training.recipe import Recipe
 
 LabelledGraph = tuple[Graph, float]
 _MAX_CLASSES = 100
 
 
-class Property(ExampleTask[LabelledGraph]):
+class PropertyTask(ExampleTask[LabelledGraph]):
     """Trains a molecule model on one column. Molecules without a value are skipped.
 
     A numeric column with more than two distinct values gives a regression task. Any other gives classification.
@@ -57,20 +57,20 @@ class Property(ExampleTask[LabelledGraph]):
             self.unit, self.chance = "nats per molecule", float(entropy(np.unique(held_out, return_counts=True)[1]))
 
     def build_model(self) -> MoleculeTransformer:
-        return MoleculeTransformer(MoleculeConfig(**self.seeded_shape(), **self.head))
+        return MoleculeTransformer(MoleculeConfig(**self.seed_and_get_config(), **self.head))
 
     def collate(self, examples: Sequence[LabelledGraph], rng: np.random.Generator) -> Batch:
         graphs, values = zip(*examples, strict=True)
         return graph_inputs(graphs) | {"labels": torch.tensor(values)}
 
-    def loss(self, model: nn.Module, batch: Batch) -> Scored:
+    def loss(self, model: nn.Module, batch: Batch) -> BatchLoss:
         """Return the summed cross-entropy, or for regression the absolute error in standard deviations."""
         output = model(batch["atoms"], batch["relations"], batch["attention_mask"])
         if self.head["classes"]:
             loss = nn.functional.cross_entropy(output.predicted, batch["labels"], reduction="sum")
         else:
             loss = (output.predicted[:, 0] - batch["labels"]).abs().sum() / self.head["target_spread"]
-        return Scored(loss, output.last_hidden_state, batch["attention_mask"])
+        return BatchLoss(loss, output.last_hidden_state, batch["attention_mask"])
 
 
 def _labelled_smiles(corpus: Corpus) -> list[tuple[str, Any]]:

@@ -16,7 +16,7 @@ from repana.corpus.sentence import Corpus
 from repana.extraction.tokenization.encoder import Encoder
 from repana.models import ReferenceTransformer
 from repana.models.norms.conversion import convert, is_convertible, norm_of
-from repana.training.objectives.task import HELD_OUT_SEED, Batch, ExampleTask, Scored
+from repana.training.objectives.task import HELD_OUT_SEED, Batch, BatchLoss, ExampleTask
 from repana.training.recipe import Recipe
 
 TEMPERATURE = 0.05
@@ -27,7 +27,7 @@ Triple = tuple[str, str, str | None]
 """A sentence, its positive, and a hard negative (a contradiction) if there is one."""
 
 
-class Contrast(ExampleTask[Triple]):
+class SimCSETask(ExampleTask[Triple]):
     """Fine-tunes an encoder contrastively. Without supervision, the positive is the same sentence with new dropout."""
 
     unit = "nats per sentence"
@@ -93,7 +93,7 @@ class Contrast(ExampleTask[Triple]):
         mask = encoded["attention_mask"] * torch.tensor([bool(text) for text in texts])[:, None]
         return {"input_ids": encoded["input_ids"].unflatten(0, (-1, 3)), "attention_mask": mask.unflatten(0, (-1, 3))}
 
-    def loss(self, model: nn.Module, batch: Batch) -> Scored:
+    def loss(self, model: nn.Module, batch: Batch) -> BatchLoss:
         """Return the summed InfoNCE loss of the [CLS] states, with in-batch and hard negatives."""
         inputs, size = _flatten_triples(batch, 3), len(batch["input_ids"])
         if isinstance(getattr(model, "module", model), ReferenceTransformer):
@@ -103,7 +103,7 @@ class Contrast(ExampleTask[Triple]):
         units = nn.functional.normalize(states[:, 0].float(), dim=1)
         scores = units[:size] @ units[size:].T / TEMPERATURE
         loss = nn.functional.cross_entropy(scores, torch.arange(size, device=scores.device), reduction="sum")
-        return Scored(loss, states[:size], inputs["attention_mask"][:size])
+        return BatchLoss(loss, states[:size], inputs["attention_mask"][:size])
 
 
 def _flatten_triples(batch: Batch, count: int) -> Batch:

@@ -18,7 +18,7 @@ Batch = dict[str, Tensor]
 """Each tensor has a row for each example."""
 
 
-class Scored(NamedTuple):
+class BatchLoss(NamedTuple):
     """The result of `Task.loss`."""
 
     loss: Tensor
@@ -61,7 +61,7 @@ class Task(ABC):
         """Yield all held-out examples in batches, as (example indices, batch)."""
 
     @abstractmethod
-    def loss(self, model: nn.Module, batch: Batch) -> Scored:
+    def loss(self, model: nn.Module, batch: Batch) -> BatchLoss:
         """Run the model on a batch and compute the loss."""
 
     def begin_step(self, model: Any, step: int) -> None:  # noqa: B027 - most tasks are the same at every step
@@ -75,7 +75,7 @@ class Task(ABC):
         """Assign each held-out example to a random jackknife group."""
         return rng.permutation(self.held_out_size) % jackknife.GROUPS
 
-    def seeded_shape(self) -> dict[str, Any]:
+    def seed_and_get_config(self) -> dict[str, Any]:
         """Seed torch for weight initialization, and return the config values common to all reference models."""
         recipe = self.recipe
         torch.manual_seed(recipe.seed)

@@ -8,12 +8,12 @@ import torch
 from torch import Tensor, nn
 
 from repana.extraction.network import pad
-from repana.training.data.vocabulary import FIRST_ORDINARY, MASK, PAD
+from repana.training.data.vocabulary import FIRST_ORDINARY_ID, MASK, PAD
 from repana.training.objectives.task import Batch
 
 IGNORED = -100
 # mlm selects 15% of the tokens. Of those, it masks 80%, replaces 10% at random and keeps the rest.
-SELECTED, MASKED, REPLACED = 0.15, 0.8, 0.1
+SELECTED_SHARE, MASKED_SHARE, REPLACED_SHARE = 0.15, 0.8, 0.1
 
 
 @dataclass(frozen=True)
@@ -29,8 +29,8 @@ class Noise:
 
     def replace(self, ids: Tensor, chosen: Tensor) -> Tensor:
         """Replace the `chosen` positions with random ordinary tokens. Special tokens are never replaced."""
-        drawn = torch.from_numpy(self.rng.integers(FIRST_ORDINARY, self.vocabulary, ids.shape))
-        return torch.where(chosen & (ids >= FIRST_ORDINARY), drawn, ids)
+        drawn = torch.from_numpy(self.rng.integers(FIRST_ORDINARY_ID, self.vocabulary, ids.shape))
+        return torch.where(chosen & (ids >= FIRST_ORDINARY_ID), drawn, ids)
 
 
 def _translation(source: Tensor, target: Tensor, _: Noise) -> Batch:
@@ -52,8 +52,10 @@ def _next_token(source: Tensor, _: Tensor, __: Noise) -> Batch:
 
 def _masked_token(source: Tensor, _: Tensor, noise: Noise) -> Batch:
     """Build a batch with BERT's token-level masking."""
-    selected, draw = (noise.uniform(source) < SELECTED) & (source >= FIRST_ORDINARY), noise.uniform(source)
-    corrupted = noise.replace(source.masked_fill(selected & (draw < MASKED), MASK), selected & (draw >= 1 - REPLACED))
+    selected, draw = (noise.uniform(source) < SELECTED_SHARE) & (source >= FIRST_ORDINARY_ID), noise.uniform(source)
+    corrupted = noise.replace(
+        source.masked_fill(selected & (draw < MASKED_SHARE), MASK), selected & (draw >= 1 - REPLACED_SHARE)
+    )
     return {"input_ids": corrupted, "labels": source.masked_fill(~selected, IGNORED)}
 
 

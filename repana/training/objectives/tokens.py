@@ -15,7 +15,7 @@ from repana.training.data.token_ids import Sides
 from repana.training.data.vocabulary import END, PAD
 from repana.training.objectives.cross_entropy import cross_entropy
 from repana.training.objectives.distillation import Teacher
-from repana.training.objectives.task import Batch, Scored, Task
+from repana.training.objectives.task import Batch, BatchLoss, Task
 from repana.training.objectives.token_targets import IGNORED, OBJECTIVES, Noise, Objective, make_batch
 from repana.training.recipe import Recipe
 
@@ -39,7 +39,7 @@ class TokenTask(Task):
 
     def build_model(self) -> ReferenceTransformer:
         config = ReferenceConfig(
-            **self.seeded_shape(),
+            **self.seed_and_get_config(),
             vocab_size=self.vocabulary,
             decoder_layers=self.recipe.decoder_layers if self.recipe.objective == "mt" else 0,
             causal=self.recipe.objective == "lm",
@@ -69,7 +69,7 @@ class TokenTask(Task):
     def count(self, batch: Batch) -> int:
         return int((batch["labels"] != IGNORED).sum())
 
-    def loss(self, model: nn.Module, batch: Batch) -> Scored:
+    def loss(self, model: nn.Module, batch: Batch) -> BatchLoss:
         """Return the summed cross-entropy. Logits are computed only at positions that have a label."""
         labelled = batch["labels"] != IGNORED
         smoothing = self.recipe.label_smoothing if model.training else 0.0
@@ -78,7 +78,7 @@ class TokenTask(Task):
         if self.teacher and self._is_distilling and model.training:
             labels, smoothing = self.teacher.probabilities(inputs), 0
         loss = cross_entropy(output.logits, labels, smoothing)
-        return Scored(loss, output.encoder_last_hidden_state, batch["attention_mask"])
+        return BatchLoss(loss, output.encoder_last_hidden_state, batch["attention_mask"])
 
     def _batch(self, sides: Sides, rows: np.ndarray, rng: np.random.Generator, token_dropout: float = 0) -> Batch:
         """Build a batch from the sentences `rows`. Only mt uses the target side."""

@@ -3,10 +3,10 @@
 import torch
 from torch import Tensor, nn
 
-from repana.training.objectives.task import Scored
+from repana.training.objectives.task import BatchLoss
 
 
-def uniformity_loss(result: Scored, on: str, has_cls: bool) -> Tensor:
+def uniformity_loss(result: BatchLoss, on: str, has_cls: bool) -> Tensor:
     """Return the mean squared cosine between [CLS] states (`on="cls"`), token states, or the sum of both."""
     states, real = result.states[:, int(has_cls) :], result.real
     state_sets = [result.states[:, 0]] if on != "tokens" else []
