@@ -66,7 +66,7 @@ def test_a_shared_float_stage_gives_the_weights_of_an_unbroken_run(trained, opti
         2,
         3,
     ]
-    with pytest.raises(repana.RepanaError, match=r"differs in: scheme\. Choose another --float-stage"):
+    with pytest.raises(repana.RepanaError, match=r"differs in: scheme\. Choose another float_stage"):
         repana.train(variant="bmt-6", shortcut=False, out=tmp_path / "c", **shared)
     with pytest.raises(repana.RepanaError, match="has a different vocabulary"):
         repana.train(variant="bmt-1", out=distilled, teacher=teacher, overwrite=True, **options | {"vocabulary": 280})
