@@ -125,7 +125,7 @@ def _sorting(rng: np.random.Generator) -> Row:
     kind = rng.integers(4, size=_POINTS)
     x, y = rng.normal(size=(2, _POINTS)) + np.divmod(kind, 2)
     points = pd.DataFrame({"model": "", "layer": 0, "masked": False, "kind": kind, "x": x, "y": y})
-    return vars(sorting(points, "", 0, "kind"))
+    return vars(sorting(points, "", 0, "kind").estimate)
 
 
 def _translations(count: int, rng: np.random.Generator) -> tuple[list[str], list[list[str]]]:
