@@ -14,6 +14,7 @@ from repana._utils.errors import RepanaError
 from repana.checkpoints import structure
 from repana.checkpoints.address import Address
 from repana.checkpoints.loading import SAFE_WEIGHTS, loading, quiet_transformers
+from repana.modalities import modality_of
 
 _QUERIES = ("q", "query", "q_proj", "q_lin", "query_proj", "q_b_proj")
 
@@ -84,7 +85,7 @@ class Blueprint:
 
     @property
     def table(self) -> Tensor | None:
-        is_text = structure.domain_of(self.model) == "text"
+        is_text = modality_of(self.model).has_words
         return structure.embedding_table(self.model, self.stacks[0]) if is_text else None
 
     def embeddings(self) -> Tensor | None:

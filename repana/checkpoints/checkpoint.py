@@ -1,5 +1,6 @@
 """A model with its tokenizer, from a name or from live objects."""
 
+import json
 import os
 from collections.abc import Callable
 from dataclasses import asdict, dataclass
@@ -18,17 +19,16 @@ from repana.checkpoints.loading import (
     SAFE_WEIGHTS,
     Loaded,
     Placement,
-    as_image_processor,
-    as_tokenizer,
-    load_image_processor,
     load_model,
-    load_tokenizer,
+    load_processor,
     loading,
     quiet_transformers,
 )
-from repana.checkpoints.structure import config_of, domain_of
-from repana.modalities.feeds import Atoms, Patches
-from repana.models import ImageConfig, MoleculeConfig
+from repana.checkpoints.structure import config_of
+from repana.corpus.sentence import Corpus
+from repana.modalities import all_modalities, modality_of
+from repana.modalities.base import Modality
+from repana.modalities.featurizer import Featurizer
 
 CheckpointSource = str | os.PathLike[str] | nn.Module
 
@@ -38,7 +38,10 @@ class Checkpoint:
     label: str
     name: str
     model: nn.Module
+    """The model, or its tower for `modality`."""
     tokenizer: Any
+    """A tokenizer of transformers, or a `Featurizer`."""
+    modality: Modality
     commit: str | None = None
     fresh_weights: tuple[str, ...] = ()
     unplaced_weights: tuple[str, ...] = ()
@@ -47,7 +50,12 @@ class Checkpoint:
 
     @property
     def domain(self) -> str:
-        return domain_of(self.model)
+        return self.modality.name
+
+    @property
+    def featurizer(self) -> Featurizer | None:
+        """What builds the model's inputs, or None if they are token ids."""
+        return self.tokenizer if isinstance(self.tokenizer, Featurizer) else None
 
     def hashes(self) -> dict[str, str]:
         return {
@@ -68,8 +76,8 @@ def label_of(source: CheckpointSource) -> str:
 def check_reachable(source: CheckpointSource, tokenizer: Any, allow_pickle: bool) -> str | None:
     """Fails as loading would on a wrong name or missing files, without loading. Returns a hub model's commit."""
     if isinstance(source, nn.Module):
-        if tokenizer is None and not isinstance(config_of(source), ImageConfig | MoleculeConfig):
-            raise RepanaError("A live model needs its tokenizer, or its image processor. Pass tokenizer=.")
+        if tokenizer is None and (modality := modality_of(source)).needs_processor(source):
+            raise RepanaError(f"A live model needs its {modality.processor_name}.", hint="Pass tokenizer=.")
         return None
     address = Address.parse(source)
     with quiet_transformers():
@@ -92,13 +100,17 @@ def load_checkpoint(
     trust_remote_code: bool = False,
     allow_pickle: bool = False,
     placement: Placement = AS_USUAL,
+    domain: str | None = None,
 ) -> Checkpoint:
+    """Load a model and its processor. Of a model with several towers, take the one for the modality `domain`."""
     commit = check_reachable(source, tokenizer, allow_pickle)
     if isinstance(source, nn.Module):
         if placement != AS_USUAL:
             raise RepanaError("dtype and device_map say how to load files, and this model is live. Drop them.")
         name = getattr(source, "name_or_path", "") or type(source).__name__
-        return Checkpoint(label_of(source), name, source, _tokenizer(source, tokenizer, None, trust_remote_code))
+        return Checkpoint(
+            label_of(source), name, *_tower_and_processor(source, domain, tokenizer, None, trust_remote_code)
+        )
 
     address = home = Address.parse(source)
     if adapter := adapters.find(address):
@@ -110,31 +122,52 @@ def load_checkpoint(
         load_as = partial(load_model, address, dtype="auto", trust_remote_code=trust_remote_code)
     if placement.device_map and any(weight.is_meta for weight in loaded.model.parameters()):
         raise RepanaError(f"{address.name}: does not fit in the devices' memory. Pass --dtype bfloat16, or use more.")
-    tokenizer = _tokenizer(loaded.model, tokenizer, home, trust_remote_code)
-    return Checkpoint(
-        address.label, address.name, loaded.model, tokenizer, commit, loaded.fresh, loaded.unplaced, load_as
-    )
+    parts = _tower_and_processor(loaded.model, domain, tokenizer, home, trust_remote_code)
+    return Checkpoint(address.label, address.name, *parts, commit, loaded.fresh, loaded.unplaced, load_as)
+
+
+def adapt_corpus(source: Any, corpus: Corpus) -> Corpus:
+    """Return the corpus as a model will read it, such as strings as molecules, without loading the model.
+
+    The corpus is unchanged if it needs no conversion or allows none, and if `source` is a store.
+    """
+    config = _raw_config(source)
+    for modality in all_modalities().values():
+        if modality.recognizes_config(config):
+            return modality.adapt_corpus(corpus) or corpus
+    return corpus
 
 
 def reads_molecules(source: Any) -> bool:
-    """Without loading it. A table of SMILES is text to any other model."""
+    return all_modalities()["molecules"].recognizes_config(_raw_config(source))
+
+
+def _raw_config(source: Any) -> dict[str, Any]:
+    """Return the content of a checkpoint's `config.json`, or that of a live model's configuration."""
     if not isinstance(source, str | os.PathLike):
-        return domain_of(source) == "molecules"
-    with quiet_transformers():
-        return f'"{MoleculeConfig.model_type}"'.encode() in _config_file(Address.parse(source)).read_bytes()
+        return config.to_dict() if (config := config_of(source)) else {}
+    address = Address.parse(source)
+    with quiet_transformers(), loading(address.name, "model"):
+        return dict(json.loads(_config_file(address).read_bytes()))
 
 
-def _tokenizer(model: nn.Module, given: Any, home: Address | None, trust_remote_code: bool) -> Any:
-    """Or what stands in for one."""
-    config, domain = config_of(model), domain_of(model)
-    if isinstance(config, ImageConfig | MoleculeConfig):
-        return Atoms() if domain == "molecules" else Patches(config, None)
-    if given is None and home is not None:
-        load = load_image_processor if domain == "images" else load_tokenizer
-        given = load(home.name, revision=home.revision, trust_remote_code=trust_remote_code)
-    if domain == "images":
-        return Patches(config, as_image_processor(given, trust_remote_code))
-    return as_tokenizer(given, trust_remote_code)
+def _tower_and_processor(
+    model: nn.Module, domain: str | None, processor: Any, home: Address | None, trust_remote_code: bool
+) -> tuple[nn.Module, Any, Modality]:
+    """Return the part of the model to run, its tokenizer or featurizer, and their modality.
+
+    `processor` is an object or a name that the user gave. Without it, the processor is loaded from `home`.
+    """
+    modality = modality_of(model, domain)
+    tower = modality.find_tower(model)
+    tower = model if tower is None else tower
+    if not modality.needs_processor(tower):
+        processor = None
+    elif isinstance(processor, str | os.PathLike):
+        processor = load_processor(modality, os.fspath(processor), trust_remote_code=trust_remote_code)
+    elif processor is None and home is not None:
+        processor = load_processor(modality, home.name, revision=home.revision, trust_remote_code=trust_remote_code)
+    return tower, modality.wrap_processor(processor, tower), modality
 
 
 def _config_file(address: Address) -> Path:

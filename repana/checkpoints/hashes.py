@@ -10,16 +10,18 @@ import torch
 from torch import nn
 
 from repana.checkpoints.structure import config_of
-from repana.modalities.feeds import Feed
+from repana.modalities import all_modalities
+from repana.modalities.featurizer import Featurizer
 
 
 def hash_weights(model: nn.Module) -> str:
     """Of the weights alone, which no upgrade of a library changes."""
     digest = hashlib.sha256()
+    unused = {part for modality in all_modalities().values() for part in modality.unused_weights}
     for name, value in sorted(model.state_dict().items()):
         for tensor in value if isinstance(value, tuple) else [value]:  # a quantised layer packs weight and bias
             # No state passes through a pooler, and a checkpoint that lacks one gets a new random one at each load.
-            if isinstance(tensor, torch.Tensor) and "pooler" not in name:
+            if isinstance(tensor, torch.Tensor) and not any(part in name for part in unused):
                 wrapped = tensor.is_quantized or type(tensor).__module__.startswith("torchao")
                 dense = tensor.dequantize() if wrapped else tensor
                 digest.update(dense.detach().cpu().contiguous().view(-1).view(torch.uint8).numpy().data)
@@ -43,7 +45,7 @@ def hash_configuration(model: nn.Module) -> str:
 
 
 def hash_tokenizer(tokenizer: Any) -> str:
-    if isinstance(tokenizer, Feed):
+    if isinstance(tokenizer, Featurizer):
         return hashlib.sha256(json.dumps(tokenizer.settings, sort_keys=True, default=str).encode()).hexdigest()
     if tokenizer.is_fast:
         content = json.loads(tokenizer.backend_tokenizer.to_str())

@@ -1,16 +1,16 @@
 """Calling transformers to load things, with its failures told in our own words."""
 
-import os
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
-from importlib import import_module
 from typing import Any
 
 from torch import nn
 
 from repana._utils.errors import RepanaError, first_line
 from repana.checkpoints.address import Address
+from repana.modalities import DEFAULT_MODALITY, modality_named
+from repana.modalities.base import Modality
 
 SAFE_WEIGHTS = ("model.safetensors", "model.safetensors.index.json")
 AS_SAVED = "as saved"
@@ -92,48 +92,15 @@ def some_of(names: Sequence[str]) -> str:
     return ", ".join(names[:3]) + (f" and {len(names) - 3} more" if len(names) > 3 else "")
 
 
+def load_processor(modality: Modality, name: str, **options: Any) -> Any:
+    """Load the tokenizer or processor of a folder or hub model, and explain any failure in one line."""
+    with quiet_transformers(), loading(name, modality.processor_name):
+        return modality.load_processor(name, **options)
+
+
 def load_tokenizer(name: str, **options: Any) -> Any:
-    from transformers import AutoTokenizer
-
-    import_module("repana.models")
-    with quiet_transformers(), loading(name, "tokenizer"):
-        tokenizer = AutoTokenizer.from_pretrained(name, **options)
-    # Without its files, transformers makes up a tokenizer that knows only special tokens.
-    if len(tokenizer) <= len(tokenizer.all_special_ids) + 1:
-        raise RepanaError(f"{name}: holds no tokenizer. Save one there, or name one with --tokenizer.")
-    return tokenizer
-
-
-def as_tokenizer(tokenizer: Any, trust_remote_code: bool) -> Any:
-    from tokenizers import Tokenizer
-    from transformers import PreTrainedTokenizerBase, PreTrainedTokenizerFast
-
-    if isinstance(tokenizer, str | os.PathLike):
-        return load_tokenizer(os.fspath(tokenizer), trust_remote_code=trust_remote_code)
-    if isinstance(tokenizer, Tokenizer):
-        return PreTrainedTokenizerFast(tokenizer_object=tokenizer)
-    if not isinstance(tokenizer, PreTrainedTokenizerBase):
-        raise RepanaError(f"tokenizer is a {type(tokenizer).__name__}. Pass one from transformers or tokenizers.")
-    return tokenizer
-
-
-def load_image_processor(name: str, **options: Any) -> Any:
-    from transformers import AutoImageProcessor
-
-    with quiet_transformers(), loading(name, "image processor"):
-        return AutoImageProcessor.from_pretrained(name, backend="pil", **options)  # which needs no torchvision
-
-
-def as_image_processor(processor: Any, trust_remote_code: bool) -> Any:
-    from transformers import BaseImageProcessor
-
-    if isinstance(processor, str | os.PathLike):
-        return load_image_processor(os.fspath(processor), trust_remote_code=trust_remote_code)
-    if not isinstance(processor, BaseImageProcessor):
-        raise RepanaError(
-            f"tokenizer is a {type(processor).__name__}, and the model reads images. Pass its image processor."
-        )
-    return processor
+    """Load the tokenizer of a folder or hub model."""
+    return load_processor(modality_named(DEFAULT_MODALITY), name, **options)
 
 
 @contextmanager

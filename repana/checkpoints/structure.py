@@ -7,6 +7,7 @@ from typing import Any
 from torch import Tensor, nn
 
 from repana._utils.errors import RepanaError
+from repana.modalities import modality_of
 from repana.store.sites import Layer
 
 Blocks = Sequence[nn.Module | str] | nn.Module | str
@@ -58,7 +59,7 @@ def config_of(model: nn.Module) -> Any:
 
 
 def domain_of(model: nn.Module) -> str:
-    return {"pixel_values": "images", "atoms": "molecules"}.get(getattr(model, "main_input_name", ""), "text")
+    return modality_of(model).name
 
 
 def has_decoder_input(model: nn.Module) -> bool:
@@ -126,8 +127,7 @@ def _owner(model: nn.Module, block: nn.Module) -> nn.Module | None:
     from transformers import PreTrainedModel
 
     owners = [module for module in model.modules() if isinstance(module, PreTrainedModel) and block in module.modules()]
-    if domain_of(model) == "images":  # DINOv2's encoder is such a model, and its final norm lies outside
-        owners = [owner for owner in owners if not type(owner).__name__.endswith("Encoder")]
+    owners = list(filter(modality_of(model).returns_final_states, owners))
     return owners[-1] if owners else None
 
 

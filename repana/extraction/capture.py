@@ -20,7 +20,7 @@ from repana._utils.workers import Workers
 from repana.checkpoints.checkpoint import Checkpoint
 from repana.checkpoints.structure import Stack, has_decoder_input
 from repana.corpus.sentence import Corpus, Sentence
-from repana.extraction.batching import Examples, plan_shards
+from repana.extraction.batching import Examples, plan_shards, windows
 from repana.extraction.network import Network
 from repana.extraction.reruns.head import Head
 from repana.extraction.reruns.replay import Replay
@@ -28,7 +28,7 @@ from repana.extraction.shard_writer import OpenNetwork, ShardWriter, read_exampl
 from repana.extraction.token_tables import write_tables
 from repana.extraction.tokenization import chat
 from repana.extraction.tokenization.encoder import Encoder
-from repana.modalities.feeds import Feed
+from repana.modalities.featurizer import Featurizer
 from repana.models.norms.conversion import has_unfitted_norms
 from repana.store import pooling
 from repana.store.reader import EMBEDDINGS_FILE, STORE, Store, describe_tables, remove_contents
@@ -51,7 +51,7 @@ class Capture:
 
     checkpoint: Checkpoint
     network: Network
-    encoder: Encoder | Feed
+    encoder: Encoder | Featurizer
     corpus: Corpus
     layers: dict[str, list[Layer]]
     poolings: list[str]
@@ -125,7 +125,7 @@ class Capture:
         manifest: dict[str, Any] = {"complete": False, "repana": __version__, "identity": self.identity}
         STORE.write(folder, manifest)
         remove_contents(folder)
-        notes = write_tables(folder, self.corpus, self.encoder, [stack.name for stack in stacks])
+        notes = write_tables(folder, self.corpus, self.encoder, checkpoint.modality, [stack.name for stack in stacks])
         notes += [_UNFITTED] * has_unfitted_norms(checkpoint.model)
         examples = self._examples(folder)
         self._write_embeddings(folder, examples)
@@ -138,7 +138,7 @@ class Capture:
                 "commit": checkpoint.commit,
                 "kind": self._kind(),
                 "domain": checkpoint.domain,
-                "grid": getattr(self.encoder, "grid", None),
+                **(checkpoint.featurizer.layout() if checkpoint.featurizer else {}),
             },
             corpus={
                 "name": self.corpus.name,
@@ -227,8 +227,12 @@ class Capture:
         return stored
 
     @cached_property
-    def _fed(self) -> tuple[Feed, list[Sentence]] | None:
-        return (self.encoder, list(self.corpus.read())) if isinstance(self.encoder, Feed) else None
+    def _fed(self) -> tuple[Featurizer, list[Sentence]] | None:
+        if not isinstance(self.encoder, Featurizer):
+            return None
+        examples = list(self.corpus.read())
+        encoded = (one for window in windows(examples) for one in self.encoder.read(window))
+        return self.encoder, [example for example, one in zip(examples, encoded, strict=True) if one.tokens]
 
     def _examples(self, folder: Path) -> list[Examples]:
         return read_examples(folder, [stack.name for stack in self.network.stacks], self._fed)

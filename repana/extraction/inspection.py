@@ -15,9 +15,10 @@ from repana.checkpoints import structure
 from repana.checkpoints.checkpoint import Checkpoint
 from repana.checkpoints.loading import some_of
 from repana.checkpoints.structure import Blocks, Stack
+from repana.extraction.batching import FeaturizedBatch
 from repana.extraction.hooks import Enough, watching
 from repana.extraction.network import Batch, Network, forward
-from repana.modalities.feeds import Fed, Feed
+from repana.modalities.featurizer import Featurizer
 from repana.store.sites import FINAL, Layer
 
 Seen = dict[Layer, Tensor]
@@ -27,8 +28,8 @@ _LENGTH = 5  # of a trial example; unlike the batch's size of 2, so that the two
 def inspect(checkpoint: Checkpoint, blocks: Blocks | None, with_targets: bool) -> Network:
     model = checkpoint.model
     stacks = structure.find_stacks(model, blocks)
-    if isinstance(checkpoint.tokenizer, Feed):
-        return _inspect_fed(checkpoint, stacks, checkpoint.tokenizer)
+    if checkpoint.featurizer:
+        return _inspect_featurized(checkpoint, stacks, checkpoint.featurizer)
     if structure.has_decoder_input(model) and not with_targets:
         stacks = stacks[:1]
     ids = trial_ids(checkpoint, structure.embedding_table(model, stacks[0]))
@@ -44,8 +45,8 @@ def inspect(checkpoint: Checkpoint, blocks: Blocks | None, with_targets: bool) -
         raise
     except Exception as error:
         raise RepanaError(
-            f"{checkpoint.name}: does not run on token ids alone ({first_line(error)}). "
-            "Choose a text model, or wrap it in a module that takes a batch of ids."
+            f"{checkpoint.name}: does not run on token ids alone ({first_line(error)}).",
+            hint=checkpoint.modality.model_hint,
         ) from error
 
     precision = _precision(plain[0])
@@ -59,23 +60,23 @@ def inspect(checkpoint: Checkpoint, blocks: Blocks | None, with_targets: bool) -
     return Network(checkpoint.name, model, tuple(stacks), embeddings, pads, precision)
 
 
-def _inspect_fed(checkpoint: Checkpoint, stacks: list[Stack], feed: Feed) -> Network:
-    """Its encoder, which sees both ways and comes before any decoder."""
+def _inspect_featurized(checkpoint: Checkpoint, stacks: list[Stack], featurizer: Featurizer) -> Network:
+    """Inspect a model whose input is not token ids. Only its first stack is used, as a bidirectional encoder."""
     model, stack = checkpoint.model, stacks[0]
     try:
-        (seen,) = _trial(model, [stack], [Fed([], feed, feed.trials())])
-        feed.fit({states.shape[1] for states in seen.values()})
+        (seen,) = _trial(model, [stack], [FeaturizedBatch([], featurizer, featurizer.trial_examples())])
+        featurizer.calibrate({states.shape[1] for states in seen.values()})
     except RepanaError as error:
         raise RepanaError(f"{checkpoint.name}: {error}") from None
     except Exception as error:
         raise RepanaError(
-            f"{checkpoint.name}: does not run on {checkpoint.domain} of one size alone ({first_line(error)}). "
-            "Choose a plain ViT, such as DINOv2, with its own image processor."
+            f"{checkpoint.name}: does not run on {checkpoint.modality.name} alone ({first_line(error)}).",
+            hint=checkpoint.modality.model_hint,
         ) from error
     depth = len(seen) - 1 - (FINAL in seen)
     output = None if FINAL not in seen or torch.equal(seen[FINAL], seen[depth]) else stack.output
     stack = replace(stack, name="encoder", depth=depth, width=seen[depth].shape[-1], output=output)
-    return Network(checkpoint.name, model, (stack,), (None,), True, _precision(seen))
+    return Network(checkpoint.name, model, (stack,), (None,), True, _precision(seen), featurizer.max_batch_size)
 
 
 def _precision(seen: Seen) -> float:
@@ -158,7 +159,9 @@ def _difference(stack: Stack, a: Seen, b: Seen, tokens: int) -> float:
 
 
 def refuse_unloaded_weights(checkpoint: Checkpoint, network: Network) -> None:
-    unused = ("pooler", "decoder.") if len(network.stacks) == 1 and not network.stacks[0].causal else ("pooler",)
+    unused = checkpoint.modality.unused_weights
+    if len(network.stacks) == 1 and not network.stacks[0].causal:
+        unused += ("decoder.",)
     fix = "Check that config.json belongs to these weights."
     if fresh := [name for name in checkpoint.fresh_weights if not any(part in name for part in unused)]:
         raise RepanaError(

@@ -13,11 +13,10 @@ from torch.nn.utils.rnn import pad_sequence
 
 from repana._utils.errors import RepanaError, not_finite
 from repana.checkpoints.structure import Stack, config_of, has_decoder_input
-from repana.extraction.batching import Examples, longest_first, plan_batches
+from repana.extraction.batching import Examples, FeaturizedBatch, longest_first, plan_batches
 from repana.extraction.devices import batch_tokens, device_of, fast_products, in_halves
 from repana.extraction.hooks import Enough, watching
 from repana.measures.arrays import all_finite
-from repana.modalities.feeds import Fed
 from repana.store.sites import FINAL, Layer
 
 T = TypeVar("T")
@@ -35,6 +34,7 @@ class Network:
     """Whether padding leaves the states as they are. If not, a batch holds examples of one length."""
     precision: float
     """The relative rounding step of the states."""
+    max_batch_size: int | None = None
 
     def layers(self) -> dict[str, list[Layer]]:
         return {stack.name: [*range(stack.depth + 1), FINAL] for stack in self.stacks}
@@ -64,7 +64,7 @@ class Network:
         """Places in `chosen`, longest first and grouped by length, each with what `work` makes of them."""
         lengths = np.stack([own.lengths[chosen] for own in examples], axis=1)
         order = longest_first(lengths)
-        for cut in plan_batches(lengths[order], batch_tokens(self.model), self.pads):
+        for cut in plan_batches(lengths[order], batch_tokens(self.model), self.pads, self.max_batch_size):
             yield from in_halves(work, order[cut])
 
     def run(
@@ -94,8 +94,8 @@ class Network:
 
 
 def forward(model: nn.Module, batch: Batch) -> Any:
-    if isinstance(batch[0], Fed):
-        return batch[0].feed.run(model, batch[0].sentences)
+    if isinstance(batch[0], FeaturizedBatch):
+        return batch[0].featurizer.run(model, batch[0].examples)
     device, config = device_of(model), config_of(model)
     ids, real = pad(batch[0], device)
     if config is None:

@@ -15,10 +15,10 @@ from torch import Tensor
 
 from repana._utils.files import reading
 from repana.corpus.sentence import Sentence
-from repana.extraction.batching import Examples
+from repana.extraction.batching import Examples, FeaturizedExamples
 from repana.extraction.network import Network
 from repana.extraction.tokenization import chat
-from repana.modalities.feeds import FedExamples, Feed
+from repana.modalities.featurizer import Featurizer
 from repana.store import pooling
 from repana.store.reader import tokens_file
 from repana.store.shards import describe_shard, states_key, write_shard
@@ -38,7 +38,7 @@ class ShardWriter:
     poolings: list[str]
     dtype: str
     is_chat: bool
-    fed: tuple[Feed, Sequence[Sentence]] | None
+    fed: tuple[Featurizer, Sequence[Sentence]] | None
     kept: dict[str, Kept] | None
     """None keeps all."""
     _held: ExitStack = field(default_factory=ExitStack)
@@ -88,11 +88,11 @@ class ShardWriter:
         return tensors
 
 
-def read_examples(folder: Path, stacks: list[str], fed: tuple[Feed, Sequence[Sentence]] | None) -> list[Examples]:
+def read_examples(folder: Path, stacks: list[str], fed: tuple[Featurizer, Sequence[Sentence]] | None) -> list[Examples]:
     examples = []
     for stack in stacks:
         path = folder / tokens_file(stack)
         with reading(path):
             table = pq.read_table(path, columns=["token_id", "sentence"])
         examples.append(Examples.of(table["token_id"].to_numpy(), table["sentence"].to_numpy()))
-    return [FedExamples(**vars(examples[0]), feed=fed[0], sentences=fed[1])] if fed else examples
+    return [FeaturizedExamples(**vars(examples[0]), featurizer=fed[0], examples=fed[1])] if fed else examples

@@ -8,6 +8,8 @@ import pkgutil
 from functools import cache
 from importlib import import_module
 
+from torch import nn
+
 from repana._utils.errors import RepanaError
 from repana.modalities.base import Modality
 
@@ -31,3 +33,15 @@ def modality_named(name: str | None) -> Modality:
         return all_modalities()[name or DEFAULT_MODALITY]
     except KeyError:
         raise RepanaError(f"This version of repana cannot analyse {name}.", hint="Upgrade repana.") from None
+
+
+def modality_of(model: nn.Module, preferred: str | None = None) -> Modality:
+    """Return the modality that a model reads.
+
+    Args:
+        model: A live model. One that no modality recognises is assumed to read text.
+        preferred: The modality to choose if the model has towers for several, usually that of the corpus.
+    """
+    suited = [name for name, modality in all_modalities().items() if modality.find_tower(model) is not None]
+    choices = (name for name in (preferred, DEFAULT_MODALITY, *suited) if name in suited)
+    return modality_named(next(choices, DEFAULT_MODALITY))

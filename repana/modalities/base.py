@@ -1,13 +1,16 @@
 """The `Modality` protocol: everything that the rest of repana needs to know about one kind of input."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 import pandas as pd
+from torch import nn
 
 from repana._utils.errors import option
+from repana.corpus.sentence import Corpus
 
 
 @dataclass(frozen=True)
@@ -56,7 +59,7 @@ class TokenGrouping(NamedTuple):
     """The group of each row of the token table."""
 
 
-class Modality:
+class Modality(ABC):
     """One kind of input, such as text or images.
 
     Stores and studies treat all modalities alike. An *example* (a sentence, an image) is one row of the sentence table,
@@ -81,12 +84,59 @@ class Modality:
     """Whether its models can predict a masked or next token."""
     has_property_head: ClassVar[bool] = False
     """Whether its models predict a property of the whole example with a head of their own."""
+    is_written: ClassVar[bool] = False
+    """Whether the `text` of an example is its content, and not a file name. A text model can read such a corpus."""
     poolings: ClassVar[tuple[str, ...]] = ("mean", "cls")
     """The poolings that are meaningful. `cls` also requires that the model has such a token."""
+
+    processor_name: ClassVar[str] = "processor"
+    """What turns an example into a model's input, as messages call it."""
+    model_hint: ClassVar[str] = ""
+    """A sentence that says which models are supported, for when one fails to run."""
+    unused_weights: ClassVar[tuple[str, ...]] = ()
+    """Parts of the names of weights that affect no state. Checkpoints often lack them, so they load as random."""
 
     def __reduce__(self) -> str:
         """Pickle by reference, so that each process has a single instance."""
         return "MODALITY"
+
+    # Loading and running a model
+
+    @abstractmethod
+    def find_tower(self, model: nn.Module) -> nn.Module | None:
+        """Return the model, or the part of it that reads this modality, or None if no part does."""
+
+    def returns_final_states(self, module: nn.Module) -> bool:
+        """Return whether the output of a Hugging Face model around the blocks has passed the final norm."""
+        return True
+
+    def needs_processor(self, model: nn.Module) -> bool:
+        """Return whether the model needs a tokenizer or processor that is loaded separately."""
+        return True
+
+    def load_processor(self, name: str, **options: Any) -> Any:
+        """Load the tokenizer or processor of a folder or hub model. The options are those of `from_pretrained`."""
+        raise NotImplementedError
+
+    @abstractmethod
+    def wrap_processor(self, processor: Any, model: nn.Module) -> Any:
+        """Check a loaded or user-supplied processor, and return a `Featurizer` or a Hugging Face tokenizer."""
+
+    # Matching a corpus with a model
+
+    def recognizes_config(self, config: Mapping[str, Any]) -> bool:
+        """Return whether the content of a `config.json` describes a model for which text needs `adapt_corpus`."""
+        return False
+
+    def adapt_corpus(self, corpus: Corpus) -> Corpus | None:
+        """Return the corpus as this modality's models read it, or None if they cannot read it."""
+        return corpus if corpus.domain == self.name else None
+
+    def corpus_hint(self, corpus: Corpus) -> str:
+        """Return a sentence that tells the user what to do about a corpus that `adapt_corpus` refused."""
+        return f"Choose a model of {corpus.domain}."
+
+    # Studying the states
 
     def missing_label_hint(self) -> str:
         """Return a sentence that tells the user how to give the examples a label."""
@@ -102,6 +152,8 @@ class Modality:
 
     def fallback_label(self, texts: pd.Series) -> tuple[str, pd.Series]:
         """Return a title and a value for each example, to colour a plot by when the corpus has no label."""
+        if self.is_written:
+            return "length in characters", texts.str.len()
         return "class", pd.Series("unlabelled", texts.index)
 
     def align_units(

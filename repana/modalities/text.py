@@ -1,7 +1,13 @@
 """Text: sentences that a tokenizer splits into subwords."""
 
-import pandas as pd
+from importlib import import_module
+from typing import Any
 
+from torch import nn
+
+from repana._utils.errors import RepanaError, option
+from repana.corpus.sentence import Corpus
+from repana.modalities import modality_named
 from repana.modalities.base import Modality, Noun
 
 
@@ -12,12 +18,45 @@ class Text(Modality):
     example = Noun("sentence", "sentences")
     unit = Noun("word", "words")
     token = Noun("token", "tokens")
-    has_words = has_token_types = has_language_head = True
+    has_words = has_token_types = has_language_head = is_written = True
     poolings = ("mean", "cls", "last")
+    processor_name = "tokenizer"
+    model_hint = "Choose a text model, or wrap it in a module that takes a batch of ids."
+    unused_weights = ("pooler",)
 
-    def fallback_label(self, texts: pd.Series) -> tuple[str, pd.Series]:
-        """Return the length of each sentence."""
-        return "length in characters", texts.str.len()
+    def find_tower(self, model: nn.Module) -> nn.Module | None:
+        """Return the model if its main input is token ids."""
+        return model if getattr(model, "main_input_name", "input_ids") == "input_ids" else None
+
+    def load_processor(self, name: str, **options: Any) -> Any:
+        """Load a tokenizer."""
+        from transformers import AutoTokenizer
+
+        import_module("repana.models")  # registers repana's own model types
+        tokenizer = AutoTokenizer.from_pretrained(name, **options)
+        # Without its files, transformers makes up a tokenizer that knows only special tokens.
+        if len(tokenizer) <= len(tokenizer.all_special_ids) + 1:
+            raise RepanaError(
+                f"{name}: holds no tokenizer.", hint=f"Save one there, or name one with {option('tokenizer')}."
+            )
+        return tokenizer
+
+    def wrap_processor(self, processor: Any, model: nn.Module) -> Any:
+        """Return a tokenizer of transformers, given one of those or one of the tokenizers library."""
+        from tokenizers import Tokenizer
+        from transformers import PreTrainedTokenizerBase, PreTrainedTokenizerFast
+
+        if isinstance(processor, Tokenizer):
+            return PreTrainedTokenizerFast(tokenizer_object=processor)
+        if not isinstance(processor, PreTrainedTokenizerBase):
+            raise RepanaError(
+                f"tokenizer is a {type(processor).__name__}.", hint="Pass one from transformers or tokenizers."
+            )
+        return processor
+
+    def adapt_corpus(self, corpus: Corpus) -> Corpus | None:
+        """Accept any corpus that is written as strings, which includes SMILES."""
+        return corpus if modality_named(corpus.domain).is_written else None
 
 
 MODALITY = Text()

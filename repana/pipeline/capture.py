@@ -15,7 +15,6 @@ from repana._utils.workers import started
 from repana.checkpoints.checkpoint import Checkpoint, CheckpointSource, label_of, load_checkpoint
 from repana.checkpoints.hashes import hash_weights
 from repana.corpus.load import CorpusSource
-from repana.corpus.readers.molecules import as_molecules
 from repana.corpus.sentence import Corpus
 from repana.extraction.capture import Capture
 from repana.extraction.devices import evaluating, pick_device
@@ -23,7 +22,6 @@ from repana.extraction.inspection import inspect, refuse_unloaded_weights
 from repana.extraction.network import Network
 from repana.extraction.sampling import sample
 from repana.extraction.tokenization.encoder import Encoder
-from repana.modalities.feeds import Feed
 from repana.options import Folder, InputOptions, check_names
 from repana.pipeline.options import Inputs
 from repana.store.pooling import parse_poolings
@@ -64,8 +62,8 @@ def planned_capture(
 ) -> Iterator[Capture]:
     """Loads and inspects the model. It is ready to run inside the block, and a live one is as it was afterwards."""
     layers, device = parse_layers(inputs.layers), _device(source, inputs)
-    checkpoint = _load(source, inputs)
-    corpus = _suited(corpus, checkpoint)
+    checkpoint = _load(source, inputs, corpus.domain)
+    corpus = _adapt_corpus(corpus, checkpoint)
     if corpus.chat and not checkpoint.tokenizer.chat_template:
         raise RepanaError(
             f"{checkpoint.name}: its tokenizer has no chat template, and {corpus.name} holds conversations. "
@@ -74,32 +72,37 @@ def planned_capture(
     with evaluating(checkpoint.model, device):
         network = inspect(checkpoint, inputs.blocks, corpus.parallel)
         refuse_unloaded_weights(checkpoint, network)
-        fed = isinstance(checkpoint.tokenizer, Feed)
-        encoder = checkpoint.tokenizer if fed else Encoder.of(checkpoint, inputs.max_length)
+        featurizer = checkpoint.featurizer
+        encoder = featurizer.with_limit(inputs.max_length) if featurizer else Encoder.of(checkpoint, inputs.max_length)
         chosen_layers = choose_layers(layers, network.layers(), checkpoint.label, among_others)
         sampled = sample(corpus, encoder, inputs.max_tokens, inputs.seed)
         job = Capture(checkpoint, network, encoder, sampled, chosen_layers, list(poolings), inputs.store_dtype)
         if not isinstance(source, nn.Module) and (inputs.workers or inputs.scheduler):
             weights = job.identity["weights"]
             job = replace(
-                job, reopen=partial(_reopened, source, replace(inputs, target=None), corpus.parallel, weights)
+                job,
+                reopen=partial(
+                    _reopened, source, replace(inputs, target=None), corpus.domain, corpus.parallel, weights
+                ),
             )
         yield job
 
 
 @contextmanager
-def _reopened(source: CheckpointSource, inputs: Inputs, with_targets: bool, weights: str) -> Iterator[Network]:
+def _reopened(
+    source: CheckpointSource, inputs: Inputs, domain: str, with_targets: bool, weights: str
+) -> Iterator[Network]:
     """The same network on a worker, whose cache may hold another revision."""
-    checkpoint = _load(source, inputs)
+    checkpoint = _load(source, inputs, domain)
     if hash_weights(checkpoint.model) != weights:
         raise RepanaError(f"{checkpoint.name}: a worker finds other weights. Name a revision, or a shared folder.")
     with evaluating(checkpoint.model, _device(source, inputs)):
         yield inspect(checkpoint, inputs.blocks, with_targets)
 
 
-def _load(source: CheckpointSource, inputs: Inputs) -> Checkpoint:
+def _load(source: CheckpointSource, inputs: Inputs, domain: str) -> Checkpoint:
     trust: dict[str, Any] = {"trust_remote_code": inputs.trust_remote_code, "allow_pickle": inputs.allow_pickle}
-    return load_checkpoint(source, inputs.tokenizer, placement=inputs.placement, **trust)
+    return load_checkpoint(source, inputs.tokenizer, placement=inputs.placement, domain=domain, **trust)
 
 
 def _device(source: CheckpointSource, inputs: Inputs) -> torch.device | None:
@@ -108,10 +111,12 @@ def _device(source: CheckpointSource, inputs: Inputs) -> torch.device | None:
     return None if stays else pick_device(inputs.device)
 
 
-def _suited(corpus: Corpus, checkpoint: Checkpoint) -> Corpus:
-    if (corpus.domain == "images") != (checkpoint.domain == "images"):
-        fix = "Give --corpus a folder of images" if checkpoint.domain == "images" else "Choose a model of images"
+def _adapt_corpus(corpus: Corpus, checkpoint: Checkpoint) -> Corpus:
+    """Return the corpus as the model reads it, or raise an error if the two have different modalities."""
+    modality = checkpoint.modality
+    if (adapted := modality.adapt_corpus(corpus)) is None:
         raise RepanaError(
-            f"{checkpoint.name}: reads {checkpoint.domain}, and {corpus.name} holds {corpus.domain}. {fix}."
+            f"{checkpoint.name}: reads {modality.name}, and {corpus.name} holds {corpus.domain}.",
+            hint=modality.corpus_hint(corpus),
         )
-    return as_molecules(corpus) if checkpoint.domain == "molecules" else corpus
+    return adapted

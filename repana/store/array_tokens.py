@@ -13,7 +13,7 @@ from repana._utils.errors import RepanaError
 from repana.corpus.alignment import NO_WORD, align, find_offsets
 from repana.corpus.readers.frames import plain
 from repana.corpus.words import Span, split_words
-from repana.extraction.token_tables import TOKEN_COLUMNS
+from repana.store.layout import TOKEN_COLUMNS
 
 _SPECIAL = re.compile(r"\[(CLS|SEP|PAD|MASK)\]|</?s>|<(bos|eos|pad|mask|start_of_turn|end_of_turn)>|<\|\w+\|>")
 _OPENS_A_WORD = (" ", "Ġ", "▁")

@@ -89,8 +89,8 @@ def reader_of(
     source: CheckpointSource, device: str = "auto", trust_remote_code: bool = False, allow_pickle: bool = False
 ) -> Iterator[Reader]:
     checkpoint = load_checkpoint(source, trust_remote_code=trust_remote_code, allow_pickle=allow_pickle)
-    if checkpoint.domain != "text":
-        raise RepanaError(f"{checkpoint.name}: reads {checkpoint.domain}, not text. Choose a language model.")
+    if not checkpoint.modality.has_language_head:
+        raise RepanaError(f"{checkpoint.name}: reads {checkpoint.modality.name}, not text. Choose a language model.")
     with evaluating(checkpoint.model, pick_device(device)):
         network = inspect(checkpoint, None, with_targets=False)
         refuse_unloaded_weights(checkpoint, network)

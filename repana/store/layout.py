@@ -1,0 +1,32 @@
+"""The names of a store's files, and the columns that every token table has."""
+
+import re
+
+import pyarrow as pa
+
+SENTENCES_FILE = "sentences.parquet"
+EMBEDDINGS_FILE = "embeddings.safetensors"
+CONTENT_FILES = re.compile(r"(shard-\d+|embeddings)\.safetensors|(sentences|tokens-(en|de)coder)\.parquet")
+"""Matches the name of every table and shard that a store can hold."""
+
+TOKEN_COLUMNS = {
+    "sentence": pa.int64(),
+    "position": pa.int64(),
+    "start": pa.int64(),
+    "end": pa.int64(),
+    "token_id": pa.int64(),
+    "token": pa.string(),
+    "special": pa.bool_(),
+    "word": pa.string(),
+    "word_index": pa.int64(),
+}
+
+
+def tokens_file(stack: str) -> str:
+    """Return the name of a stack's token table."""
+    return f"tokens-{stack}.parquet"
+
+
+def shard_file(index: int) -> str:
+    """Return the name of a shard."""
+    return f"shard-{index:05}.safetensors"
