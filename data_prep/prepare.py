@@ -21,7 +21,17 @@ from repana.corpus.catalogue import catalogue
 from repana.corpus.load import load_corpus
 from repana.corpus.sentence import Corpus
 
-PREPARED = FolderFormat("prepared corpus", "manifest.json", version=1)
+PREPARED = FolderFormat(
+    "prepared corpus",
+    "manifest.json",
+    version=1,
+    recorded_files=lambda record: [
+        f"{split}.{language}"
+        for split in (TRAIN, *record["identity"]["sizes"])
+        for language in record["identity"]["languages"]
+    ],
+    required=("identity", "files"),
+)
 TAGGED = ("ud-ewt", "ud-pud", "pmb-ccg")
 """The corpora that models are analysed on, and so must not be trained on. STREUSLE is a part of the first."""
 

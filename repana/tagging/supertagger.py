@@ -18,8 +18,8 @@ from repana.corpus.sentence import Sentence
 from repana.store.shards import write_shard
 from repana.tagging.features import WordEncoder
 
-SUPERTAGGER = FolderFormat("supertagger", "supertagger.json", version=1)
 _WEIGHTS = "head.safetensors"
+SUPERTAGGER = FolderFormat("supertagger", "supertagger.json", version=1, files=(_WEIGHTS,), required=("identity",))
 HIDDEN = 512
 EPOCHS = 10
 BATCH_WORDS = 256

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from repana._utils.errors import RepanaError, not_finite
-from repana._utils.files import FolderFormat, writing_files
+from repana._utils.files import CHECKPOINT_FILES, FolderFormat, writing_files
 from repana.checkpoints.checkpoint import load_checkpoint
 from repana.checkpoints.loading import quiet_transformers, require_whole
 from repana.measures.arrays import all_finite
@@ -15,7 +15,7 @@ from repana.models.quantization.packing import packed_copy
 from repana.options import Folder
 from repana.specs.quantization_config import INPUT_STAGE
 
-EXPORT = FolderFormat("packed model", "export.json", version=1)
+EXPORT = FolderFormat("packed model", "export.json", version=1, files=CHECKPOINT_FILES, required=("identity",))
 _BFLOAT16_BYTES = 2
 
 

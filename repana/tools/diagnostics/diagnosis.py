@@ -17,7 +17,14 @@ from repana.results.charts import Panel, Plot
 from repana.results.run import FIGURE_FORMATS
 from repana.results.tables import COLUMNS, write_listing, write_table
 
-DIAGNOSIS = FolderFormat("diagnosis", "diagnosis.json", version=1)
+DIAGNOSIS = FolderFormat(
+    "diagnosis",
+    "diagnosis.json",
+    version=1,
+    files=("results.csv",),
+    recorded_files=lambda record: [f"{record['identity']['command']}.{kind}" for kind in ("csv", *FIGURE_FORMATS)],
+    required=("identity",),
+)
 
 
 @dataclass(frozen=True)
