@@ -138,7 +138,7 @@ def test_an_altered_table_is_named_and_then_written_again(tmp_path, name):
 
 def test_other_peoples_files_are_never_touched(tmp_path):
     mine = support.write(tmp_path / "notes.txt", "mine")
-    with pytest.raises(RepanaError, match="--overwrite"):
+    with pytest.raises(RepanaError, match="overwrite=True"):
         capture(tmp_path)
     assert list(tmp_path.iterdir()) == [mine]
     capture(tmp_path, overwrite=True)

@@ -137,7 +137,7 @@ def test_a_missing_tagger_writes_nothing(plain, taggers, tmp_path, options, mess
 
 
 def test_an_existing_file_is_kept_and_the_input_always(plain):
-    with pytest.raises(RepanaError, match="--overwrite"):
+    with pytest.raises(RepanaError, match="overwrite=True"):
         repana.annotate(["A sentence."], plain)
     with pytest.raises(RepanaError, match="is an input"):
         repana.annotate(plain, plain, overwrite=True)
