@@ -11,9 +11,9 @@ from typing import Any
 
 from repana._utils.errors import RepanaError
 from repana._utils.files import existing
-from repana.corpus import wordnet
+from repana.corpus import media, wordnet
 from repana.corpus.catalogue import Entry, catalogue
-from repana.corpus.readers import formats, frames, images, parallel, prose, senses
+from repana.corpus.readers import formats, frames, parallel, prose, senses
 from repana.corpus.readers.columns import Columns
 from repana.corpus.readers.header import find_header
 from repana.corpus.readers.textfile import TextFile
@@ -41,16 +41,18 @@ def load_corpus(
         return source
     if format is not None and format not in formats.FORMATS:
         raise RepanaError(f"--format {format}: not a format. Choose from: {', '.join(formats.FORMATS)}.")
-    if isinstance(source, str | os.PathLike) and (pictures := _images(source)):
+    if isinstance(source, str | os.PathLike) and (corpus := _read_media(source)):
         if target is not None or format or text_column or encoding:
-            raise RepanaError(f"{pictures.name}: holds images. Drop --target, --format, --text-column and --encoding.")
-        return pictures
+            raise RepanaError(
+                f"{corpus.name}: holds {corpus.domain}. Drop --target, --format, --text-column and --encoding."
+            )
+        return corpus
     if isinstance(source, str | os.PathLike) and (path := _file(source)):
         if format in (None, "semcor") and senses.is_archive(path):
             return Corpus.survey(str(path), partial(senses.read_semcor_archive, path))
         file = TextFile.open(path, encoding)
         corpus = _from_file(file, target, format, text_column, encoding)
-        return senses.with_streusle_supersenses(corpus) if file.suffix == ".conllulex" else corpus
+        return senses.with_streusle_supersenses(corpus) if file.suffix == ".conllulex" else media.resolve_paths(corpus)
     if source is None or isinstance(source, str | os.PathLike):
         corpus = _named(None if source is None else os.fspath(source))
         if target is not None or format or text_column or encoding:
@@ -64,16 +66,17 @@ def load_corpus(
     else:
         read = _strings(source, "corpus")
     read, notes = (read, []) if target is None else _paired(name, read, target, encoding)
-    return Corpus.survey(name, read, tuple(notes))
+    return media.resolve_paths(Corpus.survey(name, read, tuple(notes)))
 
 
-def _images(source: str | os.PathLike[str]) -> Corpus | None:
-    """A folder that has the name of a catalogue's corpus is given as ./NAME."""
-    if (path := _file(source)) and images.is_idx(path):
-        return images.as_corpus(str(path), list(images.read_idx(path, images.labels_beside(path))))
+def _read_media(source: str | os.PathLike[str]) -> Corpus | None:
+    """Read a file or folder of media. A folder that has the name of a catalogue's corpus is given as ./NAME."""
+    if (path := _file(source)) and (corpus := media.read_file(path)):
+        return corpus
     folder = None if isinstance(source, str) and source in catalogue() else existing(source)
-    files = images.image_files(folder) if folder and folder.is_dir() else []
-    return images.read_folder(folder, files) if folder and files else None
+    if folder is None or not folder.is_dir():
+        return None
+    return media.read_folder(folder, lambda table, column: _from_file(TextFile.open(table), None, None, column, None))
 
 
 def _from_file(
@@ -108,16 +111,17 @@ def _named(source: str | None) -> Corpus:
     name, _, split = source.partition(":")
     if name not in catalogue():
         if existing(source):
-            raise RepanaError(f"{source}: a pipe, or a folder without images. Save the text as one file.")
+            raise RepanaError(
+                f"{source}: a pipe, or a folder without images or other media. Save the text as one file."
+            )
         close = get_close_matches(name, catalogue(), n=1)
         hint = f"Did you mean {close[0]}?" if close else f"Check the path, or choose from: {', '.join(catalogue())}."
         raise RepanaError(f"{source}: no such file, and no corpus of that name. {hint}")
     entry = catalogue()[name]
     note = f"{name} is {entry.about}. Credit: {entry.credit}."
     groups = entry.paths(name, split or None)
-    if entry.format == "idx":
-        parts = (images.read_idx(pixels, labels, entry.classes, entry.first) for pixels, labels in groups)
-        return images.as_corpus(source, list(chain.from_iterable(parts)), (note,))
+    if reader := media.reader_for_format(entry.format):
+        return reader.as_corpus(source, reader.read_entry(entry, groups), (note,))
     if entry.format == "wordnet":
         return Corpus.survey(source, wordnet.read_wordnet, (note,))
     readers = [reader for paths in groups for reader in _entry_readers(entry, paths)]

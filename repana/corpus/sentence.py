@@ -5,12 +5,9 @@ import json
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 from repana._utils.errors import RepanaError
-
-if TYPE_CHECKING:
-    from repana.corpus.readers.images import Picture
 
 _MOST_NAMED = 20
 
@@ -31,6 +28,14 @@ class Turn(NamedTuple):
     message: Mapping[str, Any]
 
 
+class Media(Protocol):
+    """A handle to the content of an example that is not text, such as an image."""
+
+    @property
+    def sha256(self) -> str:
+        """The checksum of the content, which is part of the corpus's own checksum."""
+
+
 @dataclass(frozen=True)
 class Sentence:
     """An example of any domain. The text of a molecule is its SMILES, and that of an image is its name."""
@@ -45,7 +50,8 @@ class Sentence:
     """The tags that a model predicted."""
     turns: tuple[Turn, ...] = ()
     """If it is a conversation."""
-    picture: "Picture | None" = None
+    media: Media | None = None
+    """The content, if the example is not text."""
 
     @property
     def forms(self) -> list[str]:
@@ -113,7 +119,7 @@ class Corpus:
             try:
                 content = (sentence.text, sentence.words, sentence.target, sentence.fields, sentence.model_labelled)
                 digest.update(json.dumps((*content, *sentence.turns), ensure_ascii=False).encode())
-                digest.update(sentence.picture.sha256.encode() if sentence.picture else b"")
+                digest.update(sentence.media.sha256.encode() if sentence.media else b"")
             except UnicodeEncodeError:
                 raise RepanaError(
                     f"{name}, sentence {size + blank}: holds half a surrogate pair, which is no character. Remove it."

@@ -4,7 +4,6 @@ import hashlib
 import heapq
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
-from typing import Protocol
 
 import numpy as np
 
@@ -12,7 +11,7 @@ from repana._utils.errors import RepanaError, option
 from repana.corpus.sentence import Corpus, Draw, Sentence
 from repana.extraction.batching import WINDOW
 from repana.modalities import modality_named
-from repana.modalities.tokens import Encoded
+from repana.modalities.tokens import Tokenizing
 
 _ORDINARY_TOKENS = 256  # an example up to this length ends the sample when it does not fit
 _NEARLY_FULL = 0.975
@@ -21,12 +20,6 @@ _MAX_HELD_CHARACTERS = 1 << 24
 _WINDOW_CHARACTERS = 1 << 17
 _FEW_EXAMPLES = 100
 _LONG_DOCUMENT_TOKENS = 1024
-
-
-class Tokenizing(Protocol):
-    """Anything that turns examples into tokens."""
-
-    def read(self, sentences: Sequence[Sentence]) -> list[Encoded]: ...
 
 
 def sample(corpus: Corpus, encoder: Tokenizing, max_tokens: int | None, seed: int) -> Corpus:
@@ -57,10 +50,10 @@ def sample(corpus: Corpus, encoder: Tokenizing, max_tokens: int | None, seed: in
         if consecutive_misses == _MAX_CONSECUTIVE_MISSES:
             break
     if not chosen:
-        example = modality_named(corpus.domain).example
+        modality = modality_named(corpus.domain)
         raise RepanaError(
-            f"{option('max_tokens', max_tokens)}: too few for a whole {example} of {corpus.name}.",
-            hint=f"Raise it. {_long_document_hint()}" if corpus.domain == "text" else "Raise it.",
+            f"{option('max_tokens', max_tokens)}: too few for a whole {modality.example} of {corpus.name}.",
+            hint=f"Raise it. {_long_document_hint()}" if modality.has_words else "Raise it.",
         )
     draw = Draw(sorted(chosen), tokens, passed_over)
     return _as_sample(corpus, [chosen[position] for position in draw.positions], draw, max_tokens)
@@ -109,7 +102,8 @@ def _as_sample(corpus: Corpus, sentences: list[Sentence], draw: Draw, max_tokens
     """Return the corpus cut down to the drawn examples, with notes on how they were drawn."""
     if len(sentences) == corpus.size:
         return corpus
-    example = modality_named(corpus.domain).example
+    modality = modality_named(corpus.domain)
+    example = modality.example
     notes = [
         f"This is a random sample of {len(sentences):,} of the {corpus.size:,} {example.plural}, "
         f"within {max_tokens:,} tokens. {option('max_tokens')} sets its size, and 0 takes everything."
@@ -117,7 +111,7 @@ def _as_sample(corpus: Corpus, sentences: list[Sentence], draw: Draw, max_tokens
     if draw.passed_over:
         notes.append(f"The sample passes over {example.count(draw.passed_over)} too long to fit in it.")
     mean_length = draw.tokens // len(sentences)
-    if corpus.domain == "text" and len(sentences) < _FEW_EXAMPLES and mean_length > _LONG_DOCUMENT_TOKENS:
+    if modality.has_words and len(sentences) < _FEW_EXAMPLES and mean_length > _LONG_DOCUMENT_TOKENS:
         notes.append(
             f"The texts are long documents ({mean_length:,} tokens on average), so the sample has too few of them "
             f"for most studies. {_long_document_hint()}"

@@ -16,7 +16,7 @@ from repana._utils.progress import progress
 from repana.corpus.alignment import NO_WORD, align
 from repana.corpus.sentence import Corpus, Sentence
 from repana.corpus.words import split_words
-from repana.extraction.batching import windows
+from repana.extraction.sampling import text_windows
 from repana.extraction.tokenization.encoder import Encoder
 from repana.modalities.base import Modality
 from repana.modalities.featurizer import Featurizer
@@ -62,7 +62,7 @@ def write_tables(
             files.enter_context(pq.ParquetWriter(files.enter_context(replacing(folder / name)), schema))
             for name, schema in _schemas(corpus, encoder, stacks).items()
         ]
-        for window in windows(corpus.read()):
+        for window in text_windows(corpus.read()):
             encoded = encoder.read(window)
             sentences = [sentence for sentence, source in zip(window, encoded, strict=True) if source.tokens]
             sources = [source for source in encoded if source.tokens]

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor, nn
 
 from repana._utils.errors import RepanaError, option
-from repana.corpus.readers.images import Picture
+from repana.corpus.media.images import Picture, picture_of
 from repana.corpus.sentence import Corpus, Sentence
 from repana.modalities.base import Modality, Noun, TokenGrouping, TokenLabel
 from repana.modalities.featurizer import Featurizer
@@ -58,7 +58,7 @@ class PatchFeaturizer(Featurizer):
         """Return two images of noise with different shapes, which the processor must bring to one size."""
         rng = np.random.default_rng(0)
         noise = (rng.integers(256, size=shape, dtype=np.uint8) for shape in ((48, 48, 3), (40, 60, 3)))
-        return [Sentence("trial", picture=Picture(pixels, "")) for pixels in noise]
+        return [Sentence("trial", media=Picture(pixels, "")) for pixels in noise]
 
     def calibrate(self, lengths: set[int]) -> None:
         """Count the special tokens as the states that exceed the number of patches."""
@@ -90,7 +90,7 @@ class PatchFeaturizer(Featurizer):
 
     def _pixel_values(self, examples: Sequence[Sentence]) -> Tensor:
         """Return the model's input, of shape (images, channels, height, width)."""
-        config, pictures = self._config, [example.picture for example in examples if example.picture]
+        config, pictures = self._config, [picture_of(example) for example in examples]
         if isinstance(config, ImageConfig):
             return pixel_values([picture.pixels(config.image_size, config.num_channels) for picture in pictures])
         mode = "L" if getattr(config, "num_channels", 3) == 1 else "RGB"

@@ -42,7 +42,7 @@ def test_images_as_cameras_and_editors_save_them_give_the_same_pixels(tmp_path):
     corpus = load_corpus(tmp_path)
     assert corpus.size == 5 and corpus.label is None
     for one in corpus.read():
-        assert np.array_equal(one.picture.pixels(8, 1)[0], pixels), one.text
+        assert np.array_equal(one.media.pixels(8, 1)[0], pixels), one.text
 
 
 def test_an_image_past_the_limit_is_named_and_skipped(tmp_path):
@@ -58,7 +58,7 @@ def test_idx_files_find_their_labels_and_damage_is_named(tmp_path):
     labels = support.write(tmp_path / "my-labels-idx1-ubyte", idx(np.array([3, 1, 4, 1], dtype=np.uint8)))
     found = list(load_corpus(path).read())
     assert [one.fields["label"] for one in found] == list("3141")
-    assert np.array_equal([one.picture.pixels(8, 1)[0] for one in found], pixels)
+    assert np.array_equal([one.media.pixels(8, 1)[0] for one in found], pixels)
     with pytest.raises(RepanaError, match="not images"):
         load_corpus(labels)
     for content, message in (

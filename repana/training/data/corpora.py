@@ -13,7 +13,9 @@ from repana.corpus.load import load_corpus
 from repana.corpus.readers.columns import find
 from repana.corpus.readers.molecules import as_molecules, scaffold_of
 from repana.corpus.sentence import Corpus, Sentence
+from repana.modalities import modality_named
 from repana.training.data import token_ids
+from repana.training.keys import DOMAINS
 from repana.training.recipe import Recipe
 
 HELD_OUT_SHARE = 0.2
@@ -61,10 +63,11 @@ def split(corpus: Corpus, valid: Corpus | None) -> tuple[Corpus, Corpus]:
 def _held_out_rule(corpus: Corpus) -> Callable[[Sentence], bool]:
     """Return a function that tells whether an example of the corpus is held out."""
     share = min(HELD_OUT_SHARE, _MAX_HELD_OUT / corpus.size)
-    if corpus.domain == "text":
+    modality = modality_named(corpus.domain)
+    if modality.has_words:
         return lambda sentence: token_ids.is_held_out(sentence, corpus)
-    if corpus.domain == "images":
-        return lambda sentence: bool(sentence.picture and int(sentence.picture.sha256[:8], 16) < share * 2**32)
+    if not modality.is_written:
+        return lambda sentence: bool(sentence.media and int(sentence.media.sha256[:8], 16) < share * 2**32)
     rare = _molecules_with_rare_scaffolds([sentence.text for sentence in corpus.read()], share)
     return lambda sentence: sentence.text in rare
 
@@ -89,10 +92,13 @@ def _adapt_to_objective(corpus: Corpus, recipe: Recipe, target_key: str) -> Corp
 
     `target_key` is the recipe key that supplies this corpus's translations, for error messages.
     """
-    if (corpus.domain == "images") != (recipe.domain == "images"):
-        hint = "Give a folder of images, or an IDX file."
-        if recipe.domain != "images":
-            hint = f"Use {option('objective', 'mae')}."
+    both_written = all(modality_named(name).is_written for name in (corpus.domain, recipe.domain))
+    if corpus.domain != recipe.domain and not both_written:
+        objectives = [name for name, domain in DOMAINS.items() if domain == corpus.domain]
+        if recipe.objective == "mae":
+            hint = "Give a folder of images, or an IDX file."
+        else:
+            hint = f"Use {option('objective', objectives[0])}." if objectives else "Choose another corpus."
         raise RepanaError(
             f"{corpus.name}: holds {corpus.domain}, but {recipe.objective} is for {recipe.domain}.", hint=hint
         )

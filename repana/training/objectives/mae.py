@@ -7,6 +7,7 @@ import torch
 from torch import nn
 
 from repana._utils.errors import RepanaError, option
+from repana.corpus.media.images import picture_of
 from repana.corpus.sentence import Corpus
 from repana.models.images import ImageConfig, ImageTransformer, as_patches, pixel_values
 from repana.training.objectives.task import Batch, BatchLoss, ExampleTask
@@ -22,7 +23,7 @@ class MaskedAutoencoderTask(ExampleTask[np.ndarray]):
     unit = "squared error per masked pixel"
 
     def __init__(self, recipe: Recipe, train: Corpus, valid: Corpus) -> None:
-        images = (example.picture.open() for example in train.read() if example.picture)
+        images = (picture_of(example).open() for example in train.read())
         sides, greys = zip(*((min(image.size), image.mode == "L") for image in images), strict=True)
         default_size, step = (
             min(_MAX_DEFAULT_IMAGE_SIZE, int(np.median(sides))),
@@ -44,7 +45,7 @@ class MaskedAutoencoderTask(ExampleTask[np.ndarray]):
         super().__init__(
             recipe,
             *(
-                [example.picture.pixels(self.size, self.channels) for example in corpus.read() if example.picture]
+                [picture_of(example).pixels(self.size, self.channels) for example in corpus.read()]
                 for corpus in (train, valid)
             ),
         )
