@@ -97,7 +97,7 @@ def declarations(group: Any) -> Mapping[str, Option]:
 
 def check_names(given: Mapping[str, Any], group: Any) -> None:
     """Raise `TypeError` for a name that the group lacks, so that a misspelt option is never ignored."""
-    known = declarations(group)
+    known = group.__annotations__
     for name in given:
         if name not in known:
             raise TypeError(f"There is no option {name!r}. Choose from: {', '.join(known)}.")

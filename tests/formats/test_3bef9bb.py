@@ -32,7 +32,7 @@ def test_a_pooled_store_in_float16():
     assert store.layer(1, pool="mean")[3].tolist() == EXPECTED["pooled"]
     fresh = repana.capture("encoder", "toy.conllu", "fresh")
     for pool in ("mean", "cls"):
-        torch.testing.assert_close(store.layer("final", pool), fresh.layer("final", pool), atol=5e-3, rtol=0)
+        torch.testing.assert_close(store.layer("final", pool=pool), fresh.layer("final", pool=pool), atol=5e-3, rtol=0)
     assert store.tokens["upos"].iloc[1] == "DET" and len(store.sentences) == 40
     with pytest.raises(repana.RepanaError):
         store.layer(1)
