@@ -1,1 +1,1 @@
-"""Predicting parts of speech with Stanza, and CCG supertags with a tagger of our own."""
+"""Predict parts of speech with Stanza, and CCG supertags with repana's own supertagger."""

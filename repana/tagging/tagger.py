@@ -1,4 +1,4 @@
-"""What every tagger offers."""
+"""The interface shared by all taggers."""
 
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
@@ -7,6 +7,9 @@ from repana.corpus.sentence import Sentence
 
 
 class Tagger(NamedTuple):
+    """A function that tags sentences, and a description of the model behind it."""
+
     tag: Callable[[Sequence[Sentence]], Sequence[Sequence[str | None]]]
-    """A tag for each word of each sentence, or None for a word that the tagger could not see."""
+    """Returns a tag for each word of each sentence, or None for a word that the model did not see."""
     credit: str
+    """The tagger's name, for the note that says which model labelled the corpus."""

@@ -1,4 +1,4 @@
-"""From a checkpoint's name to its model, for those that transformers cannot build by itself."""
+"""Load a model by name, including those that transformers cannot build by itself."""
 
 import os
 from typing import Any
@@ -9,7 +9,21 @@ from repana.checkpoints.checkpoint import check_reachable
 
 
 def load_model(checkpoint: str | os.PathLike[str]) -> Any:
-    """Loads a model as it was saved, with its head, in evaluation mode: one from `separate_norms` or `train` too."""
+    """Load a model as it was saved, with its head, in evaluation mode.
+
+    Unlike the Auto classes of transformers, this also loads models that `separate_norms` has converted.
+
+    Args:
+        checkpoint: A hub name or a folder, such as one written by `train` or `export`.
+
+    Returns:
+        The transformers model.
+
+    Example:
+        ```python
+        model = repana.load_model("runs/mlm")
+        ```
+    """
     check_reachable(checkpoint, None, allow_pickle=False)
     address = Address.parse(checkpoint)
     loaded = loading.load_model(address, loading.AS_SAVED, "auto", trust_remote_code=False)

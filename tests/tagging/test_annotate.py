@@ -127,7 +127,7 @@ def test_the_supertagger_is_trained_once_and_then_found_in_the_cache(training, p
     [
         ({"stanza_dir": "nowhere"}, "resources.json: no such file"),
         ({"supertagger": "nowhere"}, "not a repana supertagger"),
-        ({"lang": "de", "tags": "ccg", "supertagger": None}, "no tagger for that in 'de'"),
+        ({"lang": "de", "tags": "ccg", "supertagger": None}, "no such tagger for 'de'"),
     ],
 )
 def test_a_missing_tagger_writes_nothing(plain, taggers, tmp_path, options, message):
@@ -154,5 +154,5 @@ def test_without_a_folder_stanza_downloads_and_its_failure_is_one_line(plain, tm
         raise ConnectionError(f"{download_method} for {lang}\nand more")
 
     monkeypatch.setattr("stanza.Pipeline", offline)
-    with pytest.raises(RepanaError, match=r"\(reuse_resources for de\).*--stanza-dir"):
+    with pytest.raises(RepanaError, match=r"\(reuse_resources for de\).*stanza_dir"):
         repana.annotate(plain, tmp_path / "a.conllu", lang="de")

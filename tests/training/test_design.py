@@ -185,7 +185,7 @@ def test_a_sense_model_learns_senses_and_its_input_tells_nothing_of_a_masked_wor
     assert list(found["supersense"][:2]) == ["noun.object", "verb.emotion"] and list(found["allowed"]) == [45, 45, 2]
     bare, spaced = (repana.senses(folder, [text], wordnet=wordnet).listing for text in ("red<mask>7", "red <mask> 7"))
     assert bare["probability"][0] == spaced["probability"][0]
-    assert "cut at the limit" in repana.senses(folder, ["red " * 99], wordnet=wordnet).notes[-1]
+    assert "were truncated" in repana.senses(folder, ["red " * 99], wordnet=wordnet).notes[-1]
     gold = support.write(
         tmp_path / "gold.conllu", support.conllu_with_senses([[("river", "NOUN"), ("likes", "VERB")]] * 30)
     )

@@ -48,7 +48,11 @@ def separate_norms(model: nn.Module, cls: str = "bn", tokens: str = "ln", *, bat
         The same model.
 
     Example:
-        >>> model = repana.separate_norms(AutoModel.from_pretrained("bert-base-uncased"))  # doctest: +SKIP
+        ```python
+        from transformers import BertConfig, BertModel
+
+        model = repana.separate_norms(BertModel(BertConfig(num_hidden_layers=1)), cls="bn", tokens="ln")
+        ```
     """
     for name, kind in (("cls", cls), ("tokens", tokens)):
         if not isinstance(kind, str) or kind.lower() not in ("ln", "bn"):

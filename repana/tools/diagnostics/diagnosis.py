@@ -1,6 +1,7 @@
-"""What a diagnosis of a corpus gives back, and the folder that keeps it."""
+"""The result of a diagnostic, and the folder that it is saved in."""
 
-from collections.abc import Sequence
+import os
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -11,7 +12,8 @@ from repana._utils.errors import RepanaError
 from repana._utils.files import FolderFormat
 from repana.corpus.load import CorpusSource, load_corpus
 from repana.corpus.sentence import Corpus
-from repana.options import Folder, ReadingOptions, check_names
+from repana.modalities import modality_named
+from repana.options import Folder, ReadingOptions, declarations
 from repana.report.figures import drawing
 from repana.results.charts import Panel, Plot
 from repana.results.run import FIGURE_FORMATS
@@ -29,51 +31,68 @@ DIAGNOSIS = FolderFormat(
 
 @dataclass(frozen=True)
 class Diagnosis:
+    """The result of `collocations`, `related` or `senses`."""
+
     listing: pd.DataFrame
-    """The collocations, the pairs of sentences, or the words."""
+    """One row per collocation, pair of sentences, or word."""
     results: pd.DataFrame
-    """A result table, as a study has."""
+    """The measurements, with the same columns as a study's result table."""
     notes: tuple[str, ...]
 
     @classmethod
     def of(cls, listing: pd.DataFrame, rows: list[dict[str, Any]], notes: Sequence[str]) -> "Diagnosis":
+        """Build a diagnosis from its listing, result rows and notes."""
         return cls(listing, pd.DataFrame(rows) if rows else pd.DataFrame(columns=COLUMNS), tuple(notes))
 
 
 @dataclass(frozen=True)
 class Destination:
+    """Where to save a diagnosis (nowhere if `folder` is None), and the settings that identify it."""
+
     folder: Path | None
     identity: dict[str, Any]
     overwrite: bool
 
     @classmethod
     def of(cls, out: Folder | None, overwrite: bool, **identity: Any) -> "Destination":
-        """Refuses a folder that holds something else, before any work."""
+        """Check that `out` can be written, so that a conflict is reported before any work is done."""
         folder = None if out is None else Path(out).expanduser()
         if folder is not None:
             DIAGNOSIS.resume(folder, identity, overwrite)
         return cls(folder, identity, overwrite)
 
-    def keep(self, found: Diagnosis, *panels: Panel) -> Diagnosis:
+    def save(self, diagnosis: Diagnosis, *panels: Panel) -> Diagnosis:
+        """Write the diagnosis's tables and a figure with `panels`, if there is a folder. Return the diagnosis."""
         if self.folder is None:
-            return found
-        name, table = self.identity["command"], found.results
+            return diagnosis
+        name, table = self.identity["command"], diagnosis.results
         with DIAGNOSIS.claim(self.folder, self.identity, self.overwrite):
-            DIAGNOSIS.write(self.folder, {"identity": self.identity, "notes": found.notes})
-            write_listing(self.folder / f"{name}.csv", found.listing)
+            DIAGNOSIS.write(self.folder, {"identity": self.identity, "notes": diagnosis.notes})
+            write_listing(self.folder / f"{name}.csv", diagnosis.listing)
             write_table(self.folder / "results.csv", table)
             for stale in (self.folder / f"{name}.{kind}" for kind in FIGURE_FORMATS):
                 stale.unlink(missing_ok=True)
             if shown := tuple(panel for panel in panels if table["measure"].eq(panel.measure).any()):
-                own = table[table["measure"] == shown[0].measure].iloc[0]
-                names = {(own["model"], own["stack"]): own["model"]}
+                first_row = table[table["measure"] == shown[0].measure].iloc[0]
+                names = {(first_row["model"], first_row["stack"]): first_row["model"]}
                 drawing.save(drawing.draw(Plot.of_table(table, "dots", shown, names)), self.folder, name)
-        return found
+        return diagnosis
 
 
-def read_text(corpus: CorpusSource, reading: ReadingOptions) -> Corpus:
-    check_names(reading, ReadingOptions)
-    text = load_corpus(corpus, **reading)
-    if text.domain != "text":
-        raise RepanaError(f"{text.name}: holds {text.domain}. Give a corpus of text.")
+def read_text(corpus: CorpusSource, settings: Mapping[str, Any]) -> Corpus:
+    """Load a text corpus with the reading options among `settings`."""
+    text = load_corpus(corpus, **{name: settings[name] for name in declarations(ReadingOptions)})
+    if not modality_named(text.domain).has_words:
+        raise RepanaError(f"{text.name}: holds {text.domain}.", hint="Give a text corpus.")
     return text
+
+
+def identity_of(settings: Mapping[str, Any], names: Sequence[str], group: Any) -> dict[str, Any]:
+    """Return the named settings as they are recorded in diagnosis.json.
+
+    `sentences` is recorded as False at its default in `group`, so that it matches older records, which lack it.
+    """
+    identity = {name: settings[name] for name in names}
+    if identity.get("sentences") == declarations(group)["sentences"].default:
+        identity["sentences"] = False
+    return {name: os.fspath(value) if isinstance(value, os.PathLike) else value for name, value in identity.items()}

@@ -1,4 +1,4 @@
-"""Rows of a result table for what is measured without a store."""
+"""Build result rows for diagnostics, which measure a live model without a store."""
 
 import math
 from typing import Any
@@ -9,7 +9,7 @@ from repana.extraction.reruns.text_model import Reader
 from repana.measures import jackknife
 from repana.store.sites import FINAL
 
-FEWEST = 20
+MIN_SAMPLES = 20
 
 
 def mean_row(
@@ -21,14 +21,24 @@ def mean_row(
     group: str = "all",
     bounds: tuple[float, float] = (-math.inf, math.inf),
 ) -> dict[str, Any]:
-    """Their mean, with a jackknife over groups of their sentences. `source` is a model, or a corpus's name."""
+    """Return a result row with the mean of `values` and its jackknife interval.
+
+    Args:
+        source: The model that was measured, or the name of the corpus if there is no model.
+        measure: The row's measure.
+        values: One value per observation. With fewer than `MIN_SAMPLES`, the row has no interval.
+        sentences: The sentence of each observation. The jackknife leaves out whole sentences.
+        chance: The row's chance level.
+        group: The row's group.
+        bounds: The limits that the interval is clipped to.
+    """
     groups = np.unique(sentences, return_inverse=True)[1] % jackknife.GROUPS
-    enough = len(values) >= FEWEST and groups.max() > 1
+    enough = len(values) >= MIN_SAMPLES and groups.max() > 1
     replicates = jackknife.over_folds(np.mean, groups, values) if enough else np.array([values.mean()])
     if isinstance(source, str):
-        place = {"model": source, "stack": "corpus", "site": FINAL, "layer": 0}
+        location = {"model": source, "stack": "corpus", "site": FINAL, "layer": 0}
     else:
         stack = source.network.stacks[0]
-        place = {"model": source.checkpoint.label, "stack": stack.name, "site": FINAL, "layer": stack.depth}
+        location = {"model": source.checkpoint.label, "stack": stack.name, "site": FINAL, "layer": stack.depth}
     numbers = {**jackknife.estimate(replicates, bounds), "chance": float(chance), "n": len(values)}
-    return place | {"measure": measure, "group": group} | numbers
+    return location | {"measure": measure, "group": group} | numbers

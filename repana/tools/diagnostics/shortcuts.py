@@ -1,4 +1,4 @@
-"""How much easier is a token to guess while the rest of its collocation shows? (Levine et al. 2021)"""
+"""Measure how much easier a token is to predict when the rest of its collocation is visible (Levine et al. 2021)."""
 
 from collections.abc import Container, Iterable, Iterator
 from itertools import islice
@@ -9,57 +9,70 @@ import numpy as np
 from repana._utils.errors import RepanaError
 from repana.corpus.phrases import Worded
 from repana.extraction.reruns.text_model import Reader
-from repana.tools.diagnostics.estimates import FEWEST, mean_row
+from repana.tools.diagnostics.estimates import MIN_SAMPLES, mean_row
 
 
-class _Trial(NamedTuple):
+class _Case(NamedTuple):
+    """One collocation in one sentence, with a control span."""
+
     sentence: int
     ids: np.ndarray
     words: int
+    """The number of words in the collocation."""
     spans: tuple[np.ndarray, np.ndarray]
-    """The tokens of the collocation, and as many in a row elsewhere in the sentence, if there is room."""
-    guessed: int
-    """The place in each span."""
+    """The token positions of the collocation, and of an equally long span, disjoint from it if possible."""
+    target: int
+    """The index, within each span, of the token to predict."""
 
 
 def shortcut_rows(
-    reader: Reader, texts: Iterable[str], entries: Container[str], most: int, rng: np.random.Generator
+    reader: Reader, texts: Iterable[str], phrases: Container[str], max_sentences: int, rng: np.random.Generator
 ) -> list[dict[str, Any]]:
-    """One collocation in each of the first `most` sentences that have any."""
+    """Return result rows for the shortcut gap, using one collocation from each of up to `max_sentences` texts.
+
+    The gap is a token's loss when its whole span is masked minus its loss when only the token is masked. The chance
+    level is the gap of the control spans.
+    """
     if reader.mask_id is None:
-        raise RepanaError(f"{reader.checkpoint.name}: is not a masked language model. The shortcut gap needs one.")
-    trials = list(islice(_trials(reader, texts, entries, rng), most))
-    if len(trials) < FEWEST:
         raise RepanaError(
-            f"The shortcut gap needs {FEWEST} sentences with a collocation, and found {len(trials)}. Add text."
+            f"{reader.checkpoint.name}: is not a masked language model.", hint="The shortcut gap needs one."
         )
-    examples, places, labels = [], [], []
-    for trial in trials:
-        for span in trial.spans:
-            place = span[[trial.guessed]]
-            for hidden in (span, place):
-                examples.append(np.where(np.isin(np.arange(len(trial.ids)), hidden), reader.mask_id, trial.ids))
-                places.append(place)
-                labels.append(trial.ids[place])
-    losses = reader.losses(examples, places, labels, "Shortcut gap").reshape(-1, 2, 2)
+    cases = list(islice(_sample_cases(reader, texts, phrases, rng), max_sentences))
+    if len(cases) < MIN_SAMPLES:
+        raise RepanaError(
+            f"The shortcut gap needs {MIN_SAMPLES} sentences with a collocation, but found {len(cases)}.",
+            hint="Add text.",
+        )
+    examples, positions, labels = [], [], []
+    for case in cases:
+        for span in case.spans:
+            position = span[[case.target]]
+            for masked in (span, position):
+                examples.append(np.where(np.isin(np.arange(len(case.ids)), masked), reader.mask_id, case.ids))
+                positions.append(position)
+                labels.append(case.ids[position])
+    losses = reader.losses(examples, positions, labels, "Shortcut gap").reshape(-1, 2, 2)
     gaps, controls = (losses[..., 0] - losses[..., 1]).T
-    sentences, words = np.array([(trial.sentence, trial.words) for trial in trials]).T
+    sentences, words = np.array([(case.sentence, case.words) for case in cases]).T
     rows = []
-    for group, own in {"all": words > 0, "2 words": words == 2, "3 to 5 words": words > 2}.items():
-        if own.sum() >= FEWEST:
-            rows.append(mean_row(reader, "shortcut_gap", gaps[own], sentences[own], controls[own].mean(), group))
-            rows.append(mean_row(reader, "excess_gap", (gaps - controls)[own], sentences[own], 0, group))
+    for group, in_group in {"all": words > 0, "2 words": words == 2, "3 to 5 words": words > 2}.items():
+        if in_group.sum() >= MIN_SAMPLES:
+            rows.append(
+                mean_row(reader, "shortcut_gap", gaps[in_group], sentences[in_group], controls[in_group].mean(), group)
+            )
+            rows.append(mean_row(reader, "excess_gap", (gaps - controls)[in_group], sentences[in_group], 0, group))
     return rows
 
 
-def _trials(
-    reader: Reader, texts: Iterable[str], entries: Container[str], rng: np.random.Generator
-) -> Iterator[_Trial]:
+def _sample_cases(
+    reader: Reader, texts: Iterable[str], phrases: Container[str], rng: np.random.Generator
+) -> Iterator[_Case]:
+    """Yield a case with a random collocation and target token for each text that has a collocation."""
     for number, text in enumerate(texts):
         (encoded,) = reader.encoder.sources([text])
         ordinary = np.flatnonzero([not token.special for token in encoded.tokens])
-        worded = Worded.of(text, np.array([encoded.tokens[place].end for place in ordinary]))
-        if encoded.cut or not (matches := worded.matches(entries)):
+        worded = Worded.of(text, np.array([encoded.tokens[position].end for position in ordinary]))
+        if encoded.cut or not (matches := worded.matches(phrases)):
             continue
         start, end = matches[rng.integers(len(matches))]
         span = ordinary[(start <= worded.of_token) & (worded.of_token < end)]
@@ -68,4 +81,4 @@ def _trials(
             apart = rows[~np.isin(rows, span).any(1)]
             control = rng.choice(apart if len(apart) else rows)
             ids = np.array([token.id for token in encoded.tokens])
-            yield _Trial(number, ids, end - start, (span, control), int(rng.integers(len(span))))
+            yield _Case(number, ids, end - start, (span, control), int(rng.integers(len(span))))

@@ -1,13 +1,12 @@
-"""Training norm variants with paired seeds, and comparing them."""
+"""Train norm variants with paired seeds, and compare them."""
 
-import os
-from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
 from repana._utils.files import locked
 from repana.corpus.load import CorpusSource
-from repana.options import Folder
+from repana.options import Folder, declarations, resolve
+from repana.options.commands import VariantOptions
 from repana.report.html.page import write_report
 from repana.results.run import RUN, Run
 from repana.tools.norm_training.measuring import measure
@@ -17,27 +16,16 @@ from repana.tools.norm_training.trial import Trial
 from repana.tools.train import train_recipe
 
 
-def train_norms(
-    domain: str,
-    corpus: CorpusSource | None = None,
-    out: Folder | None = None,
-    *,
-    variants: str | Iterable[str] | Mapping[str, Mapping[str, Any]] | None = None,
-    seeds: int = 3,
-    judge: str | os.PathLike[str] | Iterable[str | os.PathLike[str]] | None = None,
-    recipe: str | os.PathLike[str] | None = None,
-    measured_layers: Any = None,
-    max_tokens: int | None = None,
-    overwrite: bool = False,
-    **options: Any,
-) -> Run:
-    """Trains each variant with each seed on "images", "text" or "molecules", and compares them as `norms` does.
+def train_norms(domain: str, corpus: CorpusSource | None = None, out: Folder | None = None, **options: Any) -> Run:
+    """Train each variant with each seed, measure the models, and write one run that compares the variants.
 
-    `variants` are norms such as "bn+ln", or a dict from labels to keys of a recipe; the first is the baseline. `judge`
-    holds scored pairs, for text. `options` are keys of a recipe, for all variants. The same call goes on from
-    wherever an earlier one stopped; see docs/norms.md.
+    `options` are the `VariantOptions`, and recipe keys that apply to all variants.
     """
-    trial = Trial.of(domain, corpus, out, variants, seeds, judge, recipe, measured_layers, max_tokens, options)
+    names = declarations(VariantOptions)
+    settings = resolve({name: value for name, value in options.items() if name in names}, VariantOptions)
+    recipe_keys = {name: value for name, value in options.items() if name not in names}
+    trial = Trial.of(domain, settings, recipe_keys | {"corpus": corpus, "out": out})
+    overwrite = settings["overwrite"]
     folder: Path = trial.folder
     RUN.resume(folder, trial.identity, overwrite)
     trial.check()

@@ -1,4 +1,4 @@
-"""The charts that only trained variants have."""
+"""The charts that are specific to a comparison of trained variants."""
 
 import re
 from collections.abc import Mapping, Sequence
@@ -11,8 +11,8 @@ from repana.studies.base import BANDS
 _JACKKNIFE = re.compile(re.escape(BANDS).replace("sentences", r"\w+"))
 
 
-def over_seeds(chart: Chart, seeds: int, pooled: bool) -> Chart:
-    """The chart of one model, as it reads for a variant."""
+def caption_for_seeds(chart: Chart, seeds: int, pooled: bool) -> Chart:
+    """Adapt a single model's caption to a variant: averaged over seeds if `pooled`, or else the first seed."""
     if seeds == 1:
         return chart
     if not pooled:
@@ -20,7 +20,8 @@ def over_seeds(chart: Chart, seeds: int, pooled: bool) -> Chart:
     return replace(chart, caption=_JACKKNIFE.sub(f"Bands are 95% t intervals over {seeds} seeds.", chart.caption))
 
 
-def of_scores(rows: Sequence[Mapping[str, Any]], unit: str) -> list[Chart]:
+def score_charts(rows: Sequence[Mapping[str, Any]], unit: str) -> list[Chart]:
+    """Return the charts of the task score: by variant, and against uniformity. `unit` is that of the loss."""
     panels = [
         Panel(
             row["measure"],
@@ -35,36 +36,37 @@ def of_scores(rows: Sequence[Mapping[str, Any]], unit: str) -> list[Chart]:
     scores = Chart(
         name="score",
         kind="models",
-        title="How well each variant does its task",
+        title="Task score of each variant",
         panels=tuple(panels),
-        caption=f"The summary state at the output, on examples that were not trained on. {BANDS}",
+        caption=f"Measured on the final summary state of held-out examples. {BANDS}",
         reading="Compare with the untrained model first. The table contrasts.csv has the paired difference of every "
-        "two variants, which is often clearer than their bands suggest.",
+        "pair of variants, which is often more precise than their separate intervals suggest.",
     )
     against = Chart(
         name="score_against_uniformity",
         kind="against",
-        title="Whether the more uniform variants do better",
+        title="Task score against uniformity",
         panels=(replace(panels[0], across="Uniformity of the summary states"),),
-        caption=f"Each mark is a variant. {BANDS}",
-        reading="Left is more uniform. A slope is no proof that uniformity causes the score.",
+        caption=f"Each point is a variant. {BANDS}",
+        reading="Left is more uniform. A trend does not show that uniformity causes the score.",
     )
     return [scores, against]
 
 
-def of_speed(baseline: str, row: Mapping[str, Any]) -> Chart:
+def speed_chart(baseline: str, row: Mapping[str, Any]) -> Chart:
+    """Return the chart of each variant's time per step. `row` is any speed row, for its device and threads."""
     return Chart(
         name="speed",
         kind="models",
-        title="What each variant costs",
+        title="Time cost of each variant",
         panels=(
             Panel("extra_percent_per_step", "Cost of a training step", f"% more time than {baseline}"),
             Panel("seconds_per_step", "Training step", "Seconds"),
             Panel("extra_percent_per_forward", "Cost of a forward pass", f"% more time than {baseline}"),
         ),
-        caption=f"Each variant takes turns with {baseline} on the same batches. Bands are 95% jackknife intervals over "
-        "runs of steps. The table also has the added parameters.",
+        caption=f"Each variant alternates with {baseline} on the same batches. Bands are 95% jackknife intervals over "
+        "runs of consecutive steps. The table also gives the added parameters.",
         reading=f"{baseline} is timed against itself, so its distance from 0 is noise. Seconds drift with the "
         "machine's load, which the percentages largely cancel. The cost of a norm shrinks as the model widens.",
-        sample=f"On {row['device']}, with {row['threads']} CPU thread{'s' * (row['threads'] > 1)}.",
+        sample=f"On {row['device']}, with {row['threads']} CPU {'thread' if row['threads'] == 1 else 'threads'}.",
     )

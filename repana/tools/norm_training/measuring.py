@@ -1,4 +1,4 @@
-"""Measuring one trained model on the held-out examples. Each gets runs of its own, without figures or states."""
+"""Measure one trained model on its evaluation data. Each model gets its own runs, without figures or stored states."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -17,76 +17,83 @@ from repana.pipeline.sources import Source
 from repana.results.run import RUN, Run
 from repana.store.reader import STORE, remove_store
 from repana.store.sites import FINAL
+from repana.tools.norm_training.domains import DOMAINS
 from repana.tools.norm_training.trial import Arm, Trial
 from repana.training.folder import TrainingFolder
 
 Row = dict[str, Any]
-SCORED_BY = {"images": "probes", "text": "relatedness", "molecules": "property"}
 
 
 @dataclass(frozen=True)
 class Measured:
+    """The measurements of one trained model."""
+
     run: Run
     scores: list[Row]
-    """The task's score as group `all`, the score on each judge if there are several, and the held-out loss."""
+    """Rows for the task score (group `all`), the score per corpus if there are several, and the held-out loss."""
 
     def rows(self, study: str) -> list[Row]:
+        """Return a study's result rows, with their replicates."""
         return self.scores if study == "score" else self.run.replicates(study, next(iter(self.run.series_names())))
 
 
 def measure(trial: Trial, arm: Arm) -> Measured:
+    """Measure a model's uniformity and task score. The first seed also gets every picture study."""
     first, *others = trial.judged_on
-    study = SCORED_BY[trial.domain]
+    study = DOMAINS[trial.domain].score_study
     pictures = PICTURES if arm.recipe.seed == trial.baseline.recipe.seed else PICTURES[:1]
-    runs = [_run(trial, arm, first, 0, ["uniformity", *pictures, study], trial.layers)]
-    runs += [_run(trial, arm, corpus, number, [study], FINAL) for number, corpus in enumerate(others, start=1)]
+    runs = [_run_studies(trial, arm, first, 0, ["uniformity", *pictures, study], trial.layers)]
+    runs += [_run_studies(trial, arm, corpus, number, [study], FINAL) for number, corpus in enumerate(others, start=1)]
     scores = [
         row | {"group": corpus.name}
         for run, corpus in zip(runs, trial.judged_on, strict=True)
-        for row in _score(run, study)
+        for row in _score_rows(run, study)
     ]
-    overall = [_mean(scores)] if scores else []
-    return Measured(runs[0], [*overall, *scores * (len(scores) > 1), _loss(arm, runs[0])])
+    overall = [_mean_score(scores)] if scores else []
+    per_corpus = scores if len(scores) > 1 else []
+    return Measured(runs[0], [*overall, *per_corpus, _loss_row(arm, runs[0])])
 
 
-def _run(trial: Trial, arm: Arm, corpus: Corpus, number: int, studies: list[str], layers: Any) -> Run:
+def _run_studies(trial: Trial, arm: Arm, corpus: Corpus, number: int, studies: list[str], layers: Any) -> Run:
+    """Run studies on one model and evaluation corpus `number`, unless the same run is already saved."""
     model: Path = arm.recipe.out
-    folder = trial.folder / "measured" / model.parent.name / f"{model.name}{f'-judge-{number + 1}' * bool(number)}"
+    name = f"{model.name}-judge-{number + 1}" if number else model.name
+    folder = trial.folder / "measured" / model.parent.name / name
     options = {"only": studies, "layers": layers, "max_tokens": trial.max_tokens, "device": arm.recipe.device}
-    mark = [arm.label, hash_files(model), corpus.sha256, corpus.sample, corpus.label, studies, layers, trial.max_tokens]
-    if not RUN.holds(folder) or RUN.read(folder).get("measured") != mark:
+    key = [arm.label, hash_files(model), corpus.sha256, corpus.sample, corpus.label, studies, layers, trial.max_tokens]
+    if not RUN.holds(folder) or RUN.read(folder).get("measured") != key:
         run = execute([Source(arm.label, model)], corpus, folder, options | {"overwrite": True}, report=False)
         if "uniformity" in run.skipped:
-            raise RepanaError(f"{corpus.name}: too little to measure. {run.skipped['uniformity']}")
-        for store in filter(STORE.holds, folder.glob("states/*")):  # dozens of models would fill a disk
+            raise RepanaError(f"{corpus.name}: is too small to measure.", hint=run.skipped["uniformity"])
+        for store in filter(STORE.holds, folder.glob("states/*")):  # the states of many models would fill the disk
             remove_store(store)
-        RUN.write(folder, RUN.read(folder) | {"measured": mark})
+        RUN.write(folder, RUN.read(folder) | {"measured": key})
     return Run(folder)
 
 
-def _score(run: Run, study: str) -> Iterator[Row]:
-    """Of the summary state at the output."""
+def _score_rows(run: Run, study: str) -> Iterator[Row]:
+    """Return the rows of a study that score the final summary ([CLS]) state."""
     rows = run.replicates(study, next(iter(run.series_names())))
     return (row for row in rows if row["site"] == FINAL and row.get("pooling", "cls") == "cls")
 
 
-def _mean(scores: list[Row]) -> Row:
+def _mean_score(scores: list[Row]) -> Row:
+    """Average the scores on several corpora into one row of the group `all`."""
     row = {key: value for key, value in scores[0].items() if key not in ("pooling", "ties_best")} | {"group": "all"}
     if len(scores) == 1:
         return row
-    replicates = np.mean([one["replicates"] for one in scores], axis=0)
+    replicates = np.mean([score["replicates"] for score in scores], axis=0)
     return row | {
         **jackknife.estimate(replicates),
         "replicates": replicates,
-        "n": sum(one["n"] for one in scores),
+        "n": sum(score["n"] for score in scores),
     }
 
 
-def _loss(arm: Arm, run: Run) -> Row:
-    last, ((stack, blocks),) = (
-        TrainingFolder(arm.recipe.out).losses().iloc[-1],
-        run.record["models"][0]["stacks"].items(),
-    )
-    place = {"model": arm.label, "stack": stack, "site": FINAL, "layer": blocks, "measure": "loss", "group": "all"}
+def _loss_row(arm: Arm, run: Run) -> Row:
+    """Return a result row with the model's last held-out loss."""
+    last = TrainingFolder(arm.recipe.out).losses().iloc[-1]
+    ((stack, blocks),) = run.record["models"][0]["stacks"].items()
+    location = {"model": arm.label, "stack": stack, "site": FINAL, "layer": blocks, "measure": "loss", "group": "all"}
     numbers = {"value": last["held_out"], "low": last["low"], "high": last["high"], "chance": last["chance"]}
-    return place | numbers | {"n": int(last["n"]), "replicates": []}
+    return location | numbers | {"n": int(last["n"]), "replicates": []}

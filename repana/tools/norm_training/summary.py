@@ -1,4 +1,4 @@
-"""From the measurements of every variant and seed to one run, in which a model is a variant."""
+"""Combine the measurements of all variants and seeds into one run, in which each variant appears as a model."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from repana._utils.errors import option
 from repana.measures import jackknife
 from repana.pipeline.norms import PICTURES, RANKINGS
 from repana.results.charts import Outcome
@@ -17,14 +18,15 @@ from repana.studies.common.wording import in_own_words
 from repana.studies.shape.ranking import Standing
 from repana.studies.shape.uniformity import MEASURE_TITLES
 from repana.tools.norm_training import charts
-from repana.tools.norm_training.measuring import SCORED_BY, Measured, Row
+from repana.tools.norm_training.domains import DOMAINS
+from repana.tools.norm_training.measuring import Measured, Row
 from repana.tools.norm_training.trial import UNTRAINED, Arm, Trial
 from repana.training.folder import TrainingFolder
 
 STUDIES = ("ranking", "score", "speed", "layer_ranking", "contrasts", "uniformity", *PICTURES)
-_OVER_SEEDS = ("uniformity", "score", "spectrum")
-_KEYS = ("site", "layer", "measure", "group", "index")
-_BOUNDED = {
+_AVERAGED_STUDIES = ("uniformity", "score", "spectrum")
+_ROW_KEYS = ("site", "layer", "measure", "group", "index")
+_BOUNDS = {
     "accuracy": (0, 1),
     "auc": (0, 1),
     "spearman": (-1, 1),
@@ -34,56 +36,64 @@ _BOUNDED = {
 
 
 def summarise(trial: Trial, measured: Mapping[Arm, Measured], speeds: Sequence[Row]) -> Run:
-    seeds = {label: [one for arm, one in measured.items() if arm.label == label] for label in trial.labels}
-    firsts = {label: own[0].run for label, own in seeds.items()}
+    """Write the comparison's result tables and charts, and return the run."""
+    by_variant = {label: [model for arm, model in measured.items() if arm.label == label] for label in trial.labels}
+    first_seed_runs = {label: models[0].run for label, models in by_variant.items()}
     means = {
-        study: {label: over_seeds([one.rows(study) for one in own]) for label, own in seeds.items()}
-        for study in _OVER_SEEDS
+        study: {label: average_over_seeds([model.rows(study) for model in by_variant[label]]) for label in trial.labels}
+        for study in _AVERAGED_STUDIES
     }
-    run = _begin(trial, firsts)
+    run = _start_run(trial, first_seed_runs)
     blocks = {model["label"]: model["stacks"]["encoder"] for model in run.record["models"]}
     compared = {label: means["uniformity"][label] + means["score"][label] for label in trial.labels}
     ranked = Standing({label: rows for label, rows in compared.items() if label != UNTRAINED}, blocks)
+    unit = TrainingFolder(trial.baseline.recipe.out).record()["unit"]
 
-    def add(study: str, label: str, rows: Iterable[Row], said: Findings | Outcome, pooled: bool = True) -> None:
-        drawn = tuple(charts.over_seeds(chart, run.record["seeds"], pooled) for chart in said.charts)
-        outcome = Outcome(
-            label, "encoder", drawn, tuple(said.warnings), tuple(said.omissions), getattr(said, "skipped", None)
-        )
-        run.add(study, in_own_words(outcome, trial.domain), list(rows), None, with_replicates=False)
+    def add(study: str, label: str, rows: Iterable[Row], result: Findings | Outcome, pooled: bool = True) -> None:
+        captioned = tuple(charts.caption_for_seeds(chart, run.record["seeds"], pooled) for chart in result.charts)
+        skipped = getattr(result, "skipped", None)
+        outcome = Outcome(label, "encoder", captioned, tuple(result.warnings), tuple(result.omissions), skipped)
+        run.add(study, in_own_words(outcome, trial.domain), list(rows), None)
 
-    for label, first in firsts.items():
+    for label, first_run in first_seed_runs.items():
         for study in ("uniformity", *PICTURES):
-            pooled, (said,) = study in means, first.outcomes(study)
-            rows = means[study][label] if pooled else [] if said.skipped else first.table(study).to_dict("records")
-            add(study, label, rows, said, pooled)
-        scores = _beside_uniformity(means["score"][label], means["uniformity"][label])
-        unit = TrainingFolder(trial.baseline.recipe.out).record()["unit"]
-        missing = [
-            f"the task's score. {why}" for study, why in first.skipped.items() if study == SCORED_BY[trial.domain]
-        ]
-        add("score", label, scores, Findings(charts=charts.of_scores(scores, unit), omissions=missing))
-        for study in RANKINGS if label != UNTRAINED else ():
-            found = getattr(Standing(compared, blocks) if study == "contrasts" else ranked, study)(label)
-            add(study, label, found.rows, found)
-        place = {"stack": "encoder", "site": FINAL, "layer": blocks[label]}
-        if timed := [row | place for row in speeds if row["model"] == label]:
-            add("speed", label, timed, Findings(charts=[charts.of_speed(trial.baseline.label, timed[0])]))
-    each = [
-        row | {"seed": arm.recipe.seed}
-        for arm, one in measured.items()
-        for study in _OVER_SEEDS
-        for row in one.rows(study)
-    ]
-    write_table(trial.folder / "results" / "seeds.csv", pd.DataFrame(each).drop(columns="replicates"))
+            (outcome,) = first_run.outcomes(study)
+            if study in means:
+                add(study, label, means[study][label], outcome)
+            else:
+                rows = [] if outcome.skipped else first_run.table(study).to_dict("records")
+                add(study, label, rows, outcome, pooled=False)
+        scores = _add_uniformity_columns(means["score"][label], means["uniformity"][label])
+        skip_reason = first_run.skipped.get(DOMAINS[trial.domain].score_study)
+        omissions = [f"the task's score. {skip_reason}"] if skip_reason else []
+        add("score", label, scores, Findings(charts=charts.score_charts(scores, unit), omissions=omissions))
+        if label != UNTRAINED:
+            for study in RANKINGS:
+                findings = getattr(Standing(compared, blocks) if study == "contrasts" else ranked, study)(label)
+                add(study, label, findings.rows, findings)
+        location = {"stack": "encoder", "site": FINAL, "layer": blocks[label]}
+        if timings := [row | location for row in speeds if row["model"] == label]:
+            add("speed", label, timings, Findings(charts=[charts.speed_chart(trial.baseline.label, timings[0])]))
+    _write_seed_table(trial, measured)
     return run
 
 
-def over_seeds(tables: Sequence[Sequence[Row]]) -> list[Row]:
-    """The mean of each row."""
+def _write_seed_table(trial: Trial, measured: Mapping[Arm, Measured]) -> None:
+    """Write seeds.csv, which has each seed's own value for every averaged row."""
+    rows = [
+        row | {"seed": arm.recipe.seed}
+        for arm, model in measured.items()
+        for study in _AVERAGED_STUDIES
+        for row in model.rows(study)
+    ]
+    write_table(trial.folder / "results" / "seeds.csv", pd.DataFrame(rows).drop(columns="replicates"))
+
+
+def average_over_seeds(tables: Sequence[Sequence[Row]]) -> list[Row]:
+    """Average the rows that all seeds' tables have, with a t interval over the seeds."""
     if len(tables) == 1:
         return list(tables[0])
-    keyed = [{tuple(row.get(key) for key in _KEYS): row for row in table} for table in tables]
+    keyed = [{tuple(row.get(key) for key in _ROW_KEYS): row for row in table} for table in tables]
     means = []
     for key in (key for key in keyed[0] if all(key in table for table in keyed)):
         rows = [table[key] for table in keyed]
@@ -92,7 +102,7 @@ def over_seeds(tables: Sequence[Sequence[Row]]) -> list[Row]:
         means.append(
             rows[0]
             | {
-                **jackknife.estimate(replicates, _BOUNDED.get(rows[0]["measure"], (0, np.inf))),
+                **jackknife.estimate(replicates, _BOUNDS.get(rows[0]["measure"], (0, np.inf))),
                 "chance": chance,
                 "replicates": replicates,
                 "seeds": len(rows),
@@ -101,30 +111,35 @@ def over_seeds(tables: Sequence[Sequence[Row]]) -> list[Row]:
     return means
 
 
-def _beside_uniformity(scores: list[Row], uniformities: list[Row]) -> list[Row]:
-    own = next(
+def _add_uniformity_columns(scores: list[Row], uniformities: list[Row]) -> list[Row]:
+    """Add the final summary states' uniformity to each score row, as `x`, `x_low` and `x_high`."""
+    final = next(
         row for row in uniformities if (row["site"], row["measure"], row["group"]) == (FINAL, "uniformity", "sentences")
     )
-    return [row | {"x": own["value"], "x_low": own["low"], "x_high": own["high"]} for row in scores]
+    return [row | {"x": final["value"], "x_low": final["low"], "x_high": final["high"]} for row in scores]
 
 
-def _begin(trial: Trial, firsts: Mapping[str, Run]) -> Run:
-    baseline, recipe = firsts[trial.baseline.label].record, trial.baseline.recipe
-    seeds = len(trial.arms) // len(firsts)
+def _start_run(trial: Trial, first_seed_runs: Mapping[str, Run]) -> Run:
+    """Clear the run's earlier tables, write its record, and return the empty run."""
+    baseline, recipe = first_seed_runs[trial.baseline.label].record, trial.baseline.recipe
+    seeds = len(trial.arms) // len(first_seed_runs)
     trained = (
-        f"Each variant was trained with {seeds} seed{'s' * (seeds > 1)} for {recipe.steps:,} steps of "
-        f"{recipe.objective} on {trial.data.corpus.name}. Variants of one seed share their first weights and their "
-        f"batches, and “{UNTRAINED}” is that start."
+        f"Each variant was trained with {seeds} {'seed' if seeds == 1 else 'seeds'} for {recipe.steps:,} steps of "
+        f"{recipe.objective} on {trial.data.corpus.name}. Variants with the same seed share their initial weights "
+        f"and their batches, and “{UNTRAINED}” is that initial model."
     )
     notes = [trained, *trial.data.corpus.notes, *baseline["notes"]]
-    notes += ["With one seed, the intervals leave out the luck of training. Pass --seeds 3."] * (seeds == 1)
+    if seeds == 1:
+        notes.append(
+            f"With one seed, intervals do not include variation between training runs. Use {option('seeds', 3)}."
+        )
     trial.clear_tables()
     content: dict[str, Any] = {
         "identity": trial.identity,
         "options": {key: value for key, value in recipe.as_json().items() if key not in ("out", "norm")},
         "versions": baseline["versions"],
         "studies": STUDIES,
-        "models": [run.record["models"][0] for run in firsts.values()],
+        "models": [run.record["models"][0] for run in first_seed_runs.values()],
         "corpus": baseline["corpus"],
         "seeds": seeds,
         "notes": list(dict.fromkeys(notes)),

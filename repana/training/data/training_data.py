@@ -9,6 +9,7 @@ from typing import Any
 from repana._utils.errors import RepanaError, option
 from repana.corpus.load import load_corpus
 from repana.corpus.sentence import Corpus
+from repana.modalities import modality_named
 from repana.training.data import corpora
 from repana.training.objectives.mae import MaskedAutoencoderTask
 from repana.training.objectives.property import PropertyTask
@@ -57,9 +58,8 @@ class TrainingData:
     def _check_sizes(self, train: int, held_out: int) -> None:
         """Raise an error if there are too few training or held-out examples."""
         if train < 2 or held_out < MIN_HELD_OUT:
-            more = "molecules of other scaffolds" if self.corpus.domain == "molecules" else "examples"
             raise RepanaError(
                 f"{self.corpus.name}: has {train} examples to train on and {held_out} to hold out, "
                 f"but needs 2 and {MIN_HELD_OUT}.",
-                hint=f"Add {more}, or give {option('valid')}.",
+                hint=f"Add more varied {modality_named(self.corpus.domain).example.plural}, or give {option('valid')}.",
             )

@@ -14,6 +14,7 @@ from repana.checkpoints.loading import require_whole
 from repana.corpus.readers.columns import SCORE_NAMES, SECOND_NAMES, find
 from repana.corpus.sentence import Corpus
 from repana.extraction.tokenization.encoder import Encoder
+from repana.modalities import modality_named
 from repana.models import ReferenceTransformer
 from repana.models.norms.conversion import convert, is_convertible, norm_of
 from repana.training.objectives.task import HELD_OUT_SEED, Batch, BatchLoss, ExampleTask
@@ -43,7 +44,7 @@ class SimCSETask(ExampleTask[Triple]):
         checkpoint = load_checkpoint(recipe.init)
         tokenizer = self.tokenizer = checkpoint.tokenizer
         require_whole(init, [name for name in checkpoint.fresh_weights if "pooler" not in name])
-        if checkpoint.domain != "text" or tokenizer("a")["input_ids"][0] != tokenizer.cls_token_id:
+        if not modality_named(checkpoint.domain).has_words or tokenizer("a")["input_ids"][0] != tokenizer.cls_token_id:
             raise RepanaError(
                 f"{init}: is not a text encoder that starts each sentence with [CLS].",
                 hint=f"Use one such as BERT, or train an mlm model with {option('cls', True)}.",
