@@ -7,7 +7,7 @@ import typer
 
 from repana._utils.errors import INTERRUPTED, RepanaError, command_line, explain
 from repana.cli.commands import app
-from repana.cli.terminal import complain
+from repana.cli.terminal import show_error
 
 _CTRL_C = 130
 
@@ -19,13 +19,13 @@ def main(arguments: Sequence[str] | None = None) -> int:
         with command_line():
             status = app(arguments, prog_name="repana", standalone_mode=False) or 0
     except (RepanaError, OSError) as error:
-        complain(explain(error))
+        show_error(explain(error))
         return 1
     except typer.Abort:
         status = _CTRL_C
     except typer.TyperException as error:
-        complain(f"{getattr(error, 'format_message', error.__str__)()} See repana --help.")
+        show_error(f"{getattr(error, 'format_message', error.__str__)()} See repana --help.")
         return 2
     if status == _CTRL_C:
-        complain(INTERRUPTED)
+        show_error(INTERRUPTED)
     return status

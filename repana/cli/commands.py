@@ -202,14 +202,14 @@ def collocations(
 ) -> None:
     """Rank a corpus's phrases by pointwise mutual information."""
     diagnosis = api.collocations(corpus, out, **options)
-    diagnoses.show(diagnosis, diagnosis.listing.head(top), out)
+    diagnoses.show_diagnosis(diagnosis, diagnosis.listing.head(top), out)
 
 
 @app.command(rich_help_panel=_DESIGN)
 @with_flags(flags_of(api.related))
 def related(corpus: Corpus, out: TablesFolder = None, **options: Any) -> None:
     """Measure how often related sentences share a training example, and what a model gains when they do."""
-    diagnoses.show(api.related(corpus, out, **options), None, out)
+    diagnoses.show_diagnosis(api.related(corpus, out, **options), None, out)
 
 
 @app.command(rich_help_panel=_DESIGN)
@@ -227,4 +227,4 @@ def senses(
     if (text is None) == (corpus is None):
         raise RepanaError(f"senses: takes a sentence or {option('corpus')}.", hint="Give one of the two.")
     diagnosis = api.senses(checkpoint, corpus or [text], out, **options)
-    diagnoses.show(diagnosis, None if out else diagnosis.listing.head(None if text else 30), out)
+    diagnoses.show_diagnosis(diagnosis, None if out else diagnosis.listing.head(None if text else 30), out)

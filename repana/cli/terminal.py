@@ -1,5 +1,6 @@
-"""What the commands print."""
+"""Print the results of the commands. Text from users' files is escaped, so that it cannot control the terminal."""
 
+import math
 import os
 import shutil
 import sys
@@ -9,7 +10,7 @@ from contextlib import redirect_stdout
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from repana._utils.errors import printable
+from repana._utils.errors import option, printable
 
 if TYPE_CHECKING:
     from repana.results.run import Run
@@ -20,90 +21,97 @@ if TYPE_CHECKING:
 _METRICS = {"bleu": "BLEU", "chrf": "chrF"}
 
 
-def complain(message: str) -> None:
+def show_error(message: str) -> None:
+    """Print an error as one line on standard error."""
     print(f"repana: {printable(message)}", file=sys.stderr)
 
 
 def show_run(run: "Run", studies: Sequence[str] | None = None) -> None:
+    """Print a run's notes, the main finding of each study (or only of `studies`), its warnings and the report."""
     from repana.report.figures.drawing import describe
 
     for note in run.notes:
-        item("note", note)
+        show_item("note", note)
     for study in (study for study in run.studies if studies is None or study in studies or study in run.skipped):
         if plots := run.plots(study):
             for plot in [plot for plot in plots if plot.chart.kind == "best_layer"] or plots[:1]:
-                told = describe(plot, brief=True)
-                for number, line in enumerate(told.split("; ") if plot.chart.kind == "models" else [told]):
-                    item("" if number else study, line)
+                finding = describe(plot, brief=True)
+                for number, line in enumerate(finding.split("; ") if plot.chart.kind == "models" else [finding]):
+                    show_item("" if number else study, line)
         elif study in run.skipped:
-            item(study, f"Skipped. {run.skipped[study]}")
+            show_item(study, f"Skipped. {run.skipped[study]}")
     for moved in run.moved.groupby("model").head(3 if len(run.record["models"]) == 2 else 1).itertuples():
-        item("moved most", f"{moved.model}, by {moved.drift:.3g}: {textwrap.shorten(moved.text, 200)}")
+        show_item("moved most", f"{moved.model}, by {moved.drift:.3g}: {textwrap.shorten(moved.text, 200)}")
     for warning in run.warnings:
-        item("warning", warning)
+        show_item("warning", warning)
     show_path("Report", run.report)
 
 
 def show_store(store: "Store") -> None:
+    """Print a store's notes, and the size and layers of each stack."""
     for note in store.notes:
-        item("note", note)
+        show_item("note", note)
     noun = store.manifest["model"].get("domain", "text").replace("text", "sentences")
     for stack in map(store.stack, store.stacks):
         layers = ", ".join(map(str, stack.layers)) or "none"
-        item(stack.name, f"{len(stack.tokens):,} tokens of {len(store.sentences):,} {noun}; layers {layers}.")
+        show_item(stack.name, f"{len(stack.tokens):,} tokens of {len(store.sentences):,} {noun}; layers {layers}.")
     show_path("Store", store.path)
 
 
 def show_supertagger(folder: Path) -> None:
+    """Print a supertagger's test accuracy next to its baseline."""
     from repana.tagging.supertagger import SUPERTAGGER
 
     scores = SUPERTAGGER.read(folder)["scores"]
-    for name, what in (("accuracy", "the supertagger"), ("baseline", "each word's commonest tag")):
+    for name, tagger in (("accuracy", "the supertagger"), ("baseline", "each word's most frequent tag")):
         value, low, high = scores[name]
-        item(
-            name, f"{value:.1%} ({low:.1%} to {high:.1%}) for {what}, on {scores['words']:,} words of {scores['test']}."
+        show_item(
+            name,
+            f"{value:.1%} ({low:.1%} to {high:.1%}) for {tagger}, on {scores['words']:,} words of {scores['test']}.",
         )
     show_path("Supertagger", folder)
 
 
 def show_training(path: Path) -> None:
+    """Print a training run's notes, the size of its data and its final held-out loss."""
     from repana.training.folder import TrainingFolder
 
-    if os.environ.get("RANK", "0") != "0":  # one of several processes speaks
+    if os.environ.get("RANK", "0") != "0":  # only the first of several processes prints
         return
     record, last = TrainingFolder(path).record(), TrainingFolder(path).losses().iloc[-1]
     for note in record["notes"]:
-        item("note", note)
+        show_item("note", note)
     for part, counts in record["data"].items():
-        left_out = f"; {counts['too_long']:,} more were over --max-length" if counts.get("too_long") else ""
+        too_long = counts.get("too_long")
+        left_out = f"; {too_long:,} more were longer than {option('max_length')}" if too_long else ""
         tokens = f"sentences of {counts['tokens']:,} tokens" if "tokens" in counts else "examples"
-        item(part, f"{counts['sentences']:,} {tokens}{left_out}.")
-    item(
+        show_item(part, f"{counts['sentences']:,} {tokens}{left_out}.")
+    show_item(
         "loss",
-        f"{last.held_out:.3f} ({last.low:.3f} to {last.high:.3f}) held out, in {record.get('unit', 'nats a token')}, "
-        f"after {last.step:,.0f} steps (a guess has {last.chance:.2f}). The curve is in losses.png.",
+        f"{last.held_out:.3f} ({last.low:.3f} to {last.high:.3f}) {record.get('unit', 'nats per token')} on held-out "
+        f"data after {last.step:,.0f} steps (chance {last.chance:.2f}). The curve is in losses.png.",
     )
     show_path("Checkpoint", path)
 
 
-def show_translations(found: "Translations", out: str | None) -> None:
-    """Standard output holds the translations alone, if it holds them."""
-    for text in () if out else found.texts:
+def show_translations(translations: "Translations", out: str | None) -> None:
+    """Print the scores. Without `out`, the translations go to standard output and the rest to standard error."""
+    for text in () if out else translations.texts:
         print(printable(text) if sys.stdout.isatty() else text)
     with redirect_stdout(sys.stdout if out else sys.stderr):
-        for note in found.notes:
-            item("note", note)
-        for row in () if found.scores is None else found.scores.itertuples():
-            item(
+        for note in translations.notes:
+            show_item("note", note)
+        for row in () if translations.scores is None else translations.scores.itertuples():
+            show_item(
                 _METRICS[row.measure],
-                f"{_score(row)} on {row.n:,} sentences (chance {row.chance:.1f}). {row.signature}",
+                f"{_format_score(row)} on {row.n:,} sentences (chance {row.chance:.1f}). {row.signature}",
             )
         for (fewest, most), band in (
-            () if found.by_length is None else found.by_length.groupby(["fewest_words", "most_words"])
+            () if translations.by_length is None else translations.by_length.groupby(["fewest_words", "most_words"])
         ):
-            scores = ", ".join(f"{_METRICS[row.measure]} {_score(row)}" for row in band.itertuples())
+            scores = ", ".join(f"{_METRICS[row.measure]} {_format_score(row)}" for row in band.itertuples())
             first = band.iloc[0]
-            item(
+            show_item(
                 f"{fewest}-{most} words",
                 f"{scores} on {first.n:,} sentences, {first.length_ratio:.2f} times as long as the references.",
             )
@@ -111,25 +119,31 @@ def show_translations(found: "Translations", out: str | None) -> None:
             show_path("Translations", Path(out))
 
 
-def _score(row: Any) -> str:
-    return f"{row.value:.1f}" + (f" ({row.low:.1f} to {row.high:.1f})" if row.low == row.low else "")
+def _format_score(row: Any) -> str:
+    """Format a score, with its interval if it has one."""
+    return f"{row.value:.1f}" + (f" ({row.low:.1f} to {row.high:.1f})" if not math.isnan(row.low) else "")
 
 
-def show_export(made: "Export") -> None:
-    for name, own, usual, what in (
-        ("matrices", made.matrix_bytes, made.matrix_bytes_in_bfloat16, "the same"),
-        ("file", made.file_bytes, made.model_bytes_in_bfloat16, "the whole model"),
+def show_export(export: "Export") -> None:
+    """Print the sizes of a packed model next to its sizes in bfloat16."""
+    for name, packed, unpacked, part in (
+        ("matrices", export.matrix_bytes, export.matrix_bytes_in_bfloat16, "the same matrices"),
+        ("file", export.file_bytes, export.model_bytes_in_bfloat16, "the whole model"),
     ):
-        item(name, f"{own:,} bytes, against {usual:,} for {what} in bfloat16: a ratio of {usual / own:.2f}.")
-    item("note", "The file also holds embeddings, head, biases, bounds and norms, in float32.")
-    show_path("Checkpoint", made.path)
+        show_item(
+            name, f"{packed:,} bytes, against {unpacked:,} for {part} in bfloat16 (ratio {unpacked / packed:.2f})."
+        )
+    show_item("note", "The file also holds embeddings, head, biases, bounds and norms, in float32.")
+    show_path("Checkpoint", export.path)
 
 
 def show_path(name: str, path: Path) -> None:
+    """Print where a command's output is."""
     print(f"\n{name}: {printable(str(path))}")
 
 
-def item(name: str, text: str) -> None:
+def show_item(name: str, text: str) -> None:
+    """Print a name and its text in two columns, wrapped to the terminal's width."""
     width = max(60, min(120, shutil.get_terminal_size((120, 0)).columns))
     lines = textwrap.wrap(printable(text), width - 13, break_long_words=False, break_on_hyphens=False)
     print(f"{printable(name):<12} " + f"\n{'':13}".join(lines))

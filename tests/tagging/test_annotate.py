@@ -116,7 +116,7 @@ def test_tags_that_the_corpus_has_are_kept(treebank, training, tmp_path):
 
 def test_the_supertagger_is_trained_once_and_then_found_in_the_cache(training, plain, tmp_path, monkeypatch, capsys):
     monkeypatch.setattr(supertagger.Supertagger, "fit", lambda *_: pytest.fail("trained again"))
-    assert main(training) == 0 and "commonest tag" in capsys.readouterr().out
+    assert main(training) == 0 and "most frequent tag" in capsys.readouterr().out
     shutil.copytree(training[-1], tmp_path / "supertagger")
     monkeypatch.setenv("REPANA_CACHE", str(tmp_path))
     assert load_corpus(repana.annotate(plain, tmp_path / "a.conllu", tags="ccg")).tags == ("ccg",)
