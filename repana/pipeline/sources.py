@@ -1,4 +1,4 @@
-"""What a run is asked to analyse: checkpoints to capture, or stores of states captured before."""
+"""The models of a run as the user gave them: checkpoints, live models, loader functions or stores."""
 
 import os
 from collections import Counter
@@ -8,28 +8,38 @@ from typing import Any
 
 from torch import nn
 
-from repana._utils.errors import RepanaError
+from repana._utils.errors import RepanaError, option
 from repana._utils.files import existing
 from repana.checkpoints.address import Address
 from repana.checkpoints.checkpoint import CheckpointSource, check_reachable, label_of
 from repana.store.reader import STORE, Store
 
 Loader = Callable[[], Any]
-"""Returns a live model, or one with its tokenizer."""
+"""A function that returns a live model, or a model and its tokenizer."""
 ModelSource = CheckpointSource | Store | Loader
 
 
 @dataclass(frozen=True, eq=False)
 class Source:
+    """One model of a run.
+
+    Attributes:
+        label: Its name in tables and figures.
+        model: A checkpoint's name or folder, a live model, a loader function or a store.
+        tokenizer: A tokenizer to use instead of the checkpoint's own.
+        step: Its training step, in a series.
+        given: The argument as the user wrote it, by which `reference` may name the model.
+    """
+
     label: str
     model: ModelSource
     tokenizer: Any = None
     step: int | None = None
-    """In a series."""
     given: Any = field(default=None, repr=False)
 
     @classmethod
     def of(cls, model: Any, tokenizer: Any = None) -> "Source":
+        """Build a source from an argument of `analyze` or `compare`."""
         if _is_pair(model):
             model, tokenizer = model
         if isinstance(model, Store):
@@ -47,23 +57,24 @@ class Source:
         return cls(label_of(model), model, tokenizer, given=model)
 
     def check(self, allow_pickle: bool) -> None:
+        """Raise the error that loading would for a wrong name or missing files, without loading the model."""
         if isinstance(self.model, str | os.PathLike | nn.Module):
             check_reachable(self.model, self.tokenizer, allow_pickle)
 
     def load(self) -> tuple[Any, Any]:
-        """A checkpoint and its tokenizer. A loader is called now, and what it returns is not kept."""
+        """Return the checkpoint and its tokenizer. A loader function is called, and its result is not kept."""
         if isinstance(self.model, str | os.PathLike | nn.Module | Store):
             return self.model, self.tokenizer
-        made = self.model()
-        model, tokenizer = made if _is_pair(made) else (made, self.tokenizer)
+        loaded = self.model()
+        model, tokenizer = loaded if _is_pair(loaded) else (loaded, self.tokenizer)
         if not isinstance(model, nn.Module):
-            raise RepanaError(f"{self.label}: its function returned a {type(model).__name__}. Return the model.")
+            raise RepanaError(f"{self.label}: its function returned a {type(model).__name__}.", "Return the model.")
         return model, tokenizer
 
 
 def labelled_sources(given: Sequence[Any], tokenizer: Any, numbered: bool = True) -> list[Source]:
-    """From checkpoints, or from one list or dict of them. Labels that would clash are numbered."""
-    given = unwound(given)
+    """Build sources from checkpoints, or from one list or dict of them. Labels that clash are numbered."""
+    given = expand_iterators(given)
     only = given[0] if len(given) == 1 else None
     if isinstance(only, Mapping):
         return [replace(Source.of(model, tokenizer), label=str(label)) for label, model in only.items()]
@@ -74,15 +85,17 @@ def labelled_sources(given: Sequence[Any], tokenizer: Any, numbered: bool = True
     return _numbered(sources) if numbered else sources
 
 
-def unwound(given: Sequence[Any]) -> list[Any]:
-    """Such as a glob, or a dict's values."""
-    return [list(one) if isinstance(one, Iterator | KeysView | ValuesView) else one for one in given]
+def expand_iterators(given: Sequence[Any]) -> list[Any]:
+    """Turn each argument that is an iterator or a dict view, such as a glob, into a list."""
+    return [list(item) if isinstance(item, Iterator | KeysView | ValuesView) else item for item in given]
 
 
 def with_reference(sources: list[Source], reference: Any, tokenizer: Any) -> tuple[list[Source], Source]:
-    """The reference is named by its label or as it was given. Any other checkpoint joins the sources, in front."""
+    """Return the sources and the reference among them. A reference that is not yet a source is added in front."""
     matches = [source for source in sources if isinstance(reference, str) and source.label == reference]
-    matches += [source for source in sources if _same(source.given, reference[0] if _is_pair(reference) else reference)]
+    matches += [
+        source for source in sources if _is_same_model(source.given, reference[0] if _is_pair(reference) else reference)
+    ]
     if matches:
         return sources, matches[0]
     try:
@@ -91,19 +104,23 @@ def with_reference(sources: list[Source], reference: Any, tokenizer: Any) -> tup
         added = Source.of(reference, tokenizer)
         added.check(allow_pickle=True)
     except RepanaError as error:
-        raise RepanaError(f"--reference: is none of {', '.join(one.label for one in sources)}. {error}") from None
+        labels = ", ".join(source.label for source in sources)
+        raise RepanaError(f"{option('reference')}: is none of {labels}. {error.message}", error.hint) from None
     sources = _numbered([added, *sources])
     return sources, sources[0]
 
 
 def _numbered(sources: list[Source]) -> list[Source]:
+    """Add each source's position to its label where two labels are equal."""
     counts = Counter(source.label for source in sources)
     return [
-        replace(one, label=f"{one.label} ({n})") if counts[one.label] > 1 else one for n, one in enumerate(sources, 1)
+        replace(source, label=f"{source.label} ({position})") if counts[source.label] > 1 else source
+        for position, source in enumerate(sources, 1)
     ]
 
 
-def _same(a: Any, b: Any) -> bool:
+def _is_same_model(a: Any, b: Any) -> bool:
+    """Return whether two arguments are the same object, or name the same folder or hub revision."""
     if not isinstance(a, str | os.PathLike) or not isinstance(b, str | os.PathLike):
         return a is b
     first, second = Address.parse(a), Address.parse(b)
@@ -111,13 +128,13 @@ def _same(a: Any, b: Any) -> bool:
 
 
 def _is_loader(item: Any) -> bool:
-    """A tokenizer can be called too, but has a length."""
+    """Return whether `item` is a loader function. A tokenizer is callable too, but has a length."""
     return callable(item) and not isinstance(item, nn.Module) and not hasattr(item, "__len__")
 
 
 def _is_pair(item: Any) -> bool:
-    """Whether it is `(model, tokenizer)`."""
+    """Return whether `item` is `(model, tokenizer)`."""
     if not isinstance(item, tuple) or len(item) != 2:
         return False
-    is_model = [isinstance(one, nn.Module) or _is_loader(one) for one in item]
+    is_model = [isinstance(part, nn.Module) or _is_loader(part) for part in item]
     return is_model[0] and not is_model[1] and not isinstance(item[1], tuple | Store)

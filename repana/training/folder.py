@@ -1,8 +1,7 @@
 """The output folder of a training run: a checkpoint, plus the state needed to resume."""
 
-import re
 import shutil
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from importlib.metadata import version
 from pathlib import Path
@@ -11,7 +10,7 @@ from typing import Any
 import pandas as pd
 from transformers import PreTrainedTokenizerFast
 
-from repana._utils.files import UNFINISHED, FolderFormat, reading, writing_files
+from repana._utils.files import CHECKPOINT_FILES, UNFINISHED, FolderFormat, reading, refuse_foreign_files, writing_files
 from repana.checkpoints.loading import quiet_transformers
 from repana.report.figures import drawing, losses
 from repana.results.tables import write_csv
@@ -19,10 +18,26 @@ from repana.training.objectives.task import Task
 from repana.training.state import State
 from repana.version import __version__
 
-TRAINING = FolderFormat("training run", "training.json", version=1)
 LOSSES_FILE = "losses.csv"
-_OUTPUT_FILES = re.compile(
-    r"(model|state)\.safetensors|(config|generation_config|tokenizer|tokenizer_config)\.json|losses\.(csv|pdf|png)"
+
+
+def _snapshot_steps(record: Mapping[str, Any]) -> list[int]:
+    """Return the steps of the `checkpoint-STEP` folders that training wrote. Older records give only the interval."""
+    if "snapshots" in record:
+        return record["snapshots"]
+    every = record.get("recipe", {}).get("keep_every")
+    return [*range(0, record["step"] + every + 1, every), record["recipe"]["steps"]] if every else []
+
+
+TRAINING = FolderFormat(
+    "training run",
+    "training.json",
+    version=1,
+    files=(*CHECKPOINT_FILES, "state.safetensors", LOSSES_FILE, "losses.pdf", "losses.png"),
+    recorded_files=lambda record: [
+        f"checkpoint-{step}/{name}" for step in _snapshot_steps(record) for name in CHECKPOINT_FILES
+    ],
+    required=("identity", "step"),
 )
 
 
@@ -59,7 +74,8 @@ class TrainingFolder:
         """Delete any earlier run's files and start a new record at step 0. Return that record."""
         self._clear()
         versions = {name: version(name) for name in ("torch", "transformers", "tokenizers", "accelerate")}
-        TRAINING.write(self.path, {"identity": identity, "versions": {"repana": __version__} | versions, "step": 0})
+        record = {"identity": identity, "versions": {"repana": __version__} | versions, "step": 0, "snapshots": []}
+        TRAINING.write(self.path, record)
         return self.record()
 
     def abandon(self) -> None:
@@ -86,8 +102,8 @@ class TrainingFolder:
         writers = [part.save_pretrained for part in (model, task.tokenizer) if part is not None]
         state.write(self.state)
         self._write_atomically(*writers)
-        if keep and not (snapshot := self.path / f"checkpoint-{state.step}").exists():
-            self._write_atomically(*writers, snapshot=snapshot)
+        if keep:
+            self._write_snapshot(state.step, writers)
         if state.history:
             table = pd.DataFrame(state.history).assign(chance=task.chance)
             write_csv(self.path / LOSSES_FILE, table)
@@ -95,6 +111,15 @@ class TrainingFolder:
                 figure = losses.draw({task.recipe.objective.upper(): table}, task.unit)
             drawing.save(figure, self.path, "losses")
         self.update(step=state.step, recipe=task.recipe.as_json(), unit=task.unit)
+
+    def _write_snapshot(self, step: int, writers: list[Callable[[Path], Any]]) -> None:
+        """Write the folder `checkpoint-STEP` unless an earlier attempt did, and record it as this run's own."""
+        snapshot, steps = self.path / f"checkpoint-{step}", _snapshot_steps(self.record())
+        if step not in steps:
+            refuse_foreign_files([snapshot] if snapshot.exists() else [])
+            self.update(snapshots=[*steps, step])
+        if not snapshot.exists():
+            self._write_atomically(*writers, snapshot=snapshot)
 
     def _write_atomically(self, *writers: Callable[[Path], Any], snapshot: Path | None = None) -> None:
         """Call each writer on a staging folder, then move the files into the run's folder.
@@ -111,10 +136,4 @@ class TrainingFolder:
     def _clear(self) -> None:
         """Delete the files that training writes, and leave all others."""
         shutil.rmtree(self.ids, ignore_errors=True)
-        snapshots = [path for path in self.path.glob("checkpoint-*") if TRAINING.holds(self.path) and path.is_dir()]
-        for folder in (*snapshots, self.path):
-            for path in folder.iterdir():
-                if _OUTPUT_FILES.fullmatch(path.name):
-                    path.unlink()
-            if folder != self.path and not any(folder.iterdir()):
-                folder.rmdir()
+        TRAINING.clear(self.path)
