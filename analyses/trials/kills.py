@@ -12,7 +12,7 @@ from pathlib import Path
 import numpy as np
 
 from repana.cli import main
-from repana.extraction import capture
+from repana.store import manifest
 
 _TRAIN = "--objective lm --vocabulary 500 --layers 2 --width 16 --batch-tokens 256 --steps 60 --save-every 15"
 _STUDIES = "information,change,neighbours,geometry,influence,predictions"
@@ -65,7 +65,7 @@ def _run(arguments: list[str], out: Path, kill_after: float | None = None) -> tu
 def _silently(arguments: list[str]) -> None:
     for stream in (1, 2):
         os.dup2(os.open(os.devnull, os.O_WRONLY), stream)
-    capture.SHARD_BYTES = _SHARD_BYTES
+    manifest.SHARD_BYTES = _SHARD_BYTES
     raise SystemExit(main(arguments))
 
 

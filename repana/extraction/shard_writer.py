@@ -1,4 +1,4 @@
-"""Running the sentences of one shard and writing it, in this process or on a worker."""
+"""Run the examples of one shard through the model and write their states, in this process or on a worker."""
 
 from collections import defaultdict
 from collections.abc import Callable, Sequence
@@ -6,7 +6,7 @@ from contextlib import AbstractContextManager, ExitStack
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow.parquet as pq
@@ -20,17 +20,24 @@ from repana.extraction.network import Network
 from repana.extraction.tokenization import chat
 from repana.modalities.featurizer import Featurizer
 from repana.store import pooling
-from repana.store.reader import tokens_file
-from repana.store.shards import describe_shard, states_key, write_shard
+from repana.store.layout import tokens_file
+from repana.store.shards import DTYPES, FileEntry, describe_shard, states_key, write_shard
 from repana.store.sites import Layer
 from repana.store.thinning import Kept
 
 OpenNetwork = Callable[[], AbstractContextManager[Network]]
 
 
+class FeaturizedCorpus(NamedTuple):
+    """The examples of a corpus, with the featurizer that turns them into a model's inputs."""
+
+    featurizer: Featurizer
+    examples: Sequence[Sentence]
+
+
 @dataclass
 class ShardWriter:
-    """It holds no model and no token until its first shard, so it is cheap to send."""
+    """Writes one shard per call. It loads the model and the token ids at the first call, so it is cheap to send."""
 
     open_network: OpenNetwork
     folder: Path
@@ -38,61 +45,81 @@ class ShardWriter:
     poolings: list[str]
     dtype: str
     is_chat: bool
-    fed: tuple[Featurizer, Sequence[Sentence]] | None
+    featurized: FeaturizedCorpus | None
     kept: dict[str, Kept] | None
-    """None keeps all."""
-    _held: ExitStack = field(default_factory=ExitStack)
+    """The states to keep in a thin store. None keeps all."""
+    _resources: ExitStack = field(default_factory=ExitStack)
 
-    def __call__(self, shard: tuple[str, np.ndarray]) -> dict[str, Any]:
-        """Takes a file's name and its sentences, and gives its entry for the manifest."""
+    def __call__(self, shard: tuple[str, np.ndarray]) -> FileEntry:
+        """Write a shard, given its file name and the indices of its examples, and return its manifest entry."""
         file, chosen = shard
-        write_shard(self.folder / file, self._tensors(chosen), self.dtype)
+        write_shard(self.folder / file, self._shard_tensors(chosen), self.dtype)
         return describe_shard(self.folder / file)
+
+    def stored_bytes(self, network: Network, examples: Sequence[Examples], chosen: np.ndarray) -> int:
+        """Return the disk space that the states of the chosen examples will take."""
+        values = 0
+        for stack, inputs in zip(network.stacks, examples, strict=True):
+            if self.kept:
+                kept = self.kept[stack.name]
+                layers, rows = kept.layers, len(chosen) * len(kept.poolings) + kept.rows[inputs.rows(chosen)].sum()
+            else:
+                layers, rows = self.layers[stack.name], len(chosen) * len(self.poolings) or inputs.lengths[chosen].sum()
+            values += int(rows) * len(layers) * stack.width
+        return values * DTYPES[self.dtype].itemsize
 
     @cached_property
     def _network(self) -> Network:
-        return self._held.enter_context(self.open_network())
+        return self._resources.enter_context(self.open_network())
 
     @cached_property
     def _examples(self) -> list[Examples]:
-        return read_examples(self.folder, list(self.layers), self.fed)
+        return read_examples(self.folder, list(self.layers), self.featurized)
 
     @cached_property
-    def _counted(self) -> Tensor:
-        """Which rows of a conversation take part in pooling."""
+    def _is_message_token(self) -> Tensor:
+        """For each row of a chat corpus, whether it belongs to a message. The template's tokens are not pooled."""
         path = self.folder / tokens_file(next(iter(self.layers)))
         with reading(path):
             return torch.from_numpy(pq.read_table(path, columns=["role"])["role"].to_numpy() != chat.TEMPLATE)
 
-    def _tensors(self, chosen: np.ndarray) -> dict[str, Tensor]:
-        parts: dict[tuple[str, Layer], list[Tensor]] = defaultdict(list)
-        for _, found in self._network.states(self._examples, chosen, self.layers):
-            for (stack, layer), states in found.items():
-                parts[stack, layer].append(states)
+    def _shard_tensors(self, chosen: np.ndarray) -> dict[str, Tensor]:
+        """Run the chosen examples, and return their states and row indices under the names that a shard uses."""
+        batches: dict[tuple[str, Layer], list[Tensor]] = defaultdict(list)
+        for _, states_by_layer in self._network.states(self._examples, chosen, self.layers):
+            for key, states in states_by_layer.items():
+                batches[key].append(states)
 
         tensors = {"sentences": torch.from_numpy(chosen.copy())}
-        for (stack, layers), own in zip(self.layers.items(), self._examples, strict=True):
-            rows, lengths = own.rows(chosen), torch.from_numpy(own.lengths[chosen])
-            thin = self.kept[stack] if self.kept else None
-            places: Any = torch.from_numpy(thin.rows[rows]) if thin else slice(None)
+        for (stack, layers), inputs in zip(self.layers.items(), self._examples, strict=True):
+            rows, lengths = inputs.rows(chosen), torch.from_numpy(inputs.lengths[chosen])
+            kept = self.kept[stack] if self.kept else None
+            kept_rows = torch.from_numpy(kept.rows[rows]) if kept else slice(None)
             if not self.poolings:
-                tensors |= {f"{stack}/rows": torch.from_numpy(rows)[places], f"{stack}/lengths": lengths}
-            mask = self._counted[rows] if self.is_chat else None
-            tensors |= {} if mask is None else {f"{stack}/counted": mask}
-            for layer in (layer for layer in layers if not thin or layer in thin.layers):
-                states = torch.cat(parts.pop((stack, layer)))
-                for how in thin.poolings if thin else self.poolings:
-                    tensors[states_key(stack, layer, how)] = pooling.pool(states, lengths, how, mask)
+                tensors |= {f"{stack}/rows": torch.from_numpy(rows)[kept_rows], f"{stack}/lengths": lengths}
+            counted = self._is_message_token[rows] if self.is_chat else None
+            if counted is not None:
+                tensors[f"{stack}/counted"] = counted
+            for layer in (layer for layer in layers if not kept or layer in kept.layers):
+                states = torch.cat(batches.pop((stack, layer)))
+                for method in kept.poolings if kept else self.poolings:
+                    tensors[states_key(stack, layer, method)] = pooling.pool(states, lengths, method, counted)
                 if not self.poolings:
-                    tensors[states_key(stack, layer)] = states[places]
+                    tensors[states_key(stack, layer)] = states[kept_rows]
         return tensors
 
 
-def read_examples(folder: Path, stacks: list[str], fed: tuple[Featurizer, Sequence[Sentence]] | None) -> list[Examples]:
-    examples = []
+def read_examples(folder: Path, stacks: list[str], featurized: FeaturizedCorpus | None) -> list[Examples]:
+    """Read each stack's token ids from a store's tables, and attach the examples themselves if they are featurized."""
+    by_stack = []
     for stack in stacks:
         path = folder / tokens_file(stack)
         with reading(path):
             table = pq.read_table(path, columns=["token_id", "sentence"])
-        examples.append(Examples.of(table["token_id"].to_numpy(), table["sentence"].to_numpy()))
-    return [FeaturizedExamples(**vars(examples[0]), featurizer=fed[0], examples=fed[1])] if fed else examples
+        by_stack.append(Examples.of(table["token_id"].to_numpy(), table["sentence"].to_numpy()))
+    if featurized is None:
+        return by_stack
+    (inputs,), (featurizer, examples) = by_stack, featurized
+    if len(examples) > len(inputs.lengths):  # the tables leave out examples without tokens
+        examples = [example for example in examples if featurizer.read([example])[0].tokens]
+    return [FeaturizedExamples(inputs.ids, inputs.lengths, inputs.starts, featurizer, examples)]

@@ -1,4 +1,4 @@
-"""From a checkpoint and a corpus to a store."""
+"""Load and inspect a checkpoint, sample the corpus, and capture the states into a store."""
 
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
@@ -9,7 +9,7 @@ from typing import Any, Unpack
 import torch
 from torch import nn
 
-from repana._utils.errors import RepanaError
+from repana._utils.errors import RepanaError, option
 from repana._utils.paths import output_folder
 from repana._utils.workers import started
 from repana.checkpoints.checkpoint import Checkpoint, CheckpointSource, label_of, load_checkpoint
@@ -24,8 +24,9 @@ from repana.extraction.sampling import sample
 from repana.extraction.tokenization.encoder import Encoder
 from repana.options import Folder, InputOptions, check_names
 from repana.pipeline.options import Inputs
+from repana.store.manifest import STORE
 from repana.store.pooling import parse_poolings
-from repana.store.reader import STORE, Store
+from repana.store.reader import Store
 from repana.store.sites import choose_layers, parse_layers
 
 
@@ -38,19 +39,14 @@ def capture(
     overwrite: bool = False,
     **options: Unpack[InputOptions],
 ) -> Store:
-    """Captures every layer's state of every token into the folder `out`, and opens it.
-
-    `checkpoint` is `[LABEL=]NAME[@REVISION]`, or a live model with `tokenizer=`. `corpus` is a file, a catalogue name
-    or strings. With `pool` ("mean", "cls", "last", or several), only sentence states are stored. The other options
-    are those of the command line; see docs/python.md.
-    """
+    """Capture hidden states into the folder `out`, and open the store. `repana.capture` documents the arguments."""
     check_names(options, InputOptions)
     inputs, poolings = Inputs(**options), parse_poolings(pool)
-    text = inputs.read(corpus)
-    folder = output_folder(out, "states", [label_of(checkpoint)], text.name)
+    examples = inputs.read(corpus)
+    folder = output_folder(out, "states", [label_of(checkpoint)], examples.name)
     STORE.check_usable(folder, overwrite)
     with (
-        planned_capture(checkpoint, text, inputs, poolings) as job,
+        planned_capture(checkpoint, examples, inputs, poolings) as job,
         started(inputs.workers, inputs.scheduler) as workers,
     ):
         return replace(job, workers=workers).write(folder, overwrite)
@@ -60,14 +56,22 @@ def capture(
 def planned_capture(
     source: CheckpointSource, corpus: Corpus, inputs: Inputs, poolings: Sequence[str] = (), among_others: bool = False
 ) -> Iterator[Capture]:
-    """Loads and inspects the model. It is ready to run inside the block, and a live one is as it was afterwards."""
-    layers, device = parse_layers(inputs.layers), _device(source, inputs)
+    """Yield a capture that is ready to run. A live model is restored to its earlier state when the block ends.
+
+    Args:
+        source: The checkpoint's name or folder, or a live model.
+        corpus: The whole corpus, which is sampled here.
+        inputs: The options for loading and capture.
+        poolings: The poolings to store instead of token states.
+        among_others: Whether other models are being compared, so that this one may lack some of the chosen layers.
+    """
+    layers, device = parse_layers(inputs.layers), _target_device(source, inputs)
     checkpoint = _load(source, inputs, corpus.domain)
     corpus = _adapt_corpus(corpus, checkpoint)
     if corpus.chat and not checkpoint.tokenizer.chat_template:
         raise RepanaError(
-            f"{checkpoint.name}: its tokenizer has no chat template, and {corpus.name} holds conversations. "
-            "Name one that has with --tokenizer, such as the model's instruct version."
+            f"{checkpoint.name}: its tokenizer has no chat template, and {corpus.name} holds conversations.",
+            hint=f"Name a tokenizer that has one with {option('tokenizer')}, such as the model's instruct version.",
         )
     with evaluating(checkpoint.model, device):
         network = inspect(checkpoint, inputs.blocks, corpus.parallel)
@@ -78,35 +82,32 @@ def planned_capture(
         sampled = sample(corpus, encoder, inputs.max_tokens, inputs.seed)
         job = Capture(checkpoint, network, encoder, sampled, chosen_layers, list(poolings), inputs.store_dtype)
         if not isinstance(source, nn.Module) and (inputs.workers or inputs.scheduler):
-            weights = job.identity["weights"]
-            job = replace(
-                job,
-                reopen=partial(
-                    _reopened, source, replace(inputs, target=None), corpus.domain, corpus.parallel, weights
-                ),
-            )
+            worker_inputs, weights = replace(inputs, target=None), job.identity["weights"]
+            reopen = partial(_load_on_worker, source, worker_inputs, corpus.domain, corpus.parallel, weights)
+            job = replace(job, reopen=reopen)
         yield job
 
 
 @contextmanager
-def _reopened(
+def _load_on_worker(
     source: CheckpointSource, inputs: Inputs, domain: str, with_targets: bool, weights: str
 ) -> Iterator[Network]:
-    """The same network on a worker, whose cache may hold another revision."""
+    """Load the network again on a worker, and check its weights, since the worker's cache may hold another revision."""
     checkpoint = _load(source, inputs, domain)
     if hash_weights(checkpoint.model) != weights:
-        raise RepanaError(f"{checkpoint.name}: a worker finds other weights. Name a revision, or a shared folder.")
-    with evaluating(checkpoint.model, _device(source, inputs)):
+        raise RepanaError(f"{checkpoint.name}: a worker finds other weights.", "Name a revision, or a shared folder.")
+    with evaluating(checkpoint.model, _target_device(source, inputs)):
         yield inspect(checkpoint, inputs.blocks, with_targets)
 
 
 def _load(source: CheckpointSource, inputs: Inputs, domain: str) -> Checkpoint:
+    """Load the checkpoint, taking its tower for the modality `domain` if it has several."""
     trust: dict[str, Any] = {"trust_remote_code": inputs.trust_remote_code, "allow_pickle": inputs.allow_pickle}
     return load_checkpoint(source, inputs.tokenizer, placement=inputs.placement, domain=domain, **trust)
 
 
-def _device(source: CheckpointSource, inputs: Inputs) -> torch.device | None:
-    """A live model stays where its owner put it, unless a device is named, and a spread one where it was loaded."""
+def _target_device(source: CheckpointSource, inputs: Inputs) -> torch.device | None:
+    """Return the device to move the model to, or None for a live or dispatched model that should stay where it is."""
     stays = inputs.device_map or (isinstance(source, nn.Module) and inputs.device == "auto")
     return None if stays else pick_device(inputs.device)
 

@@ -1,1 +1,1 @@
-"""The on-disk format of captured states."""
+"""The store: a folder with one model's hidden states on one corpus, and the tables that describe their rows."""

@@ -1,13 +1,17 @@
 """The names of a store's files, and the columns that every token table has."""
 
-import re
-
 import pyarrow as pa
 
 SENTENCES_FILE = "sentences.parquet"
 EMBEDDINGS_FILE = "embeddings.safetensors"
-CONTENT_FILES = re.compile(r"(shard-\d+|embeddings)\.safetensors|(sentences|tokens-(en|de)coder)\.parquet")
-"""Matches the name of every table and shard that a store can hold."""
+CONTENT_FILES = (
+    "shard-[0-9][0-9][0-9][0-9][0-9]*.safetensors",
+    EMBEDDINGS_FILE,
+    SENTENCES_FILE,
+    "tokens-encoder.parquet",
+    "tokens-decoder.parquet",
+)
+"""Glob patterns for every file that a store can hold besides its manifest."""
 
 TOKEN_COLUMNS = {
     "sentence": pa.int64(),

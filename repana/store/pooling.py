@@ -1,4 +1,4 @@
-"""One state for each sentence."""
+"""Pool the token states of each sentence into one state."""
 
 from collections.abc import Iterable
 
@@ -10,17 +10,23 @@ from repana.options import POOLINGS
 
 
 def parse_poolings(choice: str | Iterable[str] | None) -> list[str]:
+    """Return the poolings in a list or comma-separated string, in their standard order."""
     names = [name.strip() for name in (choice.split(",") if isinstance(choice, str) else choice or [])]
     for name in names:
         if name not in POOLINGS:
-            raise RepanaError(f"There is no pooling {name!r}. Choose from: {', '.join(POOLINGS)}.")
+            raise RepanaError(f"There is no pooling {name!r}.", hint=f"Choose from: {', '.join(POOLINGS)}.")
     return [name for name in POOLINGS if name in names]
 
 
 def pool(states: Tensor, lengths: Tensor, how: str, counted: Tensor | None = None) -> Tensor:
-    """From the (tokens, width) states of consecutive sentences to (sentences, width).
+    """Reduce the (tokens, width) states of consecutive sentences to (sentences, width).
 
-    Special tokens count, as they do in sentence-transformers, unless the mask `counted` leaves them out.
+    Args:
+        states: The token states.
+        lengths: The number of tokens in each sentence.
+        how: "mean", "cls" (the first token) or "last".
+        counted: A mask of the tokens that take part. By default all do, including special tokens, as in
+            sentence-transformers.
     """
     if counted is not None:
         states, lengths = states[counted], torch.segment_reduce(counted.double(), "sum", lengths=lengths).long()

@@ -1,48 +1,28 @@
-"""Reading a store: captured states, with the tables that say what each row is."""
+"""Read a store: captured states, with the tables that say what each row is."""
 
 import os
-import re
-from collections.abc import Iterable
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import cast
 
 import numpy as np
 import pandas as pd
 import torch
 from torch import Tensor
 
-from repana._utils.errors import RepanaError
-from repana._utils.files import LOCK, FolderFormat, reading
+from repana._utils.errors import RepanaError, option
+from repana._utils.files import LOCK, delete_files, reading
 from repana.store import pooling
-from repana.store.shards import describe_shard, is_intact, open_shard, states_key
+from repana.store.layout import EMBEDDINGS_FILE, SENTENCES_FILE, tokens_file
+from repana.store.manifest import STORE, Manifest, StackEntry
+from repana.store.shards import FileEntry, is_intact, open_shard, states_key
 from repana.store.sites import FINAL, Layer
-
-STORE = FolderFormat("store", "manifest.json", version=1, newest=2)  # which only a thin store needs
-SENTENCES_FILE = "sentences.parquet"
-EMBEDDINGS_FILE = "embeddings.safetensors"
-_CONTENTS = re.compile(r"(shard-\d+|embeddings)\.safetensors|(sentences|tokens-(en|de)coder)\.parquet")
-
-
-def tokens_file(stack: str) -> str:
-    return f"tokens-{stack}.parquet"
-
-
-def describe_tables(folder: Path, stacks: Iterable[str]) -> list[dict[str, Any]]:
-    """The manifest's entries for the files that are not shards."""
-    return [describe_shard(folder / name) for name in (SENTENCES_FILE, EMBEDDINGS_FILE, *map(tokens_file, stacks))]
-
-
-def remove_contents(folder: Path) -> None:
-    """Deletes a store's tables and states, and no other file."""
-    for path in folder.iterdir():
-        if _CONTENTS.fullmatch(path.name):
-            path.unlink()
 
 
 def remove_store(folder: Path) -> None:
+    """Delete a store's own files, and then its folder if nothing else is in it."""
     STORE.read(folder)
-    remove_contents(folder)
+    delete_files(folder, STORE.own_files(folder))
     for name in (STORE.record, LOCK):
         (folder / name).unlink(missing_ok=True)
     if not any(folder.iterdir()):
@@ -50,23 +30,43 @@ def remove_store(folder: Path) -> None:
 
 
 def open_store(path: str | os.PathLike[str]) -> "Store":
-    """Opens the states that `capture` or `analyze` wrote to a folder."""
+    """Open hidden states that were saved earlier.
+
+    Args:
+        path: A folder written by `capture` or `store_from_arrays`, or one under the `states` folder of a run.
+
+    Returns:
+        The store. States are read from disk when they are requested.
+
+    Example:
+        >>> store = repana.open_store("runs/bert/states/bert-base-uncased")  # doctest: +SKIP
+        >>> store.layer(6).shape == (len(store.tokens), 768)  # doctest: +SKIP
+        True
+    """
     return Store(Path(path).expanduser())
 
 
 class Store:
-    """The states of one model on one corpus. Without `stack`, everything refers to the first stack."""
+    """The hidden states of one model on one corpus.
+
+    An encoder-decoder may have two stacks. Members that take no `stack` refer to the first one.
+
+    Args:
+        path: The store's folder.
+        checked: Skip the checksums of the shards, because they have just been written or checked.
+        tables_only: Allow a store whose states are not all written yet.
+    """
 
     def __init__(self, path: Path, checked: bool = False, tables_only: bool = False) -> None:
         self.path, self._checked = path, checked
-        self.manifest = STORE.read(path)
+        self.manifest = cast(Manifest, STORE.read(path))
         with reading(path / STORE.record):
             if not self.manifest["complete"] and not tables_only:
-                raise RepanaError(f"{path}: its capture did not finish. Repeat the command, which goes on from there.")
-            self._stacks = {record["name"]: StackStates(self, record) for record in self.manifest["stacks"]}
+                raise RepanaError(f"{path}: its capture did not finish.", hint="Repeat the command to resume it.")
+            self._stacks = {entry["name"]: StackStates(self, entry) for entry in self.manifest["stacks"]}
 
     def __reduce__(self) -> tuple[type["Store"], tuple[Path, bool]]:
-        """A worker opens it again, from the shared folder, and need not check it again."""
+        """Check the shards here, so that a worker can reopen the shared folder without checking them again."""
         return Store, (self.path, bool(self.shards))
 
     def __repr__(self) -> str:
@@ -74,160 +74,198 @@ class Store:
 
     @cached_property
     def shards(self) -> list[Path]:
-        """They are checked once, when states are first asked for."""
+        """The files of states. Their checksums are verified once, on first use."""
         for entry in () if self._checked else self.manifest["shards"]:
             self._require_intact(entry)
         self._checked = True
         return [self.path / entry["file"] for entry in self.manifest["shards"]]
 
-    def _table(self, name: str) -> Path:
-        """A file other than a shard. A manifest need not list their checksums."""
-        for entry in self.manifest.get("tables", ()):
-            if entry["file"] == name:
-                self._require_intact(entry)
-        return self.path / name
-
-    def _require_intact(self, entry: dict[str, Any]) -> None:
-        if not is_intact(self.path, entry):
-            raise RepanaError(
-                f"{self.path / entry['file']}: missing, cut short or altered. "
-                "Repeat the command that made it, which writes it again."
-            )
+    @property
+    def domain(self) -> str:
+        """The name of the modality, such as "text" or "images"."""
+        return self.manifest["model"].get("domain", "text")
 
     @property
     def stacks(self) -> list[str]:
+        """The names of the stacks: "encoder", "decoder" or both."""
         return list(self._stacks)
 
     def stack(self, name: str | None = None) -> "StackStates":
-        """One stack, with its own `tokens`, `num_layers`, `layers` and `layer()`."""
+        """Return one stack, which has its own `tokens`, `num_layers`, `layers` and `layer()`."""
         if name is not None and name not in self._stacks:
             raise RepanaError(
-                f"{self.path}: has no stack {name!r}, only {', '.join(self._stacks)}. "
-                "An encoder-decoder's decoder is captured when the corpus has targets."
+                f"{self.path}: has no stack {name!r}, only {', '.join(self._stacks)}.",
+                hint="An encoder-decoder's decoder is captured when the corpus has targets.",
             )
         return self._stacks[name or self.stacks[0]]
 
     @property
     def num_layers(self) -> int:
-        """The model's blocks + 1, whichever of them are held."""
+        """The number of the model's blocks plus one, even if only some layers are stored."""
         return self.stack().num_layers
 
     @property
     def layers(self) -> list[Layer]:
-        """The layers that are held."""
+        """The layers that are stored."""
         return self.stack().layers
 
     @property
     def tokens(self) -> pd.DataFrame:
+        """The token table, with one row for each row of `layer()`."""
         return self.stack().tokens
 
     @cached_property
     def sentences(self) -> pd.DataFrame:
-        return _read_table(self._table(SENTENCES_FILE))
+        """The sentence table, with the text and labels of each example."""
+        return _read_table(self._checked_path(SENTENCES_FILE))
 
     @property
     def notes(self) -> list[str]:
-        """What was sampled, cut or left out."""
+        """Notes on what was sampled, cut or left out."""
         return [*self.manifest["corpus_notes"], *self.manifest["notes"]]
 
+    @property
+    def warnings(self) -> list[str]:
+        """Reasons to doubt results from this store."""
+        return list(self.manifest.get("warnings", ()))
+
     def layer(self, layer: Layer, *, pool: str | None = None, stack: str | None = None) -> Tensor:
-        """(tokens, width) float32 states, rows as in `tokens`; with `pool` ("mean", "cls", "last"), one a sentence."""
+        """Read the states of one layer.
+
+        Args:
+            layer: 0 for the first block's input, i for block i's output, or "final" for the output after the last
+                norm. A negative number counts back from the last block.
+            pool: "mean", "cls" or "last", to get one state for each sentence.
+            stack: "encoder" or "decoder". The default is the first stack.
+
+        Returns:
+            A float32 tensor of shape (tokens, width) in the order of `tokens`, or with `pool`, of shape
+            (sentences, width) in the order of `sentences`.
+
+        Example:
+            >>> embeddings = store.layer("final", pool="mean")  # doctest: +SKIP
+        """
         return self.stack(stack).layer(layer, pool=pool)
+
+    def _checked_path(self, name: str) -> Path:
+        """Return the path of a file other than a shard, after verifying its checksum if the manifest has one."""
+        for entry in self.manifest.get("tables", ()):
+            if entry["file"] == name:
+                self._require_intact(entry)
+        return self.path / name
+
+    def _require_intact(self, entry: FileEntry) -> None:
+        """Raise an error unless a file matches its entry in the manifest."""
+        if not is_intact(self.path, entry):
+            raise RepanaError(
+                f"{self.path / entry['file']}: missing, cut short or altered.",
+                hint="Repeat the command that made it, which writes it again.",
+            )
 
 
 class StackStates:
-    def __init__(self, store: Store, record: dict[str, Any]) -> None:
-        self._store, self._record = store, record
-        self.poolings: list[str] = store.manifest["pooling"]
-        self.name: str = record["name"]
-        self.num_layers: int = record["blocks"] + 1
-        self.layers: list[Layer] = record["layers"]
-        self.causal: bool = record["causal"]
-        self.width: int = record["width"]
-        self.has_cls: bool = record["has_cls"]
-        self.final_is_last: bool = record["final_is_last"]
+    """The states and token table of one stack of a store. `StackEntry` describes its attributes."""
+
+    def __init__(self, store: Store, entry: StackEntry) -> None:
+        self._store, self._token_count = store, entry["tokens"]
+        self._is_thin = bool(store.manifest.get("thin"))
+        self.poolings = store.manifest["pooling"]
+        self.name = entry["name"]
+        self.num_layers = entry["blocks"] + 1
+        self.layers = entry["layers"]
+        self.causal = entry["causal"]
+        self.width = entry["width"]
+        self.has_cls = entry["has_cls"]
+        self.final_is_last = entry["final_is_last"]
 
     @cached_property
     def tokens(self) -> pd.DataFrame:
-        return _read_table(self._store._table(tokens_file(self.name)))
+        """The token table of this stack."""
+        return _read_table(self._store._checked_path(tokens_file(self.name)))
 
     def layer(self, layer: Layer, *, pool: str | None = None) -> Tensor:
+        """Read all states of one layer, as `Store.layer` does."""
         if pool is None:
-            return self.rows(layer, np.arange(self._record["tokens"]))
+            return self.rows(layer, np.arange(self._token_count))
         pooling.parse_poolings([pool])
         if self.poolings and pool not in self.poolings:
             raise RepanaError(
-                f"{self._store.path}: holds only {', '.join(self.poolings)} pooling. Capture with {pool}."
+                f"{self._store.path}: holds only {', '.join(self.poolings)} pooling.", hint=f"Capture with {pool}."
             )
         layer = self.stored_name(layer)
         sentences, parts = [], []
         for path in self._store.shards:
             with open_shard(path) as shard:
-                sentences.append(shard.index("sentences"))
+                sentences.append(shard.tensor("sentences"))
                 if (key := states_key(self.name, layer, pool)) in shard:
                     parts.append(shard.states(key).clone())
-                elif self._store.manifest.get("thin"):
-                    raise self._not_kept()
+                elif self._is_thin:
+                    raise self._thinned_out_error()
                 else:
-                    lengths, mask = shard.index(f"{self.name}/lengths"), f"{self.name}/counted"
-                    counted = shard.index(mask) if mask in shard else None
+                    lengths, counted_key = shard.tensor(f"{self.name}/lengths"), f"{self.name}/counted"
+                    counted = shard.tensor(counted_key) if counted_key in shard else None
                     parts.append(pooling.pool(shard.states(states_key(self.name, layer)), lengths, pool, counted))
         return torch.cat(parts)[torch.cat(sentences).argsort()]
 
     def rows(self, layer: Layer, rows: np.ndarray) -> Tensor:
-        """The states of some rows, in the order asked for."""
+        """Read the states of some rows of the token table, in the order given."""
         if self.poolings:
-            raise RepanaError(f"{self._store.path}: holds pooled states only. Pass pool={self.poolings[0]!r}.")
+            raise RepanaError(f"{self._store.path}: holds pooled states only.", f"Pass pool={self.poolings[0]!r}.")
         key = states_key(self.name, self.stored_name(layer))
-        shard_of, offset_of = self._places
+        shard_of, offset_of = self._row_locations
         shards, states = shard_of[rows], None
         for index in np.unique(shards) if len(rows) else [0]:
-            places = np.flatnonzero(shards == index)
+            in_shard = np.flatnonzero(shards == index)
             with open_shard(self._store.shards[index]) as shard:
-                if index < 0 or (self._store.manifest.get("thin") and key not in shard):
-                    raise self._not_kept()
-                part = shard.states(key, torch.from_numpy(offset_of[rows[places]]))
+                if index < 0 or (self._is_thin and key not in shard):
+                    raise self._thinned_out_error()
+                part = shard.states(key, torch.from_numpy(offset_of[rows[in_shard]]))
             states = torch.empty(len(rows), part.shape[1]) if states is None else states
-            states[torch.from_numpy(places)] = part
+            states[torch.from_numpy(in_shard)] = part
         assert states is not None
         return states
 
     def stored_order(self, rows: np.ndarray) -> np.ndarray:
-        """The permutation that puts `rows` as they lie on the disk, so that reading them in turn opens few files."""
-        shard_of, offset_of = self._places
+        """Return the permutation that sorts `rows` by their place on disk, so that reading them opens few files."""
+        shard_of, offset_of = self._row_locations
         return np.lexsort((offset_of[rows], shard_of[rows]))
 
     def embeddings(self) -> tuple[np.ndarray, Tensor] | None:
-        """The ids of the corpus's commonest tokens, ascending, and their rows of the model's embedding table."""
-        with open_shard(self._store._table(EMBEDDINGS_FILE)) as file:
+        """Return the ids of the most frequent tokens, ascending, and their input embeddings. None if there are none."""
+        with open_shard(self._store._checked_path(EMBEDDINGS_FILE)) as file:
             if f"{self.name}/ids" not in file:
                 return None
-            return file.index(f"{self.name}/ids").numpy(), file.index(f"{self.name}/vectors")
+            return file.tensor(f"{self.name}/ids").numpy(), file.tensor(f"{self.name}/vectors")
+
+    def stored_name(self, layer: Layer) -> Layer:
+        """Return the name under which a layer is stored, resolving negative numbers and `final`."""
+        name = layer + self.num_layers if not isinstance(layer, str) and layer < 0 else layer
+        if name not in self.layers:
+            raise RepanaError(
+                f"{self._store.path}: holds no layer {layer!r} of the {self.name}.",
+                hint=f"Choose from {', '.join(map(str, self.layers))}.",
+            )
+        return self.num_layers - 1 if name == FINAL and self.final_is_last else name
 
     @cached_property
-    def _places(self) -> tuple[np.ndarray, np.ndarray]:
-        """Each row's shard and its offset there. Shards are in order of sentence length, not of the corpus."""
-        shard_of, offset_of = np.full((2, self._record["tokens"]), -1)
+    def _row_locations(self) -> tuple[np.ndarray, np.ndarray]:
+        """Each row's shard and its offset there, or -1 if it was not kept. Shards are sorted by sentence length."""
+        shard_of, offset_of = np.full((2, self._token_count), -1)
         for index, path in enumerate(self._store.shards):
             with open_shard(path) as shard:
-                rows = shard.index(f"{self.name}/rows").numpy()
+                rows = shard.tensor(f"{self.name}/rows").numpy()
             shard_of[rows], offset_of[rows] = index, np.arange(len(rows))
         return shard_of, offset_of
 
-    def _not_kept(self) -> RepanaError:
+    def _thinned_out_error(self) -> RepanaError:
+        """Build the error for a state that a thin store did not keep."""
         return RepanaError(
-            f"{self._store.path}: holds only the states that its run's studies read. Repeat that run without --thin."
+            f"{self._store.path}: holds only the states that its run's studies read.",
+            hint=f"Repeat that run without {option('thin')}.",
         )
-
-    def stored_name(self, layer: Layer) -> Layer:
-        """The name that a layer's states are kept under."""
-        held = layer + self.num_layers if not isinstance(layer, str) and layer < 0 else layer
-        if held not in self.layers:
-            known = ", ".join(map(str, self.layers))
-            raise RepanaError(f"{self._store.path}: holds no layer {layer!r} of the {self.name}. Choose from {known}.")
-        return self.num_layers - 1 if held == FINAL and self.final_is_last else held
 
 
 def _read_table(path: Path) -> pd.DataFrame:
+    """Read a Parquet file, and report a damaged one by name."""
     with reading(path):
         return pd.read_parquet(path)

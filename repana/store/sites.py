@@ -1,10 +1,10 @@
-"""How layers are named and chosen."""
+"""Name, parse and choose the layers of a stack."""
 
 import re
 from collections.abc import Iterable
 from numbers import Integral
 
-from repana._utils.errors import RepanaError
+from repana._utils.errors import RepanaError, option
 
 FINAL = "final"
 Layer = int | str
@@ -12,12 +12,16 @@ Layer = int | str
 
 
 def parse_layers(choice: str | Layer | Iterable[Layer] | None) -> list[Layer] | None:
-    """From `0,2,4-6,final` or a list to layers in order. None means all."""
+    """Parse a string or list of layers into a sorted list. None stays None, which means all layers.
+
+    >>> parse_layers("final,4-6,0")
+    [0, 4, 5, 6, 'final']
+    """
     if choice is None:
         return None
     items = choice.split(",") if isinstance(choice, str) else choice if isinstance(choice, Iterable) else [choice]
     numbers: set[int] = set()
-    final = False
+    final, hint = False, "Write them like 0,2,4-6,final."
     for item in items:
         text = str(int(item) if isinstance(item, Integral) else item).strip()
         span = re.fullmatch(r"([0-9]{1,4})(?:-([0-9]{1,4}))?", text)
@@ -26,18 +30,29 @@ def parse_layers(choice: str | Layer | Iterable[Layer] | None) -> list[Layer] | 
         elif text == FINAL:
             final = True
         else:
-            raise RepanaError(f"--layers: {text!r} is not a layer. Write them like 0,2,4-6,final.")
+            raise RepanaError(f"{option('layers')}: {text!r} is not a layer.", hint)
     if not numbers and not final:
-        raise RepanaError("--layers: the list is empty. Write them like 0,2,4-6,final.")
-    return [*sorted(numbers), *[FINAL] * final]
+        raise RepanaError(f"{option('layers')}: the list is empty.", hint)
+    return [*sorted(numbers), FINAL] if final else [*sorted(numbers)]
 
 
 def choose_layers(
-    wanted: list[Layer] | None, held: dict[str, list[Layer]], owner: str, among_others: bool
+    wanted: list[Layer] | None, available: dict[str, list[Layer]], owner: str, among_others: bool
 ) -> dict[str, list[Layer]]:
-    """The wanted layers that each stack has. A layer that none has is refused, unless other models may have it."""
-    everything = parse_layers({layer for layers in held.values() for layer in layers}) or []
-    for layer in wanted or []:
-        if layer not in everything and not (among_others and set(everything) & set(wanted or ())):
-            raise RepanaError(f"--layers: {owner} has no layer {layer}. Choose from {', '.join(map(str, everything))}.")
-    return {stack: [layer for layer in layers if wanted is None or layer in wanted] for stack, layers in held.items()}
+    """Return the wanted layers that each stack has, and raise an error for a layer that no stack has.
+
+    Args:
+        wanted: The user's choice, or None for all.
+        available: The layers of each stack.
+        owner: The model's name, for the error message.
+        among_others: Whether other models are being compared. This one then needs only one of the wanted layers.
+    """
+    known = parse_layers({layer for layers in available.values() for layer in layers}) or []
+    missing = [layer for layer in wanted or () if layer not in known]
+    if missing and not (among_others and missing != wanted):
+        raise RepanaError(
+            f"{option('layers')}: {owner} has no layer {missing[0]}.", hint=f"Choose from {', '.join(map(str, known))}."
+        )
+    return {
+        stack: [layer for layer in layers if wanted is None or layer in wanted] for stack, layers in available.items()
+    }

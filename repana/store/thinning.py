@@ -1,4 +1,4 @@
-"""Which states a thin store keeps."""
+"""Describe the states that a thin store keeps: only those that the run's studies will read."""
 
 import hashlib
 from collections.abc import Iterable, Mapping, Sequence
@@ -12,7 +12,7 @@ from repana.store.sites import Layer
 
 
 class Reading(NamedTuple):
-    """Some layers' states of some tokens, or of every sentence."""
+    """States that a study will read: in some layers, those of some token rows, or of all sentences when pooled."""
 
     layers: Sequence[Layer]
     rows: np.ndarray | None = None
@@ -21,15 +21,16 @@ class Reading(NamedTuple):
 
 @dataclass(frozen=True)
 class Kept:
-    """Of one stack."""
+    """The states of one stack that a thin store keeps."""
 
     layers: list[Layer]
     rows: np.ndarray
-    """Whether each token's state is kept."""
+    """For each row of the token table, whether its state is kept."""
     poolings: list[str]
 
     @classmethod
     def for_all(cls, readings: Iterable[Reading], stack: StackStates) -> "Kept":
+        """Return a selection that covers all the readings."""
         layers, rows, poolings = set[Layer](), np.zeros(len(stack.tokens), dtype=bool), set[str]()
         for reading in readings:
             layers.update(map(stack.stored_name, reading.layers))
@@ -40,7 +41,8 @@ class Kept:
 
 
 def hash_kept(kept: Mapping[str, Kept]) -> str:
+    """Return a hash of the selection, which shows whether existing thin shards can be reused."""
     digest = hashlib.sha256()
-    for stack, own in kept.items():
-        digest.update(repr((stack, own.layers, own.poolings)).encode() + own.rows.tobytes())
+    for stack, states in kept.items():
+        digest.update(repr((stack, states.layers, states.poolings)).encode() + states.rows.tobytes())
     return digest.hexdigest()

@@ -11,8 +11,7 @@ from torch import nn
 import repana
 from repana import RepanaError
 from repana._utils.files import locked
-from repana.extraction import capture as capturing
-from repana.extraction import shard_writer as filling
+from repana.extraction import shard_writer
 from repana.extraction.batching import plan_batches, plan_shards
 from tests import support
 
@@ -21,7 +20,7 @@ TEXTS = support.sentences(60)
 
 @pytest.fixture(autouse=True)
 def small_shards(monkeypatch):
-    monkeypatch.setattr(capturing, "SHARD_BYTES", 50_000)
+    monkeypatch.setattr("repana.store.manifest.SHARD_BYTES", 50_000)
 
 
 def capture(folder, model=None, texts=TEXTS, **options):
@@ -93,8 +92,8 @@ def test_stale_states_are_never_served(tmp_path, changed):
     assert not torch.equal(capture(tmp_path, model, texts, tokenizer=tokenizer, overwrite=True).layer(3), before)
 
 
-def test_an_interrupted_capture_goes_on_from_its_shards(tmp_path, monkeypatch):
-    expected, write = capture(tmp_path / "unbroken").layer(3), filling.write_shard
+def test_an_interrupted_capture_resumes_from_its_shards(tmp_path, monkeypatch):
+    expected, write = capture(tmp_path / "unbroken").layer(3), shard_writer.write_shard
 
     def interrupted(path, *rest):
         if path.name == "shard-00002.safetensors":
@@ -102,7 +101,7 @@ def test_an_interrupted_capture_goes_on_from_its_shards(tmp_path, monkeypatch):
         write(path, *rest)
 
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(filling, "write_shard", interrupted)
+        patch.setattr(shard_writer, "write_shard", interrupted)
         capture(tmp_path / "broken")
     with pytest.raises(RepanaError, match="did not finish"):
         repana.open_store(tmp_path / "broken")

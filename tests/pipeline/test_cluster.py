@@ -13,7 +13,6 @@ import torch
 import repana
 from repana import RepanaError
 from repana._utils import workers
-from repana.extraction import capture as capturing
 from repana.extraction.shard_writer import ShardWriter
 from repana.studies import subject
 from tests import support
@@ -60,7 +59,7 @@ def test_an_error_comes_back_as_it_was_raised(cluster):
 def test_the_tables_are_those_of_one_process_though_workers_are_killed(
     cluster, masked, treebank, tmp_path, monkeypatch, undrawn
 ):
-    monkeypatch.setattr(capturing, "SHARD_BYTES", 200_000)
+    monkeypatch.setattr("repana.store.manifest.SHARD_BYTES", 200_000)
     monkeypatch.chdir(tmp_path)  # the workers began elsewhere
     alone = repana.analyze(masked, treebank, "alone", only=STUDIES).results
     home, spread, kinds = os.getpid(), workers.Workers.map, []

@@ -5,7 +5,7 @@ import pytest
 
 import repana
 from repana import RepanaError
-from repana.extraction import capture
+from repana.store import manifest
 from repana.studies import STUDIES
 from repana.studies import subject as subjects
 from repana.studies.common import state_samples as clouds
@@ -32,7 +32,7 @@ def small_samples(monkeypatch):
         (subjects, "_SCALING_ROWS", 100),
         (subjects, "_AXES_ROWS", 100),
         (projection, "find_spec", lambda name: None),
-        (capture, "SHARD_BYTES", 1 << 19),
+        (manifest, "SHARD_BYTES", 1 << 19),
     ]:
         monkeypatch.setattr(module, name, most)
 

@@ -1,0 +1,142 @@
+"""The manifest: the JSON record that says what a store holds."""
+
+from collections.abc import Sequence
+from typing import Any, NotRequired, TypedDict
+
+import torch
+
+from repana._utils.files import FolderFormat
+from repana.corpus.sentence import Corpus
+from repana.store.layout import CONTENT_FILES
+from repana.store.shards import DTYPES, FileEntry
+from repana.store.sites import Layer
+from repana.version import __version__
+
+# Only thin stores are written as version 2, so that older releases can still read all the others.
+STORE = FolderFormat(
+    "store", "manifest.json", version=1, newest=2, files=CONTENT_FILES, required=("identity", "complete")
+)
+SHARD_BYTES = 1 << 27
+
+
+class ModelEntry(TypedDict):
+    """The model that the states come from. A modality may add keys of its own, such as the `grid` of patches."""
+
+    label: str
+    name: str
+    commit: str | None
+    kind: str
+    """One of causal, masked, encoder and encoder-decoder."""
+    domain: NotRequired[str]
+    """The name of its modality. Absent means text."""
+
+
+class CorpusEntry(TypedDict):
+    """The corpus that the model ran on."""
+
+    name: str
+    sha256: str
+    sentences: int
+    """The number of rows in the sentence table."""
+    model_labelled: Sequence[str]
+    """The tags that a model predicted."""
+    label: NotRequired[str | None]
+    """The column that examples are classified or scored by when the user names none."""
+
+
+class StackEntry(TypedDict):
+    """One stack of blocks: the encoder or the decoder."""
+
+    name: str
+    blocks: int
+    width: int
+    layers: list[Layer]
+    """The layers that can be read."""
+    final_is_last: bool
+    """Whether `final` equals the last block's output, in which case it is stored only once."""
+    causal: bool
+    has_cls: bool
+    """Whether every example starts with a token that summarises it."""
+    tokens: int
+
+
+class Manifest(TypedDict):
+    """The content of `manifest.json`. Keys that are not required may be missing from older stores."""
+
+    format_version: int
+    complete: bool
+    repana: str
+    identity: dict[str, Any]
+    """Everything that determines the states. A store is reused only if all of it is equal."""
+    model: ModelEntry
+    corpus: CorpusEntry
+    stacks: list[StackEntry]
+    rows: str
+    """`all` if token states are stored, or `none` if only pooled states are."""
+    pooling: list[str]
+    dtype: str
+    precision: float
+    """The relative rounding error of the stored states."""
+    corpus_notes: Sequence[str]
+    notes: Sequence[str]
+    warnings: NotRequired[Sequence[str]]
+    shard_tokens: int
+    tables: NotRequired[list[FileEntry]]
+    shards: list[FileEntry]
+    """The shards that are finished."""
+    thin: NotRequired[str | None]
+    """In a thin store, the hash of which states were kept."""
+
+
+def build_manifest(
+    identity: dict[str, Any],
+    model: ModelEntry,
+    corpus: Corpus,
+    stacks: Sequence[StackEntry],
+    *,
+    sentences: int,
+    precision: float,
+    poolings: Sequence[str] = (),
+    dtype: str = "float32",
+    notes: Sequence[str] = (),
+    warnings: Sequence[str] = (),
+) -> Manifest:
+    """Build the manifest of a store that has no shards yet.
+
+    Args:
+        identity: Everything that determines the states.
+        model: The description of the model.
+        corpus: The corpus, after any sampling.
+        stacks: The description of each stack.
+        sentences: The number of examples that reached the sentence table.
+        precision: The relative rounding error of the states before they are stored.
+        poolings: The poolings to store instead of token states.
+        dtype: The type in which states are stored.
+        notes: What was cut or left out for this model.
+        warnings: Reasons to doubt results from this store.
+    """
+    bytes_per_token = 4 * max(stack["width"] * len(stack["layers"]) for stack in stacks)
+    return {
+        "format_version": STORE.version,
+        "complete": False,
+        "repana": __version__,
+        "identity": identity,
+        "model": model,
+        "corpus": {
+            "name": corpus.name,
+            "sha256": corpus.sha256,
+            "sentences": sentences,
+            "model_labelled": corpus.model_labelled,
+            "label": corpus.label,
+        },
+        "stacks": list(stacks),
+        "rows": "none" if poolings else "all",
+        "pooling": list(poolings),
+        "dtype": dtype,
+        "precision": max(precision, torch.finfo(DTYPES[dtype]).eps),
+        "corpus_notes": corpus.notes,
+        "notes": notes,
+        "warnings": warnings,
+        "shard_tokens": max(1, SHARD_BYTES // bytes_per_token),
+        "shards": [],
+    }
