@@ -104,11 +104,11 @@ def translate(
 
     Returns:
         The translations: `texts` is a list of strings, `scores` and `by_length` are tables or None, and
-        `notes` says what was truncated.
+        `notes` says which language codes or prefix were used, and what was truncated.
 
     Example:
         ```python
-        texts = repana.translate("runs/mt", ["A dog runs."], beam=1).texts
+        texts = repana.translate("google-t5/t5-small", ["A dog runs."], target_lang="de").texts
         ```
     """
     from repana.tools.translate import translate

@@ -32,6 +32,8 @@ class Entry:
     """Whether a split's files follow one another instead."""
     labels: Mapping[str, str] = field(default_factory=dict)
     """The column to predict, for each split."""
+    languages: Sequence[str] = ()
+    """The ISO codes of the text's language and then of its translations'."""
     classes: Sequence[str] = ()
     first: int | None = None
     """How many images of a file to take."""

@@ -107,7 +107,7 @@ def _from_file(
 
 def _named(source: str | None) -> Corpus:
     if source is None:
-        return Corpus.survey("python-manual", prose.read_python_manual, (DEFAULT_NOTE,))
+        return replace(Corpus.survey("python-manual", prose.read_python_manual, (DEFAULT_NOTE,)), languages=("en",))
     name, _, split = source.partition(":")
     if name not in catalogue():
         if existing(source):
@@ -123,11 +123,11 @@ def _named(source: str | None) -> Corpus:
     if reader := media.reader_for_format(entry.format):
         return reader.as_corpus(source, reader.read_entry(entry, groups), (note,))
     if entry.format == "wordnet":
-        return Corpus.survey(source, wordnet.read_wordnet, (note,))
+        return replace(Corpus.survey(source, wordnet.read_wordnet, (note,)), languages=tuple(entry.languages))
     readers = [reader for paths in groups for reader in _entry_readers(entry, paths)]
     corpus = Corpus.survey(source, lambda: chain.from_iterable(read() for read in readers), (note,))
     corpus = senses.with_streusle_supersenses(corpus) if name == "streusle" else corpus
-    return replace(corpus, label=entry.labels.get(split))
+    return replace(corpus, label=entry.labels.get(split), languages=tuple(entry.languages))
 
 
 def _entry_readers(entry: Entry, paths: list[Path]) -> list[Reader]:

@@ -90,6 +90,8 @@ class Corpus:
     """Or images, or molecules."""
     label: str | None = None
     """The column that its examples are usually classed or scored by."""
+    languages: tuple[str, ...] = ()
+    """The ISO codes of the text's language and then of the targets', as far as the catalogue gives them."""
     draw: Draw | None = None
     """How the examples were drawn, if this is a sample."""
 

@@ -9,6 +9,7 @@ from repana.options.groups import (
     CorpusSource,
     DeviceOptions,
     InputOptions,
+    LanguageOptions,
     OverwriteOptions,
     ReadingOptions,
     RemoteCodeOptions,
@@ -99,7 +100,14 @@ class VariantOptions(OverwriteOptions, total=False):
 
 
 class TranslateOptions(
-    ReadingOptions, SeedOptions, TokenizerOptions, DeviceOptions, TrustOptions, OverwriteOptions, total=False
+    ReadingOptions,
+    LanguageOptions,
+    SeedOptions,
+    TokenizerOptions,
+    DeviceOptions,
+    TrustOptions,
+    OverwriteOptions,
+    total=False,
 ):
     """The options of `translate`."""
 

@@ -66,6 +66,33 @@ class TokenizerOptions(TypedDict, total=False):
     ]
 
 
+class LanguageOptions(TypedDict, total=False):
+    """The language codes and the prefix that a text model gets with each input."""
+
+    source_lang: Annotated[
+        str | None,
+        Option(
+            "The text's language, for a translation model: an ISO code such as en, or the model's own, such as "
+            "eng_Latn. Catalogue corpora know theirs.",
+            panel="Corpus",
+            metavar="CODE",
+        ),
+    ]
+    target_lang: Annotated[
+        str | None,
+        Option("The language of the translations, written like `source_lang`.", panel="Corpus", metavar="CODE"),
+    ]
+    prefix: Annotated[
+        str | None,
+        Option(
+            'Text to put before every input, such as "query: ". It replaces the model\'s task prefix or default '
+            'prompt; "" turns that off.',
+            panel="Model",
+            metavar="TEXT",
+        ),
+    ]
+
+
 class OverwriteOptions(TypedDict, total=False):
     """Permission to replace earlier output."""
 

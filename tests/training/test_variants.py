@@ -12,7 +12,7 @@ from safetensors.torch import load_file
 
 import repana
 from repana.cli import main
-from repana.training.generation.mbr import most_agreeable, pairwise_chrf
+from repana.training.generation.mbr import pairwise_chrf, select_by_consensus
 from repana.training.recipe import Recipe
 from tests import support
 
@@ -151,7 +151,7 @@ def test_the_utility_is_sacrebleus_chrf(texts):
 
 
 def test_mbr_takes_the_consensus():
-    assert most_agreeable(["zzz", "the old dog", "the red fox", "a red fox", "the red cat"]) == "the red fox"
+    assert select_by_consensus(["zzz", "the old dog", "the red fox", "a red fox", "the red cat"]) == "the red fox"
 
 
 def test_mbr_is_seeded_flags_its_utility_and_scores_by_length(trained, capsys):

@@ -1,4 +1,4 @@
-"""A conversation as a chat template renders it, with the place of each message's content."""
+"""Render a conversation with a chat template, and find each message's content in the result."""
 
 import hashlib
 import json
@@ -12,26 +12,30 @@ from repana.corpus.sentence import Sentence
 
 TEMPLATE = "template"
 """The role of the text that the template adds."""
-_STAND_IN = "\ue000{}\ue001"  # characters for private use, which no template holds
+_PLACEHOLDER = "\ue000{}\ue001"  # private-use characters, which no template contains
 
 
 class Content(NamedTuple):
+    """The span of one message's content in the rendered text."""
+
     start: int
     end: int
     shift: int
-    """What takes an offset in the rendered text to one in the sentence's own."""
+    """Add this to an offset in the rendered text to get the offset in the sentence's text."""
     role: str
 
 
 @dataclass(frozen=True)
 class Rendered:
+    """A conversation as the chat template writes it."""
+
     text: str
     contents: list[Content]
     lost: int
-    """How many messages have a content that is not in the text."""
+    """The number of messages whose content the template dropped or rewrote."""
 
-    def place(self, start: int, end: int) -> tuple[int, int, str]:
-        """A token's span in the sentence's own text, and its role."""
+    def locate(self, start: int, end: int) -> tuple[int, int, str]:
+        """Map a span of the rendered text to its span in the sentence's text, and return that with its role."""
         for content in self.contents:
             if start < content.end and content.start < end:
                 return max(start, content.start) + content.shift, min(end, content.end) + content.shift, content.role
@@ -39,40 +43,64 @@ class Rendered:
 
 
 def render(tokenizer: Any, sentence: Sentence) -> Rendered:
-    """A second rendering, with stand-ins for the contents, shows how much template text comes before each.
+    """Apply the tokenizer's chat template to a conversation, and locate the content of each message.
 
-    A plain search would find a content such as "user" in the template's own words.
+    A plain search would find a content such as "user" in the template's own words. So the conversation is rendered a
+    second time with placeholders, which shows how much template text comes before each content.
     """
     messages = [turn.message for turn in sentence.turns]
-    text = _apply(tokenizer, messages, sentence)
-    stand_ins = [{**one, "content": one["content"] and _STAND_IN.format(n)} for n, one in enumerate(messages)]
-    parts = re.split(_STAND_IN.format(r"(\d+)"), _apply(tokenizer, stand_ins, sentence))
+    text = _apply_template(tokenizer, messages, sentence.text)
+    placeholders = [
+        {**message, "content": message["content"] and _PLACEHOLDER.format(number)}
+        for number, message in enumerate(messages)
+    ]
+    parts = re.split(_PLACEHOLDER.format(r"(\d+)"), _apply_template(tokenizer, placeholders, sentence.text))
     contents, cursor = [], 0
-    for gap, number in zip(parts[::2], parts[1::2], strict=False):
+    for template_text, number in zip(parts[::2], parts[1::2], strict=False):
         turn = sentence.turns[int(number)]
-        cursor += len(gap) * text.startswith(gap, cursor)
-        whole = turn.message["content"]
+        if text.startswith(template_text, cursor):
+            cursor += len(template_text)
+        content = turn.message["content"]
         # Templates trim contents, and those of reasoning models drop the thoughts of earlier turns.
-        for shown in filter(None, (whole.strip(), whole.rpartition("</think>")[2].strip())):
+        for shown in filter(None, (content.strip(), content.rpartition("</think>")[2].strip())):
             if (start := text.find(shown, cursor)) >= 0:
-                shift = turn.start + whole.rindex(shown) - start
+                shift = turn.start + content.rindex(shown) - start
                 contents.append(Content(start, start + len(shown), shift, turn.message["role"]))
                 cursor = start + len(shown)
-                trailing = whole[len(whole.rstrip()) :]
-                cursor += len(trailing) * text.startswith(trailing + parts[2 * len(contents)], cursor)
+                trailing_space = content[len(content.rstrip()) :]
+                if text.startswith(trailing_space + parts[2 * len(contents)], cursor):
+                    cursor += len(trailing_space)
                 break
-    return Rendered(text, contents, max(0, sum(bool(one["content"].strip()) for one in messages) - len(contents)))
+    with_content = sum(bool(message["content"].strip()) for message in messages)
+    return Rendered(text, contents, max(0, with_content - len(contents)))
+
+
+def text_around_message(tokenizer: Any, system_prompt: str, format: str = "flat", **options: Any) -> tuple[str, str]:
+    """Return the text that the chat template puts before and after a single user message.
+
+    With `format="structured"`, each content is a list of typed parts, as multimodal templates expect.
+    """
+    placeholder = _PLACEHOLDER.format(0)
+    messages = [
+        {"role": role, "content": text if format == "flat" else [{"type": "text", "text": text}]}
+        for role, text in (("system", system_prompt), ("user", placeholder))
+        if text
+    ]
+    before, _, after = _apply_template(tokenizer, messages, system_prompt, **options).partition(placeholder)
+    return before, after
 
 
 def hash_template(tokenizer: Any) -> str:
+    """Return the SHA-256 of the tokenizer's chat template."""
     return hashlib.sha256(json.dumps(tokenizer.chat_template, sort_keys=True).encode()).hexdigest()
 
 
-def _apply(tokenizer: Any, messages: Sequence[Mapping[str, Any]], sentence: Sentence) -> str:
+def _apply_template(tokenizer: Any, messages: Sequence[Mapping[str, Any]], text: str, **options: Any) -> str:
+    """Render the messages. `text` identifies the conversation in an error message."""
     try:
-        return str(tokenizer.apply_chat_template(list(messages), tokenize=False))
-    except Exception as error:  # a template raises what it likes
+        return str(tokenizer.apply_chat_template(list(messages), tokenize=False, **options))
+    except Exception as error:  # a template can raise any exception
         raise RepanaError(
-            f"The chat template refuses the conversation that starts {sentence.text[:50]!r} ({first_line(error)}). "
-            "Mend its roles, or leave it out."
+            f"The chat template refuses the conversation that starts {text[:50]!r} ({first_line(error)}).",
+            hint="Fix its roles, or remove it.",
         ) from None

@@ -1,106 +1,179 @@
-"""From sentences to tokens that know their words."""
+"""Tokenize sentences as a model expects them, keeping each token's offsets in the user's text."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
+from repana._utils.errors import RepanaError, option
 from repana.checkpoints import structure
 from repana.checkpoints.checkpoint import Checkpoint
 from repana.corpus.alignment import find_offsets
 from repana.corpus.sentence import Sentence
 from repana.extraction.tokenization import chat
+from repana.extraction.tokenization.conditioning import Conditioning
+from repana.extraction.tokenization.languages import using_codes
 from repana.modalities.tokens import Encoded, Token
 
 _NO_LIMIT = 1_000_000  # tokenizers without a limit declare a huge one
+_START_WITH_LAST_LABEL = ("mbart", "plbart")
 
 
 @dataclass(frozen=True)
 class Encoder:
+    """A tokenizer with a model's length limit, language codes and prefix."""
+
     tokenizer: Any
     limit: int | None
-    decoder_start: int
+    """The most tokens in one input, special tokens and prefix included."""
+    decoder_start: int | None
+    """The decoder's first token. None means the last token of the labels, which for mBART-25 is the language code."""
+    conditioning: Conditioning = field(default_factory=Conditioning)
 
     @classmethod
-    def of(cls, checkpoint: Checkpoint, max_length: int | None = None) -> "Encoder":
-        limits = (structure.position_limit(checkpoint.model), checkpoint.tokenizer.model_max_length, max_length)
+    def of(
+        cls, checkpoint: Checkpoint, max_length: int | None = None, conditioning: Conditioning | None = None
+    ) -> "Encoder":
+        """Build the encoder for a checkpoint.
+
+        Without `conditioning` it is the plain tokenizer. With it, the length limit and the lower-casing of a
+        sentence-transformers model apply too, and `max_length` replaces that limit.
+        """
+        tokenizer, config = checkpoint.tokenizer, structure.config_of(checkpoint.model)
+        tokenizer_limit = tokenizer.model_max_length
+        limits = (structure.position_limit(checkpoint.model), tokenizer_limit, max_length)
         limit = min((int(limit) for limit in limits if limit and limit < _NO_LIMIT), default=None)
-        return cls(checkpoint.tokenizer, limit, structure.decoder_start(checkpoint.model))
+        rotates_labels = getattr(config, "model_type", None) in _START_WITH_LAST_LABEL
+        start = None if rotates_labels else structure.decoder_start(checkpoint.model)
+        encoder = cls(tokenizer, limit, start, conditioning or Conditioning())
+        if encoder.conditioning.prefix and limit and not any(t.end for t in encoder.sources(["a"])[0].tokens):
+            raise RepanaError(
+                f"{checkpoint.name}: the prefix leaves no room for text within the limit of {limit} tokens.",
+                f"Shorten {option('prefix')}, or raise {option('max_length')}.",
+            )
+        return encoder
+
+    def reversed(self) -> "Encoder":
+        """Return the encoder that reads targets as sources, each with the code of its own language."""
+        return replace(self, conditioning=self.conditioning.reversed())
 
     def read(self, sentences: Sequence[Sentence]) -> list[Encoded]:
+        """Tokenize sentences or conversations for the model's first stack."""
         if sentences and sentences[0].turns:
-            return [self._conversation(sentence) for sentence in sentences]
+            return [self._encode_conversation(sentence) for sentence in sentences]
         return self.sources([sentence.text for sentence in sentences])
 
     def sources(self, texts: Sequence[str]) -> list[Encoded]:
-        return self._encode(texts, "text")
+        """Tokenize texts with their prefix and language code. Those tokens are special, and have no offsets."""
+        prefix, suffix = self.conditioning.prefix, self.conditioning.template_suffix
+        framed = [f"{prefix}{text}{suffix or ''}" for text in texts]
+        encoded = []
+        for text, (tokens, added) in zip(texts, self._tokenize(framed, "text", suffix is None), strict=True):
+            if prefix or suffix:
+                tokens = [_relative_to_text(token, prefix, text) for token in tokens]
+                added = [token.special and not token.end for token in tokens]
+            encoded.append(self._truncate(tokens, added))
+        return encoded
 
     def targets(self, texts: Sequence[str]) -> list[Encoded]:
-        """What a decoder reads in training: its start token, then the target without the closing token."""
-        start = Token(self.decoder_start, self.tokenizer.convert_ids_to_tokens(self.decoder_start), 0, 0, True)
+        """Return what the decoder reads in training: a start token, then the labels without their closing token."""
         shifted = []
-        for tokens, cut, _ in self._encode(texts, "text_target"):
-            closed = bool(tokens) and tokens[-1].special
-            shifted.append(Encoded([start, *tokens[: len(tokens) - closed]][: self.limit], cut))
+        for labels, added in self._tokenize(texts, "text_target"):
+            tokens, cut, _ = self._truncate(labels, added)
+            closing = tokens.pop() if tokens and tokens[-1].special else None
+            start = self.decoder_start
+            if start is None:
+                start = closing.id if closing else self.tokenizer.eos_token_id
+            start_token = Token(start, self.tokenizer.convert_ids_to_tokens(start), 0, 0, True)
+            shifted.append(Encoded([start_token, *tokens][: self.limit], cut))
         return shifted
 
-    def _conversation(self, sentence: Sentence) -> Encoded:
-        """Offsets are into the sentence's own text, which is the same under every template."""
+    def count_prompt_tokens(self) -> int:
+        """Return how many leading tokens sentence-transformers takes to be the prompt, [CLS] included."""
+        if not self.conditioning.prefix or self.conditioning.template_suffix is not None:
+            return 0
+        ids = self.tokenizer(self.conditioning.prefix)["input_ids"]
+        return len(ids) - 1 if ids and ids[-1] in self.tokenizer.all_special_ids else len(ids)
+
+    def _encode_conversation(self, sentence: Sentence) -> Encoded:
+        """Tokenize a conversation. Offsets refer to the sentence's text, which is the same under every template."""
         rendered = chat.render(self.tokenizer, sentence)
-        (whole,) = replace(self, limit=None)._encode([rendered.text], "text", add_special_tokens=False)
+        ((rendered_tokens, _),) = self._tokenize([rendered.text], "text", add_special_tokens=False)
         tokens = []
-        for token in whole.tokens:
-            start, end, role = rendered.place(token.start, token.end)
+        for token in rendered_tokens:
+            start, end, role = rendered.locate(token.start, token.end)
             tokens.append(Token(token.id, token.piece, start, end, token.special or role == chat.TEMPLATE, role))
-        # The template, the tokenizer or both may put it first.
+        # The template, the tokenizer or both may add a BOS token. The model expects exactly one.
         bos = self.tokenizer.bos_token_id
-        opening = next((count for count, token in enumerate(tokens) if token.id != bos), 0)
-        if opening or self._adds_bos:
-            tokens[:opening] = [Token(bos, self.tokenizer.bos_token, 0, 0, True, chat.TEMPLATE)]
+        leading_bos = next((count for count, token in enumerate(tokens) if token.id != bos), 0)
+        if leading_bos or self._adds_bos:
+            tokens[:leading_bos] = [Token(bos, self.tokenizer.bos_token, 0, 0, True, chat.TEMPLATE)]
         kept = tokens[: self.limit]
         has_content = any(token.role != chat.TEMPLATE for token in kept)
-        return Encoded(kept * has_content, len(kept) < len(tokens), rendered.lost)
+        return Encoded(kept if has_content else [], len(kept) < len(tokens), rendered.lost)
 
     @cached_property
     def _adds_bos(self) -> bool:
         return bool(self.tokenizer("a")["input_ids"][:1] == [self.tokenizer.bos_token_id])
 
-    def _encode(self, texts: Sequence[str], side: str, add_special_tokens: bool = True) -> list[Encoded]:
+    def _tokenize(
+        self, texts: Sequence[str], side: str, add_special_tokens: bool = True
+    ) -> list[tuple[list[Token], Sequence[int]]]:
+        """Return each text's tokens, uncut, and which of them the tokenizer added. `side` is text or text_target."""
         tokenizer = self.tokenizer
-        batch = tokenizer(
-            **{side: list(texts)},
-            add_special_tokens=add_special_tokens,
-            padding=False,
-            truncation=False,
-            verbose=False,
-            return_attention_mask=False,
-            return_special_tokens_mask=True,
-            return_offsets_mapping=tokenizer.is_fast,
-        )
+        with using_codes(tokenizer, self.conditioning.source_code, self.conditioning.target_code):
+            batch = tokenizer(
+                **{side: list(texts)},
+                add_special_tokens=add_special_tokens,
+                padding=False,
+                truncation=False,
+                verbose=False,
+                return_attention_mask=False,
+                return_special_tokens_mask=True,
+                return_offsets_mapping=tokenizer.is_fast,
+            )
         # The unknown token stands for a piece of the text, so it is not special here.
         specials = set(tokenizer.all_special_ids) - {tokenizer.unk_token_id}
-        encoded = []
+        results = []
         for index, (text, ids, added) in enumerate(
             zip(texts, batch["input_ids"], batch["special_tokens_mask"], strict=True)
         ):
             if tokenizer.is_fast:
                 pieces, offsets = batch.tokens(index), batch["offset_mapping"][index]
             else:
-                pieces = tokenizer.convert_ids_to_tokens(ids)
-                found = iter(
-                    find_offsets(text, [piece for piece, extra in zip(pieces, added, strict=True) if not extra])
-                )
-                offsets = [(0, 0) if extra else next(found) for extra in added]
+                pieces = self._pieces(ids, side)
+                spans = iter(find_offsets(text, [p for p, is_added in zip(pieces, added, strict=True) if not is_added]))
+                offsets = [(0, 0) if is_added else next(spans) for is_added in added]
             tokens = [
-                Token(token_id, piece, start, end, bool(extra) or token_id in specials)
-                for token_id, piece, (start, end), extra in zip(ids, pieces, offsets, added, strict=True)
+                Token(token_id, piece, start, end, bool(is_added) or token_id in specials)
+                for token_id, piece, (start, end), is_added in zip(ids, pieces, offsets, added, strict=True)
             ]
-            encoded.append(self._cut(tokens, added))
-        return encoded
+            results.append((tokens, added))
+        return results
 
-    def _cut(self, tokens: list[Token], added: Sequence[int]) -> Encoded:
-        """Drops the end of the text, and keeps the tokens that the tokenizer put after it."""
+    def _pieces(self, ids: Sequence[int], side: str) -> list[str]:
+        """Return the pieces of token ids. A Marian tokenizer with two vocabularies would read all ids as targets."""
+        if side == "text" and getattr(self.tokenizer, "separate_vocabs", False):
+            return [self._source_pieces[token_id] for token_id in ids]
+        return list(self.tokenizer.convert_ids_to_tokens(ids))
+
+    @cached_property
+    def _source_pieces(self) -> dict[int, str]:
+        return {token_id: piece for piece, token_id in self.tokenizer.get_vocab().items()}
+
+    def _truncate(self, tokens: list[Token], added: Sequence[int]) -> Encoded:
+        """Drop the end of the text to fit the limit, but keep the tokens that were added after the text."""
         if self.limit is None or len(tokens) <= self.limit:
             return Encoded(tokens, False)
-        closing = next((count for count, extra in enumerate(reversed(added)) if not extra), 0)
-        return Encoded(tokens[: self.limit - closing] + tokens[len(tokens) - closing :], True)
+        closing = next((count for count, is_added in enumerate(reversed(added)) if not is_added), 0)
+        return Encoded(tokens[: max(0, self.limit - closing)] + tokens[len(tokens) - closing :], True)
+
+
+def _relative_to_text(token: Token, prefix: str, text: str) -> Token:
+    """Make a token's offsets refer to `text`, which follows `prefix`. A token outside the text becomes special."""
+    start, end = token.start - len(prefix), token.end - len(prefix)
+    if token.piece == "▁" and end == 0 and prefix.endswith(" "):  # it opens the first word, as it does without a prefix
+        end = 1
+    if end <= 0 or start >= len(text):
+        return token._replace(start=0, end=0, special=True)
+    return token._replace(start=max(0, start), end=min(end, len(text)))

@@ -1,25 +1,31 @@
-"""Minimum Bayes risk: of several samples, the translation that agrees best with the others, by sentence chrF."""
+"""Minimum Bayes risk (MBR) decoding: choose the sample with the highest chrF against the other samples."""
 
 from collections.abc import Sequence
 
 import numpy as np
 
-_ORDERS, _BETA = 6, 2  # sacrebleu's
+_MAX_ORDER, _BETA = 6, 2  # sacrebleu's defaults for chrF
 
 
-def most_agreeable(samples: Sequence[str]) -> str:
-    """Repeats are kept, since they show what the model believes."""
+def select_by_consensus(samples: Sequence[str]) -> str:
+    """Return the sample with the highest total chrF against the others.
+
+    Duplicates are kept, because they show which translations the model finds likely.
+    """
     utilities = pairwise_chrf(samples)
     return samples[int((utilities.sum(1) - utilities.diagonal()).argmax())]
 
 
 def pairwise_chrf(texts: Sequence[str]) -> np.ndarray:
-    """Each row's text against each column's as the reference. sacrebleu would count a text's n-grams for every pair."""
-    letters = ["".join(text.split()) for text in texts]
+    """Return the sentence chrF of each text (rows) against each text as the reference (columns).
+
+    The values equal sacrebleu's, but each text's n-grams are counted once instead of once per pair.
+    """
+    characters = ["".join(text.split()) for text in texts]
     precision, recall, orders = np.zeros((3, len(texts), len(texts)))
-    for order in range(1, _ORDERS + 1):
-        grams = [[text[start : start + order] for start in range(len(text) - order + 1)] for text in letters]
-        matches, sizes = _shared(grams), np.array(list(map(len, grams)))
+    for order in range(1, _MAX_ORDER + 1):
+        ngrams = [[text[start : start + order] for start in range(len(text) - order + 1)] for text in characters]
+        matches, sizes = _intersection_sizes(ngrams), np.array(list(map(len, ngrams)))
         precision += matches / sizes.clip(min=1)[:, None]
         recall += matches / sizes.clip(min=1)
         orders += np.outer(sizes, sizes) > 0
@@ -27,15 +33,18 @@ def pairwise_chrf(texts: Sequence[str]) -> np.ndarray:
     return 100 * scores / orders.clip(min=1)
 
 
-def _shared(bags: Sequence[Sequence[str]]) -> np.ndarray:
-    """The sizes of the bags' intersections: a matrix product, once the k-th copy of an item has its own column."""
+def _intersection_sizes(multisets: Sequence[Sequence[str]]) -> np.ndarray:
+    """Return the size of the intersection of each pair of multisets.
+
+    The k-th copy of each item gets its own column in a 0/1 matrix, so one matrix product gives all sizes.
+    """
     columns: dict[tuple[str, int], int] = {}
-    places = []
-    for row, bag in enumerate(bags):
+    cells = []
+    for row, multiset in enumerate(multisets):
         copies: dict[str, int] = {}
-        for item in bag:
+        for item in multiset:
             copies[item] = copies.get(item, 0) + 1
-            places.append((row, columns.setdefault((item, copies[item]), len(columns))))
-    holds = np.zeros((len(bags), len(columns)), dtype=np.float32)
-    holds[tuple(np.array(places, dtype=int).reshape(-1, 2).T)] = 1
-    return (holds @ holds.T).astype(float)
+            cells.append((row, columns.setdefault((item, copies[item]), len(columns))))
+    contains = np.zeros((len(multisets), len(columns)), dtype=np.float32)
+    contains[tuple(np.array(cells, dtype=int).reshape(-1, 2).T)] = 1
+    return (contains @ contains.T).astype(float)
