@@ -23,6 +23,8 @@ class MediaReader(ABC):
     """The extensions of its files, in lower case and without the dot."""
     catalogue_format: ClassVar[str]
     """The `format` of the catalogue entries that it reads."""
+    usual_labels: ClassVar[tuple[str, ...]] = (LABEL,)
+    """The columns to classify examples by when the user names none, in order of preference."""
 
     def matches(self, name: str) -> bool:
         """Return whether a file name has one of this reader's extensions."""
@@ -49,4 +51,5 @@ class MediaReader(ABC):
         """Collect examples into a corpus of this modality."""
         listed = list(examples)
         corpus = Corpus.survey(name, lambda: iter(listed), notes)
-        return replace(corpus, domain=self.domain, label=LABEL if LABEL in corpus.fields else None)
+        label = next((column for column in self.usual_labels if column in corpus.fields), None)
+        return replace(corpus, domain=self.domain, label=label)
