@@ -141,7 +141,7 @@ def test_a_kernel_from_the_hub_counts_as_the_checkpoints_code(checkpoint, tmp_pa
     folder = shutil.copytree(checkpoint, tmp_path / "model")
     config = json.loads((folder / "config.json").read_text()) | {"attn_implementation": "nobody/no-kernel"}
     support.write(folder / "config.json", json.dumps(config))
-    with pytest.raises(RepanaError, match="--trust-remote-code"):
+    with pytest.raises(RepanaError, match="trust_remote_code=True"):
         repana.capture(folder, ["a fox"], tmp_path / "states")
 
 

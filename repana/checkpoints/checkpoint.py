@@ -1,4 +1,4 @@
-"""A model with its tokenizer, from a name or from live objects."""
+"""Load a model with its tokenizer or processor, from a name or from live objects."""
 
 import json
 import os
@@ -10,20 +10,13 @@ from typing import Any
 
 from torch import nn
 
-from repana._utils.errors import RepanaError
+from repana._utils.errors import RepanaError, option
 from repana._utils.files import existing
 from repana.checkpoints import adapters, hashes
 from repana.checkpoints.address import Address
-from repana.checkpoints.loading import (
-    AS_USUAL,
-    SAFE_WEIGHTS,
-    Loaded,
-    Placement,
-    load_model,
-    load_processor,
-    loading,
-    quiet_transformers,
-)
+from repana.checkpoints.failures import explaining_failures
+from repana.checkpoints.loading import DEFAULT_PLACEMENT, SAFE_WEIGHTS, Loaded, Placement, load_model, load_processor
+from repana.checkpoints.model_classes import note_on_tokenizer_code
 from repana.checkpoints.structure import config_of
 from repana.corpus.sentence import Corpus
 from repana.modalities import all_modalities, modality_of
@@ -35,6 +28,8 @@ CheckpointSource = str | os.PathLike[str] | nn.Module
 
 @dataclass(frozen=True)
 class Checkpoint:
+    """A loaded model, what prepares its inputs, and where it came from."""
+
     label: str
     name: str
     model: nn.Module
@@ -43,13 +38,19 @@ class Checkpoint:
     """A tokenizer of transformers, or a `Featurizer`."""
     modality: Modality
     commit: str | None = None
+    """The commit on the hub, if it came from there."""
     fresh_weights: tuple[str, ...] = ()
-    unplaced_weights: tuple[str, ...] = ()
+    """Weights that the files lack, and that are therefore random."""
+    unexpected_weights: tuple[str, ...] = ()
+    """Weights in the files for which the model has no place."""
     load_as: Callable[[str], Loaded] | None = None
-    """Loads the same files as another class of transformers, such as one with a head. A live model has no files."""
+    """Loads the same files with another class of transformers, such as one with a head. None for a live model."""
+    notes: tuple[str, ...] = ()
+    """What the user should know about how it was loaded."""
 
     @property
     def domain(self) -> str:
+        """The name of the modality."""
         return self.modality.name
 
     @property
@@ -58,6 +59,7 @@ class Checkpoint:
         return self.tokenizer if isinstance(self.tokenizer, Featurizer) else None
 
     def hashes(self) -> dict[str, str]:
+        """Return the hashes by which a store recognizes this model."""
         return {
             "weights": hashes.hash_weights(self.model),
             "configuration": hashes.hash_configuration(self.model),
@@ -66,31 +68,38 @@ class Checkpoint:
 
 
 def label_of(source: CheckpointSource) -> str:
+    """Return what tables and figures call a checkpoint."""
     if isinstance(source, nn.Module):
         return Path(getattr(source, "name_or_path", "")).name or type(source).__name__
     if not isinstance(source, str | os.PathLike):
-        raise RepanaError(f"The checkpoint is a {type(source).__name__}. Pass a name, a folder or a torch.nn.Module.")
+        raise RepanaError(
+            f"The checkpoint is a {type(source).__name__}.", hint="Pass a name, a folder or a torch.nn.Module."
+        )
     return Address.parse(source).label
 
 
 def check_reachable(source: CheckpointSource, tokenizer: Any, allow_pickle: bool) -> str | None:
-    """Fails as loading would on a wrong name or missing files, without loading. Returns a hub model's commit."""
+    """Check that a checkpoint's files exist and may be read, without loading it. Return its commit on the hub."""
     if isinstance(source, nn.Module):
         if tokenizer is None and (modality := modality_of(source)).needs_processor(source):
             raise RepanaError(f"A live model needs its {modality.processor_name}.", hint="Pass tokenizer=.")
         return None
     address = Address.parse(source)
-    with quiet_transformers():
-        config_file = _config_file(address)
-        if adapter := adapters.find(address):
-            adapter.check(allow_pickle)
-            try:
-                check_reachable(adapter.base_source, tokenizer, allow_pickle)
-            except RepanaError as error:
-                raise RepanaError(f"{adapter.config_file}, base_model_name_or_path: {error}") from None
-        elif not allow_pickle:
-            _require_safetensors(address)
-    return None if existing(address.name) else config_file.parent.name
+    config_file = _config_file(address)
+    if adapter := adapters.find(address):
+        adapter.check(allow_pickle)
+        try:
+            check_reachable(adapter.base_source, tokenizer, allow_pickle)
+        except RepanaError as error:
+            raise RepanaError(f"{adapter.config_file}, base_model_name_or_path: {error.message}", error.hint) from None
+    elif not allow_pickle and not address.file(*SAFE_WEIGHTS, required=True):
+        raise RepanaError(
+            f"{address.name}: found no model.safetensors.",
+            hint="If its weights are a pickle (pytorch_model.bin), save them as safetensors, or pass "
+            f"{option('allow_pickle', True)}, where available, to read them with torch's tensors-only loader.",
+        )
+    # The hub's cache keeps each commit's files in a folder of that name.
+    return None if existing(address.name) else config_file.parents[len(Path(address.subfolder).parts)].name
 
 
 def load_checkpoint(
@@ -99,31 +108,53 @@ def load_checkpoint(
     *,
     trust_remote_code: bool = False,
     allow_pickle: bool = False,
-    placement: Placement = AS_USUAL,
+    placement: Placement = DEFAULT_PLACEMENT,
     domain: str | None = None,
 ) -> Checkpoint:
-    """Load a model and its processor. Of a model with several towers, take the one for the modality `domain`."""
+    """Load a model, without its head where possible, and its tokenizer or processor.
+
+    Args:
+        source: `[LABEL=]NAME[@REVISION]`, or a live model.
+        tokenizer: A tokenizer or processor, or its name. By default, the checkpoint's own.
+        trust_remote_code: Whether the checkpoint's own code may run.
+        allow_pickle: Whether weights may be read from a pickle.
+        placement: The type and devices for the weights.
+        domain: The corpus's modality, which selects a tower of a model that has several.
+    """
     commit = check_reachable(source, tokenizer, allow_pickle)
     if isinstance(source, nn.Module):
-        if placement != AS_USUAL:
-            raise RepanaError("dtype and device_map say how to load files, and this model is live. Drop them.")
+        if placement != DEFAULT_PLACEMENT:
+            raise RepanaError("dtype and device_map say how to load files, and this model is live.", "Leave them out.")
         name = getattr(source, "name_or_path", "") or type(source).__name__
         return Checkpoint(
             label_of(source), name, *_tower_and_processor(source, domain, tokenizer, None, trust_remote_code)
         )
 
-    address = home = Address.parse(source)
+    address = processor_address = Address.parse(source)
     if adapter := adapters.find(address):
         loaded, load_as = adapter.load_body(trust_remote_code, placement), lambda _: adapter.load(trust_remote_code)
-        home = address if address.file("tokenizer.json", "tokenizer_config.json") else adapter.base
+        if not address.file("tokenizer.json", "tokenizer_config.json"):
+            processor_address = adapter.base
     else:
         loaded = load_model(address, None, trust_remote_code=trust_remote_code, **asdict(placement))
-        # In the files' own type, the weights are mapped into memory and not copied.
+        # In the files' own type, the weights are memory-mapped and not copied.
         load_as = partial(load_model, address, dtype="auto", trust_remote_code=trust_remote_code)
-    if placement.device_map and any(weight.is_meta for weight in loaded.model.parameters()):
-        raise RepanaError(f"{address.name}: does not fit in the devices' memory. Pass --dtype bfloat16, or use more.")
-    parts = _tower_and_processor(loaded.model, domain, tokenizer, home, trust_remote_code)
-    return Checkpoint(address.label, address.name, *parts, commit, loaded.fresh, loaded.unplaced, load_as)
+    tower, processor, modality = _tower_and_processor(
+        loaded.model, domain, tokenizer, processor_address, trust_remote_code
+    )
+    loaded = loaded.restricted_to(tower)
+    return Checkpoint(
+        address.label,
+        address.name,
+        tower,
+        processor,
+        modality,
+        commit,
+        loaded.fresh,
+        loaded.unexpected,
+        load_as,
+        loaded.notes + (() if trust_remote_code else note_on_tokenizer_code(processor)),
+    )
 
 
 def adapt_corpus(source: Any, corpus: Corpus) -> Corpus:
@@ -139,6 +170,7 @@ def adapt_corpus(source: Any, corpus: Corpus) -> Corpus:
 
 
 def reads_molecules(source: Any) -> bool:
+    """Return whether a checkpoint is a model of molecules, without loading it."""
     return all_modalities()["molecules"].recognizes_config(_raw_config(source))
 
 
@@ -147,16 +179,16 @@ def _raw_config(source: Any) -> dict[str, Any]:
     if not isinstance(source, str | os.PathLike):
         return config.to_dict() if (config := config_of(source)) else {}
     address = Address.parse(source)
-    with quiet_transformers(), loading(address.name, "model"):
+    with explaining_failures(address.name, "model"):
         return dict(json.loads(_config_file(address).read_bytes()))
 
 
 def _tower_and_processor(
-    model: nn.Module, domain: str | None, processor: Any, home: Address | None, trust_remote_code: bool
+    model: nn.Module, domain: str | None, processor: Any, address: Address | None, trust_remote_code: bool
 ) -> tuple[nn.Module, Any, Modality]:
     """Return the part of the model to run, its tokenizer or featurizer, and their modality.
 
-    `processor` is an object or a name that the user gave. Without it, the processor is loaded from `home`.
+    `processor` is an object or a name that the user gave. Without it, the processor is loaded from `address`.
     """
     modality = modality_of(model, domain)
     tower = modality.find_tower(model)
@@ -165,36 +197,20 @@ def _tower_and_processor(
         processor = None
     elif isinstance(processor, str | os.PathLike):
         processor = load_processor(modality, os.fspath(processor), trust_remote_code=trust_remote_code)
-    elif processor is None and home is not None:
-        processor = load_processor(modality, home.name, revision=home.revision, trust_remote_code=trust_remote_code)
+    elif processor is None and address is not None:
+        processor = load_processor(modality, address.name, **address.location, trust_remote_code=trust_remote_code)
     return tower, modality.wrap_processor(processor, tower), modality
 
 
 def _config_file(address: Address) -> Path:
-    if folder := existing(address.name):
-        if folder.is_dir() and (found := address.file("config.json", adapters.CONFIG)):
-            return found
-        fix = "For its checkpoint-* folders, use repana compare --series" if any(folder.glob("checkpoint-*")) else ""
-        raise RepanaError(
-            f"{address.name}: not a folder with a config.json. {fix or 'Give one from save_pretrained()'}."
-        )
-    try:
-        if found := address.file("config.json", adapters.CONFIG):
-            return found
-        raise FileNotFoundError(address.name)
-    except Exception as error:
-        at = f" at revision {address.revision}" if address.revision else ""
-        raise RepanaError(
-            f"{address.name}: no such folder, and the hub gave no model of that name{at}. "
-            "Check the spelling and the network, and log in (hf auth login) if it is private."
-        ) from error
-
-
-def _require_safetensors(address: Address) -> None:
-    with loading(address.name, "weights"):
-        if address.file(*SAFE_WEIGHTS):
-            return
-    raise RepanaError(
-        f"{address.name}: found no model.safetensors. If its weights are a pickle (pytorch_model.bin), "
-        "save them as safetensors, or pass --allow-pickle, in a command that has it, for torch's tensors-only loader."
-    )
+    """Return the path of a model's or adapter's configuration, or explain why there is none."""
+    if path := address.file("config.json", adapters.CONFIG, required=True):
+        return path
+    folder = existing(address.name)
+    if folder is None:
+        raise RepanaError(f"{address.name}: the repository has no config.json.", "Choose a model for transformers.")
+    if any(folder.glob("checkpoint-*")):
+        hint = "For its checkpoint-* folders, use repana compare with " + option("series", True) + "."
+    else:
+        hint = "Give one from save_pretrained()."
+    raise RepanaError(f"{address.name}: not a folder with a config.json.", hint)

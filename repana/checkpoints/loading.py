@@ -1,25 +1,34 @@
-"""Calling transformers to load things, with its failures told in our own words."""
+"""Load a checkpoint's model and processor with transformers."""
 
+import os
+import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from torch import nn
 
-from repana._utils.errors import RepanaError, first_line
+from repana._utils.errors import RepanaError, option
 from repana.checkpoints.address import Address
-from repana.modalities import DEFAULT_MODALITY, modality_named
+from repana.checkpoints.failures import abbreviate, explaining_failures, quiet_transformers
+from repana.checkpoints.model_classes import AS_SAVED, UnsupportedClass, candidate_classes, check_remote_code
+from repana.modalities import DEFAULT_MODALITY, is_unused_weight, modality_named
 from repana.modalities.base import Modality
 
 SAFE_WEIGHTS = ("model.safetensors", "model.safetensors.index.json")
-AS_SAVED = "as saved"
+_PROCESSOR_FILES = ("tokenizer_config.json", "tokenizer.json", "preprocessor_config.json")
 _DTYPES = ("float32", "bfloat16", "float16", "auto")
+_NO_CONVERSION = "DISABLE_SAFETENSORS_CONVERSION"
+_WRAPPER_PREFIXES = {r"^(?:module\.|_orig_mod\.)+": "", r"_orig_mod\.": ""}
+"""What `DataParallel` and `torch.compile` add to the names of weights. The latter may wrap each block."""
+_TEXT_MODEL_PREFIXES = {r"^model\.language_model\.": "model.", r"^language_model\.(?=model\.|lm_head\.)": ""}
+"""Where multimodal checkpoints keep their language model, and what it is called on its own."""
 
 
 @dataclass(frozen=True)
 class Placement:
-    """In which type the weights are loaded, and whether they are spread over the GPUs."""
+    """The type in which weights are loaded, and whether they are spread over several devices."""
 
     dtype: str = "float32"
     device_map: str | None = None
@@ -27,112 +36,157 @@ class Placement:
     def __post_init__(self) -> None:
         object.__setattr__(self, "dtype", str(self.dtype).removeprefix("torch."))
         if self.dtype not in _DTYPES:
-            raise RepanaError(f"--dtype {self.dtype}: not a choice. Use one of: {', '.join(_DTYPES)}.")
+            raise RepanaError(f"{option('dtype', self.dtype)}: not a choice.", f"Use one of: {', '.join(_DTYPES)}.")
         if self.device_map not in (None, "auto"):
-            raise RepanaError(f"--device-map {self.device_map}: not a choice. Use auto, or leave it out.")
+            raise RepanaError(f"{option('device_map', self.device_map)}: not a choice.", "Use auto, or leave it out.")
 
 
-AS_USUAL = Placement()
+DEFAULT_PLACEMENT = Placement()
 
 
 @dataclass(frozen=True)
 class Loaded:
+    """A model, and how well the checkpoint's files matched it."""
+
     model: nn.Module
     fresh: tuple[str, ...] = ()
-    """The weights that the files lack or hold in another shape, and that were therefore drawn at random."""
-    unplaced: tuple[str, ...] = ()
-    """The weights in the files that the model has no place for."""
+    """Weights that the files lack or hold in another shape, and that were therefore initialized at random."""
+    unexpected: tuple[str, ...] = ()
+    """Weights in the files for which the model has no place."""
+    notes: tuple[str, ...] = ()
+
+    def restricted_to(self, part: nn.Module) -> "Loaded":
+        """Return the same record for one submodule, with the names of weights relative to it."""
+        if part is self.model:
+            return self
+        prefix = next(f"{name}." for name, module in self.model.named_modules() if module is part)
+
+        def inside(names: Sequence[str]) -> tuple[str, ...]:
+            return tuple(name.removeprefix(prefix) for name in names if name.startswith(prefix))
+
+        return Loaded(part, inside(self.fresh), inside(self.unexpected), self.notes)
 
 
-def load_model(address: Address, kind: str | None, dtype: Any, trust_remote_code: bool, **changes: Any) -> Loaded:
-    """`kind` names a class of transformers. Without it, the model comes without its head."""
-    import transformers
+def load_model(address: Address, class_name: str | None, dtype: Any, trust_remote_code: bool, **changes: Any) -> Loaded:
+    """Load a model with the first class that its weights fit.
 
+    Args:
+        address: The checkpoint.
+        class_name: A class of transformers such as "AutoModelForCausalLM", `AS_SAVED`, or None if no head is needed.
+        dtype: The type of the weights, or "auto" for that of the files.
+        trust_remote_code: Whether the checkpoint's own code may run.
+        changes: Further arguments of `from_pretrained`.
+
+    Raises:
+        UnsupportedClass: If transformers has no such class for this type of model.
+    """
+    from transformers import AutoConfig
+
+    options = {**address.location, "trust_remote_code": trust_remote_code}
+    with quiet_transformers(), _without_auto_conversion(), explaining_failures(address.name, "model", address.revision):
+        config = AutoConfig.from_pretrained(address.name, **options)
+        notes = () if trust_remote_code else check_remote_code(address.name, config)
+        options |= {"dtype": dtype, **changes}
+        best: Loaded | None = None
+        for loaded in _attempts(address, config, class_name, options):
+            if best is None or _count_missing(loaded) < _count_missing(best):
+                best = loaded
+            if not _count_missing(best):
+                break
+    if best is None:
+        raise UnsupportedClass(f"{address.name}: transformers has no {class_name or 'model'} for {config.model_type}.")
+    return replace(best, notes=notes)
+
+
+def _attempts(address: Address, config: Any, class_name: str | None, options: dict[str, Any]) -> Iterator[Loaded]:
+    """Load the checkpoint with each candidate class in turn, and finally as the language model within it."""
+    trust = options["trust_remote_code"]
+    text_config = getattr(config, "text_config", None) if class_name != AS_SAVED else None
+    text_classes = candidate_classes(text_config, class_name, trust) if text_config is not None else []
+    try:
+        for model_class in candidate_classes(config, class_name, trust):
+            yield _load_with_norms(model_class, address, config, options)
+    except ImportError:
+        # Gemma 3n's vision tower needs timm, although text never passes through it.
+        if not text_classes or hasattr(config, "quantization_config"):
+            raise
+    if text_classes and not hasattr(config, "quantization_config"):
+        yield _load(text_classes[0], address, options | {"config": text_config}, _TEXT_MODEL_PREFIXES)
+
+
+def _count_missing(loaded: Loaded) -> int:
+    return sum(not is_unused_weight(name) for name in loaded.fresh)
+
+
+def _load_with_norms(model_class: Any, address: Address, config: Any, options: dict[str, Any]) -> Loaded:
+    """Load a model, rebuilding its separate norms if it was saved after `separate_norms`."""
     from repana.models.norms import conversion
 
-    options = {"revision": address.revision, "trust_remote_code": trust_remote_code}
-    with quiet_transformers(), loading(address.name, "model"):
-        config = transformers.AutoConfig.from_pretrained(address.name, **options)
-        if "/" in str(getattr(config, "_attn_implementation", "")) and not trust_remote_code:
-            raise ValueError("trust_remote_code")  # it names a kernel to fetch from the hub
-        saved_as = (config.architectures or ["AutoModel"])[0]
-        if kind in (None, AS_SAVED):  # AutoModel would add a decoder to a lone encoder such as sentence-T5
-            kind = saved_as if kind or saved_as.endswith("EncoderModel") else "AutoModel"
-        loader = getattr(transformers, str(kind), transformers.AutoModel)
-        options |= {"dtype": dtype, **changes}
-        if hasattr(config, conversion.CONFIG_KEY):
-            loaded = _load(conversion.converted_class(loader, config), address, options)
-            # A model that shared its configuration with a converted one has the key too, but not the weights.
-            if not any(".norm." in name for name in loaded.fresh):
-                loaded.model.__class__ = type(loaded.model).__mro__[1]
-                return loaded
-        return _load(loader, address, options)
+    if hasattr(config, conversion.CONFIG_KEY):
+        loaded = _load(conversion.converted_class(model_class, config), address, options)
+        # A model that shared its configuration with a converted one has the key too, but not the weights.
+        if not any(".norm." in name for name in loaded.fresh):
+            loaded.model.__class__ = type(loaded.model).__mro__[1]
+            return loaded
+    return _load(model_class, address, options)
 
 
-def _load(loader: Any, address: Address, options: dict[str, Any]) -> Loaded:
-    model, report = loader.from_pretrained(
+def _load(model_class: Any, address: Address, options: dict[str, Any], renames: dict[str, str] | None = None) -> Loaded:
+    """Call `from_pretrained`, and call it again if the names of the weights show a training wrapper's prefix."""
+    model, report = model_class.from_pretrained(
         address.name,
         weights_only=True,
         output_loading_info=True,
-        ignore_mismatched_sizes=True,  # so that they can be named
+        ignore_mismatched_sizes=True,  # so that our own error can name them
         **options,
+        **({"key_mapping": renames} if renames else {}),
     )
-    fresh = {*report["missing_keys"], *(name for name, *_ in report["mismatched_keys"])}
-    return Loaded(model, tuple(sorted(fresh)), tuple(sorted(report["unexpected_keys"])))
+    fresh = tuple(sorted({*report["missing_keys"], *(name for name, *_ in report["mismatched_keys"])}))
+    unexpected = tuple(sorted(report["unexpected_keys"]))
+    if renames:
+        model._weight_conversions = None  # otherwise save_pretrained would try to reverse the renaming
+    elif fresh and any(re.search(prefix, name) for prefix in _WRAPPER_PREFIXES for name in unexpected):
+        del model
+        return _load(model_class, address, options, _WRAPPER_PREFIXES)
+    return Loaded(model, fresh, unexpected)
 
 
-def require_whole(name: str, fresh: Sequence[str]) -> None:
-    if fresh:
+@contextmanager
+def _without_auto_conversion() -> Iterator[None]:
+    """Stop transformers from asking the hub to convert pickled weights, which opens a pull request there."""
+    previous = os.environ.get(_NO_CONVERSION)
+    os.environ[_NO_CONVERSION] = "1"
+    try:
+        yield
+    finally:
+        if previous is None:
+            os.environ.pop(_NO_CONVERSION, None)
+        else:
+            os.environ[_NO_CONVERSION] = previous
+
+
+def require_whole(name: str, missing: Sequence[str]) -> None:
+    """Raise an error that lists the `missing` weights of a checkpoint, if there are any."""
+    if missing:
         raise RepanaError(
-            f"{name}: its files lack {some_of(fresh)}. Give a whole checkpoint, or check its config.json."
+            f"{name}: its files lack {abbreviate(missing)}.",
+            hint="Give a complete checkpoint, or check its config.json.",
         )
-
-
-def some_of(names: Sequence[str]) -> str:
-    return ", ".join(names[:3]) + (f" and {len(names) - 3} more" if len(names) > 3 else "")
 
 
 def load_processor(modality: Modality, name: str, **options: Any) -> Any:
     """Load the tokenizer or processor of a folder or hub model, and explain any failure in one line."""
-    with quiet_transformers(), loading(name, modality.processor_name):
-        return modality.load_processor(name, **options)
+    revision = options.get("revision")
+    try:
+        with quiet_transformers(), explaining_failures(name, modality.processor_name, revision):
+            return modality.load_processor(name, **options)
+    except RepanaError:
+        # transformers takes a file that it failed to download for an absent one. Asking again raises the true cause.
+        for file in _PROCESSOR_FILES:
+            Address(name, name, revision, labelled=False, subfolder=options.get("subfolder", "")).file(file)
+        raise
 
 
 def load_tokenizer(name: str, **options: Any) -> Any:
     """Load the tokenizer of a folder or hub model."""
     return load_processor(modality_named(DEFAULT_MODALITY), name, **options)
-
-
-@contextmanager
-def loading(name: str, part: str) -> Iterator[None]:
-    try:
-        yield
-    except RepanaError as error:
-        raise RepanaError(str(error) if name in str(error) else f"{name}: {error}") from None
-    except Exception as error:  # each file format and model family fails in its own way
-        if "trust_remote_code" in str(error):
-            raise RepanaError(
-                f"{name}: needs to run code of its own. "
-                "If you trust it, pass --trust-remote-code, in a command that has that flag."
-            ) from None
-        fix = (
-            "check that its files are whole and agree"
-            if part in ("model", "weights", "adapter")
-            else "name one with --tokenizer"
-        )
-        raise RepanaError(f"{name}: cannot load the {part} ({first_line(error)}); {fix}.") from error
-
-
-@contextmanager
-def quiet_transformers() -> Iterator[None]:
-    """Its report on the unused head is noise here, and its failures are told in our own words."""
-    from transformers.utils import logging
-
-    verbosity = logging.get_verbosity()
-    logging.set_verbosity(logging.CRITICAL)
-    hook = logging.set_tqdm_hook(lambda bar, args, kwargs: bar(*args, **{**kwargs, "disable": True}))
-    try:
-        yield
-    finally:
-        logging.set_verbosity(verbosity)
-        logging.set_tqdm_hook(hook)

@@ -1,7 +1,7 @@
-"""Where and how a model runs."""
+"""Choose a device, prepare a model for inference, and recover when memory runs out."""
 
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from functools import cache, partial
 from itertools import chain
 from typing import Any, TypeVar
@@ -11,52 +11,59 @@ import torch
 from torch import nn
 from torch.overrides import TorchFunctionMode
 
-from repana._utils.errors import RepanaError, first_line
+from repana._utils.errors import RepanaError, first_line, option
+from repana.checkpoints.dispatch import execution_device, keeping_offloaded
 from repana.measures.products import inner, suits_onednn
 
 T = TypeVar("T")
-_OUT_OF_MEMORY = ("out of memory", "can't allocate memory")  # as CUDA and MPS say it, and as the CPU does
+_OUT_OF_MEMORY = ("out of memory", "can't allocate memory")  # the wording of CUDA and MPS, and that of the CPU
 
 
 def pick_device(choice: str | torch.device) -> torch.device:
+    """Return the named device after checking that it works. For "auto", prefer CUDA, then MPS, then the CPU."""
     if choice == "auto":
         return torch.device("cuda" if torch.cuda.is_available() else "mps" if torch.mps.is_available() else "cpu")
     try:
         return torch.zeros(1, device=choice).add(1).cpu().to(choice).device
-    except Exception as error:  # an absent backend raises any of five kinds
-        raise RepanaError(f"--device {choice}: not usable here ({first_line(error)[:80]}). Try cpu or auto.") from None
+    except Exception as error:  # the type of error depends on which backend is missing
+        raise RepanaError(
+            f"{option('device', str(choice))}: not usable here ({first_line(error)[:80]}).", hint="Try cpu or auto."
+        ) from None
 
 
 @cache
 def measuring_device(choice: str | torch.device) -> torch.device:
-    """Measures need float64, which CUDA has and MPS lacks."""
+    """Return the device on which to compute measures. They need float64, which CUDA supports and MPS does not."""
     device = pick_device(choice)
     return device if device.type == "cuda" else torch.device("cpu")
 
 
 def device_of(model: nn.Module) -> torch.device:
-    return next((tensor.device for tensor in chain(model.parameters(), model.buffers())), torch.device("cpu"))
+    """Return the device to which the model's inputs should be sent."""
+    device = next((tensor.device for tensor in chain(model.parameters(), model.buffers())), torch.device("cpu"))
+    return (execution_device(model) or device) if device.type == "meta" else device
 
 
 def batch_tokens(model: nn.Module) -> int:
-    """On a CPU, larger batches fall out of the cache and are slower."""
+    """Return the number of tokens per batch. On a CPU, larger batches overflow the cache and run slower."""
     return 1024 if device_of(model).type == "cpu" else 8192
 
 
 def in_halves(work: Callable[[np.ndarray], T], batch: np.ndarray) -> Iterator[tuple[np.ndarray, T]]:
-    """The batch with `work(batch)`, or the same for each half of it if memory runs out."""
+    """Yield `(batch, work(batch))`. If memory runs out, do the same for each half of the batch instead."""
     try:
         results = [work(batch)]
     except RuntimeError as error:
         if not any(words in str(error) for words in _OUT_OF_MEMORY):
             raise
-        results = []  # its tensors are freed only once the error is gone
+        results = []  # retry outside this block, since the traceback keeps the failed pass's tensors alive
     if results:
         yield batch, results.pop()
     elif len(batch) == 1:
         raise RepanaError(
-            "One sentence does not fit in memory beside the model. "
-            "Pass --dtype bfloat16, --device-map auto or a lower --max-length, and a new --out."
+            "A single input does not fit in memory together with the model.",
+            hint=f"Pass {option('dtype', 'bfloat16')}, {option('device_map', 'auto')} or a lower "
+            f"{option('max_length')}.",
         )
     else:
         for half in np.array_split(batch, 2):
@@ -65,45 +72,85 @@ def in_halves(work: Callable[[np.ndarray], T], batch: np.ndarray) -> Iterator[tu
 
 @contextmanager
 def evaluating(model: nn.Module, device: torch.device | None) -> Iterator[None]:
-    """The model in evaluation mode on `device`, or where it is. Afterwards it is as the user left it."""
-    home, modes = device_of(model), {module: module.training for module in model.modules()}
-    moves = device is not None and device != home
-    # GPT-2 spells its activation out in eight passes over memory. torch has the same function in one.
-    unfused = [
-        module for module in modes if type(module).__name__ == "NewGELUActivation" and "forward" not in vars(module)
-    ]
-    try:
+    """Put the model in evaluation mode without gradients, and restore it afterwards, even after an error.
+
+    Args:
+        model: The model, which may be the user's own object.
+        device: Where to run it, or None to leave it where it is.
+    """
+    with ExitStack() as restore:
+        for module in model.modules():
+            restore.callback(setattr, module, "training", module.training)
+            for name, value in _inference_overrides(module).items():
+                restore.enter_context(_overriding(module, name, value))
         model.eval()
-        for module in unfused:
-            vars(module)["forward"] = partial(nn.functional.gelu, approximate="tanh")
-        if moves:
-            _move(model, device)
+        restore.enter_context(keeping_offloaded(model))
+        if device is not None and device != device_of(model):
+            restore.enter_context(_moved(model, device))
         with torch.no_grad():
             yield
-    finally:
-        for module in unfused:
-            vars(module).pop("forward", None)
-        if moves:
-            model.to(home)
-        for module, training in modes.items():
-            module.training = training
 
 
-def _move(model: nn.Module, device: torch.device | None) -> None:
+def _inference_overrides(module: nn.Module) -> dict[str, Any]:
+    """Return the attributes of a module to replace while repana runs it."""
+    if type(module).__name__ == "NewGELUActivation" and "forward" not in vars(module):
+        # GPT-2 computes its activation in eight passes over memory. torch has the same function in one.
+        return {"forward": partial(nn.functional.gelu, approximate="tanh")}
+    if vars(module).get("support_avx512bf16_for_cpu"):
+        # On these CPUs, bitsandbytes would repack and round the layer's 4-bit weights in place.
+        return {"support_avx512bf16_for_cpu": False}
+    return {}
+
+
+@contextmanager
+def _overriding(module: nn.Module, name: str, value: Any) -> Iterator[None]:
+    """Set an attribute of one module inside the block."""
+    attributes = vars(module)
+    previous = {name: attributes[name]} if name in attributes else {}
+    attributes[name] = value
     try:
-        model.to(device)
-    except torch.OutOfMemoryError:
+        yield
+    finally:
+        del attributes[name]
+        attributes.update(previous)
+
+
+@contextmanager
+def _moved(model: nn.Module, device: torch.device) -> Iterator[None]:
+    """Move the model to `device` inside the block. A model on several devices is refused, since moving merges them."""
+    home = device_of(model)
+    if execution_device(model) is not None or any(weight.device != home for weight in model.parameters()):
         raise RepanaError(
-            f"The model does not fit on {device}. Pass --dtype bfloat16, --device-map auto or --device cpu."
-        ) from None
+            f"The model is spread over devices or offloaded, so it cannot be moved to {device}.",
+            hint=f"Leave out {option('device')} to run it where it is.",
+        )
+    try:
+        try:
+            model.to(device)
+        except torch.OutOfMemoryError:
+            raise RepanaError(
+                f"The model does not fit on {device}.",
+                hint=f"Pass {option('dtype', 'bfloat16')}, {option('device_map', 'auto')} or "
+                f"{option('device', 'cpu')}.",
+            ) from None
+        except ValueError as error:  # transformers refuses to move some quantized models
+            raise RepanaError(
+                f"The model cannot be moved to {device} ({first_line(error)}).", hint=f"Leave out {option('device')}."
+            ) from None
+        yield
+    finally:
+        if any(tensor.device != home for tensor in chain(model.parameters(), model.buffers())):
+            model.to(home)
 
 
-def fast_products(device: torch.device) -> Any:
-    """A context in which the dense layers of a model on `device` take the fastest route."""
+def fast_products(device: torch.device) -> AbstractContextManager[Any]:
+    """Return a context in which dense layers on `device` use the fastest available matrix product."""
     return _DenseThroughOneDNN() if device.type == "cpu" else nullcontext()
 
 
 class _DenseThroughOneDNN(TorchFunctionMode):
+    """Send the matrix products of dense layers to oneDNN, where it is faster than torch's default."""
+
     def __torch_function__(self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None) -> Any:
         if not kwargs:
             if func is nn.functional.linear and suits_onednn(args[0], args[1]):

@@ -45,3 +45,8 @@ def modality_of(model: nn.Module, preferred: str | None = None) -> Modality:
     suited = [name for name, modality in all_modalities().items() if modality.find_tower(model) is not None]
     choices = (name for name in (preferred, DEFAULT_MODALITY, *suited) if name in suited)
     return modality_named(next(choices, DEFAULT_MODALITY))
+
+
+def is_unused_weight(name: str) -> bool:
+    """Return whether no hidden state depends on the weight with this name, whichever modality the model reads."""
+    return any(part in name for modality in all_modalities().values() for part in modality.unused_weights)

@@ -110,8 +110,9 @@ class Images(Modality):
     unused_weights = ("pooler",)
 
     def find_tower(self, model: nn.Module) -> nn.Module | None:
-        """Return the model if its main input is pixels."""
-        return model if getattr(model, "main_input_name", None) == "pixel_values" else None
+        """Return the outermost part whose main input is pixels: the model itself, or a tower such as CLIP's."""
+        parts = model.modules() if hasattr(model, "main_input_name") else ()
+        return next((part for part in parts if getattr(part, "main_input_name", None) == "pixel_values"), None)
 
     def returns_final_states(self, module: nn.Module) -> bool:
         """Exclude inner encoders such as DINOv2's, whose final norm lies outside them."""
@@ -129,8 +130,10 @@ class Images(Modality):
 
     def wrap_processor(self, processor: Any, model: nn.Module) -> PatchFeaturizer:
         """Return a featurizer that uses the image processor."""
-        from transformers import BaseImageProcessor
+        from transformers import BaseImageProcessor, ProcessorMixin
 
+        if isinstance(processor, ProcessorMixin):
+            processor = getattr(processor, "image_processor", processor)
         if self.needs_processor(model) and not isinstance(processor, BaseImageProcessor):
             raise RepanaError(
                 f"tokenizer is a {type(processor).__name__}, and the model reads images.",

@@ -1,6 +1,7 @@
 """Text: sentences that a tokenizer splits into subwords."""
 
 from importlib import import_module
+from pathlib import Path
 from typing import Any
 
 from torch import nn
@@ -25,7 +26,9 @@ class Text(Modality):
     unused_weights = ("pooler",)
 
     def find_tower(self, model: nn.Module) -> nn.Module | None:
-        """Return the model if its main input is token ids."""
+        """Return the text tower of a dual encoder such as CLIP, or else the model if its main input is token ids."""
+        if hasattr(model, "get_text_features") and isinstance(tower := getattr(model, "text_model", None), nn.Module):
+            return tower
         return model if getattr(model, "main_input_name", "input_ids") == "input_ids" else None
 
     def load_processor(self, name: str, **options: Any) -> Any:
@@ -34,18 +37,19 @@ class Text(Modality):
 
         import_module("repana.models")  # registers repana's own model types
         tokenizer = AutoTokenizer.from_pretrained(name, **options)
-        # Without its files, transformers makes up a tokenizer that knows only special tokens.
-        if len(tokenizer) <= len(tokenizer.all_special_ids) + 1:
+        if _is_placeholder(tokenizer, Path(name)):
             raise RepanaError(
                 f"{name}: holds no tokenizer.", hint=f"Save one there, or name one with {option('tokenizer')}."
             )
         return tokenizer
 
     def wrap_processor(self, processor: Any, model: nn.Module) -> Any:
-        """Return a tokenizer of transformers, given one of those or one of the tokenizers library."""
+        """Return a tokenizer of transformers, given one of those, a processor that holds one, or a bare one."""
         from tokenizers import Tokenizer
-        from transformers import PreTrainedTokenizerBase, PreTrainedTokenizerFast
+        from transformers import PreTrainedTokenizerBase, PreTrainedTokenizerFast, ProcessorMixin
 
+        if isinstance(processor, ProcessorMixin):
+            processor = getattr(processor, "tokenizer", processor)
         if isinstance(processor, Tokenizer):
             return PreTrainedTokenizerFast(tokenizer_object=processor)
         if not isinstance(processor, PreTrainedTokenizerBase):
@@ -57,6 +61,16 @@ class Text(Modality):
     def adapt_corpus(self, corpus: Corpus) -> Corpus | None:
         """Accept any corpus that is written as strings, which includes SMILES."""
         return corpus if modality_named(corpus.domain).is_written else None
+
+
+def _is_placeholder(tokenizer: Any, folder: Path) -> bool:
+    """Return whether transformers made a tokenizer up, as it does without a warning when the vocabulary is missing."""
+    if tokenizer.vocab_size > 1000:
+        return False
+    ordinary = {token: id for token, id in tokenizer.get_vocab().items() if token not in tokenizer.all_special_tokens}
+    if not (folder / "tokenizer.json").is_file():  # a lone tokenizer_config.json can still list added tokens
+        ordinary = {token: id for token, id in ordinary.items() if id < tokenizer.vocab_size}
+    return len(ordinary) <= 1
 
 
 MODALITY = Text()

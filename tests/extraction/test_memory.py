@@ -36,9 +36,9 @@ def test_a_batch_that_does_not_fit_is_halved(tmp_path, checkpoint, treebank, mon
     np.testing.assert_allclose(halved_table["value"], table["value"], atol=1e-4)
 
 
-def test_a_sentence_that_does_not_fit_names_the_flags(tmp_path, checkpoint, treebank, monkeypatch):
+def test_a_sentence_that_does_not_fit_names_the_options(tmp_path, checkpoint, treebank, monkeypatch):
     limit_batches(monkeypatch, 0, torch.OutOfMemoryError("CUDA out of memory."))
-    with pytest.raises(RepanaError, match="--dtype"):
+    with pytest.raises(RepanaError, match="dtype='bfloat16'"):
         repana.capture(checkpoint, treebank, tmp_path)
 
 
@@ -71,8 +71,8 @@ def test_states_of_another_type_are_not_mixed_in(tmp_path, checkpoint, treebank)
 @pytest.mark.parametrize(
     "options", [{"dtype": "int4"}, {"device_map": "all"}, {"device_map": "auto", "workers": 2}, {"workers": -1}]
 )
-def test_a_bad_choice_is_refused_by_its_flag(tmp_path, checkpoint, options):
-    with pytest.raises(RepanaError, match="--" + next(iter(options)).replace("_", "-")):
+def test_a_bad_choice_is_refused_by_its_option(tmp_path, checkpoint, options):
+    with pytest.raises(RepanaError, match="^" + next(iter(options))):
         repana.capture(checkpoint, ["a cat"], tmp_path / "out", **options)
     assert not (tmp_path / "out").exists()
 

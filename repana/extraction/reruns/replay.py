@@ -1,113 +1,169 @@
-"""Running some of a store's sentences through the live model again, with something altered."""
+"""Run some of a store's sentences through the live model again, with a token replaced or hidden."""
 
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
-from repana._utils.errors import RepanaError, not_finite
+from repana._utils.errors import RepanaError, not_finite, option
+from repana.checkpoints.structure import Stack, config_of
 from repana.corpus.sentence import Corpus
 from repana.extraction.batching import Examples
 from repana.extraction.hooks import states_in
 from repana.extraction.network import Network, pad
-from repana.extraction.reruns.attention_knockout import Hiding
+from repana.extraction.reruns.attention_knockout import AttentionKnockout
 from repana.extraction.reruns.head import Head
 from repana.measures.arrays import all_finite
 from repana.store.reader import Store
 from repana.store.sites import Layer
 
+_TRIAL_LENGTH = 16
+
 
 @dataclass(frozen=True)
 class Replay:
-    """A row is a row of the token table of the stack at `index`."""
+    """The live model and the inputs behind one stack of a store. A "row" is a row of that stack's token table."""
 
     network: Network
     examples: Sequence[Examples]
+    """The inputs of each of the network's stacks."""
     index: int
+    """The position of the stack in the network."""
     mask_id: int | None
     """The mask token, if this stack is a masked language model."""
     load_head: Callable[[], Head]
     capture_column: Callable[[str], Store]
-    """Gives the pooled states of another column of the sentence table. Its own column `sentence` is the row there."""
+    """Captures the pooled states of another text column. That store's `sentence` column gives the original row."""
     capture_corpus: Callable[[Corpus], Store]
-    """Gives the first stack's token states on another corpus."""
+    """Captures the first stack's token states on another corpus."""
     encoder: Any
 
+    @property
+    def stack(self) -> Stack:
+        """The stack that is being replayed."""
+        return self.network.stacks[self.index]
+
+    def with_all_streams(self) -> "Replay":
+        """Return a replay whose states can be given to the head. It differs only with several residual streams."""
+        return replace(self, network=self.network.with_all_streams())
+
     def with_tokens(self, rows: np.ndarray, ids: np.ndarray | int, layers: Sequence[Layer]) -> dict[Layer, Tensor]:
-        """The states of `rows` when all of them hold `ids` in place of their own tokens."""
-        own, stack = self.examples[self.index], self.network.stacks[self.index]
-        altered = replace(own, ids=own.ids.copy())
+        """Replace the tokens at all `rows` with `ids`, and return each layer's (rows, width) states there."""
+        original, stack = self.examples[self.index], self.stack
+        altered = replace(original, ids=original.ids.copy())
         altered.ids[rows] = ids
-        examples = [altered if one is own else one for one in self.examples]
-        place = np.full(len(own.ids), -1)
-        place[rows] = np.arange(len(rows))
+        inputs = [altered if examples is original else examples for examples in self.examples]
+        result_row = np.full(len(original.ids), -1)
+        result_row[rows] = np.arange(len(rows))
         states = {layer: torch.empty(len(rows), stack.width) for layer in layers}
-        sentences = np.unique(own.example_of(rows))
-        for batch, found in self.network.states(examples, sentences, {stack.name: layers}):
-            places = torch.from_numpy(place[own.rows(sentences[batch])])
+        sentences = np.unique(original.example_of(rows))
+        for batch, batch_states in self.network.states(inputs, sentences, {stack.name: layers}):
+            targets = torch.from_numpy(result_row[original.rows(sentences[batch])])
             for layer in layers:
-                states[layer][places[places >= 0]] = found[stack.name, layer][places >= 0]
+                states[layer][targets[targets >= 0]] = batch_states[stack.name, layer][targets >= 0]
         return states
+
+    @cached_property
+    def attention_layers(self) -> list[int]:
+        """The blocks, numbered from 1, in which a token can be hidden from attention. One trial pass finds them."""
+        sentence = np.abs(self.examples[self.index].lengths - _TRIAL_LENGTH).argmin(keepdims=True)
+        return list(self._run_with_knockout(sentence, np.array([-1]), range(1, self.stack.depth + 1)))
+
+    def explain_missing_attention(self, layers: Sequence[int]) -> RepanaError:
+        """Build the error that says why no token can be hidden in the given blocks."""
+        if self.attention_layers:
+            return RepanaError(
+                f"{_name_blocks(layers)} no attention between tokens.",
+                hint=f"Add one of {', '.join(map(str, self.attention_layers))} to {option('layers')}.",
+            )
+        configs = (config_of(module) for block in self.stack.blocks for module in block.modules())
+        kernel = next((config._attn_implementation for config in configs if config is not None), None)
+        if kernel not in (None, "eager", "sdpa"):
+            return RepanaError(
+                f"The model computes attention with {kernel}, in which no token can be hidden.",
+                hint="Load it with attn_implementation='sdpa' or 'eager'.",
+            )
+        return RepanaError(
+            f"{_name_blocks(layers)} no attention as a softmax over all pairs of tokens, and neither does any other "
+            "part of the stack, so no token can be hidden. State-space, recurrent and convolutional models have none."
+        )
 
     def with_hidden(
         self, rows: np.ndarray, layers: Sequence[int]
     ) -> tuple[np.ndarray, dict[int, tuple[Tensor, Tensor]]]:
-        """Runs each block as usual, and again with each of `rows` hidden from the rest of its own sentence.
+        """Run each block normally, and again with the tokens at `rows` hidden from the rest of their sentences.
 
-        Returns all rows of those sentences, and their states in each layer both ways. No two rows may share a
-        sentence. Only the one block is run again, from the input that it usually gets.
+        Only that one block is run again, on the input that it normally receives.
+
+        Args:
+            rows: The tokens to hide. No two may be in the same sentence.
+            layers: The blocks to test, from among `attention_layers`.
+
+        Returns:
+            All rows of those sentences, and for each block their normal and their altered (rows, width) states.
         """
-        own = self.examples[self.index]
-        sentences = own.example_of(rows)
-        order, parts = [], defaultdict(list)
+        examples = self.examples[self.index]
+        sentences = examples.example_of(rows)
+        positions = rows - examples.starts[sentences]
+        all_rows, parts = [], defaultdict(list)
 
-        def hide(batch: np.ndarray) -> dict[int, Tensor]:
-            return self._hide(sentences[batch], rows[batch] - own.starts[sentences[batch]], layers)
+        def run_batch(batch: np.ndarray) -> dict[int, Tensor]:
+            return self._run_with_knockout(sentences[batch], positions[batch], layers)
 
-        for batch, found in self.network.in_batches(hide, self.examples, sentences):
-            order.append(own.rows(sentences[batch]))
-            for layer, pair in found.items():
+        for batch, pairs in self.network.in_batches(run_batch, self.examples, sentences):
+            if missing := [layer for layer in layers if layer not in pairs]:
+                raise self.explain_missing_attention(missing)
+            all_rows.append(examples.rows(sentences[batch]))
+            for layer, pair in pairs.items():
                 parts[layer].append(pair)
-        both = {layer: torch.cat(pairs, dim=1) for layer, pairs in parts.items()}
-        return np.concatenate(order), {layer: (pair[0], pair[1]) for layer, pair in both.items()}
+        joined = {layer: torch.cat(pairs_of_layer, dim=1) for layer, pairs_of_layer in parts.items()}
+        return np.concatenate(all_rows), {layer: (pair[0], pair[1]) for layer, pair in joined.items()}
 
-    def _hide(self, sentences: np.ndarray, positions: np.ndarray, layers: Sequence[int]) -> dict[int, Tensor]:
-        stack = self.network.stacks[self.index]
-        batch = [one.take(sentences) for one in self.examples]
-        real = pad(batch[self.index], torch.device("cpu"))[1]
+    def _run_with_knockout(
+        self, sentences: np.ndarray, positions: np.ndarray, layers: Sequence[int]
+    ) -> dict[int, Tensor]:
+        """Return one batch's (2, tokens, width) normal and altered states, for each of `layers` that has attention."""
+        stack = self.stack
+        batch = [examples.take(sentences) for examples in self.examples]
+        is_token = pad(batch[self.index], torch.device("cpu"))[1]
         pairs: dict[int, Tensor] = {}
-        given: tuple[tuple[Any, ...], dict[str, Any]] = (), {}
-        calls = 0
+        block_args: tuple[Any, ...] = ()
+        block_kwargs: dict[str, Any] = {}
+        layer = 0
 
-        def before(_: nn.Module, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
-            nonlocal calls, given
-            calls += 1
-            # A copy, since a block may work in place.
-            given = tuple(arg.clone() if isinstance(arg, Tensor) else arg for arg in args), kwargs
+        def save_inputs(_: nn.Module, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+            nonlocal layer, block_args, block_kwargs
+            layer += 1
+            # The states are copied, since a block may change them in place.
+            block_args = tuple(arg.clone() if isinstance(arg, Tensor) else arg for arg in args)
+            block_kwargs = {name: value.clone() if name == "hidden_states" else value for name, value in kwargs.items()}
 
-        def after(block: nn.Module, _: tuple[Any, ...], output: Any) -> None:
-            if calls not in layers:
+        def run_again(block: nn.Module, _: tuple[Any, ...], output: Any) -> None:
+            if layer not in layers:
                 return
-            usual = stack.batch_first(calls, states_in([output]))
-            with Hiding(torch.from_numpy(positions).to(usual.device), usual.shape[1]) as hiding:
-                altered = stack.batch_first(calls, states_in([block.forward(*given[0], **given[1])]))
-            if not hiding.applied:
-                raise RepanaError(
-                    f"Block {calls} computes no attention through torch's softmax or scaled dot product. "
-                    "If the model has attention, load it with attn_implementation='sdpa' or 'eager'."
-                )
-            pairs[calls] = torch.stack([one[:, : real.shape[1]][real] for one in (usual, altered)]).float().cpu()
-            if not all_finite(pairs[calls]):
-                raise not_finite(self.network.name, f"block {calls}, with a token hidden,")
+            normal = stack.batch_first(layer, states_in([output]))
+            with AttentionKnockout(torch.from_numpy(positions).to(normal.device), normal.shape[1]) as knockout:
+                altered = stack.batch_first(layer, states_in([block.forward(*block_args, **block_kwargs)]))
+            if knockout.applied:
+                unpadded = [states[:, : is_token.shape[1]][is_token] for states in (normal, altered)]
+                pairs[layer] = torch.stack(unpadded).float().cpu()
+                if not all_finite(pairs[layer]):
+                    raise not_finite(self.network.name, f"block {layer}, with a token hidden,")
 
         with ExitStack() as hooks:
             for block in dict.fromkeys(stack.blocks):
-                hooks.enter_context(block.register_forward_pre_hook(before, with_kwargs=True))
-                hooks.enter_context(block.register_forward_hook(after))
+                hooks.enter_context(block.register_forward_pre_hook(save_inputs, with_kwargs=True))
+                hooks.enter_context(block.register_forward_hook(run_again))
             self.network.run(batch, {stack.name: [max(layers)]}, lambda *_: None)
         return pairs
+
+
+def _name_blocks(layers: Sequence[int]) -> str:
+    """Return "Block 1 computes" or "Blocks 1, 2 compute"."""
+    return f"Block {layers[0]} computes" if len(layers) == 1 else f"Blocks {', '.join(map(str, layers))} compute"
