@@ -116,9 +116,13 @@ def _distance_and_change(distance: pd.DataFrame, change: pd.DataFrame) -> Figure
 
     def draw(axes: Axes, title: str, lines: Sequence[tuple[pd.DataFrame, dict[str, object]]]) -> None:
         curves.draw_panel(
-            axes, _CHANGE, [(curves.drawn(_CHANGE, rows), BLOCKS, look) for rows, look in lines], False, 13
+            axes,
+            _CHANGE,
+            [(curves.without_title_chance(_CHANGE, rows), BLOCKS, look) for rows, look in lines],
+            False,
+            13,
         )
-        axes.set_title(curves.titled(title, _CHANGE, pd.concat(rows for rows, _ in lines)))
+        axes.set_title(curves.title_with_chance(title, _CHANGE, pd.concat(rows for rows, _ in lines)))
 
     measure = _CHANGE.measure
     draw(left, "(a) Between models", [(_rows(distance, a, measure, b), look) for (a, b), look in pairs.items()])
@@ -126,7 +130,7 @@ def _distance_and_change(distance: pd.DataFrame, change: pd.DataFrame) -> Figure
     _label_pairs(right)
     entries: list[tuple[Artist, str]] = [(Line2D([], [], **look), "–".join(pair)) for pair, look in between.items()]
     entries += [(Line2D([], [], **look), f"{task} (in a: two seeds)") for task, look in own.items()]
-    canvas.legend(figure, entries + curves.key(curves.drawn(_CHANGE, distance)))
+    canvas.legend(figure, entries + curves.key(curves.without_title_chance(_CHANGE, distance)))
     return figure
 
 

@@ -1,4 +1,4 @@
-"""What every kind of figure shares: size, colours, labels, numbers and axes."""
+"""Helpers shared by all figures: sizes, colours, labels, number formats and axes."""
 
 import math
 import textwrap
@@ -16,7 +16,7 @@ from matplotlib.ticker import FuncFormatter, LogLocator, NullFormatter
 
 COLUMN_WIDTH, PAGE_WIDTH = 3.3, 6.8  # inches, as printed
 GREY = "0.35"
-# Okabe and Ito's colour-blind-safe palette, then four of Tol's. Markers tell series apart without it.
+# Okabe and Ito's colour-blind-safe palette, then four of Tol's. Markers also distinguish the series.
 _COLOURS = (
     "#0072B2",
     "#D55E00",
@@ -31,12 +31,12 @@ _COLOURS = (
     "#332288",
     "#117733",
 )
-_WIDE_FONTS = ("Noto Sans CJK JP", "WenQuanYi Zen Hei", "Arial Unicode MS", "Microsoft YaHei", "Malgun Gothic")
+_CJK_FONTS = ("Noto Sans CJK JP", "WenQuanYi Zen Hei", "Arial Unicode MS", "Microsoft YaHei", "Malgun Gothic")
 _MARKERS = "os^DvPX<>*"
 
 
 class Sheet(Figure):
-    """A figure that a notebook shows by itself, without pyplot."""
+    """A figure that displays itself in a notebook without pyplot."""
 
     def _repr_png_(self) -> bytes:
         picture = BytesIO()
@@ -45,11 +45,15 @@ class Sheet(Figure):
 
 
 def look(index: int) -> dict[str, Any]:
+    """Return the colour and marker of series number `index`, as keywords for `Axes.plot`."""
     return {"color": _COLOURS[index % len(_COLOURS)], "marker": _MARKERS[index % len(_MARKERS)]}
 
 
 def grid(count: int, height: float = 2.1, columns: int | None = None, **shared: Any) -> tuple[Figure, list[Axes]]:
-    """A figure of `count` panels: one column wide for a single panel, and a page wide for more."""
+    """Create a figure with `count` panels, each `height` inches tall. Return it and the panels.
+
+    A single column of panels is as wide as a printed column, and several are as wide as a page.
+    """
     columns = columns or (2 if count == 4 else min(count, 3))
     rows = math.ceil(count / columns)
     figure = Sheet(figsize=(COLUMN_WIDTH if columns == 1 else PAGE_WIDTH, rows * height + 0.3))
@@ -61,36 +65,42 @@ def grid(count: int, height: float = 2.1, columns: int | None = None, **shared: 
 
 @cache
 def fonts() -> list[str]:
-    """matplotlib's own, and those that the machine has for other scripts."""
+    """Return the font families to use: matplotlib's default, then any installed Chinese, Japanese or Korean font."""
     installed = {font.name for font in font_manager.fontManager.ttflist}
-    return ["DejaVu Sans", *(name for name in _WIDE_FONTS if name in installed)]
+    return ["DejaVu Sans", *(name for name in _CJK_FONTS if name in installed)]
 
 
 @cache
-def _characters() -> set[int]:
+def _drawable_characters() -> set[int]:
+    """Return the code points that the available fonts can draw."""
     files = (font_manager.findfont(font_manager.FontProperties(family=[name])) for name in fonts())
     return {code for file in files for code in font_manager.get_font(file).get_charmap()}
 
 
 def literal(text: str, width: int = 34) -> str:
-    """Users' text for a label: wrapped, never read as mathematics, and with a code for what no font can draw."""
-    drawable = _characters()
-    printable = "".join(one if one.isprintable() and ord(one) in drawable else ascii(one)[1:-1] for one in text)
+    """Prepare arbitrary text for a label: wrap it, disable math mode, and escape characters that no font can draw."""
+    drawable = _drawable_characters()
+    printable = "".join(char if char.isprintable() and ord(char) in drawable else ascii(char)[1:-1] for char in text)
     return textwrap.fill(printable, width).replace("$", r"\$")
 
 
 def number(value: float) -> str:
-    """Three digits, or as many as stand before the point."""
-    return f"{value:,.0f}" if abs(value) >= 99.95 else "0" if abs(value) < 1e-6 else f"{value:#.3g}"
+    """Format a number with three significant digits, or as an integer from 100 up."""
+    if abs(value) >= 99.95:
+        return f"{value:,.0f}"
+    return "0" if abs(value) < 1e-6 else f"{value:#.3g}"
 
 
 def estimate(row: pd.Series) -> str:
-    """A result row's value, with its interval if it has one."""
+    """Format a result row's value, followed by its interval if it has one."""
     return number(row["value"]) + (f" ({number(row['low'])} to {number(row['high'])})" if pd.notna(row["low"]) else "")
 
 
 def legend(figure: Figure, entries: Sequence[tuple[Artist, str]]) -> None:
-    """Below the panels, in as many columns as fit. The figure grows, so that the panels do not shrink."""
+    """Add a legend below the panels, with as many columns as fit.
+
+    The figure grows so that the panels keep their size.
+    """
     labels = [literal(label, 45) for _, label in entries]
     for columns in range(len(entries), 0, -1):
         box = figure.legend([artist for artist, _ in entries], labels, loc="outside lower center", ncols=columns)
@@ -102,7 +112,7 @@ def legend(figure: Figure, entries: Sequence[tuple[Artist, str]]) -> None:
 
 
 def share_limits(panels: Sequence[Axes]) -> None:
-    """Panels of one quantity get one range, so that they can be compared by eye."""
+    """Give panels with the same y label and scale the same y range, so that they can be compared."""
     for axes in panels:
         limits = [
             other.get_ylim()
@@ -111,19 +121,19 @@ def share_limits(panels: Sequence[Axes]) -> None:
         ]
         axes.set_ylim(min(low for low, _ in limits), max(high for _, high in limits))
         if axes.get_yscale() == "log":
-            _log_ticks(axes)
+            _set_log_ticks(axes)
 
 
 def log_axis(axes: Axes, rows: pd.DataFrame) -> None:
-    """A logarithmic y axis for some result rows. A band that reaches towards 0 runs off its foot."""
+    """Make the y axis logarithmic and fit it to the result rows. Intervals that approach 0 are cut off."""
     axes.set_yscale("log")
-    foot = rows["low"].fillna(rows["value"]).clip(lower=rows["value"] / 4).min()
-    axes.set_ylim(foot / 1.2, 1.2 * max(axes.dataLim.ymax, rows["value"].max()))
-    _log_ticks(axes)
+    bottom = rows["low"].fillna(rows["value"]).clip(lower=rows["value"] / 4).min()
+    axes.set_ylim(bottom / 1.2, 1.2 * max(axes.dataLim.ymax, rows["value"].max()))
+    _set_log_ticks(axes)
 
 
-def _log_ticks(axes: Axes) -> None:
-    """Plain numbers, as many as the range has room for."""
+def _set_log_ticks(axes: Axes) -> None:
+    """Label a logarithmic y axis with plain numbers, more densely when its range is small."""
     low, high = axes.get_ylim()
     axes.yaxis.set_major_locator(LogLocator(subs=(1,) if high > 300 * low else (1, 2, 5) if high > 5 * low else "all"))
     axes.yaxis.set_major_formatter(
@@ -132,11 +142,9 @@ def _log_ticks(axes: Axes) -> None:
     axes.yaxis.set_minor_formatter(NullFormatter())
 
 
-def layer_ticks(layers: Sequence[int], most: int) -> list[int]:
-    """At most about `most` of the layers, evenly spaced."""
-    step = math.ceil((max(layers) - min(layers) + 1) / most)
-    return (
-        sorted(layers)
-        if len(layers) <= most // 2
-        else [n for n in range(min(layers), max(layers) + 1) if n % step == 0]
-    )
+def layer_ticks(layers: Sequence[int], max_ticks: int) -> list[int]:
+    """Return up to about `max_ticks` evenly spaced layers to label."""
+    if len(layers) <= max_ticks // 2:
+        return sorted(layers)
+    step = math.ceil((max(layers) - min(layers) + 1) / max_ticks)
+    return [layer for layer in range(min(layers), max(layers) + 1) if layer % step == 0]

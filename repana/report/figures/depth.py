@@ -1,4 +1,4 @@
-"""The law of depth against size, with models placed on it."""
+"""Plot the optimal depth against model size, with given models as points."""
 
 from collections.abc import Mapping
 
@@ -13,11 +13,11 @@ from repana.specs import depth_width_law
 
 
 def draw(models: Mapping[str, tuple[float, float]]) -> Figure:
-    """Each model is its size and its depth."""
+    """Draw the depth law. `models` maps each label to (block parameters, depth)."""
     figure, (axes,) = canvas.grid(1, height=2.6 if len(models) < 3 else 3.4)
     figure.set_figwidth(canvas.COLUMN_WIDTH if len(models) < 3 else canvas.PAGE_WIDTH)
-    given = [size for size, _ in models.values()]
-    sizes = np.geomspace(min(1e6, min(given) / 2), max(1e10, 2 * max(given)), 200)
+    model_sizes = [size for size, _ in models.values()]
+    sizes = np.geomspace(min(1e6, min(model_sizes) / 2), max(1e10, 2 * max(model_sizes)), 200)
     best = np.array([depth_width_law.best_depth(size) for size in sizes])
     fitted = (depth_width_law.FITTED_DEPTHS[0] <= best) & (best <= depth_width_law.FITTED_DEPTHS[1])
     axes.fill_between(
@@ -26,11 +26,11 @@ def draw(models: Mapping[str, tuple[float, float]]) -> Figure:
     axes.plot(sizes, best, color=canvas.GREY, linestyle=":")
     axes.plot(sizes[fitted], best[fitted], color=canvas.GREY)
     for index, (size, depth) in enumerate(models.values()):
-        # Models of one shape stand on one spot, so earlier ones are drawn larger.
-        hiding = list(models.values())[index + 1 :].count((size, depth))
-        axes.plot(size, depth, markersize=5 + 3 * hiding, **canvas.look(index))
-    axes.set(xscale="log", xlabel="Parameters of the blocks, 12 L d²", ylabel="Depth L", ylim=(0, None))
-    axes.set_title("The best depth for a size")
+        # Models with the same shape overlap, so draw the earlier ones larger.
+        later_duplicates = list(models.values())[index + 1 :].count((size, depth))
+        axes.plot(size, depth, markersize=5 + 3 * later_duplicates, **canvas.look(index))
+    axes.set(xscale="log", xlabel="Block parameters (12 L d²)", ylabel="Depth L", ylim=(0, None))
+    axes.set_title("Optimal depth by model size")
     axes.xaxis.set_major_formatter(FuncFormatter(lambda size, _: depth_width_law.format_size(max(1, size))))
     axes.xaxis.set_minor_formatter(NullFormatter())
     law = [

@@ -1,4 +1,4 @@
-"""Turning any plot into a figure, and into a sentence on what it shows."""
+"""Draw, describe and save a plot of any kind."""
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -29,6 +29,8 @@ from repana.results.run import FIGURE_FORMATS
 
 
 class Kind(NamedTuple):
+    """The functions that draw one kind of chart and describe it in words."""
+
     draw: Callable[[Plot], Figure]
     describe: Callable[[Plot], list[str]]
 
@@ -46,7 +48,8 @@ KINDS = {
     "overlay": Kind(overlays.draw, overlays.describe),
     "ridges": Kind(ridges.draw, ridges.describe),
 }
-_IN_A_SERIES = {
+# These replace the entries of KINDS when the models are checkpoints of one training run.
+_KINDS_BY_STEP = {
     "curves": Kind(steps.draw_maps, summaries.describe_steps),
     "best_layer": Kind(steps.draw_maps, summaries.describe_steps),
     "dots": Kind(steps.draw_lines, summaries.describe_steps),
@@ -54,42 +57,48 @@ _IN_A_SERIES = {
 
 
 def draw(plot: Plot) -> Figure:
+    """Draw a plot in the paper style, and return the figure."""
     with paper_style():
-        figure = _kind(plot).draw(as_shown(plot))
+        figure = _kind_of(plot).draw(as_shown(plot))
         if plot.stamp:
             stamp(figure, plot.stamp)
         return figure
 
 
 def stamp(figure: Figure, text: str) -> None:
+    """Write a small grey note at the top right of a figure."""
     figure.suptitle(canvas.literal(text, 60), x=0.995, ha="right", fontsize=7, color=canvas.GREY)
     figure.set_figheight(figure.get_figheight() + 0.2)
 
 
 def describe(plot: Plot, brief: bool = False) -> str:
-    """One sentence on what the figure shows. A brief one has a clause for each model."""
-    return "; ".join(_kind(plot).describe(as_shown(plot))[: len(plot.samples) if brief else None]) + "."
+    """Return one sentence that summarizes the plot. If `brief` is set, it has at most one clause per model."""
+    return "; ".join(_kind_of(plot).describe(as_shown(plot))[: len(plot.samples) if brief else None]) + "."
 
 
 def as_shown(plot: Plot) -> Plot:
-    return steps.few(plot) if plot.steps and plot.chart.kind not in _IN_A_SERIES else plot
+    """Return the plot as it is drawn: of a training run's checkpoints, some kinds of chart show only three."""
+    return steps.first_middle_last(plot) if plot.steps and plot.chart.kind not in _KINDS_BY_STEP else plot
 
 
 def save(figure: Figure, folder: Path, name: str) -> None:
-    """In every format, and without a date inside, so that the same table gives the same bytes."""
+    """Save a figure in every format. No date is embedded, so the same table always gives the same bytes."""
     for kind in FIGURE_FORMATS:
         with paper_style(), replacing(folder / f"{name}.{kind}") as temporary:
             figure.savefig(temporary, format=kind, metadata={"CreationDate": None} if kind == "pdf" else {})
 
 
-def _kind(plot: Plot) -> Kind:
+def _kind_of(plot: Plot) -> Kind:
+    """Look up the functions that draw and describe a plot."""
     if plot.chart.kind not in KINDS:
-        raise RepanaError(f"The figure {plot.chart.name} is of an unknown kind, {plot.chart.kind!r}. Upgrade repana.")
-    return (KINDS | _IN_A_SERIES if plot.steps else KINDS)[plot.chart.kind]
+        raise RepanaError(
+            f"The figure {plot.chart.name} is of an unknown kind, {plot.chart.kind!r}.", hint="Upgrade repana."
+        )
+    return (KINDS | _KINDS_BY_STEP if plot.steps else KINDS)[plot.chart.kind]
 
 
 @contextmanager
 def paper_style() -> Iterator[None]:
-    """The user's own matplotlib settings neither leak in nor change."""
+    """Apply repana's matplotlib style inside a `with` block, without using or changing the user's settings."""
     with style.context(["default", Path(__file__).with_name("paper.mplstyle"), {"font.family": canvas.fonts()}]):
         yield

@@ -1,4 +1,4 @@
-"""A measure against depth: a panel for each model, and a line for each group of tokens."""
+"""Plot a measure against depth, with one panel per model and one line per group of tokens."""
 
 from typing import Any
 
@@ -16,10 +16,10 @@ from repana.results.charts import Plot
 def draw(plot: Plot) -> Figure:
     """Draw one set of axes for each panel of the chart and each model, with a line for each group."""
     cells = [(panel, series, rows) for panel in plot.chart.panels for series, rows in plot.curves(panel)]
-    everything = pd.concat([curves.drawn(panel, rows) for panel, _, rows in cells])
-    # Frequency bands are ordered, and each model has its own. Tags are not, and keep their look in every panel.
+    all_rows = pd.concat([curves.without_title_chance(panel, rows) for panel, _, rows in cells])
+    # Frequency bands are ordered and differ between models. Tags are unordered, and have one style in all panels.
     ordered = plot.chart.panels[0].where == ("grouping", "frequency")
-    tags = sorted(set(everything["group"]))
+    tags = sorted(set(all_rows["group"]))
     several = len(plot.chart.panels) > 1
     columns = len(plot.samples) if several and 1 < len(plot.samples) <= 3 else None
     figure, all_axes = canvas.grid(len(cells), 2.9 if ordered else 2.4, columns)
@@ -28,14 +28,14 @@ def draw(plot: Plot) -> Figure:
         looks = {group: canvas.look(tags.index(group)) for group in groups}
         if ordered:
             looks = _frequency_legend(axes, groups, columns=2 if len(cells) > 2 else 3)
-        axes.set_title(curves.titled(plot.names[series], panel, rows))
-        same_measure = everything[everything["measure"] == panel.measure]
-        rows = curves.without_far_chance(curves.drawn(panel, rows), same_measure)
+        axes.set_title(curves.title_with_chance(plot.names[series], panel, rows))
+        same_measure = all_rows[all_rows["measure"] == panel.measure]
+        rows = curves.without_far_chance(curves.without_title_chance(panel, rows), same_measure)
         lines = [(rows[rows["group"] == group], plot.blocks[series], look) for group, look in looks.items()]
-        curves.draw_panel(axes, panel, lines, relative=False, most_ticks=13 if len(cells) < 3 else 8)
+        curves.draw_panel(axes, panel, lines, relative=False, max_ticks=13 if len(cells) < 3 else 8)
     canvas.share_limits(all_axes)
     entries = [] if ordered else [(Line2D([], [], **canvas.look(index)), tag) for index, tag in enumerate(tags)]
-    keys = (curves.key(rows) for _, rows in everything.groupby("measure", sort=False))
+    keys = (curves.key(rows) for _, rows in all_rows.groupby("measure", sort=False))
     marks = {label: artist for key in keys for artist, label in key}
     canvas.legend(figure, [*entries, *((artist, label) for label, artist in marks.items())])
     return figure

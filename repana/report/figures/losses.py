@@ -1,4 +1,4 @@
-"""Loss against training step."""
+"""Plot the loss against the training step."""
 
 from collections.abc import Mapping
 
@@ -10,8 +10,8 @@ from matplotlib.lines import Line2D
 from repana.report.figures import canvas, curves
 
 
-def draw(runs: Mapping[str, pd.DataFrame], unit: str = "nats a token") -> Figure:
-    """Each run is the table of a training folder's losses.csv."""
+def draw(runs: Mapping[str, pd.DataFrame], unit: str = "nats per token") -> Figure:
+    """Draw the held-out and training loss of each run. `runs` maps a label to the table in its losses.csv."""
     figure, (axes,) = canvas.grid(1, height=2.3)
     entries: list[tuple[Artist, str]] = []
     for index, (name, table) in enumerate(runs.items()):

@@ -1,4 +1,4 @@
-"""Layer-by-layer similarity, within a model or between two, as heat maps on one colour scale."""
+"""Plot layer-by-layer similarity, within a model or between two, as heatmaps with one colour scale."""
 
 from collections.abc import Iterator
 
@@ -13,49 +13,56 @@ from repana.results.charts import Panel, Plot, Series
 
 
 def draw(plot: Plot) -> Figure:
-    maps = list(_maps(plot, plot.chart.panels))
-    figure, panels = canvas.grid(len(maps), height=2.5 if len(maps) in (1, 2, 4) else 2.0)
-    for axes, (panel, series, other, rows) in zip(panels, maps, strict=True):
+    """Draw a chart of the kind "matrix"."""
+    matrices = list(_matrices(plot, plot.chart.panels))
+    figure, panels = canvas.grid(len(matrices), height=2.5 if len(matrices) in (1, 2, 4) else 2.0)
+    for axes, (panel, series, other, rows) in zip(panels, matrices, strict=True):
         matrix = rows.pivot(index="layer", columns="other_layer", values="value")
         image = axes.imshow(matrix, vmin=0, vmax=1, origin="lower", aspect=matrix.shape[1] / len(matrix))
         relative = plot.blocks[series] != plot.blocks[other]
         for axis, layers, owner in ((axes.xaxis, matrix.columns, other), (axes.yaxis, matrix.index, series)):
-            _ticks(axis, layers.to_numpy(), plot.blocks[owner] if relative else None)
-            named = f"{canvas.literal(plot.names[owner], 26)}\n{'relative depth' if relative else 'layer'}"
-            axis.set_label_text(named if other != series else "Layer" if axis is axes.yaxis else "Other layer")
+            _set_ticks(axis, layers.to_numpy(), plot.blocks[owner] if relative else None)
+            label = f"{canvas.literal(plot.names[owner], 26)}\n{'relative depth' if relative else 'layer'}"
+            axis.set_label_text(label if other != series else "Layer" if axis is axes.yaxis else "Other layer")
         axes.set_title(panel.title if other != series else f"{canvas.literal(plot.names[series], 26)}\n{panel.title}")
     figure.colorbar(image, ax=panels, label=plot.chart.panels[0].axis, shrink=0.8, aspect=30)
     return figure
 
 
 def describe(plot: Plot) -> list[str]:
-    """By the first measure alone: the others' extremes are often those of a few huge dimensions."""
+    """Name the least similar layers within a model, or the most similar layers between two models.
+
+    Only the first measure is used, because the extremes of the others often reflect a few very large dimensions.
+    """
     clauses = []
-    for panel, series, other, rows in _maps(plot, plot.chart.panels[:1]):
+    for panel, series, other, rows in _matrices(plot, plot.chart.panels[:1]):
         cell = rows.loc[rows["value"].idxmin() if other == series else rows["value"].idxmax()]
-        mine, theirs = int(cell["layer"]), int(cell["other_layer"])
+        layer, other_layer = int(cell["layer"]), int(cell["other_layer"])
         if other == series:
-            which = f"layers {min(mine, theirs)} and {max(mine, theirs)} of {plot.names[series]} are the least"
+            which = (
+                f"layers {min(layer, other_layer)} and {max(layer, other_layer)} of {plot.names[series]} are the least"
+            )
         else:
-            which = f"layer {mine} of {plot.names[series]} and layer {theirs} of {plot.names[other]} are the most"
+            which = f"layer {layer} of {plot.names[series]} and layer {other_layer} of {plot.names[other]} are the most"
         value, chance = number(cell["value"]), number(cell["chance"])
-        clauses.append(f"{panel.title}: in this sample, {which} alike, at {value} (chance {chance}, not tested)")
+        clauses.append(f"{panel.title}: in this sample, {which} similar, at {value} (chance {chance}, not tested)")
     return clauses
 
 
-def _maps(plot: Plot, panels: tuple[Panel, ...]) -> Iterator[tuple[Panel, Series, Series, pd.DataFrame]]:
+def _matrices(plot: Plot, panels: tuple[Panel, ...]) -> Iterator[tuple[Panel, Series, Series, pd.DataFrame]]:
+    """Yield (panel, model on the y axis, model on the x axis, rows) for each heatmap."""
     for panel in panels:
         for series, rows in plot.curves(panel):
             other = (rows["other_model"].iloc[0], rows["other_stack"].iloc[0]) if "other_model" in rows else series
             yield panel, series, other, rows
 
 
-def _ticks(axis: Axis, layers: np.ndarray, blocks: int | None) -> None:
-    """By layer, or by relative depth if the number of blocks is given."""
-    places = np.arange(len(layers))
+def _set_ticks(axis: Axis, layers: np.ndarray, blocks: int | None) -> None:
+    """Label an axis with layer numbers, or with relative depth if the number of `blocks` is given."""
+    positions = np.arange(len(layers))
     if blocks is None:
-        places = places[:: 1 if len(layers) <= 8 else 2]
-        axis.set_ticks(places, [f"{layer:g}" for layer in layers[places]])
+        positions = positions[:: 1 if len(layers) <= 8 else 2]
+        axis.set_ticks(positions, [f"{layer:g}" for layer in layers[positions]])
     else:
-        places = np.unique([0, len(layers) // 2, len(layers) - 1])
-        axis.set_ticks(places, [f"{layer / blocks:.2g}" for layer in layers[places]])
+        positions = np.unique([0, len(layers) // 2, len(layers) - 1])
+        axis.set_ticks(positions, [f"{layer / blocks:.2g}" for layer in layers[positions]])

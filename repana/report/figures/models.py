@@ -1,4 +1,4 @@
-"""One number for each model: a panel for each measure and a row for each model, or two measures against each other."""
+"""Plot one value per model: as a row of a dot plot, or as a point against a second measure."""
 
 import pandas as pd
 from matplotlib.figure import Figure
@@ -9,20 +9,25 @@ from repana.report.figures import canvas, curves
 from repana.report.figures.canvas import number
 from repana.results.charts import Panel, Plot, Series
 
-_FAR = 3  # a chance level further than this many spans from the dots would squeeze them together
+_MAX_CHANCE_DISTANCE = 3  # in multiples of the data's range; a more distant chance level goes in the label
 
 
 def draw(plot: Plot) -> Figure:
-    first = _rows(plot, plot.chart.panels[0])
-    shown = [one for one in plot.samples if any(one in _rows(plot, panel).index for panel in plot.chart.panels)]
+    """Draw a chart of the kind "models", with one panel per measure and one row per model."""
+    first = _row_per_model(plot, plot.chart.panels[0])
+    shown = [
+        series
+        for series in plot.samples
+        if any(series in _row_per_model(plot, panel).index for panel in plot.chart.panels)
+    ]
     if "rank" in first:
         shown.sort(key=lambda series: first["rank"].get(series, len(shown)))
     figure, panels = canvas.grid(len(plot.chart.panels), 0.85 + 0.17 * len(shown), sharey=True)
-    drawn = []
+    legend_rows = []
     for axes, panel in zip(panels, plot.chart.panels, strict=True):
-        rows = _rows(plot, panel)
+        rows = _row_per_model(plot, panel)
         low, high = (rows[end].fillna(rows["value"]) for end in ("low", "high"))
-        reach = _FAR * (high.max() - low.min())
+        reach = _MAX_CHANCE_DISTANCE * (high.max() - low.min())
         far = (
             rows["chance"].ne(0).any()
             and not rows["chance"].dropna().between(low.min() - reach, high.max() + reach).all()
@@ -33,35 +38,39 @@ def draw(plot: Plot) -> Figure:
             axes.plot(row["value"], y, **look)
             if not far:
                 axes.vlines(row["chance"], y - 0.5, y + 0.5, color=canvas.GREY, linestyle="--", linewidth=0.8)
-        beside = f"\n(chance {curves.chance_range(rows)})" if far else ""
+        chance_note = f"\n(chance {curves.chance_range(rows)})" if far else ""
         axes.set(
-            title=canvas.literal(panel.title), xlabel=canvas.literal(panel.axis) + beside, ylim=(len(shown) - 0.5, -0.5)
+            title=canvas.literal(panel.title),
+            xlabel=canvas.literal(panel.axis) + chance_note,
+            ylim=(len(shown) - 0.5, -0.5),
         )
         axes.set_yticks(range(len(shown)), [canvas.literal(plot.names[series], 36) for series in shown])
         axes.xaxis.set_major_locator(MaxNLocator(4))
-        drawn.append(rows.assign(chance=rows["chance"].mask([far] * len(rows)).notna().replace(False, None), value=1))
-    canvas.legend(figure, curves.key(pd.concat(drawn)))
+        # The legend needs to know only whether a chance line was drawn.
+        legend_rows.append(rows.assign(chance=None if far else rows["chance"].notna().replace(False, None), value=1))
+    canvas.legend(figure, curves.key(pd.concat(legend_rows)))
     return figure
 
 
 def describe(plot: Plot) -> list[str]:
+    """Give each model's value in the first panel and, in a ranking, whether it is clearly ahead of the next."""
     panel = plot.chart.panels[0]
-    rows = _rows(plot, panel)
+    rows = _row_per_model(plot, panel)
     rows = rows.sort_values("rank") if "rank" in rows else rows
     clauses = []
-    for place, (series, row) in enumerate(rows.iterrows(), start=1):
-        told = f"{plot.names[series]} {canvas.estimate(row)}"
-        if "rank" in rows and place < len(rows):
-            told += ", not clearly ahead of the next" if row["ties_next"] else ", clearly ahead of the next"
-        clauses.append(f"{panel.title} ({panel.axis}): {told}" if place == 1 else told)
+    for position, (series, row) in enumerate(rows.iterrows(), start=1):
+        clause = f"{plot.names[series]} {canvas.estimate(row)}"
+        if "rank" in rows and position < len(rows):
+            clause += ", not clearly ahead of the next" if row["ties_next"] else ", clearly ahead of the next"
+        clauses.append(f"{panel.title} ({panel.axis}): {clause}" if position == 1 else clause)
     return clauses
 
 
 def draw_against(plot: Plot) -> Figure:
-    """Each row has a second quantity in `x`, `x_low` and `x_high`, which the panel's `across` names."""
+    """Draw a chart of the kind "against": `value` against a second quantity in `x`, `x_low` and `x_high`."""
     figure, panels = canvas.grid(len(plot.chart.panels), height=2.4)
     for axes, panel in zip(panels, plot.chart.panels, strict=True):
-        rows = _rows(plot, panel)
+        rows = _row_per_model(plot, panel)
         for series, row in rows.iterrows():
             look = canvas.look(list(plot.names).index(series))
             band = {"color": look["color"], "alpha": 0.3, "linewidth": 1.5}
@@ -77,11 +86,13 @@ def draw_against(plot: Plot) -> Figure:
 
 
 def describe_against(plot: Plot) -> list[str]:
+    """Give the values of the leftmost and the rightmost model."""
     panel = plot.chart.panels[0]
-    ends = _rows(plot, panel).sort_values("x").iloc[[0, -1]].iterrows()
+    ends = _row_per_model(plot, panel).sort_values("x").iloc[[0, -1]].iterrows()
     return [f"{plot.names[series]}: {number(row['value'])} at {number(row['x'])}" for series, row in ends]
 
 
-def _rows(plot: Plot, panel: Panel) -> pd.DataFrame:
-    found: dict[Series, pd.Series] = {series: rows.iloc[-1] for series, rows in plot.curves(panel)}
-    return pd.DataFrame(list(found.values()), pd.MultiIndex.from_tuples(list(found)))
+def _row_per_model(plot: Plot, panel: Panel) -> pd.DataFrame:
+    """Return each model's last result row in a panel, indexed by (model, stack)."""
+    last_rows: dict[Series, pd.Series] = {series: rows.iloc[-1] for series, rows in plot.curves(panel)}
+    return pd.DataFrame(list(last_rows.values()), pd.MultiIndex.from_tuples(list(last_rows)))

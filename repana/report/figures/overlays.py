@@ -1,4 +1,4 @@
-"""A measure against something other than depth, which the column `index` holds: a line for each model."""
+"""Plot a measure against the column `index` instead of depth, with one line per model."""
 
 import math
 
@@ -11,40 +11,46 @@ from repana.report.figures import canvas, curves
 from repana.report.figures.canvas import number
 from repana.results.charts import Plot
 
-_MOST_MARKERS = 10
-_LOWEST = 1e-4  # of the largest value, on a logarithmic axis: below it is a direction that a norm took away
+_MAX_MARKERS = 10
+_LOG_AXIS_FLOOR = 1e-4  # relative to the largest value; smaller values are directions that a norm removed
 
 
 def draw(plot: Plot) -> Figure:
+    """Draw a chart of the kind "overlay"."""
     figure, panels = canvas.grid(len(plot.chart.panels))
     looks = {series: canvas.look(list(plot.names).index(series)) for series in plot.samples}
     for axes, panel in zip(panels, plot.chart.panels, strict=True):
-        everything = pd.concat([rows for _, rows in plot.curves(panel)])
-        visible = everything[everything["value"] > _LOWEST * everything["value"].max()]
-        places = sorted(set(everything["index"]))
-        few = len(places) <= _MOST_MARKERS  # settings that were tried, which need not be evenly spaced
+        all_rows = pd.concat([rows for _, rows in plot.curves(panel)])
+        visible = all_rows[all_rows["value"] > _LOG_AXIS_FLOOR * all_rows["value"].max()]
+        indices = sorted(set(all_rows["index"]))
+        is_categorical = len(indices) <= _MAX_MARKERS  # a few settings, which may be unevenly spaced
         for series, rows in plot.curves(panel):
-            rows = curves.drawn(panel, rows).assign(x=rows["index"].map(places.index) if few else rows["index"])
+            rows = curves.without_title_chance(panel, rows).assign(
+                x=rows["index"].map(indices.index) if is_categorical else rows["index"]
+            )
             rows = rows[rows.index.isin(visible.index)] if panel.log else rows
-            curves.draw_curve(axes, rows, looks[series] | {"markevery": math.ceil(len(rows) / _MOST_MARKERS) or 1})
+            curves.draw_curve(axes, rows, looks[series] | {"markevery": math.ceil(len(rows) / _MAX_MARKERS) or 1})
         axes.set(
-            title=curves.titled(panel.title, panel, everything),
+            title=curves.title_with_chance(panel.title, panel, all_rows),
             xlabel=panel.across,
             ylabel=canvas.literal(panel.axis, 30),
         )
-        if few:
-            axes.set_xticks(range(len(places)), [f"{place:g}" for place in places])
+        if is_categorical:
+            axes.set_xticks(range(len(indices)), [f"{place:g}" for place in indices])
         else:
             axes.xaxis.set_major_locator(MaxNLocator(5, integer=True))
         if panel.log and len(visible):
             canvas.log_axis(axes, visible)
     entries = [(Line2D([], [], **look), plot.names[series]) for series, look in looks.items()]
-    everything = pd.concat([curves.drawn(panel, rows) for panel in plot.chart.panels for _, rows in plot.curves(panel)])
-    canvas.legend(figure, [*entries, *curves.key(everything)])
+    all_rows = pd.concat(
+        [curves.without_title_chance(panel, rows) for panel in plot.chart.panels for _, rows in plot.curves(panel)]
+    )
+    canvas.legend(figure, [*entries, *curves.key(all_rows)])
     return figure
 
 
 def describe(plot: Plot) -> list[str]:
+    """Give each model's minimum, maximum and median in the first panel."""
     panel = plot.chart.panels[0]
     return [
         f"{panel.title}, {plot.names[series]}: from {number(rows['value'].min())} to {number(rows['value'].max())}, "
