@@ -7,8 +7,6 @@ import repana
 from repana.pipeline import runner
 from repana.report.figures import drawing
 from repana.results.run import FIGURE_FORMATS
-from repana.studies.shape import classes
-from repana.studies.tokens import projection
 from tests import support
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
@@ -34,8 +32,7 @@ def undrawn(monkeypatch):
 @pytest.fixture(scope="session", autouse=True)
 def small_pictures():
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(projection, "MOST_POINTS", 120)
-        patch.setattr(classes, "MOST_POINTS", 60)
+        support.use_budget(patch, projection_points=120, class_points=60)
         patch.setattr(drawing, "FIGURE_FORMATS", ("png",))
         yield
 

@@ -1,6 +1,7 @@
 """Text, tokenizers and models that are made on the spot, so that most tests need no download."""
 
 import copy
+import dataclasses
 import os
 from functools import cache
 
@@ -218,16 +219,21 @@ def study(name, store, replay=None, others=(), **settings):
     import pandas as pd
 
     from repana.studies import STUDIES
-    from repana.studies.settings import Settings
+    from repana.studies.options import OPTION_NAMES
     from repana.studies.subject import Subject
 
-    models = [
-        Subject(f"model {n}", one, one.stack(), one.layers, Settings(**settings))
-        for n, one in enumerate([store, *others])
-    ]
-    models[0].replay, models[0].models = replay, models
+    assert set(settings) <= set(OPTION_NAMES)
+    models = [Subject(f"model {n}", one, one.stack(), one.layers, settings) for n, one in enumerate([store, *others])]
+    models[0].replay, models[0].context.models = replay, models
     outcome, found = STUDIES[name].run(models[0])
     return outcome, pd.DataFrame(found.rows).drop(columns="replicates", errors="ignore")
+
+
+def use_budget(monkeypatch, **sizes):
+    """Change some default sample sizes."""
+    from repana.studies import budget
+
+    monkeypatch.setattr(budget, "_DEFAULT", dataclasses.replace(budget.default_budget(), **sizes))
 
 
 def live_study(name, model, corpus, folder, kind="wordpiece", inputs=None, **settings):

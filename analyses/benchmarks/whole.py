@@ -15,12 +15,11 @@ from repana.pipeline.sources import Source
 from repana.store.reader import Store
 from repana.store.sites import FINAL
 from repana.studies.base import Findings
-from repana.studies.common import state_samples as clouds
+from repana.studies.common.state_samples import sampled_tokens
 from repana.studies.common.words import word_table
-from repana.studies.settings import Settings
 from repana.studies.subject import Subject
-from repana.studies.tasks import probes
-from repana.studies.tokens import change, information, neighbours
+from repana.studies.tokens import change, information
+from repana.studies.tokens.neighbour_tests import available_tests
 
 # The first three rest on k-means' start, on ties and on the form of shrinkage. The others are exact.
 TOLERANCES = {"information": 0.05, "neighbours": 0.02, "probes": 0.02, "change": 1e-4, "geometry": 1e-3}
@@ -52,18 +51,18 @@ def measure(name: str, corpus: str, repeats: int) -> Iterator[dict[str, str]]:
 
 def _sample(store: Store) -> script.Sample:
     require("upos" in store.tokens, "The corpus has no parts of speech. Choose one that has, such as ud-ewt:dev.")
-    subject = Subject("model", store, store.stack(), store.layers, Settings())
-    types, clusters = information.fit_settings(subject)
+    subject = Subject("model", store, store.stack(), store.layers, {})
+    types, clusters = information.choose_sizes(subject)
     words = word_table(subject).dropna(subset="upos")
     return script.Sample(
-        subject.groups,
-        subject.token_ids,
-        information.sampled_rows(subject, types, clusters)[1],
+        subject.sampler.token_groups,
+        subject.columns.token_ids,
+        information.sample_rows(subject, types, clusters)[1],
         clusters,
-        subject.draw(subject.ordinary, change.MOST_ROWS, "change"),
-        subject.draw(subject.ordinary, clouds.MOST_ROWS, "geometry tokens"),
-        neighbours.tests_of(subject, Findings()),
-        words.iloc[subject.draw(np.arange(len(words)), probes.MOST_WORDS, "probes")],
+        change.sample_rows(subject),
+        sampled_tokens(subject),
+        available_tests(subject, Findings()),
+        words.iloc[subject.draw(np.arange(len(words)), subject.budget.probe_words, "probes")],
     )
 
 

@@ -24,8 +24,8 @@ from repana.measures.neighbours import nearest_cosine
 from repana.measures.probing import auc, spearman
 from repana.store.reader import Store
 from repana.studies import STUDIES
-from repana.studies.settings import Settings
-from repana.studies.subject import Row, Subject
+from repana.studies.rows import Row
+from repana.studies.subject import Subject
 from repana.training.generation.scoring import score
 from repana.training.timing import extra_percent, jackknife_over_rounds
 
@@ -56,7 +56,7 @@ def trial(corpora: int, sentences: int) -> Iterator[dict[str, str]]:
 
 def _of_studies(store: Store, truths: dict[str, float]) -> Iterator[Case]:
     def study(name: str, *layers: int, **settings: Any) -> dict[str, list[Row]]:
-        rows = STUDIES[name].compute(Subject("", store, store.stack(), list(layers), Settings(**settings))).rows
+        rows = STUDIES[name].compute(Subject("", store, store.stack(), list(layers), settings)).rows
         wanted = [row for row in rows if row["group"] in ("all", "tokens", "upos", "mood")]
         return {row["measure"]: [one for one in wanted if one["measure"] == row["measure"]] for row in wanted}
 
@@ -84,8 +84,8 @@ def _of_studies(store: Store, truths: dict[str, float]) -> Iterator[Case]:
 
 def _of_others(store: Store, truths: dict[str, float], rng: np.random.Generator) -> Iterator[Case]:
     """The kinds whose studies need a model, on numbers that stand for its output."""
-    subject = Subject("", store, store.stack(), [0], Settings())
-    sentence, groups = subject.tokens["sentence"].to_numpy(), subject.sentence_groups
+    subject = Subject("", store, store.stack(), [0], {})
+    sentence, groups = subject.tokens["sentence"].to_numpy(), subject.sampler.example_groups
     skewed = np.exp(world.noise(sentence, rng, 1)[:, 0])
     yield "Mean of a skewed loss", subject.mean_row(0, "loss", subject.ordinary, skewed, 0), math.exp(0.5)
     x, y = rng.normal(size=(2, len(groups), world.WIDTH))

@@ -11,9 +11,10 @@ from repana.pipeline.runner import execute
 from repana.pipeline.sources import ModelSource, labelled_sources
 from repana.results.run import Run
 from repana.store.sites import FINAL, parse_layers
+from repana.studies import suite
 
-RANKINGS = ("ranking", "layer_ranking", "contrasts")
-PICTURES = ("spectrum", "dimensions", "classes")
+RANKINGS = tuple(suite("rankings"))
+PICTURES = tuple(suite("norms_pictures"))
 
 
 def norms(
@@ -31,7 +32,7 @@ def norms(
     if len(sources) < 2:
         raise RepanaError("norms needs two checkpoints or more. Use analyze for one, or --train to train variants.")
     only = options.get("only")
-    studies = [*RANKINGS, "uniformity", *(PICTURES if only is None else study_names(only))]
+    studies = [*suite("norms"), *(PICTURES if only is None else study_names(only))]
     return execute(sources, corpus, out, {**options, "only": studies, "layers": with_output(options.get("layers"))})
 
 

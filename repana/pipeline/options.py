@@ -7,8 +7,15 @@ from repana._utils.workers import check_cluster
 from repana.checkpoints.loading import Placement
 from repana.corpus.load import load_corpus
 from repana.corpus.sentence import Corpus
-from repana.options import CorpusSource, InputOptions, ReadingOptions, dataclass_of, declarations
+from repana.options import CorpusSource, InputOptions, ReadingOptions, StudyOptions, dataclass_of, declarations
 from repana.store.sites import parse_layers
+
+
+@dataclass(frozen=True, kw_only=True)
+class Settings(dataclass_of(StudyOptions)):  # type: ignore[misc]
+    """The values of `StudyOptions`, with the label of the reference model."""
+
+    reference: str | None = None
 
 
 @dataclass(frozen=True, kw_only=True)

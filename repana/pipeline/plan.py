@@ -7,14 +7,12 @@ from repana._utils.errors import RepanaError
 from repana.corpus.readers.columns import find
 from repana.corpus.sentence import Corpus
 from repana.corpus.wordnet import SUPERSENSE
+from repana.modalities import modality_named
+from repana.pipeline.options import Settings
 from repana.store.reader import Store
-from repana.studies import STUDIES
-from repana.studies.base import Need
+from repana.studies import STUDIES, Cost, Need
 from repana.studies.common import sentences
 from repana.studies.common.sentences import Columns
-from repana.studies.settings import Settings
-
-_SLOW_IN_A_SERIES = ("influence", "projection")
 
 
 @dataclass(frozen=True)
@@ -67,22 +65,25 @@ def choose_studies(
     only: str | Iterable[str] | None, offered: Collection[Need], pooled: bool, series: bool, domain: str
 ) -> list[str]:
     """With `pooled`, the studies of tokens run only if they are asked for."""
-    possible = [name for name, study in STUDIES.items() if study.needs in (None, *offered) and domain in study.domains]
+    modality = modality_named(domain)
+    possible = [
+        name for name, study in STUDIES.items() if study.conditions <= set(offered) and study.supports(modality)
+    ]
     if only is None:
-        slow = _SLOW_IN_A_SERIES if series else ()
-        usual = (name for name in possible if STUDIES[name].by_default and name not in slow)
-        return [name for name in usual if not (pooled and STUDIES[name].needs_tokens)]
+        slow = [name for name in possible if series and STUDIES[name].cost == Cost.HIGH]
+        usual = (name for name in possible if STUDIES[name].default and name not in slow)
+        return [name for name in usual if not (pooled and Need.TOKEN_STATES in STUDIES[name].needs)]
     names = study_names(only)
     for name in names or [""]:
         if name not in possible:
-            need = STUDIES[name].needs if name in STUDIES else None
-            problem = f"{name} needs {need.value}" if need else f"there is no study {name!r}"
+            need = min(STUDIES[name].conditions.difference(offered), default=None) if name in STUDIES else None
+            problem = f"{name} needs {need.description()}" if need else f"there is no study {name!r}"
             problem = (
-                f"{name} is not for {domain}" if name in STUDIES and domain not in STUDIES[name].domains else problem
+                f"{name} is not for {domain}" if name in STUDIES and not STUDIES[name].supports(modality) else problem
             )
-            choices = sorted(possible, key=lambda name: not STUDIES[name].by_default)
+            choices = sorted(possible, key=lambda name: not STUDIES[name].default)
             raise RepanaError(f"--only: {problem}. Choose from: {', '.join(choices)}.")
-    return [name for name in possible if name in (*names, "difference")]
+    return [name for name in possible if name in names or STUDIES[name].accompanies]
 
 
 def check_thinning(studies: Sequence[str], domain: str) -> None:

@@ -8,10 +8,12 @@ from pathlib import Path
 from typing import Any
 
 from repana._utils.errors import RepanaError
+from repana.modalities import modality_named
+from repana.pipeline.options import Settings
 from repana.results.run import REPORT, RUN, Run, forget
 from repana.store.reader import Store, remove_store
 from repana.studies import STUDIES
-from repana.studies.settings import Settings
+from repana.studies.options import SEED_AND_SCALING
 from repana.version import __version__
 
 _LIBRARIES = ("torch", "transformers", "tokenizers", "numpy", "scipy", "scikit-learn", "pandas", "matplotlib")
@@ -44,12 +46,18 @@ class Record:
         """`inputs` are the stores that the run reads, which are kept whatever else is overwritten."""
         self.folder = folder
         values, own = asdict(settings), {option for study in STUDIES.values() for option in study.options}
+        own, modality = own.difference(SEED_AND_SCALING), modality_named(domain)
         identity = asked | {name: value for name, value in values.items() if name not in own}
         self.content = RUN.resume(folder, identity, overwrite) or self._begin(identity, studies, inputs)
         # A study's own option is open until some table depends on it.
         finished = [name for name in self.content["studies"] if name in STUDIES and Run(folder).has_table(name)]
-        fixed = {option for name in finished for option in STUDIES[name].options_in(domain)}
-        options = {option: values[option] for name in studies for option in STUDIES[name].options_in(domain)}
+        fixed = {option for name in finished for option in STUDIES[name].options_for(modality) if option in own}
+        options = {
+            option: values[option]
+            for name in studies
+            for option in STUDIES[name].options_for(modality)
+            if option in own
+        }
         gains_reference = settings.reference and not self.content["options"].get("reference")
         fixed -= {"reference"} if gains_reference else set()
         RUN.require_same(folder, self.content["options"], {name: options[name] for name in options if name in fixed})

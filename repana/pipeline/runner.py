@@ -3,7 +3,7 @@
 import gc
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, suppress
-from dataclasses import replace
+from dataclasses import asdict, replace
 from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
@@ -20,7 +20,7 @@ from repana.corpus.sentence import Corpus
 from repana.extraction.capture import Capture
 from repana.options import Folder, RunOptions, check_names, take
 from repana.pipeline.capture import planned_capture
-from repana.pipeline.options import Inputs
+from repana.pipeline.options import Inputs, Settings
 from repana.pipeline.plan import Table, check_thinning, choose_studies
 from repana.pipeline.record import Record, poolings_of_states
 from repana.pipeline.series import series_home, series_name
@@ -31,9 +31,7 @@ from repana.store.pooling import POOLINGS
 from repana.store.reader import STORE, Store
 from repana.store.sites import choose_layers, parse_layers
 from repana.store.thinning import Kept, Reading
-from repana.studies import STUDIES
-from repana.studies.base import Need, Skip
-from repana.studies.settings import Settings
+from repana.studies import STUDIES, Need, Skip, can_pool, run_order
 from repana.studies.subject import Subject
 from repana.tagging.corpus_tagging import Tagging
 
@@ -118,9 +116,7 @@ class _Runner:
         about_sentences = table.has_only_sentence_labels(self.settings) and not self.settings.group_by
         self.studies = choose_studies(only, offered, about_sentences, bool(self.steps), table.domain)
         self.usual = choose_studies(None, offered, False, False, table.domain) if only is None else []
-        about_sentences |= not {"probes", "geometry"} & set(self.studies)
-        about_sentences &= not {"uniformity", "spectrum", "dimensions"} & set(self.studies)
-        self.pooled = about_sentences and not any(STUDIES[name].needs_tokens for name in self.studies)
+        self.pooled = can_pool(self.studies, about_sentences)
         earlier = set() if self.overwrite else poolings_of_states(self.folder)
         if self.text and earlier == {True} and not self.pooled:
             raise RepanaError(
@@ -180,7 +176,7 @@ class _Runner:
             self.subjects[label][0] for label in sorted(steps, key=steps.get) or self.labels if label in self.subjects
         ]
         for subject in firsts:
-            subject.models = firsts
+            subject.context.models = firsts
             self._run_studies(subject, between_models=True)
 
     def note_left_out(self) -> None:
@@ -197,9 +193,11 @@ class _Runner:
         held = {name: store.stack(name).layers for name in store.stacks}
         layers = choose_layers(parse_layers(self.inputs.layers), held, str(store.path), len(self.labels) > 1)
         where = self.workers, self.inputs.device
-        subjects = [Subject(label, store, store.stack(name), layers[name], self.settings, *where) for name in held]
+        subjects = [
+            Subject(label, store, store.stack(name), layers[name], asdict(self.settings), *where) for name in held
+        ]
         for subject, reference in zip(subjects, self.subjects.get(self.settings.reference or "", ()), strict=False):
-            subject.reference = reference
+            subject.context.reference = reference
         return subjects
 
     def _kept(self, label: str, store: Store) -> dict[str, Kept]:
@@ -207,7 +205,7 @@ class _Runner:
 
         def readings(subject: Subject) -> Iterator[Reading]:
             for name in self.studies:
-                subject.earlier_rows = run.rows_of_others(name, subject.series)
+                subject.context.earlier_rows = run.rows_of_others(name, subject.series)
                 yield from STUDIES[name].readings(subject)
 
         return {one.stack.name: Kept.for_all(readings(one), one.stack) for one in self._subjects(label, store)}
@@ -223,21 +221,21 @@ class _Runner:
             subject.replay = None
 
     def _run_studies(self, subject: Subject, between_models: bool) -> None:
-        run = subject.run = Run(self.folder)
-        subject.in_series = bool(self.steps)
-        for name in sorted(self.studies, key=lambda name: name == "difference"):  # it reads the others' tables
+        run = subject.context.run = Run(self.folder)
+        subject.context.in_series = bool(self.steps)
+        for name in run_order(self.studies):
             study = STUDIES[name]
-            if (study.needs == Need.MODELS) != between_models:
+            if (Need.MODELS in study.needs) != between_models:
                 continue
-            if between_models and subject is subject.models[-1] and not (self.steps or study.of_every_model):
+            if between_models and subject is subject.context.models[-1] and not (self.steps or study.every_model):
                 continue
-            if study.needs == Need.REFERENCE and subject.reference is None:
+            if Need.REFERENCE in study.needs and subject.context.reference is None:
                 continue
             # In a series, which checkpoint is the last one changes.
             stands = study.reusable and not (between_models and self.steps)
             paired = bool(self.settings.reference) and not between_models
             if not (stands and run.is_done(name, subject.series, with_replicates=paired)):
-                subject.earlier_rows = run.rows_of_others(name, subject.series)
+                subject.context.earlier_rows = run.rows_of_others(name, subject.series)
                 outcome, found = study.run(subject)
                 run.add(name, outcome, found.rows, found.examples, with_replicates=not between_models)
 
@@ -248,4 +246,4 @@ class _Runner:
             done = {model for model, _ in run.done(name)}
             if (keep := STUDIES[name].keep) and reference.label in done and not done.issuperset(self.labels):
                 with suppress(Skip):
-                    reference.kept[name] = keep(reference)
+                    reference.context.kept[name] = keep(reference)

@@ -1,121 +1,211 @@
-"""What a study is, and what it gives back."""
+"""The `Study` declaration, and what a study returns."""
 
-from collections.abc import Callable, Iterator
-from contextlib import suppress
-from dataclasses import dataclass, field
-from enum import Enum
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from contextlib import AbstractContextManager, ExitStack, suppress
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import torch
 
+from repana._utils.errors import RepanaError, option
 from repana.measures.jackknife import GROUPS
+from repana.modalities.base import Modality
 from repana.results.charts import Chart, Outcome
 from repana.store.thinning import Reading
-from repana.studies.common.wording import in_own_words
+from repana.studies.options import OPTION_NAMES, SEED_AND_SCALING, Options
+from repana.studies.phrases import more_data, pooled_only
+from repana.studies.requirements import CONDITIONS, TOKEN_LAYERS, Cost, Need, Pooling, Preview
+from repana.studies.rows import Row
 from repana.studies.subject import Subject
 
-BANDS = f"Bands are 95% jackknife intervals over {GROUPS} groups of sentences."
-MORE_TEXT = "Use a larger corpus, or raise --max-tokens."
-_FEWEST_SENTENCES = 2 * GROUPS
+MIN_DISTINCT_EXAMPLES = 2 * GROUPS
 
 
 class Skip(Exception):
-    """The study would have to guess. The message says why, and what would fix it."""
+    """Raised by a study that cannot give a trustworthy result. The message gives the reason and the remedy.
+
+    Example:
+        >>> str(Skip("It needs 50 sentences. Use a larger corpus."))
+        'It needs 50 sentences. Use a larger corpus.'
+    """
 
 
 @dataclass
 class Findings:
-    rows: list[dict[str, Any]] = field(default_factory=list)
+    """What a study returns for one stack of one model.
+
+    Attributes:
+        rows: Rows of the result table, from `subject.row`.
+        charts: How to draw the rows.
+        warnings: Problems that the report shows at its top.
+        omissions: Parts of the study that could not be done, each with its cause and remedy.
+        examples: Passages of the corpus, which are saved apart from the tables.
+
+    Example:
+        >>> Findings(warnings=["layer 3 is constant."]).rows
+        []
+    """
+
+    rows: list[Row] = field(default_factory=list)
     charts: list[Chart] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
     omissions: list[str] = field(default_factory=list)
     examples: dict[str, Any] | None = None
-    """Passages of the corpus, which are kept apart from the tables."""
 
 
-class Need(Enum):
-    """Without it, a study is no part of a run, and is not even reported as skipped."""
-
-    MODELS = "repana compare"
-    REFERENCE = "repana compare with --reference"
-    TRANSLATIONS = "a checkpoint, and a corpus with translations, such as ud-pud"
-    SUPERSENSES = "words with supersenses, as in semcor"
-    SCORED_PAIRS = "pairs with a score, as in stsb; name their columns with --pair and --label"
-
-
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True, eq=False)
 class Study:
+    """A study's function, with everything that the planner and the runner need to know about it."""
+
+    name: str
     compute: Callable[[Subject], Findings]
-    needs: Need | None = None
-    needs_tokens: bool = True
-    """Whether it needs the state of every token, rather than pooled ones."""
-    needs_model: bool = False
-    by_default: bool = True
-    domains: tuple[str, ...] = ("text", "images", "molecules")
-    of_every_model: bool = False
-    """Between models: whether the last one has rows too."""
-    options: tuple[str, ...] = ()
-    """The settings that only it depends on."""
-    options_beyond_text: tuple[str, ...] = ()
-    reusable: bool = True
-    """Whether a table from an earlier call still stands."""
+    version: int
+    """Raise it whenever the table changes, so that saved tables are recomputed."""
+    order: int = 1000
+    """Its position in reports, lowest first."""
+    needs: Collection[Need] = TOKEN_LAYERS
+    uses_model: bool = False
+    """Whether it measures more when the model is available, although it does not need the model."""
+    pooling: Pooling = Pooling.ENOUGH
+    options: tuple[str, ...] = SEED_AND_SCALING
+    """The options that it reads, directly or through helpers. Reading another raises an error."""
+    options_without_words: tuple[str, ...] = ()
+    """Further options that it reads for modalities other than text."""
+    parameters: Mapping[str, Any] = field(default_factory=dict)
+    """Values of its own, which it reads like options."""
+    reads: Callable[[Subject], Iterable[Reading]] | None = None
+    """Lists the states that it will read, from the token table alone. A thin store needs this."""
+    check: Callable[[Preview], None] | None = None
+    """Raises `Skip` for reasons that can be foreseen before capture. It is called again before `compute`."""
     keep: Callable[[Subject], Any] | None = None
-    """What it takes from the reference's live model, for the other models to find in `reference.kept`."""
-    reads: Callable[[Subject], Iterator[Reading]] | None = None
-    """Which stored states it will ask for, told from the tables alone. Without this, it may ask for any."""
+    """Takes something from the reference's live model, which the other models find in its `context.kept`."""
+    cost: Cost = Cost.MEDIUM
+    default: bool = True
+    """Whether it runs when the user names no studies."""
+    accompanies: bool = False
+    """Whether it runs whenever its needs are met, even when the user names other studies."""
+    suites: tuple[str, ...] = ()
+    """The named sets of studies that it belongs to, such as those that `repana norms` runs."""
+    depends_on: tuple[str, ...] = ()
+    """The studies whose tables it reads."""
+    reads_all_tables: bool = False
+    """Whether it reads the table of every other study, and so runs last."""
+    matches_first_model: bool = False
+    """Whether it takes automatic settings from the first model's rows, in `context.earlier_rows`."""
+    every_model: bool = False
+    """For a study of several models: whether it runs on the last one too, which has no later model to compare with."""
+    reusable: bool = True
+    """Whether a saved table can be reused."""
+    references: tuple[str, ...] = ()
+    """The papers to cite for its method. docs/credits.md has their titles."""
 
-    def options_in(self, domain: str) -> tuple[str, ...]:
-        return self.options + self.options_beyond_text * (domain != "text")
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "needs", frozenset(self.needs))
+        for name in (*self.options, *self.options_without_words):
+            if name not in OPTION_NAMES:
+                raise RepanaError(
+                    f"Study {self.name}: there is no option {name!r}.",
+                    hint=f"Put values of your own in `parameters`, or choose from: {', '.join(OPTION_NAMES)}.",
+                )
 
-    def readings(self, subject: Subject) -> Iterator[Reading]:
+    @property
+    def conditions(self) -> frozenset[Need]:
+        """The needs without which the study is no part of a run."""
+        return CONDITIONS.intersection(self.needs)
+
+    def supports(self, modality: Modality) -> bool:
+        """Return whether the study applies to this kind of input."""
+        return all(need.allows(modality) for need in self.needs)
+
+    def options_for(self, modality: Modality) -> tuple[str, ...]:
+        """Return the names of the options that the study reads for this kind of input."""
+        return self.options if modality.has_words else self.options + self.options_without_words
+
+    def option_values(self, options: Mapping[str, Any], modality: Modality) -> dict[str, Any]:
+        """Return the options and parameters that the study's table depends on, with their values."""
+        values = Options(options)
+        return {name: getattr(values, name) for name in self.options_for(modality)} | dict(self.parameters)
+
+    def skip_reason(self, preview: Preview) -> str | None:
+        """Return why the study will be skipped, or None if nothing in the preview rules it out."""
+        try:
+            self._check(replace(preview, options=Options(preview.options)))
+        except Skip as reason:
+            return str(reason)
+        return None
+
+    def readings(self, subject: Subject) -> list[Reading]:
+        """Return the states that a thin store must keep for this study."""
         assert self.reads is not None
-        with suppress(Skip):  # it will stop at the same place when it runs
-            self._check_sentences(subject)
-            yield from self.reads(subject)
-        if subject.settings.standardize:
-            yield Reading(subject.sites, subject.scaling_rows)
+        readings = []
+        with self._restricted(subject):
+            with suppress(Skip):  # `compute` will stop at the same point
+                self._check_input(subject.preview())
+                for reading in self.reads(subject):
+                    readings.append(Reading(*reading))
+            if "standardize" in self.options and subject.options.standardize:
+                readings.append(Reading(subject.sites, subject.states.scaling_rows))
+        return readings
 
     def run(self, subject: Subject) -> tuple[Outcome, Findings]:
-        outcome, found = self._attempt(subject)
-        return in_own_words(outcome, subject.domain), found
-
-    def _attempt(self, subject: Subject) -> tuple[Outcome, Findings]:
+        """Run the study on one subject. If it is skipped, the outcome gives the reason and the findings are empty."""
         try:
-            for one in subject.models if self.needs == Need.MODELS else filter(None, [subject, self._other(subject)]):
-                self._check(one)
-            found = self._compute(subject)
-            if not found.rows:
+            for involved in self._involved(subject):
+                self._check(involved.preview())
+            with self._restricted(subject):
+                findings = self._compute_with_cpu_fallback(subject)
+            if not findings.rows:
                 raise Skip("It found nothing to measure. Check that the states vary.")
         except Skip as reason:
             return Outcome(subject.label, subject.stack.name, skipped=str(reason)), Findings()
-        said = tuple(found.charts), tuple(found.warnings), tuple(found.omissions)
-        return Outcome(subject.label, subject.stack.name, *said), found
+        texts = tuple(findings.charts), tuple(findings.warnings), tuple(findings.omissions)
+        return Outcome(subject.label, subject.stack.name, *texts), findings
 
-    def _compute(self, subject: Subject) -> Findings:
-        """Where the model leaves the GPU too little room, the CPU takes over."""
+    def _visible_options(self, options: Options, modality: Modality) -> Options:
+        """Return a view of the options that shows only this study's."""
+        declared = (*self.options_for(modality), *self.parameters)
+        return options.updated(**self.parameters).restricted(self.name, declared)
+
+    def _restricted(self, subject: Subject) -> AbstractContextManager[Any]:
+        """Return a context in which the subject, and every model related to it, shows only this study's options."""
+        restrictions = ExitStack()
+        for related in subject.related():
+            restrictions.enter_context(related.using(self._visible_options(related.options, related.modality)))
+        return restrictions
+
+    def _involved(self, subject: Subject) -> Iterator[Subject]:
+        """Yield the subjects whose states the study reads."""
+        yield from subject.context.models if Need.MODELS in self.needs else [subject]
+        if Need.REFERENCE in self.needs and subject.context.reference is not None:
+            yield subject.context.reference
+
+    def _compute_with_cpu_fallback(self, subject: Subject) -> Findings:
+        """Call `compute`, and call it again on the CPU if the GPU runs out of memory."""
         with suppress(torch.OutOfMemoryError):
             return self.compute(subject)
-        for one in (subject, *subject.models):
-            one.leave_gpu()
+        for related in subject.related():
+            related.states.leave_gpu()
         return self.compute(subject)
 
-    def _other(self, subject: Subject) -> Subject | None:
-        return subject.reference if self.needs == Need.REFERENCE else None
-
-    def _check_sentences(self, subject: Subject) -> None:
-        if subject.domain not in self.domains:
-            raise Skip(f"It is not for a model of {subject.domain}.")
-        distinct = subject.store.sentences["text"].nunique()
-        if distinct < _FEWEST_SENTENCES:
+    def _check_input(self, preview: Preview) -> None:
+        """Raise `Skip` if the corpus is of the wrong modality or too small for an interval."""
+        if not self.supports(preview.modality):
+            raise Skip(f"It does not apply to a model of {preview.modality.name}.")
+        if preview.num_examples is not None and preview.num_examples < MIN_DISTINCT_EXAMPLES:
             raise Skip(
-                f"An interval needs {_FEWEST_SENTENCES} different sentences, and there are {distinct}. {MORE_TEXT}"
+                f"An interval needs {MIN_DISTINCT_EXAMPLES} different {preview.modality.example.plural}, "
+                f"and there are {preview.num_examples}. {more_data()}"
             )
 
-    def _check(self, subject: Subject) -> None:
-        self._check_sentences(subject)
-        if self.needs_tokens and subject.stack.poolings:
-            raise Skip("The store holds pooled states only. Capture without --pool.")
-        if self.needs_model and subject.replay is None:
+    def _check(self, preview: Preview) -> None:
+        """Raise `Skip` if a declared need is not met, or if the study's own check fails."""
+        self._check_input(preview)
+        if Need.TOKEN_STATES in self.needs and preview.pooled:
+            raise Skip(pooled_only())
+        if Need.LIVE_MODEL in self.needs and not preview.has_model:
             raise Skip("It runs the model, and a store holds only states. Analyse the checkpoint itself.")
-        if not (subject.layers if self.needs_tokens else subject.sites):
-            raise Skip("No numbered layer of this stack was chosen. Add some to --layers.")
+        no_layers = preview.layers is not None and not preview.layers
+        if no_layers or (Need.NUMBERED_LAYER in self.needs and preview.has_too_few_layers(1)):
+            raise Skip(f"No numbered layer of this stack was chosen. Add some to {option('layers')}.")
+        if self.check is not None:
+            self.check(replace(preview, options=self._visible_options(preview.options, preview.modality)))

@@ -8,7 +8,7 @@ from analyses.claims import write_claims
 from analyses.evolution.claims import claims
 from analyses.evolution.pictures import sorting
 from analyses.evolution.tables import Tables
-from repana.studies.tokens import influence, projection
+from repana.studies.tokens import projection
 from tests import support
 
 COMMITTED = ROOT / "figures" / "evolution"
@@ -20,9 +20,8 @@ def figure_numbers(folder):
 
 @support.needs_data
 def test_the_smoke_preset_goes_from_raw_files_to_figures_across_an_interruption(tmp_path, monkeypatch, undrawn):
-    monkeypatch.setattr(projection, "MOST_POINTS", 32)
+    support.use_budget(monkeypatch, projection_points=32, influence_tokens=200)
     monkeypatch.setattr(projection, "find_spec", lambda name: None)  # the recipe publishes no UMAP
-    monkeypatch.setattr(influence, "MOST_ROWS", 200)
     command, train = ["evolution", "--recompute", "--preset", "smoke", "--runs", str(tmp_path)], repana.train
 
     def interrupted(**options):

@@ -13,8 +13,8 @@ import torch
 import repana
 from repana import RepanaError
 from repana._utils import workers
+from repana._utils.workers import Workers
 from repana.extraction.shard_writer import ShardWriter
-from repana.studies import subject
 from tests import support
 
 STUDIES = "information,change,neighbours,geometry,probes,uniformity"
@@ -78,7 +78,7 @@ def test_the_tables_are_those_of_one_process_though_workers_are_killed(
 
         return spread(self, call, list(enumerate(items)))
 
-    monkeypatch.setattr(subject.Workers, "map", deadly)
+    monkeypatch.setattr(Workers, "map", deadly)
     shared = repana.analyze(
         masked, treebank, "shared", only=STUDIES, scheduler=cluster.client.scheduler.address
     ).results

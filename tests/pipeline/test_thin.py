@@ -5,15 +5,8 @@ import pytest
 
 import repana
 from repana import RepanaError
-from repana.store import manifest
 from repana.studies import STUDIES
-from repana.studies import subject as subjects
-from repana.studies.common import state_samples as clouds
-from repana.studies.shape import geometry
-from repana.studies.tasks import predictions, probes
-from repana.studies.tokens import change, influence, projection
-from repana.studies.tokens import neighbour_examples as examples
-from repana.studies.tokens import neighbour_pools as pools
+from repana.studies.tokens import projection
 from tests import support
 
 pytestmark = pytest.mark.usefixtures("undrawn")
@@ -22,19 +15,19 @@ pytestmark = pytest.mark.usefixtures("undrawn")
 @pytest.fixture(autouse=True)
 def small_samples(monkeypatch):
     """As on a large corpus, where a study reads only some rows."""
-    for module, name, most in [
-        *((module, "MOST_ROWS", 400) for module in (change, clouds, influence, predictions)),
-        (change, "MOST_GROUP_ROWS", 320),
-        (geometry, "MOST_GROUP_ROWS", 100),
-        (examples, "MOST_POOL_ROWS", 50),
-        (pools, "MOST_OCCURRENCES", 20),
-        (probes, "MOST_WORDS", 500),
-        (subjects, "_SCALING_ROWS", 100),
-        (subjects, "_AXES_ROWS", 100),
-        (projection, "find_spec", lambda name: None),
-        (manifest, "SHARD_BYTES", 1 << 19),
-    ]:
-        monkeypatch.setattr(module, name, most)
+    support.use_budget(
+        monkeypatch,
+        **dict.fromkeys(("cca_tokens", "geometry_states", "influence_tokens", "prediction_tokens"), 400),
+        cca_group_tokens=320,
+        geometry_group_tokens=100,
+        browsing_tokens=50,
+        neighbour_occurrences=20,
+        probe_words=500,
+        scaling_tokens=100,
+        axes_tokens=100,
+    )
+    monkeypatch.setattr(projection, "find_spec", lambda name: None)
+    monkeypatch.setattr("repana.store.manifest.SHARD_BYTES", 1 << 19)
 
 
 @pytest.fixture(scope="module")

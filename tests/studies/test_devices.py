@@ -9,8 +9,8 @@ from scipy.spatial.distance import cdist
 
 import repana
 from repana.measures.search import nearest_in_half
-from repana.studies import STUDIES, subject
-from repana.studies.settings import Settings
+from repana.studies import STUDIES
+from repana.studies.subject import Subject, states
 from tests import support
 from tests.gpu import CUDA, PretendGpu
 
@@ -46,7 +46,7 @@ def test_the_stand_in_refuses_what_cuda_would():
 )
 def test_a_study_agrees_with_the_cpu(store, monkeypatch, real, name, settings, operation, tolerance):
     expected = support.study(name, store, **settings)[1]
-    monkeypatch.setattr(subject, "measuring_device", lambda _: CUDA)
+    monkeypatch.setattr(states, "measuring_device", lambda _: CUDA)
     with nullcontext() if real else PretendGpu() as gpu:
         found = support.study(name, store, **settings)[1]
     assert real or operation in gpu.used
@@ -59,8 +59,8 @@ def test_a_study_that_does_not_fit_on_the_gpu_is_done_on_the_cpu(store, monkeypa
             raise torch.OutOfMemoryError("CUDA out of memory.")
         return torch.device("cpu")
 
-    monkeypatch.setattr(subject, "measuring_device", full)
-    crowded = subject.Subject("model", store, store.stack(), [1], Settings(), device="cuda")
+    monkeypatch.setattr(states, "measuring_device", full)
+    crowded = Subject("model", store, store.stack(), [1], {}, device="cuda")
     assert STUDIES["geometry"].run(crowded)[1].rows
 
 
@@ -69,7 +69,7 @@ def test_models_are_compared_on_the_device(tmp_path, store, monkeypatch, undrawn
         return repana.compare({"a": store, "b": store}, out=tmp_path / out, only="similarity,distance").results
 
     expected = compared("cpu")
-    monkeypatch.setattr(subject, "measuring_device", lambda _: CUDA)
+    monkeypatch.setattr(states, "measuring_device", lambda _: CUDA)
     with PretendGpu() as gpu:
         found = compared("gpu")
     assert "linalg_eigh" in gpu.used and set(found) == {"similarity", "distance"}

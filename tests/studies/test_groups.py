@@ -3,7 +3,7 @@ from types import SimpleNamespace
 import numpy as np
 import pandas as pd
 
-from repana.studies.common.groups import _by_frequency
+from repana.studies.common.groups import by_frequency
 from tests import support
 from tests.support import cell, noise, planted_store, study
 
@@ -32,9 +32,10 @@ def test_small_classes_are_merged_and_a_small_corpus_gets_fewer_bands(tmp_path):
 
 def test_the_papers_bands_where_the_corpus_fills_them():
     ids = np.repeat(np.arange(12_000), 1 + 3000 // np.arange(1, 12_001))
-    subject = SimpleNamespace(token_ids=ids, ordinary=np.arange(len(ids)), frequencies=pd.Series(np.bincount(ids)))
-    bands = _by_frequency(subject, 1280, subject.ordinary).rows
+    columns = SimpleNamespace(token_ids=ids, frequencies=pd.Series(np.bincount(ids)))
+    subject = SimpleNamespace(columns=columns, ordinary=np.arange(len(ids)))
+    bands = by_frequency(subject, 1280, subject.ordinary).rows
     assert list(bands)[:2] == ["ranks 1–10", "ranks 11–25"] and len(bands) == 11
     assert set(ids[bands["ranks 11–25"]]) == set(range(10, 25))
-    masses = [len(rows) for rows in _by_frequency(subject, 5000, subject.ordinary).rows.values()]
+    masses = [len(rows) for rows in by_frequency(subject, 5000, subject.ordinary).rows.values()]
     assert len(masses) == 5 and sum(masses) == len(ids) and max(masses) < 1.1 * min(masses)

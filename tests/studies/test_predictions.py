@@ -37,8 +37,8 @@ def test_loss_is_that_of_the_models_own_logits(family, tmp_path):
 @pytest.mark.parametrize("family", ["bert", "roberta", "distilbert", "albert", "electra", "modernbert"])
 def test_a_masked_models_loss_is_that_of_its_own_logits(family, tmp_path, monkeypatch):
     model, tokenizer, texts = support.model(family, hf.AutoModelForMaskedLM), support.tokenizer(), support.sentences(90)
-    seen, output = [], predictions.output
-    monkeypatch.setattr(predictions, "output", lambda *given: seen.append(output(*given)) or seen[0])
+    seen, output = [], predictions.load_predictor
+    monkeypatch.setattr(predictions, "load_predictor", lambda *given: seen.append(output(*given)) or seen[0])
     _, table = support.live_study("predictions", model, texts, tmp_path)
     sentences = tokenizer(texts)["input_ids"]
     ids, targets = torch.tensor(np.concatenate(sentences)), torch.tensor(seen[0].targets)

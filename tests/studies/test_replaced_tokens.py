@@ -30,7 +30,7 @@ def test_the_replacement_is_held_at_first_and_the_original_only_through_context(
 def test_replacing_in_pieces_gives_the_same_table_and_leaves_no_file(tmp_path, monkeypatch, treebank):
     model = support.model("bert", num_hidden_layers=1)
     _, whole = live_study("information", model, treebank, tmp_path)
-    monkeypatch.setattr(replaced_tokens, "_PIECE_ROWS", 100)
+    monkeypatch.setattr(replaced_tokens, "_CHUNK_ROWS", 100)
     _, pieces = live_study("information", model, treebank, tmp_path)
     assert "original_token" in set(pieces["measure"]) and not list(tmp_path.glob("*.part"))
     np.testing.assert_allclose(pieces["value"], whole["value"], atol=1e-3)

@@ -1,4 +1,4 @@
-"""Layers prepared for canonical correlation: narrowed to what the sample can bear, with replicates and chance."""
+"""PWCCA between layers, with jackknife replicates, a chance level, and fewer dimensions where the sample is small."""
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -9,101 +9,117 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from repana._utils.errors import option
 from repana.measures import jackknife
 from repana.measures.moments import Moments, total
 from repana.measures.products import inner
 from repana.measures.similarity import ROWS_PER_DIMENSION, ConstantStates, View, pwcca_both_ways
 from repana.store.sites import Layer
-from repana.studies.base import MORE_TEXT, Skip
+from repana.studies.base import Skip
+from repana.studies.phrases import more_data
+from repana.studies.rows import Row
 from repana.studies.subject import Subject
 
-FEWEST_COMPONENTS = 64
-MOST_MATRIX_LAYERS = 17
-_PIECE_ROWS = 16_384
+MIN_COMPONENTS = 64
+_MIN_MATRIX_ROWS = 10_000
+_CHUNK_ROWS = 16_384
 
 Reader = Callable[[np.ndarray], Tensor]
-"""Gives the states of some rows."""
+"""A function from row numbers to their states."""
 
 
-def fewest_rows(width: int) -> int:
-    return ROWS_PER_DIMENSION * min(width, FEWEST_COMPONENTS)
+def min_rows(width: int) -> int:
+    """Return the smallest sample on which PWCCA is computed for states of this width."""
+    return ROWS_PER_DIMENSION * min(width, MIN_COMPONENTS)
 
 
-def components_for(rows: int, width: int) -> int | None:
-    """How many principal components `rows` rows allow, or None if they allow the whole width."""
-    if rows < fewest_rows(width):
-        raise Skip(f"PWCCA needs {fewest_rows(width):,} tokens here, and there are {rows:,}. {MORE_TEXT}")
-    return None if rows >= ROWS_PER_DIMENSION * width else rows // ROWS_PER_DIMENSION
+def components_for(num_rows: int, width: int) -> int | None:
+    """Return how many principal components a sample supports, or None if it supports the full width."""
+    if num_rows < min_rows(width):
+        raise Skip(f"PWCCA needs {min_rows(width):,} tokens here, and there are {num_rows:,}. {more_data()}")
+    return None if num_rows >= ROWS_PER_DIMENSION * width else num_rows // ROWS_PER_DIMENSION
 
 
-def matrix_rows(width: int) -> int:
-    """How many rows a layer-by-layer matrix takes. All its layers are held at once, so wide ones are projected."""
-    return int(np.clip(ROWS_PER_DIMENSION * width, 10_000, 20_480))
+def matrix_rows(subject: Subject, width: int) -> int:
+    """Return the sample size of a layer-by-layer matrix, which holds all its layers in memory at once."""
+    return min(max(ROWS_PER_DIMENSION * width, _MIN_MATRIX_ROWS), subject.budget.matrix_tokens)
 
 
-def projection_note(components: int | None) -> str:
+def components_note(components: int | None) -> str:
+    """Return a clause for captions if the states were projected, and otherwise nothing."""
     return f", on each layer's first {components} principal components" if components else ""
 
 
 def project(subject: Subject, layer: Layer, states: Tensor, components: int | None) -> Tensor:
-    """On the components of the layer as a whole, which all groups therefore share. It is on the measuring device."""
-    states = states.to(subject.device)
-    return states if components is None else states.double() @ subject.principal_axes(layer)[:, :components]
+    """Move states to the measuring device and project them on the layer's principal axes, which all groups share."""
+    states = states.to(subject.states.device)
+    return states if components is None else states.double() @ subject.states.principal_axes(layer)[:, :components]
 
 
-def reader(subject: Subject, layer: Layer, components: int | None) -> Reader:
-    return lambda rows: project(subject, layer, subject.states(layer, rows), components)
+def read_projected(subject: Subject, layer: Layer, rows: np.ndarray, components: int | None) -> Tensor:
+    """Read the states of some rows and project them."""
+    return project(subject, layer, subject.states(layer, rows), components)
 
 
 @contextmanager
-def varying(layer: Layer) -> Iterator[None]:
-    """Skips the study if a layer turns out to be constant."""
+def skipping_if_constant(layer: Layer) -> Iterator[None]:
+    """Skip the study if the layer's states turn out to be constant inside the block."""
     try:
         yield
     except ConstantStates:
-        raise Skip(f"The states of layer {layer} do not vary. Leave it out with --layers.") from None
+        raise Skip(f"The states of layer {layer} do not vary. Leave it out with {option('layers')}.") from None
 
 
 @dataclass(frozen=True)
 class Side:
-    """One side of a PWCCA distance, streamed from its reader and whitened for every jackknife replicate."""
+    """One of the two sets of states in a PWCCA distance, whitened once for each jackknife replicate."""
 
     read: Reader
     groups: Sequence[np.ndarray]
+    """The rows of each jackknife group."""
     replicates: list[View]
 
     @classmethod
     def of(cls, read: Reader, groups: Sequence[np.ndarray], precision: float) -> "Side":
+        """Stream the states of each group from `read`, and whiten them."""
         parts = [total(map(Moments.of, _stream(read, rows))) for rows in groups]
         return cls(read, groups, [View.of(moments, precision) for moments in jackknife.over_sums(parts)])
 
+    @classmethod
+    def of_layer(cls, subject: Subject, layer: Layer, groups: Sequence[np.ndarray], components: int | None) -> "Side":
+        """Build the side for a stored layer, and skip the study if the layer is constant."""
+        with skipping_if_constant(layer):
+            return cls.of(
+                lambda rows: read_projected(subject, layer, rows, components), groups, subject.states.precision
+            )
+
     def paired(self, other: "Side") -> Iterator[tuple[View, View, Tensor]]:
-        """Each replicate's two views and their cross-covariance."""
+        """Yield both sides' views and their cross-covariance, for each replicate."""
         parts = [total(map(Moments.of, _stream(self.read, rows), _stream(other.read, rows))) for rows in self.groups]
         crosses = (cross.covariance for cross in jackknife.over_sums(parts))
         return zip(self.replicates, other.replicates, crosses, strict=True)
 
     def shuffled(self, other: "Side", rng: np.random.Generator) -> tuple[View, View, Tensor]:
-        """The same with the pairing destroyed. That leaves sampling noise, which float32 holds well enough."""
+        """Return both sides' views and their cross-covariance when the other side's rows are shuffled."""
         rows, x_view, y_view = np.concatenate(self.groups), self.replicates[0], other.replicates[0]
-        mean_x, mean_y = x_view.mean.float(), y_view.mean.float()
-        pieces = zip(_stream(self.read, rows), _stream(other.read, rng.permutation(rows)), strict=True)
-        products = (inner((x.float() - mean_x).T.contiguous(), (y.float() - mean_y).T) for x, y in pieces)
+        mean_x, mean_y = x_view.mean.float(), y_view.mean.float()  # float32 is precise enough for sampling noise
+        chunks = zip(_stream(self.read, rows), _stream(other.read, rng.permutation(rows)), strict=True)
+        products = (inner((x.float() - mean_x).T.contiguous(), (y.float() - mean_y).T) for x, y in chunks)
         return x_view, y_view, torch.stack(list(products)).double().sum(0) / (len(rows) - 1)
 
     def distances(self, other: "Side", rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
-        """(2, replicates) distances weighted by this side and by the other, and their two chance levels."""
+        """Return (2, replicates) distances, weighted by this side and by the other, and their two chance levels."""
         similarities = [pwcca_both_ways(*replicate) for replicate in self.paired(other)]
         return 1 - np.array(similarities).T, 1 - np.array(pwcca_both_ways(*self.shuffled(other, rng)))
 
 
-def distance_row(
+def distance_rows(
     subject: Subject, layer: int, measure: str, x: Tensor, y: Tensor, rows: np.ndarray, **columns: Any
-) -> list[dict[str, Any]]:
-    """The result row for two views, held in memory, of the same few `rows`. There is none if a view is constant."""
-    groups = split_by_group(subject.groups[rows], np.arange(len(rows)))
+) -> list[Row]:
+    """Return the result row for the distance between two in-memory states of `rows`, or none if one is constant."""
+    groups = split_by_group(subject.sampler.token_groups[rows], np.arange(len(rows)))
     try:
-        first, second = (Side.of(view.__getitem__, groups, subject.precision) for view in (x, y))
+        first, second = (Side.of(states.__getitem__, groups, subject.states.precision) for states in (x, y))
     except ConstantStates:
         return []
     distances, chance = first.distances(second, subject.rng("pairing"))
@@ -111,8 +127,10 @@ def distance_row(
 
 
 def split_by_group(groups: np.ndarray, rows: np.ndarray) -> list[np.ndarray]:
+    """Split rows into one array per jackknife group, given the group of each."""
     return [rows[groups == group] for group in range(jackknife.GROUPS)]
 
 
 def _stream(read: Reader, rows: np.ndarray) -> Iterator[Tensor]:
-    return (read(rows[start : start + _PIECE_ROWS]) for start in range(0, max(1, len(rows)), _PIECE_ROWS))
+    """Yield the states of the rows in chunks. No rows give one empty chunk."""
+    return (read(rows[start : start + _CHUNK_ROWS]) for start in range(0, max(1, len(rows)), _CHUNK_ROWS))

@@ -1,6 +1,6 @@
-"""Splitting tokens by frequency, part of speech and the user's columns, into groups that a small corpus can fill."""
+"""Groups tokens by frequency, part of speech or a user's column, in groups that a small corpus can fill."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from itertools import pairwise
 from typing import Any
@@ -8,160 +8,176 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from repana.modalities.feeds import CENTRE, REGION
 from repana.results.charts import Chart, Panel, file_name
-from repana.studies.base import BANDS, MORE_TEXT, Findings
+from repana.studies.base import Findings
+from repana.studies.phrases import bands, more_data
 from repana.studies.subject import Subject
+from repana.studies.subject.columns import sorted_counts
 
-PAPERS_BANDS = (0, 10, 25, 50, 100, 250, 500, 1000, 2500, 5000, 10_000, 30_000)
-MOST_BANDS = 5
-MOST_TAGS = 8
-MOST_OF_A_COLUMN = 12
-FEWEST_FOR_A_MEAN = 100
-_OUR_GROUPS = ("all", "tokens", "sentences", "special tokens")
-_SHUFFLED = "Chance is the same with one side's tokens shuffled."
-_OPEN_CLASSES = r"NOUN|PROPN|VERB|ADJ|ADV|NN|VB|JJ|RB"
+VOITA_BANDS = (0, 10, 25, 50, 100, 250, 500, 1000, 2500, 5000, 10_000, 30_000)
+"""The edges of the frequency bands of Voita et al. (2019), as ranks."""
+MAX_BANDS = 5
+MAX_TAGS = 8
+MAX_COLUMN_GROUPS = 12
+MIN_ROWS_FOR_MEAN = 100
+_RESERVED_GROUPS = ("all", "tokens", "sentences", "special tokens")
+_SHUFFLED_CHANCE = "Chance is the same measure with one side's tokens shuffled."
+_CONTENT_TAGS = r"NOUN|PROPN|VERB|ADJ|ADV|NN|VB|JJ|RB"
 
 
 @dataclass(frozen=True)
 class Grouping:
+    """A division of token rows into named groups, which a study measures separately."""
+
     name: str
+    """Its name in file names."""
     title: str
     rows: dict[str, np.ndarray]
+    """The rows of each group."""
     note: str
+    """How the groups were chosen, for captions."""
     columns: dict[str, Any] = field(default_factory=dict)
-    """For the result table."""
+    """The columns that mark its rows in a result table."""
 
     @property
     def where(self) -> tuple[str, str]:
+        """The filter by which a panel selects this grouping's result rows."""
         return "grouping", self.columns["grouping"]
 
-    def size(self, most: int) -> int:
+    def common_size(self, most: int) -> int:
+        """Return the largest sample size, up to `most`, that every group can fill."""
         return min(most, *map(len, self.rows.values()))
 
-    def even(self, subject: Subject, most: int, purpose: str) -> dict[str, np.ndarray]:
-        """As many rows of each group, since these measures depend on the number."""
-        return {group: subject.draw(rows, self.size(most), purpose) for group, rows in self.rows.items()}
+    def equal_samples(self, subject: Subject, most: int, purpose: str) -> dict[str, np.ndarray]:
+        """Draw equally many rows from each group, for measures that depend on the sample size."""
+        return {group: subject.draw(rows, self.common_size(most), purpose) for group, rows in self.rows.items()}
 
     def chart(
-        self, study: str, panel: Panel, caption: str, reading: str, sample: str, chance: str = _SHUFFLED
+        self,
+        subject: Subject,
+        study: str,
+        panel: Panel,
+        caption: str,
+        reading: str,
+        sample: str,
+        chance: str = _SHUFFLED_CHANCE,
     ) -> Chart:
+        """Return a chart with one line for each group."""
         return Chart(
             name=f"{study}_by_{self.name}",
             kind="groups",
             title=f"{panel.title}, by {self.title}",
             panels=(replace(panel, where=self.where),),
-            caption=f"{caption} {chance} {BANDS}",
+            caption=f"{caption} {chance} {bands(subject.modality)}",
             reading=reading,
             sample=f"{self.note}; {sample}",
         )
 
 
-def groupings(subject: Subject, needed: int, found: Findings, rows: np.ndarray | None = None) -> Iterator[Grouping]:
-    """Those with two groups or more of `needed` of the rows each. The others are noted in `found`."""
+def groupings(
+    subject: Subject, min_rows: int, findings: Findings, rows: np.ndarray | None = None
+) -> Iterator[Grouping]:
+    """Yield the modality's usual groupings of the rows, and then those by the user's columns.
+
+    A grouping needs two groups of at least `min_rows` rows. The others are recorded in `findings.omissions`.
+    """
     rows = subject.ordinary if rows is None else rows
-    if subject.domain != "text":
-        yield from _filled([_by_kind(subject, needed, rows)], needed, found)
-        yield from column_groupings(subject, needed, found, rows)
-        return
-    by_tag = _by_tag(subject, needed, rows)
-    yield from _filled([_by_frequency(subject, needed, rows), *[by_tag] * bool(by_tag)], needed, found)
-    if by_tag is None:
-        found.omissions.append(f"groups by part of speech, for want of tags. {subject.how_to_tag('ud-ewt')}")
-    yield from column_groupings(subject, needed, found, rows)
+    if subject.modality.has_words:
+        yield from _usable([by_frequency(subject, min_rows, rows)], min_rows, findings)
+        if by_tag := _by_part_of_speech(subject, min_rows, rows):
+            yield from _usable([by_tag], min_rows, findings)
+        else:
+            hint = subject.columns.tagging_hint("ud-ewt")
+            findings.omissions.append(f"groups by part of speech, because the words have no tags. {hint}")
+    elif usual := subject.modality.token_grouping(subject.tokens):
+        groups = _largest_groups(usual.groups.iloc[rows], min_rows, MAX_TAGS)
+        grouping = Grouping(usual.name, usual.name, groups, "the largest groups", {"grouping": usual.name})
+        yield from _usable([grouping], min_rows, findings)
+    yield from column_groupings(subject, min_rows, findings, rows)
 
 
-def column_groupings(subject: Subject, needed: int, found: Findings, rows: np.ndarray) -> Iterator[Grouping]:
-    return _filled([_by_column(subject, name, needed, rows) for name in group_columns(subject)], needed, found)
+def column_groupings(subject: Subject, min_rows: int, findings: Findings, rows: np.ndarray) -> Iterator[Grouping]:
+    """Like `groupings`, for the user's columns only."""
+    return _usable([_by_column(subject, name, min_rows, rows) for name in group_columns(subject)], min_rows, findings)
 
 
 def group_columns(subject: Subject) -> list[str]:
-    """Those of --group-by that this stack has, or else the roles of a conversation."""
-    names = subject.settings.group_by or ["role"] * subject.is_chat
-    return [name for name in names if subject.token_column(name) is not None]
+    """Return the `group_by` columns that this stack has. Conversations are grouped by role by default."""
+    names = subject.options.group_by or (["role"] if subject.columns.is_chat else [])
+    return [name for name in names if subject.columns.of_tokens(name) is not None]
 
 
 def token_classes(subject: Subject) -> np.ndarray | None:
-    """For each row a number for the class of its image or molecule, or -1. A quantity is cut at its quartiles."""
-    if (column := subject.class_column) is None:
+    """Return a class number for each row from its example's label (-1 if missing), or None without two classes."""
+    if (column := subject.columns.class_column(subject.options.label)) is None:
         return None
-    codes, names = pd.factorize(group_names(subject.sentence_column(column), column))
-    return codes[subject.tokens["sentence"]] if len(names) > 1 else None
+    codes, names = pd.factorize(group_names(subject.columns.of_examples(column), column))
+    return codes[subject.columns.example_of_row] if len(names) > 1 else None
 
 
 def group_names(values: pd.Series, column: str) -> pd.Series:
-    """Each value as the name of its group. A quantity is cut at its quartiles."""
+    """Convert a column's values to group names. A numeric column with many values is cut at its quartiles."""
     if pd.api.types.is_any_real_numeric_dtype(values):
         values = values.replace([np.inf, -np.inf], np.nan)
-        if values.nunique() > MOST_OF_A_COLUMN:
-            ends = values.groupby(pd.qcut(values, 4, labels=False, duplicates="drop"))
-            return pd.Series(
-                [
-                    f"{low:g} to {high:g}"
-                    for low, high in zip(ends.transform("min"), ends.transform("max"), strict=True)
-                ],
-                values.index,
-            ).where(values.notna())
+        if values.nunique() > MAX_COLUMN_GROUPS:
+            quartiles = values.groupby(pd.qcut(values, 4, labels=False, duplicates="drop"))
+            ranges = zip(quartiles.transform("min"), quartiles.transform("max"), strict=True)
+            return pd.Series([f"{low:g} to {high:g}" for low, high in ranges], values.index).where(values.notna())
         values = values.map("{:.15g}".format, na_action="ignore")
     names = values.map(str, na_action="ignore").where(lambda names: names != "")
-    return names.replace({name: f"{column} {name}" for name in _OUR_GROUPS})
+    return names.replace({name: f"{column} {name}" for name in _RESERVED_GROUPS})
 
 
-def _filled(candidates: list[Any], needed: int, found: Findings) -> Iterator[Grouping]:
+def by_frequency(subject: Subject, min_rows: int, rows: np.ndarray) -> Grouping:
+    """Group rows into the bands of Voita et al. (2019) if all can be filled, or else into bands of similar size."""
+    frequencies = subject.columns.frequencies
+    ranks = frequencies.index.get_indexer(subject.columns.token_ids[rows])
+    cumulative = np.concatenate([[0], np.bincount(ranks, minlength=len(frequencies)).cumsum()])
+    candidates = [np.minimum(VOITA_BANDS, len(cumulative) - 1)]
+    for count in range(MAX_BANDS, 1, -1):
+        candidates.append(np.searchsorted(cumulative, np.linspace(0, cumulative[-1], count + 1)))
+    edges: Any = next((edges for edges in candidates if np.diff(cumulative[edges]).min() >= min_rows), [])
+    groups = {f"ranks {low + 1}–{high}": rows[(low <= ranks) & (ranks < high)] for low, high in pairwise(edges)}
+    note = "the bands of Voita et al. (2019)" if edges is candidates[0] else "bands with similar numbers of tokens"
+    return Grouping("frequency", "frequency", groups, f"{note}, by rank in this sample", {"grouping": "frequency"})
+
+
+def _usable(candidates: Iterable[Grouping], min_rows: int, findings: Findings) -> Iterator[Grouping]:
+    """Yield the groupings that have at least two groups, and record the others as omissions."""
     for grouping in candidates:
         if len(grouping.rows) < 2:
-            found.omissions.append(f"groups by {grouping.title}, which need {needed:,} tokens each. {MORE_TEXT}")
+            findings.omissions.append(f"groups by {grouping.title}, which need {min_rows:,} tokens each. {more_data()}")
         else:
             yield grouping
 
 
-def _by_frequency(subject: Subject, needed: int, rows: np.ndarray) -> Grouping:
-    """The paper's bands if each can be filled, and otherwise as many bands of about equal mass as can."""
-    ranks = subject.frequencies.index.get_indexer(subject.token_ids[rows])
-    mass = np.concatenate([[0], np.bincount(ranks, minlength=len(subject.frequencies)).cumsum()])
-    candidates = [np.minimum(PAPERS_BANDS, len(mass) - 1)]
-    for count in range(MOST_BANDS, 1, -1):
-        candidates.append(np.searchsorted(mass, np.linspace(0, mass[-1], count + 1)))
-    bounds: Any = next((one for one in candidates if np.diff(mass[one]).min() >= needed), [])
-    bands = {f"ranks {low + 1}–{high}": rows[(low <= ranks) & (ranks < high)] for low, high in pairwise(bounds)}
-    note = "the paper's bands" if bounds is candidates[0] else "bands of about equal mass"
-    return Grouping("frequency", "frequency", bands, f"{note}, by rank in this sample", {"grouping": "frequency"})
-
-
-def _by_tag(subject: Subject, needed: int, rows: np.ndarray) -> Grouping | None:
-    """The largest classes, or content against function words where fewer than two are large enough."""
-    column = next((name for name in ("upos", "xpos") if subject.has_tags(name)), None)
+def _by_part_of_speech(subject: Subject, min_rows: int, rows: np.ndarray) -> Grouping | None:
+    """Group rows by their most frequent tags, or into content and function words if those groups are too small."""
+    column = next((name for name in ("upos", "xpos") if subject.columns.has_tags(name)), None)
     if column is None:
         return None
     tags = subject.tokens[column].iloc[rows].dropna()
-    if column == "xpos":  # inflected Penn tags join their base
+    if column == "xpos":  # merge inflected Penn Treebank tags with their base tag
         tags = tags.str.replace(r"^(NNP|NN|VB|JJ|RB)[A-Z]$", r"\1", regex=True).mask(tags == "NNP", "NNP")
     note = "the largest classes"
-    if (tags.value_counts() >= needed).sum() < 2:
-        content = tags.str.match(_OPEN_CLASSES)
-        tags, note = pd.Series(np.where(content, "content words", "function words"), tags.index), "merged classes"
-    columns = {"grouping": "pos", "labels": subject.origin(column)}
-    return Grouping(
-        "pos", "part of speech", _largest(tags, needed, MOST_TAGS), note + subject.origin_note(column), columns
-    )
+    if (tags.value_counts() >= min_rows).sum() < 2:
+        is_content = tags.str.match(_CONTENT_TAGS)
+        tags, note = pd.Series(np.where(is_content, "content words", "function words"), tags.index), "merged classes"
+    note += subject.columns.label_source_note(column)
+    columns = {"grouping": "pos", "labels": subject.columns.label_source(column)}
+    return Grouping("pos", "part of speech", _largest_groups(tags, min_rows, MAX_TAGS), note, columns)
 
 
-def _by_kind(subject: Subject, needed: int, rows: np.ndarray) -> Grouping:
-    """Atoms by their element, and patches by whether they lie in the central ninth."""
-    name, kinds = "element", subject.tokens["token"].iloc[rows]
-    if subject.domain == "images":
-        name, kinds = "place", subject.tokens[REGION].iloc[rows].where(lambda own: own == CENTRE, "surround")
-    return Grouping(name, name, _largest(kinds, needed, MOST_TAGS), "the largest groups", {"grouping": name})
-
-
-def _by_column(subject: Subject, column: str, needed: int, rows: np.ndarray) -> Grouping:
-    names = group_names(subject.token_column(column), column).iloc[rows].dropna()
-    groups = _largest(names, needed, MOST_OF_A_COLUMN)
+def _by_column(subject: Subject, column: str, min_rows: int, rows: np.ndarray) -> Grouping:
+    """Group rows by the values of a user's column."""
+    names = group_names(subject.columns.of_tokens(column), column).iloc[rows].dropna()
+    groups = _largest_groups(names, min_rows, MAX_COLUMN_GROUPS)
     name = f"{column}_column" if column in ("frequency", "pos") else column
-    note = f"{len(groups)} of {names.nunique():,} groups{subject.origin_note(column)}"
+    note = f"{len(groups)} of {names.nunique():,} groups{subject.columns.label_source_note(column)}"
     return Grouping(file_name(name), column, groups, note, {"grouping": name})
 
 
-def _largest(names: pd.Series, needed: int, most: int) -> dict[str, np.ndarray]:
-    counts = names.value_counts().sort_index().sort_values(ascending=False, kind="stable")
-    return {name: names.index[names == name].to_numpy() for name in sorted(counts.index[counts >= needed][:most])}
+def _largest_groups(names: pd.Series, min_rows: int, most: int) -> dict[str, np.ndarray]:
+    """Return the rows of up to `most` of the most frequent names that have at least `min_rows` rows."""
+    counts = sorted_counts(names)
+    return {name: names.index[names == name].to_numpy() for name in sorted(counts.index[counts >= min_rows][:most])}

@@ -1,46 +1,63 @@
-"""What the studies of whole sentences share: their poolings, their second texts, and ties with the best layer."""
+"""Helpers for the studies of whole examples: poolings, sentence pairs, and ties with the best layer."""
 
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Protocol
 
 import numpy as np
 import pandas as pd
 from torch import Tensor
 
+from repana._utils.errors import option
 from repana.corpus.readers.columns import SCORE_NAMES, SECOND_NAMES, find
 from repana.measures import jackknife
 from repana.results.charts import Panel
 from repana.store.sites import Layer
 from repana.studies.base import Skip
-from repana.studies.settings import Settings
+from repana.studies.rows import Row
 from repana.studies.subject import Subject
 
-FEWEST_SENTENCES = 50
+MIN_EXAMPLES = 50
 POOLING_NAMES = {"mean": "Mean pooling", "cls": "[CLS]", "last": "Last token"}
 
 Columns = Mapping[str, bool]
-"""The columns of a sentence table, and whether each holds numbers."""
+"""The columns of a sentence table, and whether each is numeric."""
+
+
+class PairOptions(Protocol):
+    """The options that say which columns hold pairs and their scores."""
+
+    @property
+    def pair(self) -> str | None: ...
+
+    @property
+    def label(self) -> tuple[str, ...]: ...
 
 
 def columns_of(table: pd.DataFrame) -> Columns:
+    """Return whether each column of a table is numeric."""
     return {name: pd.api.types.is_any_real_numeric_dtype(table[name]) for name in table}
 
 
-def pair_column(columns: Columns, settings: Settings) -> str | None:
-    return settings.pair or find([name for name, numeric in columns.items() if not numeric], SECOND_NAMES)
+def pair_column(columns: Columns, options: PairOptions) -> str | None:
+    """Return the column that holds the second sentence of each pair, if there is one."""
+    return options.pair or find([name for name, is_numeric in columns.items() if not is_numeric], SECOND_NAMES)
 
 
-def score_columns(columns: Columns, settings: Settings) -> list[str]:
-    """Those that say how related a pair is."""
+def score_columns(columns: Columns, options: PairOptions) -> list[str]:
+    """Return the columns that score how related the sentences of a pair are."""
+    if not pair_column(columns, options):
+        return []
     numeric = [name for name, is_numeric in columns.items() if is_numeric]
-    usual = [name] if (name := find(numeric, SCORE_NAMES)) else []
-    return ([label for label in settings.label if label in numeric] or usual) if pair_column(columns, settings) else []
+    default = [name] if (name := find(numeric, SCORE_NAMES)) else []
+    return [label for label in options.label if label in numeric] or default
 
 
 def poolings(subject: Subject) -> list[str]:
-    held = subject.stack.poolings or list(POOLING_NAMES)
-    return [how for how in held if {"cls": subject.has_cls, "last": subject.domain == "text"}.get(how, True)] or held
+    """Return the poolings that the store allows and that are meaningful for this model."""
+    available = subject.stack.poolings or list(POOLING_NAMES)
+    meaningful = [name for name in subject.modality.poolings if name != "cls" or subject.columns.has_cls]
+    return [name for name in available if name in meaningful] or available
 
 
 @dataclass(frozen=True)
@@ -48,35 +65,45 @@ class Pairs:
     """Sentences of the store, each with a second text."""
 
     sentences: np.ndarray
+    """The row of each pair in the sentence table."""
     texts: pd.DataFrame
+    """The columns `first` and `second`."""
     read: Callable[[Layer, str], tuple[Tensor, Tensor]]
-    """Gives both sides' states at a layer, by a pooling."""
+    """Returns the states of both sides, given a layer and a pooling."""
 
     @classmethod
     def of(cls, subject: Subject, column: str) -> "Pairs":
+        """Run the model on the texts in a column, and pair them with the store's sentences."""
         if subject.replay is None:
             raise Skip("The second sentences need the model, and a store holds only states. Analyse the checkpoint.")
-        if subject.stack.name != subject.store.stacks[0]:
+        if not subject.columns.is_first_stack:
             raise Skip("It is measured on the encoder.")
         if subject.store.sentences[column].dropna().astype(str).str.strip().eq("").all():
-            raise Skip(f"The column {column} is empty. Check --pair.")
+            raise Skip(f"The column {column} is empty. Check {option('pair')}.")
         second = subject.replay.capture_column(column)
         sentences = second.sentences["sentence"].to_numpy(copy=True)
 
-        def read(layer: Layer, how: str) -> tuple[Tensor, Tensor]:
-            return subject.pooled(layer, how)[sentences], subject.scaled(layer, second.layer(layer, pool=how))
+        def read(layer: Layer, pooling: str) -> tuple[Tensor, Tensor]:
+            first = subject.states.pooled(layer, pooling)[sentences]
+            return first, subject.states.scale(layer, second.layer(layer, pool=pooling))
 
-        texts = pd.DataFrame({"first": subject.texts[sentences].to_numpy(), "second": second.sentences["text"]})
-        return cls(sentences, texts, read)
+        texts = {"first": subject.columns.texts[sentences].to_numpy(), "second": second.sentences["text"]}
+        return cls(sentences, pd.DataFrame(texts), read)
 
 
-def mark_ties(rows: list[dict[str, Any]]) -> list[dict[str, Any]]:
-    """The same sentences are behind every row, so a difference has a far narrower interval than either side."""
+def mark_ties(rows: list[Row]) -> list[Row]:
+    """Add the column `ties_best`: whether a row's paired difference from the best row could be zero."""
     best = max(rows, key=lambda row: row["value"])["replicates"]
     return [row | {"ties_best": jackknife.interval(best - row["replicates"])[0] <= 0} for row in rows]
 
 
-def pooling_panels(measure: str, axis: str, group: str, hows: Iterable[str]) -> tuple[Panel, ...]:
+def pooling_panels(measure: str, axis: str, group: str, names: Iterable[str]) -> tuple[Panel, ...]:
+    """Return one panel for each of the named poolings."""
     return tuple(
-        Panel(measure, POOLING_NAMES[how], axis, group, where=("group", group, "pooling", how)) for how in hows
+        Panel(measure, POOLING_NAMES[name], axis, group, where=("group", group, "pooling", name)) for name in names
     )
+
+
+def folds_note(column: str | None) -> str:
+    """Return a clause for captions if a column was kept within folds, and otherwise nothing."""
+    return f"; no {column} is in two folds" if column else ""

@@ -1,8 +1,10 @@
-"""The samples of token states and of summary states whose shape is measured."""
+"""The samples of token states and summary states whose geometry is measured.
 
-from collections.abc import Callable, Iterator
+A *summary state* is the one state that stands for a whole example, such as that of [CLS].
+"""
+
+from collections.abc import Callable
 from dataclasses import dataclass, field
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -11,52 +13,70 @@ from torch import Tensor
 from repana.store.sites import Layer
 from repana.studies.subject import Subject
 
-MOST_ROWS = 10_000
-_SUMMARIES = {"cls": "first token, [CLS]", "mean": "mean", "last": "last token"}
+SAMPLE_TITLES = {"sentences": "Summary states", "tokens": "Token states"}
+"""The title of each sample, by its name in the `group` column. That name is `sentences` for every modality."""
+_POOLING_PHRASES = {"cls": "first token, [CLS],", "mean": "mean", "last": "last token"}
 
 
 @dataclass(frozen=True)
-class Cloud:
-    """The states that one `group` of a table is about."""
+class StateSample:
+    """The tokens or examples that one `group` of a result table is about."""
 
     name: str
     read: Callable[[Layer], Tensor]
+    """Returns their states in a layer."""
     groups: np.ndarray
-    description: str
-    first: np.ndarray | None = None
-    """Which rows open their sentence."""
+    """The jackknife group of each."""
+    description: str = ""
+    is_first: np.ndarray | None = None
+    """Whether each token is the first of its example, if some are and some are not."""
     columns: dict[str, Any] = field(default_factory=dict)
+    """Extra columns for its result rows."""
+    pooling: str | None = None
+    """How summary states were pooled."""
 
 
-def clouds(subject: Subject, pooling: str | None = None) -> Iterator[Cloud]:
+def state_samples(subject: Subject, pooling: str | None = None) -> list[StateSample]:
+    """Return a sample of token states, unless the store is pooled, and a sample of summary states."""
+    samples = []
     if not subject.stack.poolings:
         rows = sampled_tokens(subject)
-        first = subject.tokens["position"].to_numpy()[rows] == 0
-        read = partial(subject.states, rows=rows)
-        yield Cloud(
-            "tokens", read, subject.groups[rows], f"{len(rows):,} tokens", first if 0 < first.mean() < 1 else None
-        )
-    how, chosen = summary_pooling(subject, pooling), distinct_sentences(subject)
-    description = f"{len(chosen):,} different sentences (the {_SUMMARIES[how]} of each)"
-    yield Cloud(
-        "sentences", lambda layer: subject.pooled(layer, how)[chosen], subject.sentence_groups[chosen], description
+        is_first = subject.tokens["position"].to_numpy()[rows] == 0
+        details = {"description": f"{len(rows):,} tokens", "is_first": is_first if 0 < is_first.mean() < 1 else None}
+        samples.append(token_sample(subject, "tokens", rows, **details))
+    chosen, examples = summary_pooling(subject, pooling), distinct_examples(subject)
+    summaries = StateSample(
+        "sentences",
+        lambda layer: subject.states.pooled(layer, chosen)[examples],
+        subject.sampler.example_groups[examples],
+        f"{len(examples):,} different {subject.modality.example.plural} (the {_POOLING_PHRASES[chosen]} of each)",
+        pooling=chosen,
     )
+    return [*samples, summaries]
+
+
+def token_sample(subject: Subject, name: str, rows: np.ndarray, **details: Any) -> StateSample:
+    """Return the sample that consists of the given token rows."""
+    return StateSample(name, lambda layer: subject.states(layer, rows), subject.sampler.token_groups[rows], **details)
 
 
 def sampled_tokens(subject: Subject) -> np.ndarray:
-    return subject.draw(subject.ordinary, MOST_ROWS, "geometry tokens")
+    """Draw the rows of the token sample."""
+    return subject.draw(subject.ordinary, subject.budget.geometry_states, "geometry tokens")
 
 
-def distinct_sentences(subject: Subject) -> np.ndarray:
-    """In random order. A repeated sentence would count as a collapse of the space."""
-    return subject.draw(np.flatnonzero(~subject.store.sentences["text"].duplicated()), MOST_ROWS, "geometry sentences")
+def distinct_examples(subject: Subject) -> np.ndarray:
+    """Draw examples without repeats, since a repeated example would look like a collapse of the space."""
+    distinct = np.flatnonzero(~subject.store.sentences["text"].duplicated())
+    return subject.draw(distinct, subject.budget.geometry_states, "geometry sentences")
 
 
 def summary_pooling(subject: Subject, wanted: str | None = None) -> str:
-    """[CLS] where there is one and otherwise the mean, as far as the store allows."""
-    how, held = wanted or ("cls" if subject.has_cls else "mean"), subject.stack.poolings
-    return how if not held or how in held else held[0]
+    """Choose the pooling of summary states: the wanted one, or [CLS], or the mean, as far as the store allows."""
+    pooling, stored = wanted or ("cls" if subject.columns.has_cls else "mean"), subject.stack.poolings
+    return pooling if not stored or pooling in stored else stored[0]
 
 
-def described(subject: Subject, sampled: list[Cloud]) -> str:
-    return " and ".join(cloud.description for cloud in sampled) + f".{subject.scaling_note}"
+def describe_samples(subject: Subject, samples: list[StateSample]) -> str:
+    """Return the sentence that gives the sample sizes in a caption."""
+    return " and ".join(sample.description for sample in samples) + f".{subject.states.scaling_note}"

@@ -1,4 +1,4 @@
-"""One state for each word, from those of its subwords."""
+"""Builds one state for each word from the states of its subwords."""
 
 import numpy as np
 import pandas as pd
@@ -10,27 +10,38 @@ from repana.store.pooling import pool
 from repana.store.sites import Layer
 from repana.studies.subject import Subject
 
-_POOLING = {"first": "cls", "last": "last", "mean": "mean"}
+MIN_PROBE_WORDS = 500
+_POOLING_OF_SUBWORDS = {"first": "cls", "last": "last", "mean": "mean"}
 
 
 def word_table(subject: Subject) -> pd.DataFrame:
-    """The token table's row for each word's first subword, with that `row` and the number of `subwords`."""
+    """Return the token table's row for each word's first subword, with the columns `row` and `subwords` (a count)."""
     tokens = subject.tokens.assign(row=np.arange(len(subject.tokens))).iloc[subject.ordinary]
     tokens = tokens[tokens["word_index"] >= 0]
-    span = tokens.groupby(["sentence", "word_index"])["row"].transform("max") - tokens["row"] + 1
-    return tokens.assign(subwords=span).drop_duplicates(["sentence", "word_index"]).reset_index(drop=True)
+    counts = tokens.groupby(["sentence", "word_index"])["row"].transform("max") - tokens["row"] + 1
+    return tokens.assign(subwords=counts).drop_duplicates(["sentence", "word_index"]).reset_index(drop=True)
+
+
+def labelled_words(subject: Subject, column: str, purpose: str) -> pd.DataFrame:
+    """Draw the rows of the word table that a probe for a column is fitted on."""
+    words = word_table(subject)
+    return words.iloc[subject.draw(np.flatnonzero(words[column].notna()), subject.budget.probe_words, purpose)]
+
+
+def subword_rows(words: pd.DataFrame) -> np.ndarray:
+    """Return the token rows of all subwords of some rows of the word table."""
+    return spanned(words["row"].to_numpy(), words["subwords"].to_numpy())
 
 
 def word_states(subject: Subject, layer: Layer, words: pd.DataFrame) -> Tensor:
-    """The states of some rows of the word table, by --subwords."""
-    first, lengths = words["row"].to_numpy(), words["subwords"].to_numpy()
-    return pool(
-        subject.states(layer, spanned(first, lengths)), torch.tensor(lengths), _POOLING[subject.settings.subwords]
-    )
+    """Return the states of some rows of the word table, combining subwords as the option `subwords` says."""
+    lengths = torch.tensor(words["subwords"].to_numpy())
+    return pool(subject.states(layer, subword_rows(words)), lengths, _POOLING_OF_SUBWORDS[subject.options.subwords])
 
 
-def subwords_note(subject: Subject) -> str:
-    how = subject.settings.subwords
-    if subject.domain != "text":
-        return "each one token"
-    return "each the mean of its subwords" if how == "mean" else f"each its {how} subword"
+def describe_words(subject: Subject, count: int) -> str:
+    """Return a phrase for captions, such as "500 words, each the mean of its subwords"."""
+    counted, choice = subject.modality.unit.count(count), subject.options.subwords
+    if not subject.modality.has_words:
+        return counted
+    return f"{counted}, each the mean of its subwords" if choice == "mean" else f"{counted}, each its {choice} subword"

@@ -1,7 +1,7 @@
-"""By how much does each measure differ from the reference model's?
+"""The `difference` study: by how much each measure of the other studies differs from the reference model's.
 
-Both models left out the same groups of sentences in turn, so the differences of their replicates are replicates of the
-difference. What the two share, the luck of the sample, drops out.
+Both models left out the same groups of examples in turn, so the differences of their replicates are replicates of the
+difference. The sampling variation that the two share cancels.
 """
 
 from collections.abc import Iterator
@@ -11,69 +11,82 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from repana._utils.errors import option
 from repana.results.charts import Chart
 from repana.results.run import Run
 from repana.store.sites import FINAL
-from repana.studies.base import Findings, Skip
+from repana.studies.base import Findings, Skip, Study
+from repana.studies.requirements import Cost, Need
+from repana.studies.rows import UNBOUNDED, Row, layer_of
 from repana.studies.subject import Subject
 
-_KEYS = ("site", "layer", "measure", "group", "grouping", "pooling", "other_layer", "index")
-_DRAWN_AS = {"curves": "curves", "best_layer": "curves", "groups": "groups", "dots": "dots"}
+_OPTIONAL_KEYS = ("grouping", "pooling", "other_layer", "index")
+_KEYS = ("site", "layer", "measure", "group", *_OPTIONAL_KEYS)
+_CHART_KINDS = {"curves": "curves", "best_layer": "curves", "groups": "groups", "dots": "dots"}
+"""For each kind of chart that can show differences, the kind that draws them."""
 
 
-def run(subject: Subject) -> Findings:
-    reference, run, found = subject.reference, subject.run, Findings()
+def compute(subject: Subject) -> Findings:
+    """Subtract the reference's rows from the model's, in every table that has replicates for both."""
+    reference, run, findings = subject.context.reference, subject.context.run, Findings()
     assert reference is not None and run is not None
-    for study in run.studies:
-        mine, theirs = (_keyed(run, study, one) for one in (subject, reference))
+    for study in (study for study in run.studies if study != STUDY.name):
+        model_rows, reference_rows = _rows_by_key(run, study, subject), _rows_by_key(run, study, reference)
         rows = [
-            _row(subject, study, row, theirs[key])
-            for key, row in mine.items()
-            if key in theirs and len(row["replicates"]) == len(theirs[key]["replicates"])
+            _difference_row(subject, study, row, reference_rows[key])
+            for key, row in model_rows.items()
+            if key in reference_rows and len(row["replicates"]) == len(reference_rows[key]["replicates"])
         ]
         if rows:
-            found.rows += rows
-            found.charts += _charts(run, study, subject, pd.DataFrame(rows))
-    if not found.rows:
-        raise Skip(f"No study has measured the same in it and in {reference.label}. Add one to --only.")
+            findings.rows += rows
+            findings.charts += _charts(run, study, subject, reference.label, pd.DataFrame(rows))
+    if not findings.rows:
+        raise Skip(f"No study has results for both this model and {reference.label}. Add one to {option('only')}.")
     if subject.stack.num_layers != reference.stack.num_layers:
-        found.warnings.append(f"its depth is not that of {reference.label}. Differences match layers by number.")
-    if not subject.has_tokens_of(reference):
-        found.warnings.append(
-            f"its tokens are not those of {reference.label}. Differences pair the same sentences, but their sample "
-            "sizes and chance levels differ."
+        findings.warnings.append(f"its depth differs from that of {reference.label}. Layers are matched by number.")
+    if not subject.columns.has_same_tokens(reference.columns):
+        findings.warnings.append(
+            f"its tokens differ from those of {reference.label}. Differences are paired over the same "
+            f"{subject.modality.example.plural}, but the sample sizes and chance levels differ."
         )
-    return found
+    return findings
 
 
-def _keyed(run: Run, study: str, subject: Subject) -> dict[tuple[Any, ...], dict[str, Any]]:
-    rows = run.replicates(study, subject.series) if study != "difference" else []
-    # The output is the output, whatever the depth.
+def _rows_by_key(run: Run, study: str, subject: Subject) -> dict[tuple[Any, ...], Row]:
+    """Index a model's saved rows by what they measure. Rows about the output match whatever the depth."""
     return {
-        tuple(None if key == "layer" and row["site"] == FINAL else row.get(key) for key in _KEYS): row for row in rows
+        tuple(None if key == "layer" and row["site"] == FINAL else row.get(key) for key in _KEYS): row
+        for row in run.replicates(study, subject.series)
     }
 
 
-def _row(subject: Subject, study: str, mine: dict[str, Any], theirs: dict[str, Any]) -> dict[str, Any]:
-    assert subject.reference is not None
+def _difference_row(subject: Subject, study: str, row: Row, reference_row: Row) -> Row:
+    """Return the row for the paired difference of two rows."""
     return subject.row(
-        FINAL if mine["site"] == FINAL else mine["layer"],
-        mine["measure"],
-        np.subtract(mine["replicates"], theirs["replicates"]),
+        layer_of(row),
+        row["measure"],
+        np.subtract(row["replicates"], reference_row["replicates"]),
         chance=0,
-        n=min(mine["n"], theirs["n"]),
-        group=mine["group"],
-        bounds=(-np.inf, np.inf),
+        n=min(row["n"], reference_row["n"]),
+        group=row["group"],
+        bounds=UNBOUNDED,
         study=study,
-        reference=subject.reference.label,
-        **{key: mine[key] for key in (*_KEYS[4:], "labels") if key in mine},
+        reference=reference_row["model"],
+        **{key: row[key] for key in (*_OPTIONAL_KEYS, "labels") if key in row},
     )
 
 
-def _charts(run: Run, study: str, subject: Subject, table: pd.DataFrame) -> Iterator[Chart]:
-    assert subject.reference is not None
-    outcome = next(one for one in run.outcomes(study) if one.series == subject.series)
-    for chart in (chart for chart in outcome.charts if chart.kind in _DRAWN_AS):
+def _charts(run: Run, study: str, subject: Subject, reference: str, table: pd.DataFrame) -> Iterator[Chart]:
+    """Yield a chart of differences for each of a study's charts that has rows in `table`."""
+    outcome = next(outcome for outcome in run.outcomes(study) if outcome.series == subject.series)
+    examples = subject.modality.example.plural
+    reading = (
+        f"A band that excludes 0 is a difference that other {examples} of this kind would show too. It may still be "
+        "small, and the bands are not corrected for multiple comparisons."
+    )
+    if study == "information":
+        reading += " The intervals do not include variation between k-means seeds."
+    for chart in (chart for chart in outcome.charts if chart.kind in _CHART_KINDS):
         panels = tuple(
             replace(
                 panel,
@@ -87,14 +100,25 @@ def _charts(run: Run, study: str, subject: Subject, table: pd.DataFrame) -> Iter
         if panels:
             yield Chart(
                 name=f"difference_{chart.name}",
-                kind=_DRAWN_AS[chart.kind],
-                title=f"{chart.title}: difference from {subject.reference.label}",
+                kind=_CHART_KINDS[chart.kind],
+                title=f"{chart.title}: difference from {reference}",
                 panels=panels,
-                caption=f"The figure {chart.name}, less the same for {subject.reference.label}. Bands are paired 95% "
-                "jackknife intervals: both models leave out the same sentences. The dashed line is no difference.",
-                reading="A band that excludes 0 is a difference that other sentences of this kind would show too. It "
-                "may still be small, and the bands are not corrected for their number."
-                + " They leave out the luck of k-means, which any change of the states draws anew."
-                * (study == "information"),
+                caption=f"The values of the figure {chart.name}, minus those of {reference}. Bands are paired 95% "
+                f"jackknife intervals: both models leave out the same {examples}. The dashed line is no difference.",
+                reading=reading,
                 sample=chart.sample,
             )
+
+
+STUDY = Study(
+    name="difference",
+    compute=compute,
+    version=1,
+    order=250,
+    needs={Need.REFERENCE},
+    options=("reference",),
+    cost=Cost.LOW,
+    accompanies=True,
+    reads_all_tables=True,
+    reusable=False,
+)

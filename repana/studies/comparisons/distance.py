@@ -1,47 +1,57 @@
-"""How far apart are models of one shape, layer for layer? (Voita et al. 2019)"""
+"""The `distance` study: the PWCCA distance between the same layer of models of one shape (Voita et al. 2019)."""
 
 from collections.abc import Iterator
 
 from repana.results.charts import Chart, Panel
-from repana.studies.base import BANDS, Findings, Skip
-from repana.studies.common import cca as views
-from repana.studies.subject import Row, Subject
-from repana.studies.tokens.change import MOST_ROWS
+from repana.studies.base import Findings, Skip, Study
+from repana.studies.common import cca
+from repana.studies.common.models import later_models, mismatch
+from repana.studies.phrases import bands
+from repana.studies.requirements import TOKEN_LAYERS, Need
+from repana.studies.rows import Row
+from repana.studies.subject import Subject
 
 
-def run(subject: Subject) -> Findings:
-    """Compares this model with each that comes after it."""
-    others, found = subject.models[subject.models.index(subject) + 1 :], Findings()
-    for reason in filter(None, map(subject.mismatch, others)):
-        raise Skip(f"It needs models of one shape and tokenizer, and {reason}. See the similarity study.")
+def compute(subject: Subject) -> Findings:
+    """Compare this model with each model that comes after it, layer by layer."""
+    others = later_models(subject)
+    for other in others:
+        if reason := mismatch(subject, other):
+            raise Skip(f"It needs models of one shape and tokenizer, and {reason}. See the similarity study.")
     if not others:
         raise Skip("No model comes after it.")
-    rows = subject.draw(subject.ordinary, MOST_ROWS, "distance")
-    components = views.components_for(len(rows), subject.stack.width)
-    groups = views.split_by_group(subject.groups[rows], rows)
+    rows = subject.draw(subject.ordinary, subject.budget.cca_tokens, "distance")
+    components = cca.components_for(len(rows), subject.stack.width)
+    groups = cca.split_by_group(subject.sampler.token_groups[rows], rows)
 
-    def side(one: Subject, layer: int) -> views.Side:
-        with views.varying(layer):
-            return views.Side.of(views.reader(one, layer, components), groups, one.precision)
-
-    def of_layer(layer: int) -> Iterator[Row]:
-        mine = side(subject, layer)
+    def measure_layer(layer: int) -> Iterator[Row]:
+        side = cca.Side.of_layer(subject, layer, groups, components)
         for other in (other for other in others if layer in other.layers):
-            both_ways, chance = mine.distances(side(other, layer), subject.rng("pairing"))
-            row = subject.row(layer, "pwcca_distance", both_ways.mean(0), chance.mean(), len(rows), other.label, (0, 1))
+            other_side = cca.Side.of_layer(other, layer, groups, components)
+            distances, chance = side.distances(other_side, subject.rng("pairing"))
+            row = subject.row(layer, "pwcca_distance", distances.mean(0), chance.mean(), len(rows), other.label, (0, 1))
             yield row | {"grouping": "model"}
 
-    found.rows = subject.rows_of_each(subject.layers, "distance", of_layer)
     chart = Chart(
         name="distance",
         kind="groups",
         title="How far apart the models are",
         panels=(Panel("pwcca_distance", "Distance", "PWCCA distance", where=("grouping", "model")),),
-        caption="PWCCA distance from a panel's model to the same layer of each later one: the mean of both directions. "
-        f"Chance is the same with one side's tokens shuffled. {BANDS}",
-        reading="0 means that one model's states are a linear map of the other's. Two seeds of one training show how "
-        "far apart models lie for no other reason.",
-        sample=f"{len(rows):,} tokens{views.projection_note(components)}.{subject.scaling_note}",
+        caption="PWCCA distance between a panel's model and the same layer of each later model, averaged over both "
+        f"directions. Chance is the same measure with one side's tokens shuffled. {bands(subject.modality)}",
+        reading="0 means that one model's states are a linear map of the other's. Two models that differ only in their "
+        "training seed show how large the distance is without any other cause.",
+        sample=f"{len(rows):,} tokens{cca.components_note(components)}.{subject.states.scaling_note}",
     )
-    found.charts.append(chart)
-    return found
+    return Findings(subject.work.collect_rows(subject.layers, "distance", measure_layer), [chart])
+
+
+STUDY = Study(
+    name="distance",
+    compute=compute,
+    version=1,
+    order=230,
+    needs={*TOKEN_LAYERS, Need.MODELS},
+    default=False,
+    references=("Voita et al. 2019", "Morcos et al. 2018"),
+)

@@ -1,4 +1,7 @@
-"""How far has each token's state moved from the reference's? Unlike CKA and PWCCA, this sees rotation and scale."""
+"""The `drift` study: how far each token's state has moved from its state in the reference model.
+
+Unlike CKA and PWCCA, drift is sensitive to rotation and scale.
+"""
 
 from dataclasses import replace
 from typing import Any
@@ -7,90 +10,119 @@ import numpy as np
 import pandas as pd
 import torch
 
+from repana._utils.errors import option
 from repana.measures.displacement import cosine_distances, relative_distances
 from repana.results.charts import Chart, Panel
 from repana.store.sites import Layer
-from repana.studies.base import BANDS, Findings, Skip
-from repana.studies.common.groups import FEWEST_FOR_A_MEAN, groupings
+from repana.studies.base import Findings, Skip, Study
+from repana.studies.common.groups import MIN_ROWS_FOR_MEAN, groupings
+from repana.studies.common.models import mismatch
+from repana.studies.common.passages import passage
+from repana.studies.options import SEED_AND_SCALING
+from repana.studies.phrases import bands
+from repana.studies.requirements import TOKEN_LAYERS, Cost, Need
 from repana.studies.subject import Subject
-from repana.studies.tokens.neighbour_examples import passage
 
-MOVED_SENTENCES = 20
-_PIECE_ROWS = 8192
+LISTED_EXAMPLES = 20
+_CHUNK_ROWS = 8192
 _MEASURES = {"relative_drift": relative_distances, "cosine_drift": cosine_distances}
 _AXIS = "Relative drift"
-_CAPTION = "The distance of a token's state from its state in the reference, as a share of the length of that."
+_CAPTION = "The distance between a token's state and its state in the reference, divided by the norm of the latter."
 
 
-def run(subject: Subject) -> Findings:
-    reference = subject.reference
+def compute(subject: Subject) -> Findings:
+    """Measure the mean drift of all tokens, of special tokens and of each group, in each layer."""
+    reference = subject.context.reference
     assert reference is not None
-    if reason := subject.mismatch(reference):
+    if reason := mismatch(subject, reference):
         raise Skip(f"Drift needs models of one shape and tokenizer, and {reason}. See the similarity study.")
     sites = [layer for layer in subject.sites if layer in reference.sites]
-    found, special = Findings(), np.flatnonzero(subject.tokens["special"])
-    splits = list(groupings(subject, FEWEST_FOR_A_MEAN, found))
-    parts: list[tuple[str, np.ndarray, dict[str, Any]]] = [("all", subject.ordinary, {})]
-    parts += [("special tokens", special, {})] * bool(len(special))
-    parts += [(group, rows, split.columns) for split in splits for group, rows in split.rows.items()]
-    for layer in subject.track(sites, "drift"):
-        distances = _distances(subject, reference, layer)
+    if not sites:
+        raise Skip(f"It shares no layer with {reference.label}. Capture the same {option('layers')} of both.")
+    findings, special = Findings(), np.flatnonzero(subject.tokens["special"])
+    splits = list(groupings(subject, MIN_ROWS_FOR_MEAN, findings))
+    subsets: list[tuple[str, np.ndarray, dict[str, Any]]] = [("all", subject.ordinary, {})]
+    if len(special):
+        subsets.append(("special tokens", special, {}))
+    subsets += [(group, rows, grouping.columns) for grouping in splits for group, rows in grouping.rows.items()]
+    for layer in subject.work.track(sites, "drift"):
+        distances = _token_distances(subject, reference, layer)
         for measure, (values, chance) in distances.items():
-            for group, rows, columns in parts:
+            for group, rows, columns in subsets:
                 row = subject.mean_row(layer, measure, rows, values[rows], chance[rows].mean(), group, **columns)
-                found.rows.append(row | {"reference": reference.label})
-    if not found.rows:
-        raise Skip(f"It shares no layer with {reference.label}. Capture the same --layers of both.")
-    if any(row["value"] for row in found.rows):
-        found.examples = _moved(subject, sites[-1], distances["relative_drift"][0])
+                findings.rows.append(row | {"reference": reference.label})
+    if any(row["value"] for row in findings.rows):
+        findings.examples = _most_moved_examples(subject, sites[-1], distances["relative_drift"][0])
     else:
-        found.warnings.append(f"no state differs from {reference.label}'s. Check that it is the checkpoint you meant.")
-    sample = f"{len(subject.ordinary):,} tokens, against {reference.label}.{subject.scaling_note}"
-    reading = "A higher line is a group whose states moved further."
-    found.charts.append(_chart(bool(len(special)), sample))
+        findings.warnings.append(
+            f"no state differs from {reference.label}'s. Check that it is the checkpoint you meant."
+        )
+    sample = f"{len(subject.ordinary):,} tokens, against {reference.label}.{subject.states.scaling_note}"
+    findings.charts.append(_chart(subject, bool(len(special)), sample))
     panel = Panel("relative_drift", "Drift", _AXIS, chance_aside=True)
-    found.charts += [split.chart("drift", panel, _CAPTION, reading, sample) for split in splits]
-    return found
+    reading = "A higher line is a group whose states moved further."
+    findings.charts += [grouping.chart(subject, "drift", panel, _CAPTION, reading, sample) for grouping in splits]
+    return findings
 
 
-def _distances(subject: Subject, reference: Subject, layer: Layer) -> dict[str, np.ndarray]:
-    """For each measure, (2, tokens): each token's distance from its own state there, and from another token's."""
-    found = {measure: np.zeros((2, len(subject.tokens))) for measure in _MEASURES}
-    for kind in (subject.ordinary, np.flatnonzero(subject.tokens["special"])):
-        shuffled = subject.draw(kind, len(kind), "pairing")
-        for rows in np.array_split(shuffled, 1 + len(kind) // _PIECE_ROWS) if len(kind) else ():
-            # One scaling for both, or standardising would hide a shift.
-            before, after = (reference.scaled(layer, one.stack.rows(layer, rows)) for one in (reference, subject))
+def _token_distances(subject: Subject, reference: Subject, layer: Layer) -> dict[str, np.ndarray]:
+    """Return, for each measure, (2, tokens) distances from the reference: of the same token, and of another token."""
+    distances = {measure: np.zeros((2, len(subject.tokens))) for measure in _MEASURES}
+    for subset in (subject.ordinary, np.flatnonzero(subject.tokens["special"])):
+        shuffled = subject.draw(subset, len(subset), "pairing")
+        for rows in np.array_split(shuffled, 1 + len(subset) // _CHUNK_ROWS) if len(subset) else ():
+            # Both models get the reference's scaling. Separate scalings would hide a shift.
+            before, after = (
+                reference.states.scale(layer, model.stack.rows(layer, rows)) for model in (reference, subject)
+            )
             for measure, distance in _MEASURES.items():
-                found[measure][:, rows] = torch.stack([distance(before, after), distance(before, after.roll(1, 0))])
-    return found
+                distances[measure][:, rows] = torch.stack([distance(before, after), distance(before, after.roll(1, 0))])
+    return distances
 
 
-def _moved(subject: Subject, layer: Layer, drift: np.ndarray) -> dict[str, Any]:
+def _most_moved_examples(subject: Subject, layer: Layer, drift: np.ndarray) -> dict[str, Any]:
+    """List the examples with the highest mean drift, each with the passage around its most moved token."""
     tokens = subject.tokens.assign(drift=drift).iloc[subject.ordinary]
-    by_sentence, texts = tokens.groupby("sentence")["drift"], subject.texts
-    means: pd.Series = by_sentence.mean().sort_values(ascending=False, kind="stable")
-    furthest = tokens.loc[by_sentence.idxmax()].set_index("sentence")
+    by_example, texts = tokens.groupby("sentence")["drift"], subject.columns.texts
+    means: pd.Series = by_example.mean().sort_values(ascending=False, kind="stable")
+    furthest = tokens.loc[by_example.idxmax()].set_index("sentence")
     listed = []
-    for sentence, mean in means[~texts[means.index].duplicated().to_numpy()][:MOVED_SENTENCES].items():
-        text, token = texts[sentence], furthest.loc[sentence]
+    for example, mean in means[~texts[means.index].duplicated().to_numpy()][:LISTED_EXAMPLES].items():
+        text, token = texts[example], furthest.loc[example]
         listed.append(
-            {"sentence": sentence, "drift": mean, "text": text, "passage": passage(text, token.start, token.end)}
+            {"sentence": example, "drift": mean, "text": text, "passage": passage(text, token.start, token.end)}
         )
     return {"layer": layer, "typical": float(means.median()), "sentences": listed}
 
 
-def _chart(has_special: bool, sample: str) -> Chart:
-    panels = [Panel("relative_drift", "Distance moved", _AXIS), Panel("cosine_drift", "Turn", "1 − cosine")]
-    panels += [Panel("relative_drift", "Special tokens", _AXIS, "special tokens")] * has_special
+def _chart(subject: Subject, has_special: bool, sample: str) -> Chart:
+    """Return the chart of drift by layer."""
+    panels = [
+        Panel("relative_drift", "Distance moved", _AXIS),
+        Panel("cosine_drift", "Change of direction", "1 − cosine"),
+    ]
+    if has_special:
+        panels.append(Panel("relative_drift", "Special tokens", _AXIS, "special tokens"))
     return Chart(
         name="drift",
         kind="curves",
         title="How far the states have moved",
         panels=tuple(replace(panel, chance_aside=True) for panel in panels),
-        caption=f"{_CAPTION} The turn is 1 less their cosine. Chance pairs each state with another token's. {BANDS}",
-        reading="0 means the very same states, as below the lowest block that was trained. A layer inherits the drift "
-        "of those below it. A shift that all tokens share counts here, and not in the similarity study. Models that "
-        "do not come from the same weights are at chance, however alike they work.",
+        caption=f"{_CAPTION} The change of direction is 1 minus their cosine. Chance pairs each state with another "
+        f"token's. {bands(subject.modality)}",
+        reading="0 means identical states, as in the layers below the lowest trained block. A layer inherits the drift "
+        "of those below it. A shift that all tokens share counts here, but not in the similarity study. Models that "
+        "were not trained from the same weights are at chance, however similarly they behave.",
         sample=sample,
     )
+
+
+STUDY = Study(
+    name="drift",
+    compute=compute,
+    version=1,
+    order=240,
+    needs={*TOKEN_LAYERS, Need.REFERENCE},
+    options=(*SEED_AND_SCALING, "reference", "group_by"),
+    cost=Cost.LOW,
+)

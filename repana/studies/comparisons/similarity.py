@@ -1,19 +1,24 @@
-"""Which layers of two models hold the same?"""
+"""The `similarity` study: which layers of two models hold similar representations."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import reduce
 from typing import Any
 
 import numpy as np
 import pandas as pd
 import torch
+from torch import Tensor
 
 from repana.measures.comparison import OVERLAP_ROWS, Pair, Prepared
 from repana.results.charts import Chart, Panel
-from repana.studies.base import Findings, Skip
-from repana.studies.common import cca as views
-from repana.studies.common.words import subwords_note, word_states, word_table
-from repana.studies.comparisons import series
+from repana.studies.base import Findings, Skip, Study
+from repana.studies.common import cca
+from repana.studies.common.models import later_models
+from repana.studies.common.words import describe_words, word_states, word_table
+from repana.studies.comparisons.series import compare_checkpoints
+from repana.studies.options import SEED_AND_SCALING
+from repana.studies.requirements import TOKEN_LAYERS, Need
+from repana.studies.rows import Row
 from repana.studies.subject import Subject
 
 _MEASURES: dict[str, tuple[str, Callable[[Pair], float]]] = {
@@ -26,79 +31,92 @@ _MEASURES: dict[str, tuple[str, Callable[[Pair], float]]] = {
 }
 
 
-def run(subject: Subject) -> Findings:
-    """Compares this model with each that comes after it, on words that all models have."""
-    if subject.in_series:
-        return series.run(subject)
-    if len({one.domain for one in subject.models}) > 1:
-        raise Skip("Subwords of SMILES cannot be matched with atoms. Compare these models with repana norms.")
-    tables = {one: _keyed_words(one, subject.models) for one in subject.models}
+def compute(subject: Subject) -> Findings:
+    """Compare each layer of this model with each layer of every later model, on the words that all models have."""
+    if subject.context.in_series:
+        return compare_checkpoints(subject)
+    models, findings = subject.context.models, Findings()
+    if len(units := dict.fromkeys(model.modality.unit.plural for model in models)) > 1:
+        raise Skip(f"The models read {' and '.join(units)}, which cannot be matched. Compare them with repana norms.")
+    tables = {model: _indexed_words(model, models) for model in models}
     shared = reduce(pd.Index.intersection, (table.index for table in tables.values())).sort_values()
-    size = views.matrix_rows(max(one.stack.width for one in subject.models))
+    size = cca.matrix_rows(subject, max(model.stack.width for model in models))
     words = shared[subject.draw(np.arange(len(shared)), size, "similarity")]
-    order = torch.from_numpy(subject.rng("pairing").permutation(len(words)))
+    shuffle = torch.from_numpy(subject.rng("pairing").permutation(len(words)))
 
-    def prepare(one: Subject, layer: int) -> Prepared:
-        components = views.components_for(len(words), one.stack.width)
-        with views.varying(layer):
-            return Prepared.of(
-                views.project(one, layer, word_states(one, layer, tables[one].loc[words]), components), one.precision
-            )
+    def prepare(model: Subject, layer: int) -> Prepared:
+        components = cca.components_for(len(words), model.stack.width)
+        states = cca.project(model, layer, word_states(model, layer, tables[model].loc[words]), components)
+        with cca.skipping_if_constant(layer):
+            return Prepared.of(states, model.states.precision)
 
-    found, place = Findings(), subject.models.index(subject)
-    mine = {layer: prepare(subject, layer) for layer in subject.spaced_layers(views.MOST_MATRIX_LAYERS)}
-    for number, other in enumerate(subject.models[place + 1 :], start=place + 2):
-        for other_layer in subject.track(other.spaced_layers(views.MOST_MATRIX_LAYERS), f"similarity to {other.label}"):
-            theirs = prepare(other, other_layer)
-            about: dict[str, Any] = {
-                "other_model": other.label,
-                "other_stack": other.stack.name,
-                "other_layer": other_layer,
-            }
-            for layer, prepared in mine.items():
-                pair, shuffled = Pair(prepared, theirs), Pair(prepared, theirs, order)
-                for measure, (_, compute) in _MEASURES.items():
-                    n = min(len(words), OVERLAP_ROWS) if measure == "neighbour_overlap" else len(words)
-                    found.rows.append(
-                        subject.row(layer, measure, [compute(pair)], compute(shuffled), n, bounds=(-1, 1), **about)
-                    )
-        components = views.components_for(len(words), max(subject.stack.width, other.stack.width))
+    most_layers = subject.budget.matrix_layers
+    layers = {layer: prepare(subject, layer) for layer in subject.spaced_layers(most_layers)}
+    for other in later_models(subject):
+        for other_layer in subject.work.track(other.spaced_layers(most_layers), f"similarity to {other.label}"):
+            prepared = prepare(other, other_layer)
+            columns = {"other_model": other.label, "other_stack": other.stack.name, "other_layer": other_layer}
+            findings.rows += _similarity_rows(subject, layers, prepared, shuffle, columns)
+        components = cca.components_for(len(words), max(subject.stack.width, other.stack.width))
         sample = (
-            f"{len(words):,} words, {subwords_note(subject)}{views.projection_note(components)}; the overlap is of "
-            f"{theirs.neighbours.shape[1]} neighbours among {len(theirs.neighbours):,}.{subject.scaling_note}"
+            f"{describe_words(subject, len(words))}{cca.components_note(components)}; the overlap is of "
+            f"{prepared.neighbours.shape[1]} neighbours among {len(prepared.neighbours):,}."
+            f"{subject.states.scaling_note}"
         )
-        found.charts.append(_chart(f"similarity_{place + 1}_{number}", subject.label, other.label, sample))
-    return found
+        findings.charts.append(_chart(subject, other, sample))
+    return findings
 
 
-def _keyed_words(subject: Subject, models: list[Subject]) -> pd.DataFrame:
-    """By their sentence's text, since a tokenizer may drop a sentence and so shift the numbers."""
-    texts, words = subject.store.sentences["text"], word_table(subject)
-    if subject.domain == "images":  # on the coarsest grid, each cell is the patch that holds its centre
-        own, *grids = (np.array(one.store.manifest["model"]["grid"]) for one in (subject, *models))
-        rows, columns = (
-            ((np.arange(n) + 0.5) * fine / n).astype(int) for n, fine in zip(np.min(grids, 0), own, strict=True)
-        )
-        cells = pd.Index((rows[:, None] * own[1] + columns).ravel()).get_indexer(words["word_index"])
-        words = words.assign(word_index=cells)[cells >= 0]
+def _similarity_rows(
+    subject: Subject, layers: dict[int, Prepared], other: Prepared, shuffle: Tensor, columns: dict[str, Any]
+) -> Iterator[Row]:
+    """Yield every measure between each of the subject's layers and one layer of another model."""
+    for layer, prepared in layers.items():
+        pair, shuffled = Pair(prepared, other), Pair(prepared, other, shuffle)
+        for measure, (_, similarity) in _MEASURES.items():
+            n = min(len(shuffle), OVERLAP_ROWS) if measure == "neighbour_overlap" else len(shuffle)
+            yield subject.row(layer, measure, [similarity(pair)], similarity(shuffled), n, bounds=(-1, 1), **columns)
+
+
+def _indexed_words(subject: Subject, models: list[Subject]) -> pd.DataFrame:
+    """Return the word table with an index that means the same in every model.
+
+    Examples are identified by their text, because a tokenizer may drop one and so shift the numbers of the others.
+    """
+    texts, descriptions = subject.store.sentences["text"], [model.store.manifest["model"] for model in models]
+    words = subject.modality.align_units(word_table(subject), subject.store.manifest["model"], descriptions)
     keys = (texts + "\n" + texts.groupby(texts).cumcount().astype(str)).to_numpy()
     return words.set_index([keys[words["sentence"]], "word_index"])
 
 
-def _chart(name: str, first: str, second: str, sample: str) -> Chart:
+def _chart(subject: Subject, other: Subject, sample: str) -> Chart:
+    """Return the chart for two models, with a matrix for each measure."""
+    first, second = (subject.context.models.index(model) + 1 for model in (subject, other))
     return Chart(
-        name=name,
+        name=f"similarity_{first}_{second}",
         kind="matrix",
-        title=f"{first} against {second}",
+        title=f"{subject.label} against {other.label}",
         panels=tuple(
-            Panel(measure, title, "Similarity", where=("other_model", second))
+            Panel(measure, title, "Similarity", where=("other_model", other.label))
             for measure, (title, _) in _MEASURES.items()
         ),
-        caption="Similarity of each layer of one model to each layer of the other, on the same words, with no "
-        "intervals. PWCCA is the mean of its two directions. The table gives each cell's chance level.",
-        reading="A bright diagonal means that the models build the same things in the same order. The measures have "
-        "scales and chance levels of their own, so compare cells within a panel. SVCCA, CKA and Procrustes follow the "
-        "directions with most variance, and a few huge dimensions can blind them; PWCCA and the overlap depend on "
-        "them less.",
+        caption="Similarity of each layer of one model to each layer of the other, on the same "
+        f"{subject.modality.unit.plural}, without intervals. PWCCA is averaged over both directions. The table gives "
+        "each cell's chance level.",
+        reading="A bright diagonal means that the models build similar representations in the same order. Each measure "
+        "has its own scale and chance level, so compare cells within a panel. SVCCA, CKA and Procrustes follow the "
+        "directions with the most variance, so a few very large dimensions can dominate them; PWCCA and the overlap "
+        "are less affected.",
         sample=sample,
     )
+
+
+STUDY = Study(
+    name="similarity",
+    compute=compute,
+    version=1,
+    order=220,
+    needs={*TOKEN_LAYERS, Need.MODELS},
+    options=(*SEED_AND_SCALING, "subwords"),
+    references=("Morcos et al. 2018", "Raghu et al. 2017", "Kornblith et al. 2019"),
+)

@@ -1,204 +1,263 @@
-"""How do the states fill their space: evenly, in a narrow cone, or along a few huge dimensions?"""
+"""The `geometry` study: whether states fill their space evenly, lie in a narrow cone, or follow a few dimensions."""
 
 import math
 from collections.abc import Iterator
-from functools import partial
-from typing import Any
 
 import numpy as np
 import pandas as pd
-import torch
 from torch import Tensor
 
+from repana._utils.errors import option
 from repana.measures import geometry, jackknife
 from repana.measures.arrays import unit_rows
-from repana.measures.moments import Moments
 from repana.results.charts import Chart, Panel
 from repana.store.sites import FINAL, Layer
 from repana.store.thinning import Reading
-from repana.studies.base import BANDS, MORE_TEXT, Findings, Skip
-from repana.studies.common.groups import FEWEST_FOR_A_MEAN, Grouping, column_groupings
-from repana.studies.common.state_samples import Cloud, clouds, described, sampled_tokens, summary_pooling
+from repana.studies.base import Findings, Skip, Study
+from repana.studies.common import shape
+from repana.studies.common.groups import MIN_ROWS_FOR_MEAN, Grouping, column_groupings
+from repana.studies.common.state_samples import (
+    StateSample,
+    describe_samples,
+    sampled_tokens,
+    state_samples,
+    summary_pooling,
+    token_sample,
+)
+from repana.studies.options import SEED_AND_SCALING
+from repana.studies.phrases import bands, more_data
+from repana.studies.requirements import Cost, Pooling
+from repana.studies.rows import Row
 from repana.studies.subject import Subject
 
-MOST_GROUP_ROWS = 2000
-SPECTRUM_LENGTH = 100
-LARGEST_DIMENSIONS = 3
-DOMINANT = 0.5
-UNIFORMITY = "Uniformity, ln mean exp(−2‖u − v‖²) over pairs of states scaled to length 1"
+TOP_DIMENSIONS = 3
+DOMINANT_SHARE = 0.5
 _CHANCE = "Chance is Gaussian noise of the same shape."
 _BOUNDS = {
-    "uniformity": (-8, 0),
+    "uniformity": shape.UNIFORMITY_BOUNDS,
     "mean_cosine": (-1, 1),
     "effective_rank": (1, math.inf),
     "top_variance_share": (0, 1),
     "first_position_share": (0, 1),
 }
 
+Statistics = dict[str, np.ndarray]
+"""The jackknife replicates of each measure."""
 
-def run(subject: Subject) -> Findings:
-    sampled, found = list(clouds(subject)), Findings()
-    splits = (
-        [] if subject.stack.poolings else list(column_groupings(subject, FEWEST_FOR_A_MEAN, found, subject.ordinary))
-    )
-    grouped = [cloud for split in splits for cloud in _group_clouds(subject, split)]
-    noise = {}
 
-    def of_layer(layer: Layer) -> Findings:
-        own = Findings()
-        for cloud in (*sampled, *grouped):
-            states = cloud.read(layer)
-            directed = states.any(1).numpy()
-            if not directed.all():
-                own.omissions.append(f"{(~directed).sum():,} {cloud.name} at layer {layer}, whose state is zero.")
-            if len(np.unique(cloud.groups[directed])) < 3:
-                continue
-            shape = (cloud.name, int(directed.sum()), states.shape[1])
-            first = None if cloud.first is None else cloud.first[directed]
-            if shape not in noise:
-                gaussian = subject.rng("geometry noise").standard_normal(shape[1:], dtype=np.float32)
-                noise[shape] = _measure(
-                    torch.from_numpy(gaussian).to(subject.device), np.zeros(shape[1], dtype=int), first
-                )
-            values = _measure(states[directed].to(subject.device), cloud.groups[directed], first)
-            rows = _rows(subject, layer, cloud.name, values, noise[shape], shape[1])
-            own.rows += [row | cloud.columns for row in rows if not cloud.columns or "index" not in row]
-        return own
-
-    for own in subject.each(subject.sites, "geometry", of_layer):
-        found.rows += own.rows
-        found.omissions += own.omissions
-    if not found.rows:
-        raise Skip(f"Too few sentences have states that are not zero. {MORE_TEXT}")
-    table = pd.DataFrame(found.rows)
-    found.warnings = list(_warnings(table, subject.settings.standardize))
-    sample = described(subject, sampled)
-    found.charts = list(_charts(set(zip(table["measure"], table["group"], strict=True)), sample))
-    for split in splits:
-        panel, size = Panel("uniformity", "Uniformity", "Uniformity"), split.size(MOST_GROUP_ROWS)
-        reading = "A lower line is a group whose states spread more evenly."
-        sample = f"{size:,} tokens in each.{subject.scaling_note}"
-        found.charts.append(split.chart("geometry", panel, f"{UNIFORMITY}.", reading, sample, _CHANCE))
-    return found
+def compute(subject: Subject) -> Findings:
+    """Measure the geometry of token states, summary states and any groups of tokens, in each layer."""
+    samples, findings = state_samples(subject), Findings()
+    groupings = [] if subject.stack.poolings else _groupings(subject, findings)
+    group_samples = [
+        token_sample(subject, group, rows, columns=grouping.columns)
+        for grouping in groupings
+        for group, rows in _group_rows(subject, grouping).items()
+    ]
+    measured = [*samples, *group_samples]
+    for of_layer in subject.work.map(subject.sites, "geometry", lambda layer: _measure(subject, measured, layer)):
+        findings.rows += of_layer.rows
+        findings.omissions += of_layer.omissions
+    if not findings.rows:
+        raise Skip(f"Too few {subject.modality.example.plural} have states that are not zero. {more_data()}")
+    table = pd.DataFrame(findings.rows)
+    findings.warnings = list(_dominance_warnings(subject, table))
+    findings.charts = [*_charts(subject, table, describe_samples(subject, samples))]
+    findings.charts += [_group_chart(subject, grouping) for grouping in groupings]
+    return findings
 
 
 def reads(subject: Subject) -> Iterator[Reading]:
+    """Yield the states that `compute` reads."""
     yield Reading(subject.sites, sampled_tokens(subject), [summary_pooling(subject)])
-    for split in column_groupings(subject, FEWEST_FOR_A_MEAN, Findings(), subject.ordinary):
-        yield from (Reading(subject.sites, rows) for rows in _evened(subject, split).values())
+    for grouping in _groupings(subject, Findings()):
+        yield from (Reading(subject.sites, rows) for rows in _group_rows(subject, grouping).values())
 
 
-def _evened(subject: Subject, split: Grouping) -> dict[str, np.ndarray]:
-    return split.even(subject, MOST_GROUP_ROWS, "geometry by group")
+def _groupings(subject: Subject, findings: Findings) -> list[Grouping]:
+    """Return the groupings by the user's columns."""
+    return list(column_groupings(subject, MIN_ROWS_FOR_MEAN, findings, subject.ordinary))
 
 
-def _group_clouds(subject: Subject, split: Grouping) -> Iterator[Cloud]:
-    for group, rows in _evened(subject, split).items():
-        yield Cloud(group, partial(subject.states, rows=rows), subject.groups[rows], "", columns=split.columns)
+def _group_rows(subject: Subject, grouping: Grouping) -> dict[str, np.ndarray]:
+    """Draw equally many rows from each group."""
+    return grouping.equal_samples(subject, subject.budget.geometry_group_tokens, "geometry by group")
 
 
-def _measure(states: Tensor, groups: np.ndarray, first: np.ndarray | None) -> dict[str, np.ndarray]:
-    """Each measure's jackknife replicates. With one group, there is only the value on all rows."""
+def _measure(subject: Subject, samples: list[StateSample], layer: Layer) -> Findings:
+    """Measure each sample in one layer, leaving out states that are zero."""
+    findings = Findings()
+    for sample in samples:
+        states = sample.read(layer)
+        nonzero = shape.nonzero_rows(states)
+        if not nonzero.all():
+            what = _sample_title(subject, sample.name)
+            findings.omissions.append(f"{(~nonzero).sum():,} {what} at layer {layer}, whose state is zero.")
+        if not shape.allows_interval(sample.groups[nonzero]):
+            continue
+        count, is_first = int(nonzero.sum()), None if sample.is_first is None else sample.is_first[nonzero]
+        values = _statistics(states[nonzero].to(subject.states.device), sample.groups[nonzero], is_first)
+        values["uniformity"] = shape.uniformity_replicates(subject, sample, layer, states)
+        noise = _noise_statistics(subject, sample.name, count, states.shape[1], is_first)
+        findings.rows += [row | sample.columns for row in _scalar_rows(subject, layer, sample, values, noise, count)]
+        if not sample.columns:  # groups get no spectrum
+            findings.rows += _spectrum_rows(subject, layer, sample, values, noise, count)
+    return findings
+
+
+def _statistics(states: Tensor, groups: np.ndarray, is_first: np.ndarray | None) -> Statistics:
+    """Return the replicates of every measure except uniformity. A single group gives only the value on all rows."""
     masks = [groups == group for group in np.unique(groups)]
-    count = len(masks) + 1 if len(masks) > 1 else 1
+    moments = shape.moment_replicates(states, groups)
+    count, spectra = len(moments), shape.spectrum_replicates(moments)
     units = [unit_rows(states[mask], "the states") for mask in masks]
     pairs = jackknife.over_pairs(geometry.pair_counts(units))[:count]
-    moments = list(jackknife.over_sums([Moments.of(states[mask]) for mask in masks]))[:count]
-    spectra = np.array([geometry.singular_values(part) for part in moments])
     values = {
-        "uniformity": geometry.uniformity_replicates(states, groups),
         "mean_cosine": jackknife.over_pairs(geometry.cosine_sums(units))[:count] / pairs,
         "effective_rank": np.array([geometry.effective_rank(spectrum) for spectrum in spectra]),
-        "top_variance_share": np.array([geometry.top_variance_share(part, LARGEST_DIMENSIONS) for part in moments]),
-        "singular_value": spectra[:, : min(SPECTRUM_LENGTH, len(states))] * math.sqrt(len(states)),
-        "power": np.array([(spectra[0] ** 2).sum()]),
+        "top_variance_share": np.array([geometry.top_variance_share(part, TOP_DIMENSIONS) for part in moments]),
+        "singular_value": spectra[:, : min(shape.SPECTRUM_LENGTH, len(states))] * math.sqrt(len(states)),
+        "mean_squared_norm": np.array([(spectra[0] ** 2).sum()]),
     }
-    if first is not None:
+    if is_first is not None:
         squares = states.norm(dim=1).double().square().cpu().numpy()
-        parts = [np.array([squares[mask & first].sum(), squares[mask].sum()]) for mask in masks]
+        parts = [np.array([squares[mask & is_first].sum(), squares[mask].sum()]) for mask in masks]
         sums = np.array(list(jackknife.over_sums(parts))[:count])
         values["first_position_share"] = sums[:, 0] / sums[:, 1]
     return values
 
 
-def _rows(
-    subject: Subject, layer: Layer, group: str, values: dict[str, np.ndarray], noise: dict[str, np.ndarray], n: int
-) -> Iterator[dict[str, Any]]:
+def _noise_statistics(subject: Subject, name: str, count: int, width: int, is_first: np.ndarray | None) -> Statistics:
+    """Return every measure of Gaussian noise of a sample's shape. The result is cached, as most layers share it."""
+    key = "geometry noise", name, count, width
+    if key not in subject.cache:
+        noise = shape.gaussian_noise(subject, count, width).to(subject.states.device)
+        uniformity = np.array([shape.noise_uniformity(subject, count, width)])
+        subject.cache[key] = _statistics(noise, np.zeros(count, dtype=int), is_first) | {"uniformity": uniformity}
+    return subject.cache[key]
+
+
+def _scalar_rows(
+    subject: Subject, layer: Layer, sample: StateSample, values: Statistics, noise: Statistics, n: int
+) -> Iterator[Row]:
+    """Yield a row for each single-number measure that is defined on the sample."""
     for measure, bounds in _BOUNDS.items():
         if measure in values and np.isfinite(values[measure]).all():
-            yield subject.row(layer, measure, values[measure], noise[measure][0], n, group, bounds)
-    # Noise has no scale of its own, so it is given the length of the states.
-    chance = noise["singular_value"][0] * math.sqrt(values["power"][0] / noise["power"][0])
+            yield subject.row(layer, measure, values[measure], noise[measure][0], n, sample.name, bounds)
+
+
+def _spectrum_rows(
+    subject: Subject, layer: Layer, sample: StateSample, values: Statistics, noise: Statistics, n: int
+) -> Iterator[Row]:
+    """Yield a row for each singular value. The noise is rescaled to the same total norm as the states."""
+    chance = noise["singular_value"][0] * math.sqrt(values["mean_squared_norm"][0] / noise["mean_squared_norm"][0])
     for index, replicates in enumerate(values["singular_value"].T):
-        yield subject.row(layer, "singular_value", replicates, chance[index], n, group, index=index + 1)
+        yield subject.row(layer, "singular_value", replicates, chance[index], n, sample.name, index=index + 1)
 
 
-def _warnings(table: pd.DataFrame, standardized: bool) -> Iterator[str]:
-    fix = (
-        ""
-        if standardized
-        else " Run again with --standardize, which gives every dimension the same weight, and compare."
-    )
+def _sample_title(subject: Subject, name: str) -> str:
+    """Return what captions call a sample. Tables call the examples `sentences` in every modality."""
+    return subject.modality.example.plural if name == "sentences" else name
+
+
+def _dominance_warnings(subject: Subject, table: pd.DataFrame) -> Iterator[str]:
+    """Yield a warning if a few dimensions, or the first position, dominate the token states of some layers."""
+    hint = f" Compare with {option('standardize', True)}, which gives every dimension the same weight."
     effects = {
-        "top_variance_share": f"the {LARGEST_DIMENSIONS} largest dimensions hold up to {{share}} of the variance",
-        "first_position_share": "the first token of each sentence holds up to {share} of the states' squared length",
+        "top_variance_share": f"the {TOP_DIMENSIONS} largest dimensions hold up to {{share}} of the variance",
+        "first_position_share": f"the first token of each {subject.modality.example} holds up to {{share}} of the "
+        "states' squared norm",
     }
     for measure, effect in effects.items():
         rows = table[(table["measure"] == measure) & (table["group"] == "tokens")]
-        rows = rows[rows["value"] > np.maximum(DOMINANT, (1 + rows["chance"]) / 2)]
+        rows = rows[rows["value"] > np.maximum(DOMINANT_SHARE, (1 + rows["chance"]) / 2)]
         if len(rows):
             layers = ", ".join(FINAL if row.site == FINAL else str(row.layer) for row in rows.itertuples())
             yield (
-                f"in layer{'s' * (len(rows) > 1)} {layers}, {effect.format(share=f'{rows.value.max():.1%}')}. "
-                f"Clusters, neighbours, CKA and uniformity there largely reflect that.{fix}"
+                f"in {'layers' if len(rows) > 1 else 'layer'} {layers}, "
+                f"{effect.format(share=f'{rows.value.max():.1%}')}. Clusters, neighbours, CKA and uniformity there "
+                f"mostly reflect that.{'' if subject.options.standardize else hint}"
             )
 
 
-def _charts(measured: set[tuple[str, str]], sample: str) -> Iterator[Chart]:
-    def panels(*wanted: Panel) -> tuple[Panel, ...]:
-        return tuple(panel for panel in wanted if (panel.measure, panel.group) in measured)
+def _group_chart(subject: Subject, grouping: Grouping) -> Chart:
+    """Return the chart of uniformity by group."""
+    size = grouping.common_size(subject.budget.geometry_group_tokens)
+    return grouping.chart(
+        subject,
+        "geometry",
+        Panel("uniformity", "Uniformity", "Uniformity"),
+        caption=f"{shape.UNIFORMITY_DEFINITION}.",
+        reading="A lower line is a group whose states spread more evenly.",
+        sample=f"{size:,} tokens in each group.{subject.states.scaling_note}",
+        chance=_CHANCE,
+    )
 
-    def both(measure: str, title: str, axis: str, log: bool = False) -> list[Panel]:
-        return [Panel(measure, f"{title}, {group}", axis, group, log) for group in ("tokens", "sentences")]
 
-    chance = f"{_CHANCE} {BANDS}"
+def _charts(subject: Subject, table: pd.DataFrame, sample: str) -> Iterator[Chart]:
+    """Yield the charts of uniformity, of the dimensions in use, and of the spectrum."""
+    measured, example = set(zip(table["measure"], table["group"], strict=True)), subject.modality.example
+
+    def with_rows(*panels: Panel) -> tuple[Panel, ...]:
+        return tuple(panel for panel in panels if (panel.measure, panel.group) in measured)
+
+    def for_both_samples(measure: str, title: str, axis: str) -> list[Panel]:
+        names = ("tokens", "sentences")
+        return [Panel(measure, f"{title}, {_sample_title(subject, name)}", axis, name) for name in names]
+
+    chance = f"{_CHANCE} {bands(subject.modality)}"
     yield Chart(
         name="geometry_uniformity",
         kind="curves",
         title="How evenly the states spread",
-        panels=panels(
-            *both("uniformity", "Uniformity", "Uniformity"),
-            *both("mean_cosine", "Mean cosine", "Cosine"),
+        panels=with_rows(
+            *for_both_samples("uniformity", "Uniformity", "Uniformity"),
+            *for_both_samples("mean_cosine", "Mean cosine", "Cosine"),
         ),
-        caption=f"{UNIFORMITY}, and the mean cosine of the same pairs. {chance}",
-        reading="Uniformity is 0 when all states point one way, and nears −4 when they cover the sphere. A high mean "
-        "cosine says that they share a common direction, which centring would remove. [CLS] is the same for every "
-        "sentence until the first attention, so it starts collapsed.",
+        caption=f"{shape.UNIFORMITY_DEFINITION}. The mean cosine is over the same pairs. {chance}",
+        reading="Uniformity is 0 when all states point the same way, and approaches −4 when they cover the sphere. A "
+        "high mean cosine means that they share a direction, which centring would remove. [CLS] is the same for every "
+        f"{example} until the first attention layer, so it starts at 0.",
         sample=sample,
     )
     yield Chart(
         name="geometry_dimensions",
         kind="curves",
         title="How many directions are in use",
-        panels=panels(
-            *both("effective_rank", "Effective rank", "Directions"),
-            *both("top_variance_share", f"Top {LARGEST_DIMENSIONS} dimensions", "Share of the variance"),
-            Panel("first_position_share", "First position", "Share of the squared length", "tokens"),
+        panels=with_rows(
+            *for_both_samples("effective_rank", "Effective rank", "Directions"),
+            *for_both_samples("top_variance_share", f"Top {TOP_DIMENSIONS} dimensions", "Share of the variance"),
+            Panel("first_position_share", "First position", "Share of the squared norm", "tokens"),
         ),
         caption="The effective rank is the exponential of the entropy of the singular values, without centring. The "
-        f"shares are those of the dimensions that vary most, and of tokens that open a sentence. {chance}",
-        reading="Where a share nears 1, a few dimensions or the first token outweigh all else in distances, and the "
-        "effective rank drops with it. The other directions may still hold as much as before.",
+        f"shares belong to the dimensions with the most variance, and to the first token of each {example}. {chance}",
+        reading="Where a share approaches 1, a few dimensions or the first token dominate all distances, and the "
+        "effective rank drops. The other directions may still hold as much information as before.",
         sample=sample,
     )
     yield Chart(
         name="geometry_spectrum",
         kind="spectrum",
         title="The singular values",
-        panels=panels(*both("singular_value", "Spectrum", "Singular value")),
-        caption=f"The {SPECTRUM_LENGTH} largest singular values of each layer's states, without centring. Chance is "
-        f"Gaussian noise of the same shape and total length. {BANDS}",
-        reading="A flat line uses all directions alike, and a steep one few. The height grows with the length and the "
-        "number of the states, so compare slopes. The first value is usually the common mean.",
+        panels=with_rows(*for_both_samples("singular_value", "Spectrum", "Singular value")),
+        caption=f"The {shape.SPECTRUM_LENGTH} largest singular values of each layer's states, without centring. Chance "
+        f"is Gaussian noise of the same shape and total norm. {bands(subject.modality)}",
+        reading="A flat line means that all directions are used equally, and a steep line that few are used. The "
+        "height grows with the norm and the number of states, so compare slopes. The first value usually reflects the "
+        "mean state.",
         sample=sample,
     )
+
+
+STUDY = Study(
+    name="geometry",
+    compute=compute,
+    version=1,
+    order=110,
+    needs=(),
+    pooling=Pooling.FOR_EXAMPLE_LABELS,
+    options=(*SEED_AND_SCALING, "group_by"),
+    reads=reads,
+    cost=Cost.LOW,
+    references=("Wang and Isola 2020", "Roy and Vetterli 2007"),
+)

@@ -1,125 +1,172 @@
-"""Which model is the most uniform, and which differences lie outside their intervals?
+"""The `ranking`, `layer_ranking` and `contrasts` studies: which model is most uniform, and which differences are clear.
 
-It reads the replicates of other tables. All models left out the same sentences, or the same seed, in turn, so the
-differences of their replicates are replicates of the difference.
+They read the replicates of the `uniformity` table. All models left out the same examples, or the same seed, in turn,
+so the differences of their replicates are replicates of the difference.
 """
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
+from repana._utils.errors import option
 from repana.measures import jackknife
+from repana.modalities.base import Modality
 from repana.results.charts import Chart, Panel
-from repana.results.tables import COLUMNS
 from repana.store.sites import FINAL
-from repana.studies.base import BANDS, Findings, Skip
-from repana.studies.shape.uniformity import GROUP_TITLES, MEASURE_TITLES
+from repana.studies.base import Findings, Skip, Study
+from repana.studies.common.shape import UNIFORMITY_TITLES
+from repana.studies.common.state_samples import SAMPLE_TITLES
+from repana.studies.phrases import bands
+from repana.studies.requirements import Cost, Need
+from repana.studies.rows import Row, RowBuilder, layer_of
 from repana.studies.subject import Subject
 
-Row = dict[str, Any]
-_RANKED = ("uniformity", "centred_uniformity")
+_RANKED_MEASURES = ("uniformity", "centred_uniformity")
+_ROUNDING = 1e-6
 
 
 @dataclass(frozen=True)
-class Standing:
-    """Every model's rows with their replicates, the baseline's first."""
+class Leaderboard:
+    """The result rows of several models, with their replicates. The first model is the baseline."""
 
     rows: Mapping[str, Sequence[Row]]
     blocks: Mapping[str, int]
+    """The depth of each model."""
+    modality: Modality
 
     @classmethod
-    def of(cls, subject: Subject) -> "Standing":
-        assert subject.run is not None
-        rows = {one.label: subject.run.replicates("uniformity", one.series) for one in subject.models}
+    def of(cls, subject: Subject) -> "Leaderboard":
+        """Load the uniformity rows of every model in the subject's run."""
+        run, models = subject.context.run, subject.context.models
+        assert run is not None
+        rows = {model.label: run.replicates("uniformity", model.series) for model in models}
         if not rows[subject.label]:
             raise Skip("It needs the uniformity study, which has no table for this model.")
-        return cls(
-            {k: own for k, own in rows.items() if own}, {one.label: one.stack.num_layers - 1 for one in subject.models}
-        )
+        blocks = {model.label: model.stack.num_layers - 1 for model in models}
+        return cls({label: rows[label] for label in rows if rows[label]}, blocks, subject.modality)
 
     def ranking(self, model: str) -> Findings:
-        """Of the summary states at the output."""
-        own = [
-            row
-            for row in self._ranked(model)
-            if (row["site"], row["measure"], row["group"]) == (FINAL, "uniformity", "sentences")
-        ]
-        if not own:
-            raise Skip("It ranks the output, which was not measured. Add final to --layers.")
+        """Rank a model by the uniformity of its summary states at the output."""
+        wanted = FINAL, "uniformity", "sentences"
+        rows = [row for row in self._ranked_rows(model) if (row["site"], row["measure"], row["group"]) == wanted]
+        if not rows:
+            raise Skip(f"It ranks the output, which was not measured. Add final to {option('layers')}.")
         chart = Chart(
             name="ranking",
             kind="models",
             title="The most uniform summary states",
             panels=(Panel("uniformity", "Summary states at the output", "Uniformity", "sentences"),),
-            caption=f"Lower is more uniform. Chance is Gaussian noise, which reaches the bound for its width. {BANDS}",
-            reading="A difference is clear if its own paired interval excludes 0, which it may where the two bands "
-            "overlap. The intervals are not corrected for the number of pairs.",
+            caption="Lower is more uniform. Chance is Gaussian noise, which reaches the lower bound for its width. "
+            f"{bands(self.modality)}",
+            reading="A difference is clear if its paired interval excludes 0, which can happen even when the two bands "
+            "overlap. The intervals are not corrected for the number of comparisons.",
         )
-        bounds = {row["bound"] for rows in self.rows.values() for row in rows if "bound" in row}
-        warning = f"its bound is {own[0]['bound']:.3f}, and the models differ in width, so narrower ones start behind."
-        return Findings(own, [chart], [warning] * (max(bounds) - min(bounds) > 0.05 and own[0]["bound"] == max(bounds)))
+        findings, bound = Findings(rows, [chart]), rows[0]["bound"]
+        bounds = {row["bound"] for of_model in self.rows.values() for row in of_model if "bound" in row}
+        if max(bounds) - min(bounds) > 0.05 and bound == max(bounds):
+            findings.warnings.append(
+                f"its lower bound is {bound:.3f}. The models differ in width, and narrower ones are at a disadvantage."
+            )
+        return findings
 
     def layer_ranking(self, model: str) -> Findings:
-        rows = list(self._ranked(model))
+        """Rank every layer of a model against the layers at the same relative depth in the other models."""
+        rows = list(self._ranked_rows(model))
         chart = Chart(
             name="layer_ranking",
             kind="models",
             title="Summary and token states at the output",
             panels=tuple(_output_panels(rows, "Uniformity")),
-            caption="The table ranks every layer, against the layers at the same relative depth in the other models. "
-            f"Chance is Gaussian noise. {BANDS}",
-            reading="If the order changes or the gaps close after centring, a common offset explains them.",
+            caption="The table ranks every layer against the layers at the same relative depth in the other models. "
+            f"Chance is Gaussian noise. {bands(self.modality)}",
+            reading="If the order changes or the gaps close after centring, a shared offset explains them.",
         )
-        return Findings(rows, [chart] * bool(chart.panels))
+        return Findings(rows, [chart] if chart.panels else [])
 
     def contrasts(self, model: str) -> Findings:
-        """Each of the model's rows less the same row of each other model."""
-        rows = [_difference(row, other) for row in self.rows[model] for other in self._peers(row)]
+        """Subtract each other model's rows from the corresponding rows of this model."""
+        rows = [self._difference(row, other) for row in self.rows[model] for other in self._counterparts(row)]
         baseline = next(iter(self.rows))
         shown = [row for row in rows if row["other_model"] == baseline]
         chart = Chart(
             name="contrasts",
             kind="models",
             title=f"Differences from {baseline} at the output",
-            panels=tuple(_output_panels(shown, f"Uniformity less that of {baseline}", "other_model", baseline)),
-            caption=f"The table has every pair of models, in every layer. The differences are paired. {BANDS}",
+            panels=tuple(_output_panels(shown, f"Uniformity minus that of {baseline}", "other_model", baseline)),
+            caption="The table has every pair of models, in every layer. The differences are paired. "
+            f"{bands(self.modality)}",
             reading="A band that excludes 0 is a clear difference. Left of 0 is more uniform than the baseline.",
         )
-        return Findings(rows, [chart] * bool(chart.panels))
+        return Findings(rows, [chart] if chart.panels else [])
 
-    def _ranked(self, model: str) -> Iterator[Row]:
-        place = list(self.rows).index
-        for row in (row for row in self.rows[model] if row["measure"] in _RANKED):
-            order = sorted([row, *self._peers(row)], key=lambda one: (one["value"], place(one["model"])))
-            rank = [one["model"] for one in order].index(model) + 1
-            clear = [_difference(row, other)["clear"] for other in order[rank:]]
-            own = {key: value for key, value in row.items() if key != "replicates"}
-            yield own | {"rank": rank, "clearly_ahead_of": sum(clear), "ties_next": bool(clear) and not clear[0]}
+    def _ranked_rows(self, model: str) -> Iterator[Row]:
+        """Yield a model's rows with their rank, and with how many other models they clearly beat."""
+        position = list(self.rows).index
+        for row in (row for row in self.rows[model] if row["measure"] in _RANKED_MEASURES):
+            ranked = sorted([row, *self._counterparts(row)], key=lambda row: (row["value"], position(row["model"])))
+            rank = [other["model"] for other in ranked].index(model) + 1
+            clear = [self._difference(row, other)["clear"] for other in ranked[rank:]]
+            columns = {key: value for key, value in row.items() if key != "replicates"}
+            yield columns | {"rank": rank, "clearly_ahead_of": sum(clear), "ties_next": bool(clear) and not clear[0]}
 
-    def _peers(self, row: Row) -> Iterator[Row]:
-        """The same measure in each other model, at the output or at the nearest relative depth."""
+    def _counterparts(self, row: Row) -> Iterator[Row]:
+        """Yield the row for the same measure in each other model, at the output or at the nearest relative depth."""
         depth = row["layer"] / self.blocks[row["model"]]
         for model, rows in self.rows.items():
-            alike = [one for one in rows if all(one[key] == row[key] for key in ("site", "measure", "group"))]
-            nearest = min(alike, key=lambda one: abs(one["layer"] - depth * self.blocks[model]), default=None)
-            if model != row["model"] and nearest and abs(nearest["layer"] - depth * self.blocks[model]) < 0.501:
+            matching = [other for other in rows if all(other[key] == row[key] for key in ("site", "measure", "group"))]
+            layer = depth * self.blocks[model]
+            nearest = min(matching, key=lambda other: abs(other["layer"] - layer), default=None)
+            if model != row["model"] and nearest and abs(nearest["layer"] - layer) < 0.501:
                 yield nearest
 
-
-def _difference(row: Row, other: Row) -> Row:
-    value = row["value"] - other["value"]
-    low, high = row["low"] - other["high"], row["high"] - other["low"]  # where the two cannot be paired
-    if len(row["replicates"]) == len(other["replicates"]) > 0:
-        low, high = jackknife.interval(np.subtract(row["replicates"], other["replicates"]))
-    about = {"other_model": other["model"], "other_layer": other["layer"], "clear": low > 1e-6 or high < -1e-6}
-    return {key: row[key] for key in COLUMNS} | {"value": value, "low": low, "high": high, "chance": 0.0} | about
+    def _difference(self, row: Row, other: Row) -> Row:
+        """Return the row for one value minus another, with a paired interval if both have the same replicates."""
+        if len(row["replicates"]) == len(other["replicates"]) > 0:
+            low, high = jackknife.interval(np.subtract(row["replicates"], other["replicates"]))
+        else:
+            low, high = row["low"] - other["high"], row["high"] - other["low"]
+        return RowBuilder(row["model"], row["stack"], self.blocks[row["model"]]).from_interval(
+            layer_of(row),
+            row["measure"],
+            {"value": row["value"] - other["value"], "low": low, "high": high},
+            chance=0,
+            n=row["n"],
+            group=row["group"],
+            other_model=other["model"],
+            other_layer=other["layer"],
+            clear=low > _ROUNDING or high < -_ROUNDING,
+        )
 
 
 def _output_panels(rows: Sequence[Row], axis: str, *where: str) -> Iterator[Panel]:
+    """Yield a panel for each sample and ranked measure that has a row at the output."""
     measured = {(row["group"], row["measure"]) for row in rows if row["site"] == FINAL}
-    for group, measure in ((group, measure) for group in GROUP_TITLES for measure in _RANKED):
-        if (group, measure) in measured:
-            title = GROUP_TITLES[group] + MEASURE_TITLES[measure]
-            yield Panel(measure, title, axis, group, where=("group", group, "site", FINAL, *where))
+    for group, title in SAMPLE_TITLES.items():
+        for measure in (measure for measure in _RANKED_MEASURES if (group, measure) in measured):
+            selection = ("group", group, "site", FINAL, *where)
+            yield Panel(measure, title + UNIFORMITY_TITLES[measure], axis, group, where=selection)
+
+
+def _declare(method: Callable[[Leaderboard, str], Findings], order: int) -> Study:
+    """Declare the study that calls a method of `Leaderboard`, under that method's name."""
+    return Study(
+        name=method.__name__,
+        compute=lambda subject: method(Leaderboard.of(subject), subject.label),
+        version=1,
+        order=order,
+        needs={Need.MODELS},
+        options=(),
+        cost=Cost.LOW,
+        default=False,
+        suites=("norms", "rankings"),
+        depends_on=("uniformity",),
+        every_model=True,
+        reusable=False,
+        references=("Chen et al. 2023",),
+    )
+
+
+RANKING = _declare(Leaderboard.ranking, order=10)
+LAYER_RANKING = _declare(Leaderboard.layer_ranking, order=20)
+CONTRASTS = _declare(Leaderboard.contrasts, order=30)

@@ -1,63 +1,82 @@
-"""How is the length of the output's states shared among directions? All models in one picture."""
+"""The `spectrum` study: the singular values of the output states, with all models in one plot."""
 
 import math
+from collections.abc import Iterator
 
 import numpy as np
-import torch
 from torch import Tensor
 
-from repana.measures import geometry, jackknife
-from repana.measures.moments import Moments
 from repana.results.charts import Chart, Panel
-from repana.studies.base import BANDS, Findings
-from repana.studies.common import state_samples as clouds
-from repana.studies.shape.geometry import SPECTRUM_LENGTH
-from repana.studies.shape.uniformity import GROUP_TITLES
+from repana.studies.base import Findings, Study
+from repana.studies.common import shape
+from repana.studies.common.state_samples import SAMPLE_TITLES, StateSample, describe_samples, state_samples
+from repana.studies.options import SEED_AND_SCALING
+from repana.studies.phrases import bands
+from repana.studies.requirements import Cost, Pooling
+from repana.studies.rows import Row
 from repana.studies.subject import Subject
 
-_VIEWS = {
+_TITLES_AND_AXES = {
     "singular_value": ("", "Singular value"),
     "centred_singular_value": (", centred", "Singular value"),
-    "relative_singular_value": (", to the largest", "Share of the largest"),
+    "relative_singular_value": (", relative", "Ratio to the largest"),
 }
 
 
-def run(subject: Subject) -> Findings:
-    sampled, found, layer = list(clouds.clouds(subject, subject.settings.pool)), Findings(), subject.sites[-1]
-    for cloud in sampled:
-        states = cloud.read(layer)
-        noise = torch.from_numpy(subject.rng("geometry noise").standard_normal(states.shape, np.float32))
-        flat = _spectra(noise, np.zeros(len(noise)))[0]
-        raw, centred = _spectra(states, cloud.groups), _spectra(states - states.mean(0), cloud.groups)
-        with np.errstate(invalid="ignore"):
-            views = raw, centred, np.nan_to_num(raw / raw[:, :1])
-        # Noise has no scale of its own, so it is given the length of the states.
-        levels = *(flat * np.linalg.norm(one[0]) / np.linalg.norm(flat) for one in (raw, centred)), flat / flat[0]
-        for measure, spectra, chance in zip(_VIEWS, views, levels, strict=True):
-            for index, replicates in enumerate(spectra.T[: min(SPECTRUM_LENGTH, min(states.shape) - 1)]):
-                row = subject.row(layer, measure, replicates, chance[index], len(states), cloud.name, index=index + 1)
-                found.rows.append(row)
-    panels = (
-        Panel(measure, GROUP_TITLES[cloud.name] + title, axis, cloud.name, log=True, across="Rank of the value")
-        for cloud in reversed(sampled)
-        for measure, (title, axis) in _VIEWS.items()
-    )
+def compute(subject: Subject) -> Findings:
+    """Measure the spectrum of the token states and summary states in the highest chosen layer."""
+    samples = state_samples(subject, subject.options.pool)
     chart = Chart(
         name="spectrum",
         kind="overlay",
         title="The singular values at the output",
-        panels=tuple(panels),
-        caption=f"Up to {SPECTRUM_LENGTH} singular values of the states, without the last, which a layer norm takes "
-        f"away. Chance is Gaussian noise of the same shape and total length. {BANDS}",
-        reading="A higher tail means that more directions are in use. Raw values also grow with the length of the "
-        "states, which the share of the largest leaves out.",
-        sample=clouds.described(subject, sampled),
+        panels=tuple(
+            Panel(measure, SAMPLE_TITLES[sample.name] + suffix, axis, sample.name, log=True, across="Rank of the value")
+            for sample in reversed(samples)
+            for measure, (suffix, axis) in _TITLES_AND_AXES.items()
+        ),
+        caption=f"Up to {shape.SPECTRUM_LENGTH} singular values of the states. The smallest is left out, because a "
+        "layer norm removes one direction. Chance is Gaussian noise of the same shape and total norm. "
+        f"{bands(subject.modality)}",
+        reading="A higher tail means that more directions are in use. Raw values also grow with the norm of the "
+        "states; the ratio to the largest value does not.",
+        sample=describe_samples(subject, samples),
     )
-    found.charts.append(chart)
-    return found
+    return Findings([row for sample in samples for row in _spectrum_rows(subject, sample)], [chart])
 
 
-def _spectra(states: Tensor, groups: np.ndarray) -> np.ndarray:
-    parts = [Moments.of(states[groups == group]) for group in np.unique(groups)]
-    replicates = jackknife.over_sums(parts) if len(parts) > 1 else parts
-    return np.array([geometry.singular_values(moments) for moments in replicates]) * math.sqrt(len(states))
+def _spectrum_rows(subject: Subject, sample: StateSample) -> Iterator[Row]:
+    """Yield a row for each raw, centred and relative singular value of a sample."""
+    layer = subject.sites[-1]
+    states = sample.read(layer)
+    noise = _singular_values(shape.gaussian_noise(subject, *states.shape), np.zeros(len(states)))[0]
+    raw, centred = _singular_values(states, sample.groups), _singular_values(states - states.mean(0), sample.groups)
+    with np.errstate(invalid="ignore"):
+        relative = np.nan_to_num(raw / raw[:, :1])
+    # The noise is rescaled to the same total norm as the states.
+    chances = [noise * np.linalg.norm(spectra[0]) / np.linalg.norm(noise) for spectra in (raw, centred)]
+    chances.append(noise / noise[0])
+    count = min(shape.SPECTRUM_LENGTH, min(states.shape) - 1)
+    for measure, spectra, chance in zip(_TITLES_AND_AXES, (raw, centred, relative), chances, strict=True):
+        for index, replicates in enumerate(spectra.T[:count]):
+            yield subject.row(layer, measure, replicates, chance[index], len(states), sample.name, index=index + 1)
+
+
+def _singular_values(states: Tensor, groups: np.ndarray) -> np.ndarray:
+    """Return (replicates, width) singular values of the states."""
+    return shape.spectrum_replicates(shape.moment_replicates(states, groups)) * math.sqrt(len(states))
+
+
+STUDY = Study(
+    name="spectrum",
+    compute=compute,
+    version=1,
+    order=50,
+    needs=(),
+    pooling=Pooling.PARTIAL,
+    options=(*SEED_AND_SCALING, "pool"),
+    cost=Cost.LOW,
+    default=False,
+    suites=("norms_pictures",),
+    references=("Chen et al. 2023",),
+)

@@ -1,8 +1,7 @@
-"""How evenly do summary states and token states cover the sphere, and how much of that is the mean's doing?"""
+"""The `uniformity` study: how evenly states cover the sphere, before and after removing their mean."""
 
 from collections.abc import Callable, Iterator
 from functools import partial
-from typing import Any
 
 import numpy as np
 import torch
@@ -12,113 +11,144 @@ from repana.measures import geometry, jackknife
 from repana.measures.displacement import cosine_distances
 from repana.results.charts import Chart, Panel
 from repana.store.sites import Layer
-from repana.studies.base import BANDS, Findings, Skip
-from repana.studies.common import sentences
-from repana.studies.common import state_samples as clouds
-from repana.studies.common.sentences import FEWEST_SENTENCES, Pairs
-from repana.studies.common.state_samples import Cloud
-from repana.studies.shape.geometry import UNIFORMITY
+from repana.studies.base import Findings, Skip, Study
+from repana.studies.common import sentences, shape
+from repana.studies.common.sentences import MIN_EXAMPLES, Pairs
+from repana.studies.common.state_samples import (
+    SAMPLE_TITLES,
+    StateSample,
+    describe_samples,
+    state_samples,
+    summary_pooling,
+)
+from repana.studies.options import SEED_AND_SCALING
+from repana.studies.phrases import bands
+from repana.studies.requirements import Pooling
+from repana.studies.rows import Row
 from repana.studies.subject import Subject
 
-GROUP_TITLES = {"sentences": "Summary states", "tokens": "Token states"}
-MEASURE_TITLES = {"uniformity": "", "centred_uniformity": ", centred", "standardised_uniformity": ", standardised"}
-POSITIVE = 0.8  # of the highest score: 4 of 5, as in Gao et al. (2021)
-_PREPARATIONS: dict[str, Callable[[Tensor], Tensor]] = {
+POSITIVE_SCORE = 0.8
+"""A pair is positive from this share of the highest score: 4 out of 5, as in Gao et al. (2021)."""
+_VARIANTS: dict[str, Callable[[Tensor], Tensor]] = {
     "uniformity": lambda states: states,
     "centred_uniformity": lambda states: states - states.mean(0),
     "standardised_uniformity": lambda states: ((states - states.mean(0)) / states.std(0)).nan_to_num(0, 0, 0),
 }
 
 
-def run(subject: Subject) -> Findings:
-    sampled, found = list(clouds.clouds(subject, subject.settings.pool)), Findings()
-    for cloud in sampled:
-        noise = subject.rng("geometry noise").standard_normal((len(cloud.groups), subject.stack.width), np.float32)
-        chance = geometry.uniformity(noise)
-        of_layer = partial(_rows, subject, cloud, chance=chance)
-        found.rows += subject.rows_of_each(subject.sites, f"uniformity of {cloud.name}", of_layer)
-    measured = {(row["measure"], row["group"]) for row in found.rows}
-    panels = (
-        Panel(measure, GROUP_TITLES[group] + title, "Uniformity", group)
-        for group in GROUP_TITLES
-        for measure, title in MEASURE_TITLES.items()
-        if (measure, group) in measured
-    )
-    chart = Chart(
+def compute(subject: Subject) -> Findings:
+    """Measure the uniformity of token and summary states in each layer, and alignment if the corpus has pairs."""
+    samples, findings = state_samples(subject, subject.options.pool), Findings()
+    for sample in samples:
+        chance = shape.noise_uniformity(subject, len(sample.groups), subject.stack.width)
+        title = f"uniformity of {SAMPLE_TITLES[sample.name].lower()}"
+        findings.rows += subject.work.collect_rows(subject.sites, title, partial(_measure, subject, sample, chance))
+    findings.charts.append(_uniformity_chart(subject, samples, findings.rows))
+    try:
+        _add_alignment(subject, findings)
+    except Skip as reason:
+        findings.omissions.append(f"alignment. {reason}")
+    return findings
+
+
+def _measure(subject: Subject, sample: StateSample, chance: float, layer: Layer) -> Iterator[Row]:
+    """Yield a row for each variant of uniformity. Constant states are not centred, as only rounding would remain."""
+    states = sample.read(layer)
+    varies = bool(states.std(0).norm() > 100 * subject.states.precision * states.mean(0).norm())
+    bound = geometry.uniformity_bound(subject.stack.width)
+    for measure in _VARIANTS if varies else ["uniformity"]:
+        transformed = _VARIANTS[measure](states)
+        groups = sample.groups[shape.nonzero_rows(transformed)]
+        if shape.allows_interval(groups):
+            replicates = shape.uniformity_replicates(subject, sample, layer, transformed, measure)
+            yield subject.row(
+                layer, measure, replicates, chance, len(groups), sample.name, shape.UNIFORMITY_BOUNDS, bound=bound
+            )
+
+
+def _uniformity_chart(subject: Subject, samples: list[StateSample], rows: list[Row]) -> Chart:
+    """Return the chart with a panel for each sample and variant that has rows."""
+    measured, width = {(row["measure"], row["group"]) for row in rows}, subject.stack.width
+    return Chart(
         name="uniformity",
         kind="curves",
         title="How evenly the states spread",
-        panels=tuple(panels),
-        caption=f"{UNIFORMITY}. Centred states have their mean taken off first, and standardised ones also have each "
-        f"dimension's spread made 1. Chance is Gaussian noise, which reaches the bound for its width. {BANDS}",
-        reading="Lower is more uniform, and 0 is collapse. A gap between two models that closes after centring was a "
-        "common offset, which subtracting the mean mends without any training. [CLS] is the same for every sentence "
-        "until the first attention.",
-        sample=f"{clouds.described(subject, sampled)} The bound for width {subject.stack.width} is "
-        f"{geometry.uniformity_bound(subject.stack.width):.3f}.",
+        panels=tuple(
+            Panel(measure, title + suffix, "Uniformity", group)
+            for group, title in SAMPLE_TITLES.items()
+            for measure, suffix in shape.UNIFORMITY_TITLES.items()
+            if (measure, group) in measured
+        ),
+        caption=f"{shape.UNIFORMITY_DEFINITION}. Centred states have their mean subtracted first, and standardised "
+        "states also have each dimension scaled to variance 1. Chance is Gaussian noise, which reaches the lower bound "
+        f"for its width. {bands(subject.modality)}",
+        reading="Lower is more uniform, and 0 means that all states point the same way. If a gap between two models "
+        "closes after centring, it came from a shared offset, which subtracting the mean removes without any training. "
+        f"[CLS] is the same for every {subject.modality.example} until the first attention layer.",
+        sample=f"{describe_samples(subject, samples)} The bound for width {width} is "
+        f"{geometry.uniformity_bound(width):.3f}.",
     )
-    found.charts.append(chart)
-    try:
-        _alignment(subject, found)
-    except Skip as reason:
-        found.omissions.append(f"alignment. {reason}")
-    return found
 
 
-def _rows(subject: Subject, cloud: Cloud, layer: Layer, chance: float) -> Iterator[dict[str, Any]]:
-    states = cloud.read(layer)
-    varies = bool(states.std(0).norm() > 100 * subject.precision * states.mean(0).norm())
-    for measure, prepare in _PREPARATIONS.items() if varies else list(_PREPARATIONS.items())[:1]:
-        prepared = prepare(states)
-        directed = prepared.any(1).numpy()
-        if len(np.unique(cloud.groups[directed])) >= 3:
-            replicates = geometry.uniformity_replicates(prepared[directed].to(subject.device), cloud.groups[directed])
-            bound = geometry.uniformity_bound(subject.stack.width)
-            yield subject.row(layer, measure, replicates, chance, directed.sum(), cloud.name, (-8, 0), bound=bound)
-
-
-def _alignment(subject: Subject, found: Findings) -> None:
-    pairs, positive, kind = _positive_pairs(subject)
-    how, places = clouds.summary_pooling(subject, subject.settings.pool), np.flatnonzero(positive)
-    places = subject.draw(places, len(places), "pairing")
-    groups = subject.sentence_groups[pairs.sentences[places]]
+def _add_alignment(subject: Subject, findings: Findings) -> None:
+    """Add the rows and the chart for the mean squared distance between the sentences of positive pairs."""
+    pairs, is_positive, description = _positive_pairs(subject)
+    pooling = summary_pooling(subject, subject.options.pool)
+    chosen = subject.draw(np.flatnonzero(is_positive), len(is_positive), "pairing")
+    groups = subject.sampler.example_groups[pairs.sentences[chosen]]
     for layer in subject.sites:
-        first, second = (side[torch.from_numpy(places)] for side in pairs.read(layer, how))
-        own, shuffled = (2 * cosine_distances(first, second.roll(shift, 0)).numpy() for shift in (0, 1))
-        replicates = jackknife.over_rows(np.mean, groups, own)
-        found.rows.append(subject.row(layer, "alignment", replicates, shuffled.mean(), len(own), "sentences", (0, 4)))
+        first, second = (side[torch.from_numpy(chosen)] for side in pairs.read(layer, pooling))
+        paired, shuffled = (2 * cosine_distances(first, second.roll(shift, 0)).numpy() for shift in (0, 1))
+        replicates = jackknife.over_rows(np.mean, groups, paired)
+        findings.rows.append(
+            subject.row(layer, "alignment", replicates, shuffled.mean(), len(paired), "sentences", (0, 4))
+        )
     chart = Chart(
         name="uniformity_alignment",
         kind="curves",
-        title="How close the two sentences of a pair lie",
+        title="How close the two sentences of a pair are",
         panels=(
             Panel("alignment", "Alignment", "Mean ‖u − v‖²", "sentences"),
             Panel("uniformity", "Uniformity", "Uniformity", "sentences"),
         ),
         caption="Alignment is the mean squared distance between the summary states of a pair, each scaled to length 1 "
-        f"(Wang and Isola 2020). Its chance level pairs each sentence with another's partner. {BANDS}",
-        reading="Lower is better in both. Noise is uniform too, and collapsed states are aligned, so read alignment "
-        "against its own dashed line: a good embedding is far below it and uniform at once.",
-        sample=f"{len(places):,} {kind}.",
+        "(Wang and Isola 2020). Chance pairs each sentence with the partner of another sentence. "
+        f"{bands(subject.modality)}",
+        reading="Lower is better in both panels. Noise is uniform and collapsed states are aligned, so neither is "
+        "enough alone: a good embedding is uniform and has an alignment far below its chance level.",
+        sample=f"{len(chosen):,} {description}.",
     )
-    found.charts.append(chart)
+    findings.charts.append(chart)
 
 
 def _positive_pairs(subject: Subject) -> tuple[Pairs, np.ndarray, str]:
-    table, settings = subject.store.sentences, subject.settings
-    columns = sentences.columns_of(table)
-    column = sentences.pair_column(columns, settings)
-    if subject.domain != "text" or not (column or "target" in table):
-        raise Skip("It needs pairs of texts, as stsb and ud-pud have.")
+    """Return the corpus's pairs, a mask of those that mean the same, and a description of the latter."""
+    columns = sentences.columns_of(subject.store.sentences)
+    column = sentences.pair_column(columns, subject.options)
+    if not subject.modality.has_words or not (column or "target" in columns):
+        raise Skip("It needs pairs of texts, as in stsb and ud-pud.")
     pairs = Pairs.of(subject, column or "target")
-    positive, kind = (
-        np.ones(len(pairs.sentences), dtype=bool),
-        "pairs" if column else "sentences and their translations",
-    )
-    for name in sentences.score_columns(columns, settings)[:1]:
-        scores = subject.sentence_column(name)[pairs.sentences].to_numpy(float, na_value=np.nan)
-        lowest = POSITIVE * np.nanmax(scores)
-        positive, kind = scores >= lowest, f"pairs whose {name} is {lowest:g} or more"
-    if positive.sum() < FEWEST_SENTENCES // 2:
-        raise Skip(f"It needs {FEWEST_SENTENCES // 2} {kind}, and there are {positive.sum()}.")
-    return pairs, positive, kind
+    is_positive = np.ones(len(pairs.sentences), dtype=bool)
+    description = "pairs" if column else "sentences and their translations"
+    if names := sentences.score_columns(columns, subject.options):
+        scores = subject.columns.of_examples(names[0])[pairs.sentences].to_numpy(float, na_value=np.nan)
+        threshold = POSITIVE_SCORE * np.nanmax(scores)
+        is_positive, description = scores >= threshold, f"pairs whose {names[0]} is {threshold:g} or more"
+    if is_positive.sum() < MIN_EXAMPLES // 2:
+        raise Skip(f"It needs {MIN_EXAMPLES // 2} {description}, and there are {is_positive.sum()}.")
+    return pairs, is_positive, description
+
+
+STUDY = Study(
+    name="uniformity",
+    compute=compute,
+    version=1,
+    order=40,
+    needs=(),
+    uses_model=True,
+    pooling=Pooling.PARTIAL,
+    options=(*SEED_AND_SCALING, "pool", "label", "pair"),
+    default=False,
+    suites=("norms",),
+    references=("Wang and Isola 2020", "Gao et al. 2021"),
+)

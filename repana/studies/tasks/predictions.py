@@ -1,11 +1,12 @@
-"""How well does the model predict, does it predict what the reference does, and from which layer on?
+"""The `predictions` study: how well the model predicts tokens, how it differs from the reference, and the logit lens.
 
-Logits exist for a few rows at a time. Of the reference, only the head and the last block's states are kept.
+Logits are computed for a few rows at a time. Of the reference, only the head and the last block's states are kept.
 """
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 import torch
@@ -13,42 +14,77 @@ from torch import Tensor
 
 from repana.extraction.reruns.head import LOGITS, Head, NoHead
 from repana.results.charts import Chart, Panel
-from repana.store.sites import FINAL
+from repana.store.sites import FINAL, Layer
 from repana.store.thinning import Reading
-from repana.studies.base import BANDS, MORE_TEXT, Findings, Skip
-from repana.studies.common.groups import FEWEST_FOR_A_MEAN, Grouping, groupings
+from repana.studies.base import Findings, Skip, Study
+from repana.studies.common.groups import MIN_ROWS_FOR_MEAN, Grouping, groupings
+from repana.studies.common.masking import MASK_RATE
+from repana.studies.options import SEED
+from repana.studies.phrases import bands, more_data
+from repana.studies.requirements import Need
+from repana.studies.rows import NON_NEGATIVE, Row
 from repana.studies.subject import Subject
-from repana.studies.tokens.replaced_tokens import REPLACED_SHARE
 
-MOST_ROWS = 10_000
-LENS_ROWS = 1000
-MOST_LENS_LAYERS = 13
-_NATS, _SHARE = "Nats a token", "Share of tokens"
-_PANELS = {
+_NATS, _SHARE = "Nats per token", "Share of tokens"
+_TITLES_AND_AXES = {
     "loss": ("Loss", _NATS),
     "top1_accuracy": ("Top-1 accuracy", _SHARE),
     "kl_divergence": ("KL from the reference", _NATS),
     "top1_agreement": ("Top-1 agreement", _SHARE),
 }
+_CHANCE = "Chance pairs each prediction with another token."
 
 Scores = dict[str, np.ndarray]
-"""For each measure, (2, rows): its value, and its value with the pairing destroyed."""
+"""For each measure, a (2, tokens) array: its value for each token, and its value when paired with another token."""
 
 
 @dataclass(frozen=True)
-class Output:
+class Predictor:
+    """A model's language head, with the states from which it predicts a sample of tokens."""
+
     head: Head
     targets: np.ndarray
     """The rows whose token is predicted, in random order."""
     states: dict[int, Tensor]
-    """Those that the predictions are made from, by layer: all rows of the top layer, and the first of the others."""
+    """By layer. The top layer has a state for every target, and the others may have only the first targets'."""
 
     @property
     def top(self) -> Tensor:
+        """The states of the last block."""
         return self.states[max(self.states)]
 
 
-def output(subject: Subject, lens_layers: Sequence[int] = ()) -> Output:
+def compute(subject: Subject) -> Findings:
+    """Score the model's predictions overall and by group, and then the predictions of its intermediate layers."""
+    predictor, findings = load_predictor(subject, subject.spaced_layers(subject.budget.lens_layers)), Findings()
+    labels = torch.from_numpy(subject.columns.token_ids[predictor.targets])
+    reference = _reference_predictor(subject, predictor, findings)
+    scores = _score(subject, predictor.head, predictor.top, labels, reference, "predictions")
+    targets = np.sort(predictor.targets)
+    splits = list(groupings(subject, MIN_ROWS_FOR_MEAN, findings, targets))
+    for grouping in (Grouping("", "", {"all": targets}, ""), *splits):
+        for group, rows in grouping.rows.items():
+            in_group = np.isin(predictor.targets, rows)
+            of_group = {measure: values[:, in_group] for measure, values in scores.items()}
+            findings.rows += _mean_rows(
+                subject, FINAL, "", predictor.targets[in_group], of_group, group=group, **grouping.columns
+            )
+    sample = f"{len(labels):,} {'next tokens' if subject.stack.causal else 'tokens that were masked together'}"
+    if reference and subject.context.reference:
+        sample += f", against {subject.context.reference.label}"
+    findings.charts += [_chart(subject, grouping, list(scores), f"{sample}.") for grouping in (None, *splits)]
+    _add_logit_lens(subject, predictor, labels[: subject.budget.lens_tokens], findings)
+    return findings
+
+
+def reads(subject: Subject) -> Iterator[Reading]:
+    """Yield the states that `compute` reads. A masked model is run again instead."""
+    if subject.stack.causal:
+        yield Reading(subject.layers or subject.sites, _targets(subject) - 1)
+
+
+def load_predictor(subject: Subject, lens_layers: Sequence[int] = ()) -> Predictor:
+    """Load the head, and get the states that predict the sampled tokens in the top layer and in `lens_layers`."""
     replay, top = subject.replay, subject.stack.num_layers - 1
     assert replay is not None
     try:
@@ -57,127 +93,126 @@ def output(subject: Subject, lens_layers: Sequence[int] = ()) -> Output:
         raise Skip(str(reason)) from None
     layers = [*(layer for layer in lens_layers if layer != top), top]
     targets = _targets(subject)
-    if len(targets) < FEWEST_FOR_A_MEAN:
-        raise Skip(f"It needs {FEWEST_FOR_A_MEAN} tokens to predict, and there are {len(targets)}. {MORE_TEXT}")
+    if len(targets) < MIN_ROWS_FOR_MEAN:
+        raise Skip(f"It needs {MIN_ROWS_FOR_MEAN} tokens to predict, and there are {len(targets)}. {more_data()}")
     if replay.mask_id is not None:
         states = replay.with_tokens(targets, replay.mask_id, layers)
     elif top in subject.stack.layers and subject.store.manifest["dtype"] == "float32":
-        states = {
-            layer: subject.stack.rows(layer, targets[: None if layer == top else LENS_ROWS] - 1) for layer in layers
-        }
+        lens_targets = targets[: subject.budget.lens_tokens]
+        states = {layer: subject.stack.rows(layer, (targets if layer == top else lens_targets) - 1) for layer in layers}
     else:
-        states = replay.with_tokens(targets - 1, subject.token_ids[targets - 1], layers)
-    return Output(head, targets, {layer: states[layer] for layer in layers})
-
-
-def reads(subject: Subject) -> Iterator[Reading]:
-    if subject.stack.causal:
-        yield Reading(subject.layers, _targets(subject) - 1)
+        states = replay.with_tokens(targets - 1, subject.columns.token_ids[targets - 1], layers)
+    return Predictor(head, targets, {layer: states[layer] for layer in layers})
 
 
 def _targets(subject: Subject) -> np.ndarray:
+    """Draw the rows whose token is predicted."""
+    most = subject.budget.prediction_tokens
     if not subject.stack.causal:
-        return subject.draw(subject.ordinary, min(MOST_ROWS, round(REPLACED_SHARE * len(subject.ordinary))), "masks")
-    following = subject.ordinary[subject.tokens["position"].to_numpy()[subject.ordinary] > 0]
-    return subject.draw(following, MOST_ROWS, "predictions")
+        return subject.draw(subject.ordinary, min(most, round(MASK_RATE * len(subject.ordinary))), "masks")
+    with_context = subject.ordinary[subject.tokens["position"].to_numpy()[subject.ordinary] > 0]
+    return subject.draw(with_context, most, "predictions")
 
 
-def run(subject: Subject) -> Findings:
-    mine, found = output(subject, subject.spaced_layers(MOST_LENS_LAYERS)), Findings()
-    labels = torch.from_numpy(subject.token_ids[mine.targets])
-    theirs = _reference_output(subject, mine, found)
-    scores = _score(subject, mine.head, mine.top, labels, theirs, "predictions")
-    eligible = np.sort(mine.targets)
-    splits = list(groupings(subject, FEWEST_FOR_A_MEAN, found, eligible))
-    for split in (Grouping("", "", {"all": eligible}, ""), *splits):
-        for group, rows in split.rows.items():
-            places = np.isin(mine.targets, rows)
-            for measure, (values, chance) in scores.items():
-                found.rows.append(
-                    subject.mean_row(
-                        FINAL,
-                        measure,
-                        mine.targets[places],
-                        values[places],
-                        chance[places].mean(),
-                        group,
-                        **split.columns,
-                    )
-                )
-    what = "next tokens" if subject.stack.causal else "tokens that were masked together"
-    against = f", against {subject.reference.label}" if theirs and subject.reference else ""
-    found.charts += [_chart(split, list(scores), f"{len(labels):,} {what}{against}.") for split in (None, *splits)]
-    _lens(subject, mine, labels[:LENS_ROWS], found)
-    return found
-
-
-def _reference_output(subject: Subject, mine: Output, found: Findings) -> Output | None:
-    if (reference := subject.reference) is None:
+def _reference_predictor(subject: Subject, predictor: Predictor, findings: Findings) -> Predictor | None:
+    """Return the reference's predictor if it is comparable with this one, and otherwise record why it is not."""
+    if (reference := subject.context.reference) is None:
         return None
-    theirs = reference.kept.get("predictions")
-    if theirs is None:
+    kept = reference.context.kept.get("predictions")
+    if kept is None:
         reason = f"{reference.label} has no predictions"
-    elif not subject.has_tokens_of(reference) or not np.array_equal(mine.targets, theirs.targets):
+    elif not subject.columns.has_same_tokens(reference.columns) or not np.array_equal(predictor.targets, kept.targets):
         reason = f"{reference.label} predicts other tokens"
-    elif mine.head(mine.top[:1]).shape != theirs.head(theirs.top[:1]).shape:
+    elif predictor.head(predictor.top[:1]).shape != kept.head(kept.top[:1]).shape:
         reason = f"{reference.label} has a vocabulary of another size"
     else:
-        return theirs
-    found.omissions.append(f"KL divergence and agreement, since {reason}.")
+        return kept
+    findings.omissions.append(f"KL divergence and agreement, because {reason}.")
     return None
 
 
-def _score(subject: Subject, head: Head, states: Tensor, labels: Tensor, other: Output | None, work: str) -> Scores:
-    """The rows are in random order, so the row before is another token's."""
-    step = max(2, LOGITS // head(states[:1]).shape[1])
-    pieces = list(torch.arange(len(labels)).tensor_split(max(1, len(labels) // step)))
+def _score(
+    subject: Subject, head: Head, states: Tensor, labels: Tensor, reference: Predictor | None, progress_title: str = ""
+) -> Scores:
+    """Score each prediction against its true token, and against the reference's prediction if there is one.
+
+    The rows are in random order, so rolling them by one gives the chance level.
+    """
+    chunk_size = max(2, LOGITS // head(states[:1]).shape[1])
+    chunks = list(torch.arange(len(labels)).tensor_split(max(1, len(labels) // chunk_size)))
     parts = defaultdict(list)
-    for piece in subject.track(pieces, work) if work else pieces:
-        own = head(states[piece]).log_softmax(1)
-        guess, truth = own.argmax(1), torch.stack([labels[piece], labels[piece].roll(1)]).to(own.device)
-        parts["loss"].append(-own.gather(1, truth.T).T)
-        parts["top1_accuracy"].append(guess == truth)
-        if other is not None:
-            theirs = other.head(other.top[piece]).to(own.device).log_softmax(1)
-            weights, best = theirs.exp(), theirs.argmax(1)
-            # A token that a head rules out has a logit of minus infinity.
-            divergences = [(weights * (theirs - side)).nan_to_num_(nan=0).sum(1) for side in (own, own.roll(1, 0))]
+    for chunk in subject.work.track(chunks, progress_title) if progress_title else chunks:
+        log_p = head(states[chunk]).log_softmax(1)
+        predicted, truth = log_p.argmax(1), torch.stack([labels[chunk], labels[chunk].roll(1)]).to(log_p.device)
+        parts["loss"].append(-log_p.gather(1, truth.T).T)
+        parts["top1_accuracy"].append(predicted == truth)
+        if reference is not None:
+            log_q = reference.head(reference.top[chunk]).to(log_p.device).log_softmax(1)
+            q, expected = log_q.exp(), log_q.argmax(1)
+            # A token that a head rules out has a logit of minus infinity, which gives NaN here.
+            divergences = [(q * (log_q - side)).nan_to_num_(nan=0).sum(1) for side in (log_p, log_p.roll(1, 0))]
             parts["kl_divergence"].append(torch.stack(divergences))
-            parts["top1_agreement"].append(guess == torch.stack([best, best.roll(1)]))
-    return {measure: torch.cat(found, dim=1).cpu().double().numpy() for measure, found in parts.items()}
+            parts["top1_agreement"].append(predicted == torch.stack([expected, expected.roll(1)]))
+    return {measure: torch.cat(values, dim=1).cpu().double().numpy() for measure, values in parts.items()}
 
 
-def _lens(subject: Subject, mine: Output, labels: Tensor, found: Findings) -> None:
-    rows = mine.targets[: len(labels)]
-    for layer in subject.track(list(mine.states), "logit lens"):
-        scores = _score(subject, mine.head, mine.states[layer], labels, mine, "")
-        for measure, (values, chance) in scores.items():
-            found.rows.append(subject.mean_row(layer, f"lens_{measure}", rows, values, chance.mean()))
+def _mean_rows(
+    subject: Subject, layer: Layer, prefix: str, rows: np.ndarray, scores: Scores, **columns: Any
+) -> Iterator[Row]:
+    """Yield the mean of each score as a result row whose measure starts with `prefix`."""
+    for measure, (values, chance) in scores.items():
+        bounds = (0, 1) if measure.startswith("top1") else NON_NEGATIVE
+        yield subject.mean_row(layer, prefix + measure, rows, values, chance.mean(), bounds=bounds, **columns)
+
+
+def _add_logit_lens(subject: Subject, predictor: Predictor, labels: Tensor, findings: Findings) -> None:
+    """Add the rows and the chart for applying the head to each layer's states."""
+    rows = predictor.targets[: len(labels)]
+    for layer in subject.work.track(list(predictor.states), "logit lens"):
+        scores = _score(subject, predictor.head, predictor.states[layer], labels, predictor)
+        findings.rows += _mean_rows(subject, layer, "lens_", rows, scores)
     titles = {"kl_divergence": "KL from the output", "top1_agreement": "Top-1 agreement with the output"}
     chart = Chart(
         name="predictions_lens",
         kind="curves",
         title="The logit lens",
-        panels=tuple(Panel(f"lens_{name}", titles.get(name, title), axis) for name, (title, axis) in _PANELS.items()),
-        caption="Each layer's states go straight into the model's final norm and head (nostalgebraist 2020). Chance "
-        f"pairs each prediction with another token. {BANDS}",
-        reading="Where agreement rises, the answer is taking the form that the head reads. A layer that scores badly "
-        "may hold the answer in another form, so compare models with care.",
+        panels=tuple(
+            Panel(f"lens_{measure}", titles.get(measure, title), axis)
+            for measure, (title, axis) in _TITLES_AND_AXES.items()
+        ),
+        caption="Each layer's states are passed directly to the model's final norm and head (nostalgebraist 2020). "
+        f"{_CHANCE} {bands(subject.modality)}",
+        reading="Where agreement rises, the prediction is taking the form that the head reads. A layer that scores "
+        "poorly may hold the prediction in another form, so compare models with care.",
         sample=f"{len(rows):,} tokens.",
     )
-    found.charts.append(chart)
+    findings.charts.append(chart)
 
 
-def _chart(split: Grouping | None, measures: list[str], sample: str) -> Chart:
-    panels = tuple(Panel(measure, *_PANELS[measure]) for measure in measures)
+def _chart(subject: Subject, grouping: Grouping | None, measures: list[str], sample: str) -> Chart:
+    """Return the chart of the scores at the output, by group or for all tokens."""
+    panels = tuple(Panel(measure, *_TITLES_AND_AXES[measure]) for measure in measures)
     return Chart(
-        name=f"predictions_by_{split.name}" if split else "predictions",
+        name=f"predictions_by_{grouping.name}" if grouping else "predictions",
         kind="dots",
-        title=f"Predictions, by {split.title} of the predicted token" if split else "What the model predicts",
-        panels=tuple(replace(panel, where=split.where) for panel in panels) if split else panels,
+        title=f"Predictions, by {grouping.title} of the predicted token" if grouping else "What the model predicts",
+        panels=tuple(replace(panel, where=grouping.where) for panel in panels) if grouping else panels,
         caption="Loss is the cross-entropy of the true token. KL is KL(reference ‖ model), and agreement is the share "
-        f"of tokens where both rank the same one first. Chance pairs each prediction with another token. {BANDS}",
-        reading="Loss can stay level while the predictions change, which KL and agreement show. Losses of models with "
-        "other tokenizers or objectives are not comparable.",
-        sample=f"{split.note}; {sample}" if split else sample,
+        f"of positions where both rank the same token first. {_CHANCE} {bands(subject.modality)}",
+        reading="The loss can stay the same while the predictions change; KL and agreement show this. Losses of models "
+        "with different tokenizers or objectives are not comparable.",
+        sample=f"{grouping.note}; {sample}" if grouping else sample,
     )
+
+
+STUDY = Study(
+    name="predictions",
+    compute=compute,
+    version=1,
+    order=190,
+    needs={Need.TOKEN_STATES, Need.LIVE_MODEL, Need.HEAD},
+    options=(*SEED, "reference", "group_by"),
+    reads=reads,
+    keep=load_predictor,
+    references=("nostalgebraist 2020",),
+)

@@ -1,147 +1,185 @@
-"""Which layer should I use? A linear probe for a word label, with a control task (Hewitt and Liang 2019)."""
+"""The `probes` study: the best layer for a label, by a linear probe with a control task (Hewitt and Liang 2019)."""
 
 from collections.abc import Callable, Iterator, Sequence
-from itertools import count
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from repana._utils.errors import option
 from repana.corpus.wordnet import SUPERSENSE
-from repana.extraction.batching import spanned
-from repana.extraction.token_tables import TOKEN_COLUMNS
 from repana.measures import jackknife
 from repana.measures.probing import Probe, majority
 from repana.results.charts import Chart, Panel
 from repana.store.sites import Layer
 from repana.store.thinning import Reading
-from repana.studies.base import MORE_TEXT, Findings, Skip
+from repana.studies.base import Findings, Skip, Study
 from repana.studies.common import sentences
-from repana.studies.common.words import subwords_note, word_states, word_table
+from repana.studies.common.words import MIN_PROBE_WORDS, describe_words, labelled_words, subword_rows, word_states
+from repana.studies.options import SEED_AND_SCALING
+from repana.studies.phrases import more_data, pooled_only
+from repana.studies.requirements import Cost, Pooling, Preview
+from repana.studies.rows import Row
 from repana.studies.subject import Subject
-from repana.studies.tasks import sentence_probes
+from repana.studies.subject.columns import stored_label, tagging_hint
+from repana.studies.tasks.sentence_probes import probe_examples
 
-MOST_WORDS = 30_000
-FEWEST_WORDS = 500
-_USUAL_LABELS = ("upos", "ccg", SUPERSENSE)
+_DEFAULT_LABELS = ("upos", "ccg", SUPERSENSE)
 
 
-def run(subject: Subject) -> Findings:
-    labels = _labels(subject)
-    if not labels and subject.domain != "text":
-        if subject.class_column is None:
-            fix = "Put each class in a folder" if subject.domain == "images" else "Name a column with --label"
-            raise Skip(f"The corpus has no labels. {fix}.")
-        labels = [subject.class_column]
-    if not labels:
-        raise Skip(f"The words have no upos or ccg tags, and no --label was given. {subject.how_to_tag('ud-ewt')}")
-    found = Findings()
+def check(preview: Preview) -> None:
+    """Skip the study if a text corpus is known to have nothing to probe for."""
+    tags = preview.word_columns
+    unlabelled = tags is not None and not preview.options.label and not set(_DEFAULT_LABELS).intersection(tags)
+    if preview.modality.has_words and unlabelled:
+        raise _no_word_labels(tagging_hint("ud-ewt"))
+
+
+def compute(subject: Subject) -> Findings:
+    """Probe every layer for each label, at the level of words or of whole examples."""
+    labels, findings = _labels(subject), Findings()
     columns = sentences.columns_of(subject.store.sentences)
-    # The scores of pairs are the relatedness study's, unless they are classes too.
-    scores = [name for name in sentences.score_columns(columns, subject.settings) if _is_graded(subject, name)]
+    # Graded scores of pairs belong to the relatedness study. Integer scores are probed as classes too.
+    scores = [name for name in sentences.score_columns(columns, subject.options) if _has_fractions(subject, name)]
     for number, label in enumerate(labels, start=1):
         try:
             if label in scores:
                 raise Skip("It scores pairs: see the relatedness study.")
-            if label in columns and not subject.is_word_label(label):
-                sentence_probes.probe(subject, label, found)
+            if label in columns and not subject.columns.is_word_label(label):
+                probe_examples(subject, label, findings)
             else:
-                _probe(subject, label, label if label.isascii() and label.isidentifier() else str(number), found)
+                chart_name = label if label.isascii() and label.isidentifier() else str(number)
+                _probe_words(subject, label, f"probes_{chart_name}", findings)
         except Skip as reason:
-            found.omissions.append(f"{label}. {reason}")
-    if not found.rows:
-        raise Skip(" ".join(found.omissions))
-    return found
+            findings.omissions.append(f"{label}. {reason}")
+    if not findings.rows:
+        raise Skip(" ".join(findings.omissions))
+    return findings
 
 
 def reads(subject: Subject) -> Iterator[Reading]:
+    """Yield the states that `compute` reads."""
     for label in _labels(subject):
-        if subject.has_tags(_column(label)):
-            words = _sample(subject, _column(label))
-            yield Reading(subject.sites, spanned(words["row"].to_numpy(), words["subwords"].to_numpy()))
+        if subject.columns.has_tags(column := stored_label(label)):
+            yield Reading(subject.sites, subword_rows(labelled_words(subject, column, "probes")))
         else:
             yield Reading(subject.sites, poolings=sentences.poolings(subject))
 
 
 def _labels(subject: Subject) -> Sequence[str]:
-    return subject.settings.label or [name for name in _USUAL_LABELS if subject.has_tags(name)]
+    """Return the labels to probe for: the user's, or the corpus's word tags, or the class of each non-text example."""
+    if labels := subject.options.label or [name for name in _DEFAULT_LABELS if subject.columns.has_tags(name)]:
+        return labels
+    if subject.modality.has_words:
+        raise _no_word_labels(subject.columns.tagging_hint("ud-ewt"))
+    if (column := subject.columns.class_column(())) is None:
+        raise Skip(f"The corpus has no labels. {subject.modality.missing_label_hint()}")
+    return [column]
 
 
-def _column(label: str) -> str:
-    return f"{label}_" if label in TOKEN_COLUMNS else label
+def _no_word_labels(hint: str) -> Skip:
+    """Return the reason for skipping a corpus without tags."""
+    return Skip(f"The words have no upos or ccg tags, and no {option('label')} was given. {hint}")
 
 
-def _sample(subject: Subject, column: str) -> pd.DataFrame:
-    words = word_table(subject)
-    return words.iloc[subject.draw(np.flatnonzero(words[column].notna()), MOST_WORDS, "probes")]
+def _has_fractions(subject: Subject, column: str) -> bool:
+    """Return whether a numeric column of the sentence table has values that are not integers."""
+    return bool((subject.columns.of_examples(column).dropna() % 1).any())
 
 
-def _is_graded(subject: Subject, column: str) -> bool:
-    return bool((subject.sentence_column(column).dropna() % 1).any())
-
-
-def _probe(subject: Subject, label: str, name: str, found: Findings) -> None:
+def _probe_words(subject: Subject, label: str, chart_name: str, findings: Findings) -> None:
+    """Add the rows and the chart for a word-level label and its control task."""
     if subject.stack.poolings:
-        raise Skip("The store holds pooled states only. Capture without --pool.")
-    if not subject.has_tags(column := _column(label)):
-        raise Skip("These words have no such label. Check --label.")
-    words = _sample(subject, column)
+        raise Skip(pooled_only())
+    if not subject.columns.has_tags(column := stored_label(label)):
+        raise Skip(f"These words have no such label. Check {option('label')}.")
+    words = labelled_words(subject, column, "probes")
     truth, classes = pd.factorize(words[column])
-    folds = subject.folds[words["sentence"].to_numpy()]
-    if len(words) < FEWEST_WORDS or len(classes) < 2 or len(np.unique(folds)) < 3:
+    folds = subject.sampler.folds(subject.options.split_by)[words["sentence"].to_numpy()]
+    distinct_folds, fold_index = np.unique(folds, return_inverse=True)
+    if len(words) < MIN_PROBE_WORDS or len(classes) < 2 or len(distinct_folds) < 3:
         raise Skip(
-            f"A probe needs {FEWEST_WORDS} words of two classes or more in three folds, "
-            f"and there are {len(words):,} of {len(classes)} in {len(np.unique(folds))}. {MORE_TEXT}"
+            f"A probe needs {subject.modality.unit.count(MIN_PROBE_WORDS)}, two classes and three folds, and there are "
+            f"{len(words):,}, {len(classes)} and {len(distinct_folds)}. {more_data()}"
         )
-    # A control gives each word type one label, drawn as often as the real ones occur. A few common types decide how
-    # hard it is, so each fold is scored on a control of its own, and the interval covers that luck.
-    types, distinct = pd.factorize(words["word"])
-    turns = np.unique(folds, return_inverse=True)[1]
-    controls = subject.rng("control task").choice(truth, (turns.max() + 1, len(distinct)))[:, types]
+    # A control task gives each word type one random label, drawn with the frequencies of the real labels. A few
+    # frequent types decide how hard it is, so each fold gets its own control and the interval covers that variation.
+    types, distinct_types = pd.factorize(words["word"])
+    controls = subject.rng("control task").choice(truth, (len(distinct_folds), len(distinct_types)))[:, types]
 
     def accuracy(predicted: np.ndarray, labels: np.ndarray) -> np.ndarray:
         return jackknife.over_folds(np.mean, folds, predicted == labels)
 
-    def on_controls(predict: Callable[[np.ndarray, int], np.ndarray]) -> np.ndarray:
-        predicted, own = np.stack(list(map(predict, controls, count()))), (turns, np.arange(len(turns)))
-        return accuracy(predicted[own], controls[own])
+    def control_accuracy(predict: Callable[[np.ndarray, int], np.ndarray]) -> np.ndarray:
+        predicted = np.stack([predict(control, fold) for fold, control in enumerate(controls)])
+        held_out = fold_index, np.arange(len(words))
+        return accuracy(predicted[held_out], controls[held_out])
 
-    def of_layer(layer: Layer) -> tuple[np.ndarray, np.ndarray]:
+    def score_layer(layer: Layer) -> tuple[np.ndarray, np.ndarray]:
         probe = Probe(word_states(subject, layer, words), folds)
-        return accuracy(probe.predict(truth), truth), on_controls(probe.predict)
+        return accuracy(probe.predict(truth), truth), control_accuracy(probe.predict)
 
-    scores = dict(zip(subject.sites, subject.each(subject.sites, f"probes for {label}", of_layer), strict=True))
-    baselines = [accuracy(majority(truth, folds), truth)[0], on_controls(lambda labels, _: majority(labels, folds))[0]]
-    found.rows += _rows(subject, scores, baselines, len(words), label)
-    sample = f"{len(words):,} words, {subwords_note(subject)}, in {len(classes):,} classes{subject.origin_note(label)}"
-    found.charts.append(_chart(name, label, len(np.unique(folds)), f"{sample}{subject.folds_note}."))
+    scores = dict(zip(subject.sites, subject.work.map(subject.sites, f"probes for {label}", score_layer), strict=True))
+    chance = accuracy(majority(truth, folds), truth)[0]
+    control_chance = control_accuracy(lambda labels, _: majority(labels, folds))[0]
+    findings.rows += _word_rows(subject, label, scores, chance, control_chance, len(words))
+    sample = (
+        f"{describe_words(subject, len(words))}, in {len(classes):,} classes{subject.columns.label_source_note(label)}"
+        f"{sentences.folds_note(subject.options.split_by)}."
+    )
+    findings.charts.append(_chart(subject, chart_name, label, len(distinct_folds), sample))
 
 
-def _rows(
-    subject: Subject, scores: dict[Layer, tuple[np.ndarray, np.ndarray]], baselines: list[float], n: int, label: str
-) -> Iterator[dict[str, Any]]:
-    about: dict[str, Any] = {"n": n, "group": label, "labels": subject.origin(label)}
-    rows = [subject.row(layer, "accuracy", scores[layer][0], baselines[0], bounds=(0, 1), **about) for layer in scores]
+def _word_rows(
+    subject: Subject,
+    label: str,
+    scores: dict[Layer, tuple[np.ndarray, np.ndarray]],
+    chance: float,
+    control_chance: float,
+    n: int,
+) -> Iterator[Row]:
+    """Yield each layer's accuracy, control accuracy and selectivity, from the replicates of the first two."""
+    shared: dict[str, Any] = {"n": n, "group": label, "labels": subject.columns.label_source(label)}
+    rows = [subject.row(layer, "accuracy", scores[layer][0], chance, bounds=(0, 1), **shared) for layer in scores]
     for row, (layer, (real, control)) in zip(sentences.mark_ties(rows), scores.items(), strict=True):
         yield row
-        yield subject.row(layer, "control_accuracy", control, baselines[1], bounds=(0, 1), **about)
-        yield subject.row(layer, "selectivity", real - control, baselines[0] - baselines[1], bounds=(-1, 1), **about)
+        yield subject.row(layer, "control_accuracy", control, control_chance, bounds=(0, 1), **shared)
+        yield subject.row(layer, "selectivity", real - control, chance - control_chance, bounds=(-1, 1), **shared)
 
 
-def _chart(name: str, label: str, folds: int, sample: str) -> Chart:
+def _chart(subject: Subject, name: str, label: str, num_folds: int, sample: str) -> Chart:
+    """Return the chart of a word-level probe."""
+    unit = subject.modality.unit
     return Chart(
-        name=f"probes_{name}",
+        name=name,
         kind="best_layer",
         title=f"Which layer is best for {label}",
         panels=(
             Panel("accuracy", f"Probe for {label}", "Accuracy", label),
             Panel("control_accuracy", "Control task", "Accuracy", label),
-            Panel("selectivity", "Probe less control", "Selectivity", label),
+            Panel("selectivity", "Probe minus control", "Selectivity", label),
         ),
-        caption=f"Accuracy of a linear discriminant on held-out sentences, in {folds} folds. The control gives each "
-        "word type a random label, anew for each fold. Chance is the majority class. Bands are 95% jackknife "
-        "intervals over the folds.",
-        reading="Use the most accurate layer, or any that ties with it. The control can be solved only by recognising "
-        "the word, so where it is high, so may the probe be for that reason alone; the difference is what remains.",
+        caption=f"Accuracy of a linear discriminant on held-out {subject.modality.example.plural}, in {num_folds} "
+        f"folds. The control task gives each {unit} type a random label, drawn again for each fold. Chance is the "
+        "majority class. Bands are 95% jackknife intervals over the folds.",
+        reading="Use the most accurate layer, or any that ties with it. The control task can be solved only by "
+        f"recognising the {unit}. Where control accuracy is high, the probe may be accurate for that reason alone; "
+        "selectivity is the accuracy that remains.",
         sample=sample,
     )
+
+
+STUDY = Study(
+    name="probes",
+    compute=compute,
+    version=1,
+    order=140,
+    needs=(),
+    uses_model=True,
+    pooling=Pooling.FOR_EXAMPLE_LABELS,
+    options=(*SEED_AND_SCALING, "label", "subwords", "split_by", "pair"),
+    reads=reads,
+    check=check,
+    cost=Cost.LOW,
+    references=("Hewitt and Liang 2019",),
+)

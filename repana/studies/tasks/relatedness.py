@@ -1,6 +1,4 @@
-"""In which layer does the cosine of two sentences follow their score best?"""
-
-from typing import Any
+"""The `relatedness` study: the layer in which the cosine of two sentences best follows their relatedness score."""
 
 import numpy as np
 
@@ -8,40 +6,66 @@ from repana.measures import jackknife
 from repana.measures.displacement import cosine_distances
 from repana.measures.probing import spearman
 from repana.results.charts import Chart, file_name
-from repana.studies.base import BANDS, MORE_TEXT, Findings, Skip
+from repana.studies.base import Findings, Skip, Study
 from repana.studies.common import sentences
-from repana.studies.common.sentences import FEWEST_SENTENCES, Pairs
+from repana.studies.common.sentences import MIN_EXAMPLES, Pairs
+from repana.studies.options import SEED_AND_SCALING
+from repana.studies.phrases import bands, more_data
+from repana.studies.requirements import Cost, Need
+from repana.studies.rows import Row
 from repana.studies.subject import Subject
 
-_ROUNDING = 1e-9  # cosine distances below this are those of one state with itself
+_ROUNDING = 1e-9  # smaller cosine distances are rounding errors between equal states
 
 
-def run(subject: Subject) -> Findings:
+def compute(subject: Subject) -> Findings:
+    """Correlate each score column with the cosine of each pair, for every layer and pooling."""
     columns = sentences.columns_of(subject.store.sentences)
-    pairs, found = Pairs.of(subject, sentences.pair_column(columns, subject.settings) or ""), Findings()
-    for label in sentences.score_columns(columns, subject.settings):
-        scores = subject.sentence_column(label)[pairs.sentences].to_numpy(float, na_value=np.nan)
-        known = np.isfinite(scores)
-        if known.sum() < FEWEST_SENTENCES:
-            raise Skip(f"It needs {FEWEST_SENTENCES} pairs with a {label}, and there are {known.sum()}. {MORE_TEXT}")
-        scores, groups = scores[known], subject.sentence_groups[pairs.sentences[known]]
-        rows: list[dict[str, Any]] = []
-        for layer in subject.track(subject.sites, f"relatedness to {label}"):
-            for how in sentences.poolings(subject):
-                distances = cosine_distances(*pairs.read(layer, how)).numpy()[known]
-                replicates = jackknife.over_rows(spearman, groups, -distances.clip(min=_ROUNDING), scores)
-                rows.append(subject.row(layer, "spearman", replicates, 0, len(scores), label, (-1, 1), pooling=how))
-        found.rows += sentences.mark_ties(rows)
-        chart = Chart(
-            name=f"relatedness_{file_name(label)}",
-            kind="best_layer",
-            title=f"Which layer's cosine follows {label} best",
-            panels=sentences.pooling_panels("spearman", "Spearman correlation", label, sentences.poolings(subject)),
-            caption=f"Spearman correlation of the cosine of each pair's states with its {label}. Nothing is fitted. "
-            f"Chance is no correlation. {BANDS}",
-            reading="Use the best layer and pooling, or any that ties with it. A state that is the same for all "
-            "sentences, as [CLS] is in layer 0, scores 0.",
-            sample=f"{len(scores):,} pairs.{subject.scaling_note}",
-        )
-        found.charts.append(chart)
-    return found
+    pairs, findings = Pairs.of(subject, sentences.pair_column(columns, subject.options) or ""), Findings()
+    for label in sentences.score_columns(columns, subject.options):
+        rows = _correlation_rows(subject, pairs, label)
+        findings.rows += sentences.mark_ties(rows)
+        findings.charts.append(_chart(subject, label, rows[0]["n"]))
+    return findings
+
+
+def _correlation_rows(subject: Subject, pairs: Pairs, label: str) -> list[Row]:
+    """Return the Spearman correlation with one score column, for each layer and pooling."""
+    scores = subject.columns.of_examples(label)[pairs.sentences].to_numpy(float, na_value=np.nan)
+    scored = np.isfinite(scores)
+    if scored.sum() < MIN_EXAMPLES:
+        raise Skip(f"It needs {MIN_EXAMPLES} pairs with a {label}, and there are {scored.sum()}. {more_data()}")
+    scores, groups = scores[scored], subject.sampler.example_groups[pairs.sentences[scored]]
+    rows = []
+    for layer in subject.work.track(subject.sites, f"relatedness to {label}"):
+        for pooling in sentences.poolings(subject):
+            distances = cosine_distances(*pairs.read(layer, pooling)).numpy()[scored]
+            replicates = jackknife.over_rows(spearman, groups, -distances.clip(min=_ROUNDING), scores)
+            rows.append(subject.row(layer, "spearman", replicates, 0, len(scores), label, (-1, 1), pooling=pooling))
+    return rows
+
+
+def _chart(subject: Subject, label: str, num_pairs: int) -> Chart:
+    """Return the chart for one score column, with a panel for each pooling."""
+    return Chart(
+        name=f"relatedness_{file_name(label)}",
+        kind="best_layer",
+        title=f"Which layer's cosine follows {label} best",
+        panels=sentences.pooling_panels("spearman", "Spearman correlation", label, sentences.poolings(subject)),
+        caption=f"Spearman correlation between the cosine of each pair's states and its {label}. Nothing is fitted. "
+        f"Chance is no correlation. {bands(subject.modality)}",
+        reading="Use the best layer and pooling, or any that ties with it. A state that is the same for all "
+        "sentences, such as [CLS] in layer 0, scores 0.",
+        sample=f"{num_pairs:,} pairs.{subject.states.scaling_note}",
+    )
+
+
+STUDY = Study(
+    name="relatedness",
+    compute=compute,
+    version=1,
+    order=170,
+    needs={Need.SCORED_PAIRS, Need.LANGUAGE, Need.LIVE_MODEL},
+    options=(*SEED_AND_SCALING, "label", "pair"),
+    cost=Cost.LOW,
+)

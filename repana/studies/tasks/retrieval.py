@@ -1,7 +1,6 @@
-"""In which layers does a sentence lie next to its translation?"""
+"""The `retrieval` study: the layers in which a sentence's nearest neighbour is its translation."""
 
 from collections.abc import Iterator
-from typing import Any
 
 import numpy as np
 import torch
@@ -14,54 +13,57 @@ from repana.measures.neighbours import nearest_cosine
 from repana.measures.similarity import cka_of
 from repana.results.charts import Chart, Panel
 from repana.store.sites import Layer
-from repana.studies.base import BANDS, MORE_TEXT, Findings, Skip
+from repana.studies.base import Findings, Skip, Study
 from repana.studies.common import sentences
-from repana.studies.common.sentences import FEWEST_SENTENCES, Pairs
+from repana.studies.common.sentences import MIN_EXAMPLES, Pairs
+from repana.studies.phrases import bands, more_data
+from repana.studies.requirements import Cost, Need
+from repana.studies.rows import Row
 from repana.studies.subject import Subject
 
-MOST_PAIRS = 5000
 
-
-def run(subject: Subject) -> Findings:
-    pairs, found = Pairs.of(subject, "target"), Findings()
-    # A sentence that occurs twice has two right answers.
+def compute(subject: Subject) -> Findings:
+    """Measure retrieval accuracy, cosine and CKA between sentences and their translations, in each layer."""
+    pairs = Pairs.of(subject, "target")
+    # A sentence that occurs twice would have two correct answers.
     distinct = pairs.texts.drop_duplicates("first").drop_duplicates("second").index.to_numpy()
-    places = subject.draw(distinct, MOST_PAIRS, "retrieval")
-    if len(places) < FEWEST_SENTENCES:
-        raise Skip(f"It needs {FEWEST_SENTENCES} different pairs, and there are {len(places)}. {MORE_TEXT}")
-    groups, how = subject.sentence_groups[pairs.sentences[places]], sentences.poolings(subject)[0]
+    chosen = subject.draw(distinct, subject.budget.retrieval_pairs, "retrieval")
+    if len(chosen) < MIN_EXAMPLES:
+        raise Skip(f"It needs {MIN_EXAMPLES} different pairs, and there are {len(chosen)}. {more_data()}")
+    groups, pooling = subject.sampler.example_groups[pairs.sentences[chosen]], sentences.poolings(subject)[0]
 
-    def of_layer(layer: Layer) -> Iterator[dict[str, Any]]:
-        source, target = (side[places] for side in pairs.read(layer, how))
-        yield from _rows(subject, layer, "", source, target, groups)
-        yield from _rows(subject, layer, "centred_", source - source.mean(0), target - target.mean(0), groups)
-        yield from _cka(subject, layer, source, target, groups)
+    def score_layer(layer: Layer) -> Iterator[Row]:
+        source, target = (side[chosen] for side in pairs.read(layer, pooling))
+        yield from _cosine_rows(subject, layer, "", source, target, groups)
+        yield from _cosine_rows(subject, layer, "centred_", source - source.mean(0), target - target.mean(0), groups)
+        yield from _cka_rows(subject, layer, source, target, groups)
 
-    found.rows = subject.rows_of_each(subject.sites, "retrieval", of_layer)
+    rows = subject.work.collect_rows(subject.sites, "retrieval", score_layer)
     for measure in ("retrieval_accuracy", "centred_retrieval_accuracy"):
-        own = [row for row in found.rows if (row["measure"], row["group"]) == (measure, "all")]
-        for row, marked in zip(own, sentences.mark_ties(own), strict=True):
+        overall = [row for row in rows if (row["measure"], row["group"]) == (measure, "all")]
+        for row, marked in zip(overall, sentences.mark_ties(overall), strict=True):
             row.update(marked)
-    sample = f"{len(places):,} pairs; {sentences.POOLING_NAMES[how].lower()}.{subject.scaling_note}"
-    found.charts += _charts(sample)
-    return found
+    sample = f"{len(chosen):,} pairs; {sentences.POOLING_NAMES[pooling].lower()}.{subject.states.scaling_note}"
+    return Findings(rows, list(_charts(subject, sample)))
 
 
-def _rows(
+def _cosine_rows(
     subject: Subject, layer: Layer, prefix: str, source: Tensor, target: Tensor, groups: np.ndarray
-) -> Iterator[dict[str, Any]]:
+) -> Iterator[Row]:
+    """Yield the retrieval accuracy in each direction, and the mean cosine of a sentence with its translation."""
     n = len(source)
-    forth, back = (nearest_cosine(a, b) == torch.arange(n) for a, b in ((source, target), (target, source)))
-    hits = {"all": (forth.double() + back) / 2, "source to target": forth, "target to source": back}
-    for group, found in hits.items():
-        replicates = jackknife.over_rows(np.mean, groups, found.numpy())
+    forward, backward = (nearest_cosine(a, b) == torch.arange(n) for a, b in ((source, target), (target, source)))
+    hits = {"all": (forward.double() + backward) / 2, "source to target": forward, "target to source": backward}
+    for group, is_hit in hits.items():
+        replicates = jackknife.over_rows(np.mean, groups, is_hit.numpy())
         yield subject.row(layer, f"{prefix}retrieval_accuracy", replicates, 1 / n, n, group, (0, 1))
     cosines, shuffled = (1 - cosine_distances(source, target.roll(shift, 0)).double().numpy() for shift in (0, 1))
     replicates = jackknife.over_rows(np.mean, groups, cosines)
     yield subject.row(layer, f"{prefix}translation_cosine", replicates, shuffled.mean(), n, bounds=(-1, 1))
 
 
-def _cka(subject: Subject, layer: Layer, x: Tensor, y: Tensor, groups: np.ndarray) -> Iterator[dict[str, Any]]:
+def _cka_rows(subject: Subject, layer: Layer, x: Tensor, y: Tensor, groups: np.ndarray) -> Iterator[Row]:
+    """Yield the linear CKA of the two languages' states, unless one side is constant."""
     if (x == x[0]).all() or (y == y[0]).all():
         return
     masks = [groups == group for group in np.unique(groups)]
@@ -71,7 +73,8 @@ def _cka(subject: Subject, layer: Layer, x: Tensor, y: Tensor, groups: np.ndarra
     yield subject.row(layer, "translation_cka", replicates, chance, len(x), bounds=(0, 1))
 
 
-def _charts(sample: str) -> Iterator[Chart]:
+def _charts(subject: Subject, sample: str) -> Iterator[Chart]:
+    """Yield the charts of retrieval accuracy and of similarity."""
     yield Chart(
         name="retrieval",
         kind="best_layer",
@@ -80,24 +83,36 @@ def _charts(sample: str) -> Iterator[Chart]:
             Panel("centred_retrieval_accuracy", "Centred for each language", "Retrieval accuracy"),
             Panel("retrieval_accuracy", "Raw states", "Retrieval accuracy"),
         ),
-        caption="How often the nearest sentence of the other language, by cosine, is the translation: the mean of both "
-        f"directions. Centring takes each language's mean state off. Chance is a guess. {BANDS}",
-        reading="What centring gains is a part of the states that only tells the language. Accuracy falls as the "
-        "number of pairs grows, and names and numbers that both sides share raise it from layer 0 on.",
+        caption="How often the nearest sentence of the other language, by cosine, is the translation, averaged over "
+        "both directions. Centring subtracts each language's mean state. Chance is a random guess. "
+        f"{bands(subject.modality)}",
+        reading="A gain from centring shows that part of the states only identifies the language. Accuracy falls as "
+        "the number of pairs grows. Names and numbers that both sides share raise it even in layer 0.",
         sample=sample,
     )
     yield Chart(
         name="retrieval_similarity",
         kind="curves",
-        title="How alike the two languages' states are",
+        title="How similar the two languages' states are",
         panels=(
             Panel("translation_cosine", "Cosine, raw", "Similarity"),
             Panel("centred_translation_cosine", "Cosine, centred", "Similarity"),
             Panel("translation_cka", "Linear CKA", "Similarity"),
         ),
         caption="The mean cosine of a sentence with its translation, and the linear CKA of the two languages' sentence "
-        f"states. Chance pairs each sentence with another's translation. {BANDS}",
-        reading="Read each against its chance level: raw states often lie in a narrow cone, where any two are close. "
-        "CKA is also high if the languages have the same layout in different directions.",
+        f"states. Chance pairs each sentence with the translation of another. {bands(subject.modality)}",
+        reading="Compare each value with its chance level: raw states often lie in a narrow cone, where any two are "
+        "close. CKA is also high if the languages have the same structure in different directions.",
         sample=sample,
     )
+
+
+STUDY = Study(
+    name="retrieval",
+    compute=compute,
+    version=1,
+    order=180,
+    needs={Need.TRANSLATIONS, Need.LANGUAGE, Need.LIVE_MODEL},
+    cost=Cost.LOW,
+    references=("Kornblith et al. 2019",),
+)

@@ -1,4 +1,4 @@
-"""Which layer and pooling make the best embedding for a sentence's label?"""
+"""The part of the `probes` study that finds the best layer and pooling for a label of whole examples."""
 
 import re
 from collections.abc import Iterator
@@ -7,95 +7,115 @@ import numpy as np
 import pandas as pd
 import torch
 
+from repana._utils.errors import option
 from repana.measures import jackknife
 from repana.measures.probing import SHRINKAGE, Probe, majority, spearman
 from repana.results.charts import Chart, file_name
 from repana.store.sites import Layer
-from repana.studies.base import MORE_TEXT, Findings, Skip
+from repana.studies.base import Findings, Skip
 from repana.studies.common import sentences
-from repana.studies.common.sentences import FEWEST_SENTENCES, Pairs
-from repana.studies.subject import Row, Subject
+from repana.studies.common.sentences import MIN_EXAMPLES, Pairs
+from repana.studies.phrases import more_data
+from repana.studies.rows import Row
+from repana.studies.subject import Subject
 
-MOST_SENTENCES = 30_000
-MOST_CLASSES = 20  # a column of more numbers than these is a quantity
-_NAMES_CLASSES = re.compile(r"label|class|categor|intent|topic|target|(^|_)id$", re.IGNORECASE)
+MAX_NUMERIC_CLASSES = 20
+"""A numeric column with more distinct values than this may be a quantity."""
+_CLASS_COLUMN_NAME = re.compile(r"label|class|categor|intent|topic|target|(^|_)id$", re.IGNORECASE)
 
 
-def probe(subject: Subject, label: str, found: Findings) -> None:
-    if subject.stack.name != subject.store.stacks[0]:
-        raise Skip("Sentences are probed in the encoder.")
-    column = sentences.pair_column(sentences.columns_of(subject.store.sentences), subject.settings)
-    pairs = Pairs.of(subject, column) if column else None
-    numbers = pairs.sentences if pairs else np.arange(len(subject.texts))
-    values = subject.sentence_column(label)[numbers].replace([np.inf, -np.inf], np.nan)
+def probe_examples(subject: Subject, label: str, findings: Findings) -> None:
+    """Add the rows and the chart for an example-level label: a classifier for classes, a regression for a quantity."""
+    if not subject.columns.is_first_stack:
+        raise Skip("Labels of whole examples are probed in the encoder.")
+    column = sentences.pair_column(sentences.columns_of(subject.store.sentences), subject.options)
+    pairs, split_by = Pairs.of(subject, column) if column else None, subject.options.split_by
+    examples = pairs.sentences if pairs else np.arange(len(subject.columns.texts))
+    values = subject.columns.of_examples(label)[examples].replace([np.inf, -np.inf], np.nan)
     usable = values.notna().to_numpy()
-    if subject.settings.split_by:  # a repeat in another group would be both trained and tested on
-        usable = usable & ~(pairs.texts if pairs else subject.texts).duplicated().to_numpy()
-    places = subject.draw(np.flatnonzero(usable), MOST_SENTENCES, "probes")
-    values, folds = values.iloc[places], subject.folds[numbers[places]]
-    quantity = _is_quantity(label, values, found)
-    _check(values, folds, quantity)
-    truth = values.to_numpy(float, copy=True) if quantity else pd.factorize(values, sort=True)[0]
-    measure, statistic = ("spearman", spearman) if quantity else ("accuracy", lambda a, b: float(np.mean(a == b)))
-    chance = 0.0 if quantity else statistic(majority(truth, folds), truth)
+    if split_by:  # a repeat in another fold would be both trained and tested on
+        usable = usable & ~(pairs.texts if pairs else subject.columns.texts).duplicated().to_numpy()
+    chosen = subject.draw(np.flatnonzero(usable), subject.budget.probe_examples, "probes")
+    values, folds = values.iloc[chosen], subject.sampler.folds(split_by)[examples[chosen]]
+    is_quantity = _is_quantity(label, values, findings)
+    _check_sample(subject, values, folds, is_quantity)
+    if is_quantity:
+        truth = values.to_numpy(float, copy=True)
+        measure, statistic, chance, bounds = "spearman", spearman, 0.0, (-1, 1)
+    else:
+        truth = pd.factorize(values, sort=True)[0]
+        measure, statistic, chance, bounds = "accuracy", _accuracy, _accuracy(majority(truth, folds), truth), (0, 1)
 
-    def of_layer(layer: Layer) -> Iterator[Row]:
-        for how in sentences.poolings(subject):
+    def score_layer(layer: Layer) -> Iterator[Row]:
+        for pooling in sentences.poolings(subject):
             if pairs:
-                first, second = (side[places] for side in pairs.read(layer, how))
-                states = torch.cat([(first - second).abs(), first * second], dim=1)
+                first, second = (side[chosen] for side in pairs.read(layer, pooling))
+                features = torch.cat([(first - second).abs(), first * second], dim=1)
             else:
-                states = subject.pooled(layer, how)[places]
-            # Sentences are few beside the dimensions, so the fewer there are, the more is shrunk.
-            fitted = Probe(states, folds, max(SHRINKAGE, states.shape[1] / len(states)))
-            predicted = fitted.regress(truth) if quantity else fitted.predict(truth)
+                features = subject.states.pooled(layer, pooling)[chosen]
+            # With few examples per dimension, the covariance needs more shrinkage.
+            probe = Probe(features, folds, max(SHRINKAGE, features.shape[1] / len(features)))
+            predicted = probe.regress(truth) if is_quantity else probe.predict(truth)
             replicates = jackknife.over_folds(statistic, folds, predicted, truth)
-            yield subject.row(layer, measure, replicates, chance, len(truth), label, (-quantity, 1), pooling=how)
+            yield subject.row(layer, measure, replicates, chance, len(truth), label, bounds, pooling=pooling)
 
-    found.rows += sentences.mark_ties(subject.rows_of_each(subject.sites, f"probes for {label}", of_layer))
-    kinds = "" if quantity else f" in {values.nunique():,} classes"
-    sample = f"{len(truth):,} {'pairs, as |u − v| and u × v,' if pairs else 'sentences'}{kinds}{subject.folds_note}."
-    found.charts.append(_chart(subject, label, measure, len(np.unique(folds)), sample))
+    findings.rows += sentences.mark_ties(subject.work.collect_rows(subject.sites, f"probes for {label}", score_layer))
+    sample = f"{len(truth):,} pairs (as |u − v| and u × v)" if pairs else subject.modality.example.count(len(truth))
+    if not is_quantity:
+        sample += f" in {values.nunique():,} classes"
+    sample += f"{sentences.folds_note(split_by)}."
+    findings.charts.append(_chart(subject, label, measure, len(np.unique(folds)), sample))
 
 
-def _is_quantity(label: str, values: pd.Series, found: Findings) -> bool:
-    """Many whole numbers may be a count or the ids of classes, and only the column's name tells."""
-    if not pd.api.types.is_any_real_numeric_dtype(values) or values.nunique() <= MOST_CLASSES:
+def _accuracy(predicted: np.ndarray, truth: np.ndarray) -> float:
+    """Return the share of correct predictions."""
+    return float(np.mean(predicted == truth))
+
+
+def _is_quantity(label: str, values: pd.Series, findings: Findings) -> bool:
+    """Decide whether a column is a quantity or holds classes. For many integers the name decides, with a warning."""
+    if not pd.api.types.is_any_real_numeric_dtype(values) or values.nunique() <= MAX_NUMERIC_CLASSES:
         return False
     if (values % 1).any():
         return True
-    if _NAMES_CLASSES.search(label):
+    if _CLASS_COLUMN_NAME.search(label):
         return False
-    found.warnings.append(f"{label} is read as a quantity. If its numbers are classes, call the column {label}_class.")
+    findings.warnings.append(
+        f"{label} is read as a quantity. If its numbers are classes, rename the column to {label}_class."
+    )
     return True
 
 
-def _check(values: pd.Series, folds: np.ndarray, quantity: bool) -> None:
-    if len(values) < FEWEST_SENTENCES or values.nunique() < 2:
+def _check_sample(subject: Subject, values: pd.Series, folds: np.ndarray, is_quantity: bool) -> None:
+    """Raise `Skip` unless there are enough examples, labels and folds to fit and test a probe."""
+    noun = subject.modality.example
+    if len(values) < MIN_EXAMPLES or values.nunique() < 2:
         raise Skip(
-            f"A probe needs {FEWEST_SENTENCES} sentences with two labels or more, "
-            f"and there are {len(values):,} with {values.nunique()}. {MORE_TEXT}"
+            f"A probe needs {noun.count(MIN_EXAMPLES)} with at least two different labels, "
+            f"and there are {len(values):,} with {values.nunique()}. {more_data()}"
         )
-    if not quantity and values.nunique() > len(values) / 2:
-        raise Skip(f"{values.nunique():,} labels for {len(values):,} sentences are too many to learn. Check --label.")
+    if not is_quantity and values.nunique() > len(values) / 2:
+        raise Skip(
+            f"{values.nunique():,} labels for {noun.count(len(values))} are too many to learn. Check {option('label')}."
+        )
     if len(np.unique(folds)) < 3:
-        raise Skip("Held-out folds and their interval need three groups or more. Choose another --split-by.")
+        raise Skip(f"Cross-validation needs three groups or more. Choose another {option('split_by')}.")
 
 
-def _chart(subject: Subject, label: str, measure: str, folds: int, sample: str) -> Chart:
-    method, axis = {
-        "accuracy": ("Accuracy of a linear discriminant", "Accuracy"),
-        "spearman": ("Spearman correlation of a ridge regression", "Spearman correlation"),
+def _chart(subject: Subject, label: str, measure: str, num_folds: int, sample: str) -> Chart:
+    """Return the chart of an example-level probe, with a panel for each pooling."""
+    method, axis, chance = {
+        "accuracy": ("Accuracy of a linear discriminant", "Accuracy", "the majority class"),
+        "spearman": ("Spearman correlation of a ridge regression", "Spearman correlation", "no correlation"),
     }[measure]
     return Chart(
         name=f"probes_{file_name(label)}",
         kind="best_layer",
         title=f"Which layer makes the best embedding for {label}",
         panels=sentences.pooling_panels(measure, axis, label, sentences.poolings(subject)),
-        caption=f"{method} on held-out sentences, in {folds} folds. Chance is "
-        f"{'the majority class' if measure == 'accuracy' else 'no correlation'}. Bands are 95% jackknife intervals "
-        "over the folds.",
-        reading="Use the best layer and pooling, or any that ties with it. The best of many scores is a little "
-        "lucky, so expect slightly less on new data.",
+        caption=f"{method} on held-out {subject.modality.example.plural}, in {num_folds} folds. Chance is {chance}. "
+        "Bands are 95% jackknife intervals over the folds.",
+        reading="Use the best layer and pooling, or any that ties with it. The best of many scores is slightly "
+        "optimistic, so expect a little less on new data.",
         sample=sample,
     )

@@ -1,4 +1,4 @@
-"""How much does each block change the states, and which layers are alike? (Voita et al. 2019)"""
+"""The `change` study: how much each block changes the states, and which layers are similar (Voita et al. 2019)."""
 
 from collections.abc import Iterator
 from itertools import combinations_with_replacement, pairwise
@@ -6,132 +6,159 @@ from itertools import combinations_with_replacement, pairwise
 import numpy as np
 import torch
 
+from repana._utils.errors import option
 from repana.measures.comparison import Pair, Prepared
 from repana.measures.similarity import ROWS_PER_DIMENSION
 from repana.results.charts import Chart, Panel
 from repana.store.thinning import Reading
-from repana.studies.base import BANDS, Findings, Skip
-from repana.studies.common import cca as views
+from repana.studies.base import Findings, Skip, Study
+from repana.studies.common import cca
 from repana.studies.common.groups import Grouping, groupings
-from repana.studies.subject import Row, Subject
+from repana.studies.options import SEED_AND_SCALING
+from repana.studies.phrases import bands
+from repana.studies.requirements import Preview
+from repana.studies.rows import Row
+from repana.studies.subject import Subject
 
-MOST_ROWS = 100_000
-MOST_GROUP_ROWS = 4000
 _CAPTION = "PWCCA distance between each layer and the analysed layer below it, weighted by the lower one."
 
 
-def run(subject: Subject) -> Findings:
-    if len(subject.layers) < 2:
-        raise Skip("Change is measured between two layers. Add one to --layers.")
-    width, found = subject.stack.width, Findings()
-    rows = _sample(subject)
-    _steps(subject, rows, found)
-    # In layer 0 a group of few types spans few directions, which any layer above would seem to keep.
+def check(preview: Preview) -> None:
+    """Skip the study unless two numbered layers were chosen."""
+    if preview.has_too_few_layers(2):
+        raise Skip(f"Change is measured between two layers. Add one to {option('layers')}.")
+
+
+def compute(subject: Subject) -> Findings:
+    """Measure the change between consecutive layers, overall and by group, and the similarity of all pairs."""
+    width, findings, rows = subject.stack.width, Findings(), sample_rows(subject)
+    _add_consecutive_layers(subject, rows, findings)
+    # In layer 0 a group of few types spans few directions, which any higher layer would appear to preserve.
     contextual = [layer for layer in subject.layers if layer]
     if len(contextual) < 2:
-        found.omissions.append("groups, which need two layers above layer 0. Add some to --layers.")
+        findings.omissions.append(f"groups, which need two layers above layer 0. Add some to {option('layers')}.")
     else:
-        for grouping in groupings(subject, views.fewest_rows(width), found):
-            _by_group(subject, grouping, contextual, found)
-    _matrices(subject, rows[: views.matrix_rows(width)], found)
-    return found
+        for grouping in groupings(subject, cca.min_rows(width), findings):
+            _add_groups(subject, grouping, contextual, findings)
+    _add_matrices(subject, rows[: cca.matrix_rows(subject, width)], findings)
+    return findings
 
 
 def reads(subject: Subject) -> Iterator[Reading]:
-    splits = groupings(subject, views.fewest_rows(subject.stack.width), Findings())
-    grouped = (rows for split in splits for rows in split.even(subject, MOST_GROUP_ROWS, "change by group").values())
-    return (Reading(subject.layers, rows) for rows in (_sample(subject), subject.axes_rows, *grouped))
+    """Yield the states that `compute` reads."""
+    yield Reading(subject.layers, sample_rows(subject))
+    yield Reading(subject.layers, subject.states.axes_rows)
+    for grouping in groupings(subject, cca.min_rows(subject.stack.width), Findings()):
+        yield from (Reading(subject.layers, rows) for rows in _group_rows(subject, grouping).values())
 
 
-def _sample(subject: Subject) -> np.ndarray:
-    return subject.draw(subject.ordinary, max(MOST_ROWS, ROWS_PER_DIMENSION * subject.stack.width), "change")
+def sample_rows(subject: Subject) -> np.ndarray:
+    """Draw the rows for the overall change: enough for the full width, if the corpus allows."""
+    most = max(subject.budget.cca_tokens, ROWS_PER_DIMENSION * subject.stack.width)
+    return subject.draw(subject.ordinary, most, "change")
 
 
-def _steps(subject: Subject, rows: np.ndarray, found: Findings) -> None:
-    components = views.components_for(len(rows), subject.stack.width)
-    groups = views.split_by_group(subject.groups[rows], rows)
+def _group_rows(subject: Subject, grouping: Grouping) -> dict[str, np.ndarray]:
+    """Draw equally many rows from each group."""
+    return grouping.equal_samples(subject, subject.budget.cca_group_tokens, "change by group")
 
-    last: dict[int, views.Side] = {}  # one step's upper layer is the next one's lower
 
-    def side(layer: int) -> views.Side:
-        with views.varying(layer):
-            return views.Side.of(views.reader(subject, layer, components), groups, subject.precision)
+def _add_consecutive_layers(subject: Subject, rows: np.ndarray, findings: Findings) -> None:
+    """Add the rows and the chart for the distance between each layer and the one below it."""
+    components = cca.components_for(len(rows), subject.stack.width)
+    groups = cca.split_by_group(subject.sampler.token_groups[rows], rows)
+    previous: dict[int, cca.Side] = {}  # the upper layer of one step is the lower layer of the next
 
-    def of_step(step: tuple[int, int]) -> Iterator[Row]:
+    def measure_step(step: tuple[int, int]) -> Iterator[Row]:
         lower, upper = step
-        below = last.get(lower) or side(lower)
-        last.clear()
-        last[upper] = side(upper)
-        both_ways = below.distances(last[upper], subject.rng("pairing"))
+        below = previous.get(lower) or cca.Side.of_layer(subject, lower, groups, components)
+        previous.clear()
+        previous[upper] = cca.Side.of_layer(subject, upper, groups, components)
+        both_ways = below.distances(previous[upper], subject.rng("pairing"))
         for measure, distances, chance in zip(("pwcca_distance", "pwcca_distance_reversed"), *both_ways, strict=True):
             yield subject.row(upper, measure, distances, chance, len(rows), bounds=(0, 1), other_layer=lower)
 
-    found.rows += subject.rows_of_each(list(pairwise(subject.layers)), "change", of_step)
+    findings.rows += subject.work.collect_rows(list(pairwise(subject.layers)), "change", measure_step)
     chart = Chart(
         name="change",
         kind="curves",
         title="How much each block changes the states",
         panels=(Panel("pwcca_distance", "Change from the layer below", "PWCCA distance", log=True),),
-        caption=f"{_CAPTION} Chance is the same with one layer's tokens shuffled. {BANDS}",
+        caption=f"{_CAPTION} Chance is the same measure with one layer's tokens shuffled. {bands(subject.modality)}",
         reading="0 means that the new states are a linear map of the old ones, so rotation and scale do not count as "
-        "change. Peaks mark the blocks that do most. The level depends on the width and the number of tokens: compare "
-        "it only where those agree. The axis is logarithmic unless a distance is 0.",
-        sample=f"{len(rows):,} tokens{views.projection_note(components)}.{subject.scaling_note}",
+        "change. Peaks mark the blocks that change the states most. The level depends on the width and the number of "
+        "tokens, so compare it only where those agree. The axis is logarithmic unless a distance is 0.",
+        sample=f"{len(rows):,} tokens{cca.components_note(components)}.{subject.states.scaling_note}",
     )
-    found.charts.append(chart)
+    findings.charts.append(chart)
 
 
-def _by_group(subject: Subject, grouping: Grouping, layers: list[int], found: Findings) -> None:
-    size, drawn = grouping.size(MOST_GROUP_ROWS), grouping.even(subject, MOST_GROUP_ROWS, "change by group")
-    components = views.components_for(size, subject.stack.width)
+def _add_groups(subject: Subject, grouping: Grouping, layers: list[int], findings: Findings) -> None:
+    """Add the rows and the chart for the change between consecutive layers within each group."""
+    size, samples = grouping.common_size(subject.budget.cca_group_tokens), _group_rows(subject, grouping)
+    components = cca.components_for(size, subject.stack.width)
 
-    def of_group(group: str) -> Iterator[Row]:
-        rows = drawn[group]
-        states = ((layer, views.reader(subject, layer, components)(rows)) for layer in layers)
+    def measure_group(group: str) -> Iterator[Row]:
+        rows = samples[group]
+        states = ((layer, cca.read_projected(subject, layer, rows, components)) for layer in layers)
         for (lower, x), (upper, y) in pairwise(states):
-            yield from views.distance_row(
+            yield from cca.distance_rows(
                 subject, upper, "pwcca_distance", x, y, rows, group=group, other_layer=lower, **grouping.columns
             )
 
-    if made := subject.rows_of_each(list(grouping.rows), f"change by {grouping.title}", of_group):
-        reading = (
-            "A higher line is a group whose states the blocks rework more. All groups of a model have the same number "
-            "of tokens and share their components, so they can be compared with each other, though not with the "
-            "figure for all tokens."
+    if result_rows := subject.work.collect_rows(list(samples), f"change by {grouping.title}", measure_group):
+        chart = grouping.chart(
+            subject,
+            "change",
+            Panel("pwcca_distance", "Change", "PWCCA distance", log=True),
+            caption=_CAPTION,
+            reading="A higher line is a group whose states the blocks change more. All groups of a model have the same "
+            "number of tokens and the same components, so they can be compared with each other, but not with the "
+            "figure for all tokens.",
+            sample=f"{size:,} tokens in each group{cca.components_note(components)}.{subject.states.scaling_note}",
         )
-        sample = f"{size:,} tokens in each{views.projection_note(components)}.{subject.scaling_note}"
-        found.rows += made
-        found.charts.append(
-            grouping.chart(
-                "change", Panel("pwcca_distance", "Change", "PWCCA distance", log=True), _CAPTION, reading, sample
-            )
-        )
+        findings.rows += result_rows
+        findings.charts.append(chart)
 
 
-def _matrices(subject: Subject, rows: np.ndarray, found: Findings) -> None:
-    components = views.components_for(len(rows), subject.stack.width)
-    layers = subject.spaced_layers(views.MOST_MATRIX_LAYERS)
+def _add_matrices(subject: Subject, rows: np.ndarray, findings: Findings) -> None:
+    """Add the rows and the chart for the PWCCA and CKA of every pair of layers."""
+    components, n = cca.components_for(len(rows), subject.stack.width), len(rows)
+    layers = subject.spaced_layers(subject.budget.matrix_layers)
     prepared = {
-        layer: Prepared.of(views.reader(subject, layer, components)(rows), subject.precision) for layer in layers
+        layer: Prepared.of(cca.read_projected(subject, layer, rows, components), subject.states.precision)
+        for layer in layers
     }
-    order = torch.from_numpy(subject.rng("pairing").permutation(len(rows)))
-    for a, b in subject.track(list(combinations_with_replacement(layers, 2)), "change, all pairs"):
-        pair, chance = Pair(prepared[a], prepared[b]), Pair(prepared[a], prepared[b], order)
+    shuffle = torch.from_numpy(subject.rng("pairing").permutation(n))
+    for a, b in subject.work.track(list(combinations_with_replacement(layers, 2)), "change, all pairs"):
+        pair, shuffled = Pair(prepared[a], prepared[b]), Pair(prepared[a], prepared[b], shuffle)
         for side, (layer, other) in enumerate(dict.fromkeys([(a, b), (b, a)])):
-            found.rows.append(
-                subject.row(layer, "pwcca", [pair.pwcca[side]], chance.pwcca[side], len(rows), other_layer=other)
-            )
-            found.rows.append(subject.row(layer, "cka", [pair.cka()], chance.cka(), len(rows), other_layer=other))
+            findings.rows += [
+                subject.row(layer, "pwcca", [pair.pwcca[side]], shuffled.pwcca[side], n, other_layer=other),
+                subject.row(layer, "cka", [pair.cka()], shuffled.cka(), n, other_layer=other),
+            ]
     chart = Chart(
         name="change_matrix",
         kind="matrix",
-        title="Which layers are alike",
+        title="Which layers are similar",
         panels=(Panel("pwcca", "PWCCA", "Similarity"), Panel("cka", "Linear CKA", "Similarity")),
-        caption="Similarity of each pair of layers, with no intervals. PWCCA is weighted by the row's layer. "
+        caption="Similarity of each pair of layers, without intervals. PWCCA is weighted by the row's layer. "
         "The table gives each cell's chance level.",
-        reading="Bright squares along the diagonal are runs of layers that hold much the same. PWCCA counts every "
-        "direction. CKA follows the directions with most variance, so a few huge dimensions can make it 1 or 0 by "
-        "themselves; where the two disagree, see the geometry study.",
-        sample=f"{len(rows):,} tokens{views.projection_note(components)}.{subject.scaling_note}",
+        reading="Bright squares along the diagonal are runs of layers with similar representations. PWCCA counts every "
+        "direction. CKA follows the directions with the most variance, so a few very large dimensions can make it 1 or "
+        "0 by themselves. Where the two disagree, see the geometry study.",
+        sample=f"{n:,} tokens{cca.components_note(components)}.{subject.states.scaling_note}",
     )
-    found.charts.append(chart)
+    findings.charts.append(chart)
+
+
+STUDY = Study(
+    name="change",
+    compute=compute,
+    version=1,
+    order=90,
+    options=(*SEED_AND_SCALING, "group_by"),
+    reads=reads,
+    check=check,
+    references=("Voita et al. 2019", "Morcos et al. 2018", "Kornblith et al. 2019"),
+)

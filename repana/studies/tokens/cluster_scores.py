@@ -1,41 +1,75 @@
-"""The mutual information between the k-means clusters of some states and their labels."""
+"""Scores the mutual information between the k-means clusters of states and their labels."""
 
 from collections.abc import Iterator
-from typing import Any
+from dataclasses import asdict, dataclass
 
 import numpy as np
 
 from repana.measures.clustering import Read, cluster
 from repana.measures.information import entropy, mutual_information
-from repana.studies.base import BANDS
-from repana.studies.subject import Row, Subject
+from repana.studies.phrases import bands
+from repana.studies.rows import Row
+from repana.studies.subject import Subject
 
-FEWEST_ROWS_PER_CLUSTER = 50
+MIN_ROWS_PER_CLUSTER = 50
 SATURATED = 0.99
-_SHUFFLES = 3
 AXIS = "Mutual information (nats)"
-METHOD = (
-    "Plug-in mutual information between a state's k-means cluster and a token. Chance is the same with the tokens "
-    f"shuffled, and the ceiling is their entropy. {BANDS}"
-)
+_SHUFFLES = 3
 
 
-def score(
-    subject: Subject, layer: int, read: Read, rows: np.ndarray, labels: dict[str, np.ndarray], settings: dict[str, Any]
+@dataclass(frozen=True)
+class ClusterSettings:
+    """The settings of a clustering, which become columns of the result table."""
+
+    types: int
+    clusters: int
+    method: str
+
+
+def method_caption(subject: Subject) -> str:
+    """Return the caption sentences that explain the estimator."""
+    return (
+        "Plug-in mutual information between a state's k-means cluster and a token. Chance is the same measure with the "
+        f"tokens shuffled, and the ceiling is their entropy. {bands(subject.modality)}"
+    )
+
+
+def score_clusters(
+    subject: Subject, layer: int, read: Read, rows: np.ndarray, labels: dict[str, np.ndarray], settings: ClusterSettings
 ) -> Iterator[Row]:
-    """One clustering against each labelling. A label of -1 leaves its row out."""
-    how = settings["clusters"], subject.settings.seed, settings["method"]
-    clustering = cluster(lambda places: read(places).to(subject.device), len(rows), *how)
-    for measure, label in labels.items():
-        known = label >= 0
-        clusters, label = clustering.labels.cpu().numpy()[known], label[known]
+    """Cluster states once, and yield the mutual information with each labelling.
+
+    Args:
+        subject: The subject that the rows belong to.
+        layer: The layer that the states come from.
+        read: A function from indices into `rows` to their states.
+        rows: The token rows.
+        labels: For each measure, an integer label per row. A label of -1 leaves its row out.
+        settings: How to cluster.
+    """
+    clustering = cluster(
+        lambda indices: read(indices).to(subject.states.device),
+        len(rows),
+        settings.clusters,
+        subject.options.seed,
+        settings.method,
+    )
+    for measure, all_labels in labels.items():
+        known = all_labels >= 0
+        clusters, label = clustering.labels.cpu().numpy()[known], all_labels[known]
         replicates = subject.replicates(mutual_information, rows[known], clusters, label)
-        rng = subject.rng("information shuffles")
-        # A class belongs to a whole image, so it is shuffled among images.
-        units = subject.tokens["sentence"].to_numpy()[rows[known]] if measure == "class" else np.arange(len(label))
-        _, first, unit = np.unique(units, return_index=True, return_inverse=True)
-        shuffles = (rng.permutation(label[first])[unit] for _ in range(_SHUFFLES))
-        chance = float(np.mean([mutual_information(clusters, shuffled) for shuffled in shuffles]))
-        limit = {"ceiling": entropy(label), "saturated": bool(replicates[0] >= SATURATED * entropy(label))}
+        # A class belongs to a whole example, so it is shuffled among examples and not among tokens.
+        units = subject.columns.example_of_row[rows[known]] if measure == "class" else np.arange(len(label))
+        chance = _shuffled_information(clusters, label, units, subject.rng("information shuffles"))
+        ceiling = {"ceiling": entropy(label), "saturated": bool(replicates[0] >= SATURATED * entropy(label))}
         row = subject.row(layer, measure, replicates, chance, len(label))
-        yield row | limit | settings | {"clusters_used": clustering.clusters_used}
+        yield row | ceiling | asdict(settings) | {"clusters_used": clustering.clusters_used}
+
+
+def _shuffled_information(
+    clusters: np.ndarray, labels: np.ndarray, units: np.ndarray, rng: np.random.Generator
+) -> float:
+    """Return the mean mutual information when labels are shuffled among units, whose rows share one label."""
+    _, first_rows, unit_of_row = np.unique(units, return_index=True, return_inverse=True)
+    shuffles = (rng.permutation(labels[first_rows])[unit_of_row] for _ in range(_SHUFFLES))
+    return float(np.mean([mutual_information(clusters, shuffled) for shuffled in shuffles]))

@@ -1,4 +1,4 @@
-"""How much does one token shape the others' states in each layer? (Voita et al. 2019)"""
+"""The `influence` study: how much one token affects the other tokens' states in each block (Voita et al. 2019)."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -6,123 +6,153 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from repana._utils.errors import RepanaError
+from repana._utils.errors import RepanaError, option
 from repana.measures.jackknife import GROUPS
 from repana.results.charts import Chart, Panel
 from repana.store.thinning import Reading
-from repana.studies.base import BANDS, MORE_TEXT, Findings, Skip
-from repana.studies.common import cca as views
+from repana.studies.base import MIN_DISTINCT_EXAMPLES, Findings, Skip, Study
+from repana.studies.common import cca
 from repana.studies.common.groups import groupings
+from repana.studies.options import SEED_AND_SCALING
+from repana.studies.phrases import bands, more_data
+from repana.studies.requirements import TOKEN_LAYERS, Cost, Need, Preview
+from repana.studies.rows import Row
 from repana.studies.subject import Subject
 
-MOST_ROWS = 2560
-"""Of other tokens, for each group. It caps the work whatever the corpus's size."""
-_FEWEST_HIDDEN = 5 * GROUPS
-_CAPTION = (
-    "One token of a sentence is hidden from the others' attention in one block alone. This is the PWCCA distance "
-    "between the other tokens' states with and without that, weighted by the usual ones."
-)
+_MIN_HIDDEN_TOKENS = 5 * GROUPS
 
 
-def run(subject: Subject) -> Findings:
-    layers = [layer for layer in subject.layers if layer]
-    if not layers:
-        raise Skip("Layer 0 comes before any attention. Add a higher one to --layers.")
-    found = Findings()
-    sample = _measure(subject, layers, {"all": subject.ordinary}, "influence", {}, found)
+def check(preview: Preview) -> None:
+    """Skip the study unless a block was chosen."""
+    if preview.has_too_few_layers(1, lowest=1):
+        raise Skip(f"Layer 0 comes before any attention. Add a higher one to {option('layers')}.")
+
+
+def compute(subject: Subject) -> Findings:
+    """Measure the effect of hiding one token from attention, for any token and for each group of tokens."""
+    layers, findings = [layer for layer in subject.layers if layer], Findings()
+    example = subject.modality.example
+    caption = (
+        f"One token of {example.with_article} is hidden from the other tokens' attention, in one block only. The value "
+        "is the PWCCA distance between the other tokens' original and altered states, weighted by the original ones."
+    )
+    sample = _measure_groups(subject, layers, {"all": subject.ordinary}, "influence", {}, findings)
     chart = Chart(
         name="influence",
         kind="curves",
         title="How much a token influences the others",
         panels=(Panel("influence", "Influence of any token", "PWCCA distance", log=True),),
-        caption=f"{_CAPTION} Chance is the same with one side's tokens shuffled. {BANDS}",
-        reading="Peaks are the blocks that lean most on single tokens of the context. Values are small, since one "
-        "token is a small part of a sentence; 0 would be no influence, and chance would be states that keep nothing.",
+        caption=f"{caption} Chance is the same measure with one side's tokens shuffled. {bands(subject.modality)}",
+        reading="Peaks are the blocks that rely most on single tokens of the context. Values are small, because one "
+        f"token is a small part of {example.with_article}. 0 means no influence, and the chance level means that the "
+        "altered states are unrelated to the original ones.",
         sample=sample,
     )
-    found.charts.append(chart)
+    findings.charts.append(chart)
+    panel = Panel("influence", "Influence", "PWCCA distance", log=True)
     reading = (
-        "A higher line is a group that the rest of the sentence attends to with more effect. In a causal model only "
-        "later tokens can be affected, so groups that close a sentence score low."
+        f"A higher line is a group that has more effect on the rest of the {example}. In a causal model only later "
+        f"tokens can be affected, so groups that end {example.with_article} score low."
     )
-    for grouping in groupings(subject, _FEWEST_HIDDEN, found):
+    for grouping in groupings(subject, _MIN_HIDDEN_TOKENS, findings):
+        title = f"influence by {grouping.title}"
         try:
-            sample = _measure(subject, layers, grouping.rows, f"influence by {grouping.title}", grouping.columns, found)
+            sample = _measure_groups(subject, layers, grouping.rows, title, grouping.columns, findings)
         except Skip as reason:
-            found.omissions.append(f"groups by {grouping.title}. {reason}")
+            findings.omissions.append(f"groups by {grouping.title}. {reason}")
         else:
-            found.charts.append(
-                grouping.chart(
-                    "influence", Panel("influence", "Influence", "PWCCA distance", log=True), _CAPTION, reading, sample
-                )
-            )
-    return found
+            findings.charts.append(grouping.chart(subject, "influence", panel, caption, reading, sample))
+    return findings
 
 
 def reads(subject: Subject) -> Iterator[Reading]:
-    yield Reading(subject.layers, subject.axes_rows)
+    """Yield the states that `compute` reads. The others come from running the model again."""
+    yield Reading(subject.layers, subject.states.axes_rows)
 
 
-def _measure(
+def _measure_groups(
     subject: Subject,
     layers: list[int],
     groups: dict[str, np.ndarray],
-    work: str,
+    progress_title: str,
     columns: dict[str, Any],
-    found: Findings,
+    findings: Findings,
 ) -> str:
-    """Adds the rows of the groups that can be filled, all at one sample size, and describes the sample."""
-    width = subject.stack.width
-    hidden = {group: _candidates(subject, rows) for group, rows in groups.items()}
-    hidden = {
-        group: one for group, one in hidden.items() if one.sum() >= views.fewest_rows(width) and len(one) >= 2 * GROUPS
+    """Add rows for the groups that are large enough, all at one sample size, and return a description of the sample."""
+    needed = cca.min_rows(subject.stack.width)
+    candidates = {group: _tokens_to_hide(subject, rows) for group, rows in groups.items()}
+    candidates = {
+        group: affected
+        for group, affected in candidates.items()
+        if affected.sum() >= needed and len(affected) >= MIN_DISTINCT_EXAMPLES
     }
-    if len(hidden) < min(2, len(groups)):
-        raise Skip(f"PWCCA needs {views.fewest_rows(width):,} other tokens around the hidden ones. {MORE_TEXT}")
-    if left_out := [group for group in groups if group not in hidden]:
-        found.omissions.append(f"{', '.join(left_out)}, around which there are too few tokens. {MORE_TEXT}")
-    size = min(MOST_ROWS, *(int(one.sum()) for one in hidden.values()))
-    components = views.components_for(size, width)
-    for group in subject.track(list(hidden), work):
-        enough = max(_FEWEST_HIDDEN, int(np.searchsorted(hidden[group].cumsum(), size)) + 1)
-        chosen = hidden[group].index[:enough].to_numpy()
-        found.rows += _rows(subject, layers, chosen, size, components, group=group, hidden=len(chosen), **columns)
-    which = "later" if _later_only(subject) else "other"
-    first = (
-        " The first token, where attention rests when idle, is never the hidden one." if subject.stack.causal else ""
-    )
-    each = " in each" * (len(groups) > 1)
-    return f"{size:,} {which} tokens{each}{views.projection_note(components)}.{first}{subject.scaling_note}"
+    if len(candidates) < min(2, len(groups)):
+        raise Skip(f"PWCCA needs {needed:,} other tokens around the hidden ones. {more_data()}")
+    if left_out := [group for group in groups if group not in candidates]:
+        findings.omissions.append(f"{', '.join(left_out)}, around which there are too few tokens. {more_data()}")
+    size = min(subject.budget.influence_tokens, *(int(affected.sum()) for affected in candidates.values()))
+    components = cca.components_for(size, subject.stack.width)
+    for group in subject.work.track(list(candidates), progress_title):
+        count = max(_MIN_HIDDEN_TOKENS, int(np.searchsorted(candidates[group].cumsum(), size)) + 1)
+        hidden = candidates[group].index[:count].to_numpy()
+        extra = {"group": group, "hidden": len(hidden), **columns}
+        findings.rows += _influence_rows(subject, layers, hidden, size, components, extra)
+    sample = f"{size:,} {'later' if _later_only(subject) else 'other'} tokens"
+    if len(groups) > 1:
+        sample += " in each group"
+    sample += f"{cca.components_note(components)}."
+    if subject.stack.causal:
+        sample += " The first token, which is often an attention sink, is never hidden."
+    return sample + subject.states.scaling_note
 
 
-def _candidates(subject: Subject, rows: np.ndarray) -> pd.Series:
-    """One random row of each sentence, with the number of others there. Every group takes sentences in one order."""
+def _tokens_to_hide(subject: Subject, rows: np.ndarray) -> pd.Series:
+    """Pick one of the rows in each example, and return how many tokens each can affect, indexed by row.
+
+    All groups take the examples in the same random order.
+    """
     tokens = subject.tokens.iloc[subject.ordinary]
-    by_sentence = tokens.groupby("sentence")["position"]
-    others = by_sentence.cumcount(ascending=False) if _later_only(subject) else by_sentence.transform("size") - 1
-    picks = tokens.assign(others=others).loc[subject.draw(rows, len(rows), "hidden tokens")]
-    picks = picks[(picks["others"] > 0) & ((picks["position"] > 0) | (not subject.stack.causal))]
+    by_example = tokens.groupby("sentence")["position"]
+    affected = by_example.cumcount(ascending=False) if _later_only(subject) else by_example.transform("size") - 1
+    picks = tokens.assign(affected=affected).loc[subject.draw(rows, len(rows), "hidden tokens")]
+    picks = picks[(picks["affected"] > 0) & ((picks["position"] > 0) | (not subject.stack.causal))]
     picks = picks.drop_duplicates("sentence")
-    turn = subject.rng("influence sentences").permutation(len(subject.store.sentences))
-    return picks["others"].iloc[np.argsort(turn[picks["sentence"]])]
+    example_order = subject.rng("influence sentences").permutation(len(subject.store.sentences))
+    return picks["affected"].iloc[np.argsort(example_order[picks["sentence"]])]
 
 
-def _rows(
-    subject: Subject, layers: list[int], hidden: np.ndarray, size: int, components: int | None, /, **columns: Any
-) -> Iterator[dict[str, Any]]:
+def _influence_rows(
+    subject: Subject, layers: list[int], hidden: np.ndarray, size: int, components: int | None, columns: dict[str, Any]
+) -> Iterator[Row]:
+    """Hide the given rows, and yield each layer's PWCCA distance on `size` of the other tokens."""
     assert subject.replay is not None
     try:
         rows, states = subject.replay.with_hidden(hidden, layers)
     except RepanaError as error:
         raise Skip(str(error)) from None
-    sentence = subject.tokens["sentence"].to_numpy()
-    hidden_there = pd.Series(hidden, sentence[hidden])[sentence[rows]].to_numpy()
-    others = (rows > hidden_there if _later_only(subject) else rows != hidden_there) & np.isin(rows, subject.ordinary)
-    places = subject.draw(np.flatnonzero(others), size, "other tokens")
+    example = subject.columns.example_of_row
+    hidden_row = pd.Series(hidden, example[hidden])[example[rows]].to_numpy()
+    is_affected = (rows > hidden_row if _later_only(subject) else rows != hidden_row) & np.isin(rows, subject.ordinary)
+    chosen = subject.draw(np.flatnonzero(is_affected), size, "other tokens")
     for layer, pair in states.items():
-        x, y = (views.project(subject, layer, subject.scaled(layer, side[places]), components) for side in pair)
-        yield from views.distance_row(subject, layer, "influence", x, y, rows[places], **columns)
+        x, y = (cca.project(subject, layer, subject.states.scale(layer, side[chosen]), components) for side in pair)
+        yield from cca.distance_rows(subject, layer, "influence", x, y, rows[chosen], **columns)
 
 
 def _later_only(subject: Subject) -> bool:
-    return subject.settings.later_only and subject.stack.causal
+    """Return whether only the tokens after the hidden one are measured."""
+    return subject.options.later_only and subject.stack.causal
+
+
+STUDY = Study(
+    name="influence",
+    compute=compute,
+    version=1,
+    order=120,
+    needs={*TOKEN_LAYERS, Need.LIVE_MODEL},
+    options=(*SEED_AND_SCALING, "later_only", "group_by"),
+    reads=reads,
+    check=check,
+    cost=Cost.HIGH,
+    references=("Voita et al. 2019", "Morcos et al. 2018"),
+)

@@ -1,4 +1,4 @@
-"""Which occurrences the nearest-neighbour tests search among."""
+"""Chooses the sets of tokens within which the `neighbours` study searches."""
 
 from dataclasses import dataclass
 
@@ -7,15 +7,16 @@ import pandas as pd
 import torch
 from torch import Tensor
 
-from repana.studies.base import MORE_TEXT, Skip
+from repana.studies.base import Skip
+from repana.studies.phrases import more_data
 from repana.studies.subject import Subject
 
-MAIN_TYPES = 100
 CONTRASTIVE_TYPES = 10
-MOST_OCCURRENCES = 1000
-AMBIGUOUS = 0.9  # a type is ambiguous if its commonest tag covers no more than this
-_MIXED_POOLS = 16
-_CANDIDATE_TYPES = 200  # contrastive types are picked from so many if the corpus allows, so that they are close
+MIN_POOL_ROWS = 20
+MAX_MAJORITY_SHARE = 0.9
+"""A token type is ambiguous if its most frequent tag covers no more than this share of its occurrences."""
+_CROSS_EXAMPLE_POOLS = 16
+_CANDIDATE_TYPES = 200  # contrastive types are picked from at least this many, if possible, so that they are close
 
 
 @dataclass(frozen=True)
@@ -24,76 +25,81 @@ class Pool:
 
     rows: np.ndarray
     queries: np.ndarray
-    """The places in `rows` of the main type."""
+    """The indices into `rows` of the tokens whose neighbours are scored."""
 
     @property
     def k(self) -> int:
+        """The number of neighbours of each query."""
         return int(np.clip(len(self.rows) // 20, 5, 50))
 
 
 def contrastive_pools(subject: Subject) -> list[Pool]:
-    """Each main type among nine times as many occurrences of the types that are closest to it in the embeddings."""
-    counts = subject.frequencies
-    size = int(np.clip(counts.iloc[:_CANDIDATE_TYPES].min() if len(counts) else 0, 10, MOST_OCCURRENCES))
+    """Return pools in which one type's occurrences are mixed with nine times as many of its closest types."""
+    counts, budget = subject.columns.frequencies, subject.budget
+    size = int(np.clip(counts.iloc[:_CANDIDATE_TYPES].min() if len(counts) else 0, 10, budget.neighbour_occurrences))
     types = counts.index[counts >= size].to_numpy()[:2000]
     if len(types) <= CONTRASTIVE_TYPES:
         raise Skip(
-            f"It needs {CONTRASTIVE_TYPES + 1} tokens that occur {size} times, and there are {len(types)}. {MORE_TEXT}"
+            f"It needs {CONTRASTIVE_TYPES + 1} tokens that occur {size} times, and there are {len(types)}. "
+            f"{more_data()}"
         )
-    occurrences = _occurrences(subject, subject.ordinary)
-    vectors = torch.nn.functional.normalize(_embeddings(subject, types, occurrences), dim=1)
+    occurrences = _rows_by_type(subject, subject.ordinary)
+    vectors = torch.nn.functional.normalize(_type_embeddings(subject, types, occurrences), dim=1)
     rng = subject.rng("contrastive pools")
     pools = []
-    for main in rng.permutation(len(types))[:MAIN_TYPES]:
-        closeness = (vectors @ vectors[main]).index_fill(0, torch.tensor(main), -2)
-        others = types[closeness.topk(CONTRASTIVE_TYPES).indices.numpy()]
-        # Taken in turn from each contrastive type, so that they share the nine tenths evenly.
-        rivals = np.stack([occurrences[other][:size] for other in others], axis=1).ravel()[: 9 * size]
-        rows = rng.permutation(np.concatenate([occurrences[types[main]][:size], rivals]))
-        pools.append(Pool(rows, np.flatnonzero(subject.token_ids[rows] == types[main])))
+    for main in rng.permutation(len(types))[: budget.neighbour_types]:
+        cosines = (vectors @ vectors[main]).index_fill(0, torch.tensor(main), -2)
+        closest = types[cosines.topk(CONTRASTIVE_TYPES).indices.numpy()]
+        # The closest types are interleaved, so that each contributes equally.
+        distractors = np.stack([occurrences[token][:size] for token in closest], axis=1).ravel()[: 9 * size]
+        rows = rng.permutation(np.concatenate([occurrences[types[main]][:size], distractors]))
+        pools.append(Pool(rows, np.flatnonzero(subject.columns.token_ids[rows] == types[main])))
     return pools
 
 
-def own_type_pools(subject: Subject, rows: np.ndarray) -> list[Pool]:
-    """Each frequent type among its own occurrences: those with 100 or more, or down to 20 until there are ten types."""
-    by_count = sorted(_occurrences(subject, rows).values(), key=len, reverse=True)
-    chosen = [own[:MOST_OCCURRENCES] for rank, own in enumerate(by_count) if len(own) >= (20 if rank < 10 else 100)]
-    if not chosen:
-        raise Skip(f"It needs a token that occurs 20 times. {MORE_TEXT}")
-    drawn = subject.draw(np.arange(len(chosen)), MAIN_TYPES, "own-type pools")
-    return [Pool(chosen[index], np.arange(len(chosen[index]))) for index in drawn]
+def same_type_pools(subject: Subject, rows: np.ndarray) -> list[Pool]:
+    """Return a pool for each frequent type. A type needs 100 occurrences, or 20 if it is among the top ten."""
+    by_count = sorted(_rows_by_type(subject, rows).values(), key=len, reverse=True)
+    frequent = [
+        occurrences[: subject.budget.neighbour_occurrences]
+        for rank, occurrences in enumerate(by_count)
+        if len(occurrences) >= (MIN_POOL_ROWS if rank < 10 else 100)
+    ]
+    if not frequent:
+        raise Skip(f"It needs a token that occurs {MIN_POOL_ROWS} times. {more_data()}")
+    drawn = subject.draw(np.arange(len(frequent)), subject.budget.neighbour_types, "own-type pools")
+    return [Pool(frequent[index], np.arange(len(frequent[index]))) for index in drawn]
 
 
-def one_of_each_pools(subject: Subject, rows: np.ndarray) -> list[Pool]:
-    """Pools with one token of each example, so that no neighbour comes from the query's own image or molecule."""
-    rows = subject.draw(rows, len(rows), "occurrences")
-    sentences = pd.Series(subject.tokens["sentence"].to_numpy()[rows])
-    turn = sentences.groupby(sentences).cumcount().to_numpy()
-    pools = (rows[turn == number][:MOST_OCCURRENCES] for number in range(_MIXED_POOLS))
-    if found := [
-        Pool(own, np.arange(len(own)))
-        for own in pools
-        if len(own) >= max(20, min(MOST_OCCURRENCES, sentences.nunique() / 2))
-    ]:
-        return found
-    raise Skip(f"It needs 20 sentences. {MORE_TEXT}")
+def cross_example_pools(subject: Subject, rows: np.ndarray) -> list[Pool]:
+    """Return pools with at most one token of each example, so that no neighbour comes from the query's example."""
+    rows, most = subject.draw(rows, len(rows), "occurrences"), subject.budget.neighbour_occurrences
+    examples = pd.Series(subject.columns.example_of_row[rows])
+    pool_of_row = examples.groupby(examples).cumcount().to_numpy()
+    min_rows = max(MIN_POOL_ROWS, min(most, examples.nunique() / 2))
+    candidates = (rows[pool_of_row == number][:most] for number in range(_CROSS_EXAMPLE_POOLS))
+    if pools := [Pool(members, np.arange(len(members))) for members in candidates if len(members) >= min_rows]:
+        return pools
+    raise Skip(f"It needs {subject.modality.example.count(MIN_POOL_ROWS)}. {more_data()}")
 
 
 def ambiguous_rows(subject: Subject, rows: np.ndarray, tags: np.ndarray) -> np.ndarray:
-    """The rows of frequent types whose tag varies. The neighbours of any other type agree whatever the layer does."""
-    counts = pd.Series(tags[rows]).groupby(subject.token_ids[rows]).value_counts().groupby(level=0)
-    ambiguous = (counts.sum() >= 20) & (counts.max() <= AMBIGUOUS * counts.sum())
-    return rows[np.isin(subject.token_ids[rows], ambiguous.index[ambiguous])]
+    """Return the rows of frequent types whose tag varies. For any other type, neighbours agree in every layer."""
+    token_ids = subject.columns.token_ids[rows]
+    counts = pd.Series(tags[rows]).groupby(token_ids).value_counts().groupby(level=0)
+    is_ambiguous = (counts.sum() >= MIN_POOL_ROWS) & (counts.max() <= MAX_MAJORITY_SHARE * counts.sum())
+    return rows[np.isin(token_ids, is_ambiguous.index[is_ambiguous])]
 
 
-def _occurrences(subject: Subject, rows: np.ndarray) -> dict[int, np.ndarray]:
-    """Each type's rows, in random order."""
+def _rows_by_type(subject: Subject, rows: np.ndarray) -> dict[int, np.ndarray]:
+    """Return the rows of each token type, in random order."""
     rows = subject.draw(rows, len(rows), "occurrences")
-    return {token: rows[places] for token, places in pd.Series(rows).groupby(subject.token_ids[rows]).indices.items()}
+    by_type = pd.Series(rows).groupby(subject.columns.token_ids[rows]).indices
+    return {token: rows[indices] for token, indices in by_type.items()}
 
 
-def _embeddings(subject: Subject, types: np.ndarray, occurrences: dict[int, np.ndarray]) -> Tensor:
-    """From the model's table, or else each type's mean state in the lowest layer."""
+def _type_embeddings(subject: Subject, types: np.ndarray, occurrences: dict[int, np.ndarray]) -> Tensor:
+    """Return a vector per type: its row of the embedding table, or else its mean state in the lowest layer."""
     table = subject.stack.embeddings()
     if table is not None:
         ids, vectors = table

@@ -1,4 +1,4 @@
-"""What do the occurrences of a few words look like, layer by layer? (Voita et al. 2019)"""
+"""The `projection` study: scatter plots of the occurrences of a few words, layer by layer (Voita et al. 2019)."""
 
 from collections.abc import Iterator
 from importlib.util import find_spec
@@ -6,107 +6,136 @@ from importlib.util import find_spec
 import numpy as np
 import pandas as pd
 
+from repana._utils.errors import option
 from repana.results.charts import Chart, Panel, file_name
 from repana.store.thinning import Reading
-from repana.studies.base import MORE_TEXT, Findings, Skip
+from repana.studies.base import Findings, Skip, Study
 from repana.studies.common.groups import group_columns, group_names
-from repana.studies.common.scatter import FEWEST_POINTS, MOST_POINTS, picture_rows
+from repana.studies.common.masking import MASK_RATE, mask_id
+from repana.studies.common.scatter import MIN_POINTS, TRUSTWORTHINESS, plot_examples, scatter_rows
 from repana.studies.common.words import word_table
-from repana.studies.shape import classes
-from repana.studies.subject import Row, Subject
+from repana.studies.options import SEED_AND_SCALING
+from repana.studies.phrases import more_data
+from repana.studies.requirements import Cost
+from repana.studies.rows import Row
+from repana.studies.subject import Subject
+from repana.studies.subject.columns import sorted_counts
 
-MOST_LAYERS = 6
-MASKED_SHARE = 0.15
-USUAL_WORDS = ("is", "are", "was", "were")
-_METHODS = {"tsne": "t-SNE", "umap": "UMAP"}
-_COLOURS = {"type": "word", "position": "position", "upos": "part of speech", "ccg": "CCG supertag"}
+DEFAULT_WORDS = ("is", "are", "was", "were")
+_METHOD_TITLES = {"tsne": "t-SNE", "umap": "UMAP"}
+_COLOUR_TITLES = {"type": "word", "position": "position", "upos": "part of speech", "ccg": "CCG supertag"}
 
 
-def run(subject: Subject) -> Findings:
+def compute(subject: Subject) -> Findings:
+    """Embed the chosen words' states in two dimensions. For a modality without words, embed whole examples."""
     layers = _layers(subject)
-    if subject.domain != "text":
-        return classes.summaries(subject, layers, "projection")
-    found = Findings()
-    points = _points(subject, found)
-    rows, masked = points["row"].to_numpy(), points["masked"].to_numpy(copy=True)
-    hidden = {}
-    if masked.any():
+    if not subject.modality.has_words:
+        return plot_examples(subject, layers, "projection")
+    findings = Findings()
+    words = _sample_words(subject, findings)
+    rows, is_masked = words["row"].to_numpy(), words["masked"].to_numpy(copy=True)
+    masked_states = {}
+    if is_masked.any():
         assert subject.replay is not None and subject.replay.mask_id is not None
-        hidden = subject.replay.with_tokens(rows[masked], subject.replay.mask_id, layers)
-    methods = list(_METHODS) if find_spec("umap") else ["tsne"]
+        masked_states = subject.replay.with_tokens(rows[is_masked], subject.replay.mask_id, layers)
+    methods = list(_METHOD_TITLES) if find_spec("umap") else ["tsne"]
     if "umap" not in methods:
-        found.omissions.append("UMAP, which is not installed. Run: pip install umap-learn")
-    colours = [name for name in _COLOURS if name in points and points[name].nunique() > 1]
-    tags = [name for name in colours if name in ("upos", "ccg")]
-    own = {
-        f"by_{file_name(name)}": (name, group_names(subject.token_column(name), name).iloc[rows].to_numpy())
-        for name in group_columns(subject)
-    }
-    own = {column: named for column, named in own.items() if pd.Series(named[1]).nunique() > 1}
-    described = points[[*dict.fromkeys(["type", "position", *tags]), "masked"]].assign(
-        **{f"{tag}_labels": subject.origin(tag) for tag in tags if subject.origin(tag) != "corpus"},
-        **{column: values for column, (_, values) in own.items()},
-    )
-    titles = {colour: _COLOURS[colour] for colour in colours} | {column: name for column, (name, _) in own.items()}
+        findings.omissions.append("UMAP, which is not installed. Run: pip install umap-learn")
+    points, colour_titles = _point_columns(subject, words)
 
-    def of_layer(layer: int) -> Iterator[Row]:
+    def plot_layer(layer: int) -> Iterator[Row]:
         states = subject.states(layer, rows)
-        if hidden:
-            states[masked] = subject.scaled(layer, hidden[layer])
+        if masked_states:
+            states[is_masked] = subject.states.scale(layer, masked_states[layer])
         for method in methods:
-            yield from picture_rows(subject, layer, method, states, described)
+            yield from scatter_rows(subject, layer, method, states, points)
 
-    found.rows = subject.rows_of_each(layers, "projection", of_layer)
-    sample = f"{len(rows):,} occurrences of {', '.join(sorted(set(points['type'])))}"
-    sample += f", {masked.sum()} of them replaced by the mask token" if masked.any() else ""
+    findings.rows = subject.work.collect_rows(layers, "projection", plot_layer)
+    sample = f"{len(rows):,} occurrences of {', '.join(sorted(set(words['type'])))}"
+    if is_masked.any():
+        sample += f", {is_masked.sum()} of them replaced by the mask token"
     for method in methods:
-        for colour, title in titles.items():
-            found.charts.append(
-                _chart(method, colour, title, f"{sample}{subject.origin_note(colour)}.{subject.scaling_note}")
-            )
-    return found
+        for colour, title in colour_titles.items():
+            notes = f"{subject.columns.label_source_note(colour)}.{subject.states.scaling_note}"
+            findings.charts.append(_chart(method, colour, title, sample + notes))
+    return findings
 
 
 def reads(subject: Subject) -> Iterator[Reading]:
-    yield Reading(_layers(subject), _points(subject, Findings())["row"].to_numpy())
+    """Yield the states that `compute` reads."""
+    yield Reading(_layers(subject), _sample_words(subject, Findings())["row"].to_numpy())
 
 
 def _layers(subject: Subject) -> list[int]:
-    return subject.spaced_layers(MOST_LAYERS, lowest=1) or subject.layers
+    """Return the layers to plot. Layer 0 has no context, so it is plotted only if no other was chosen."""
+    return subject.spaced_layers(subject.budget.projection_layers, lowest=1) or subject.layers
 
 
-def _points(subject: Subject, found: Findings) -> pd.DataFrame:
-    """The first subwords of the chosen words, as evenly shared among them as their counts allow."""
+def _sample_words(subject: Subject, findings: Findings) -> pd.DataFrame:
+    """Draw occurrences of the chosen words, as evenly as their counts allow, and mark those that will be masked."""
     words = word_table(subject)
     words = words.assign(type=words["word"].str.casefold())
-    counts = words["type"].value_counts().sort_index().sort_values(ascending=False, kind="stable")
-    chosen = [word.casefold() for word in subject.settings.words]
+    counts = sorted_counts(words["type"])
+    chosen = [word.casefold() for word in subject.options.words]
     if absent := [word for word in chosen if word not in counts]:
-        found.omissions.append(f"{', '.join(absent)}, which the sample does not hold. Check --words.")
+        findings.omissions.append(f"{', '.join(absent)}, which the sample does not contain. Check {option('words')}.")
     if not chosen:
-        usual = counts.reindex(USUAL_WORDS).sum() >= 100
-        chosen = list(USUAL_WORDS) if usual else [word for word in counts.index if word.isalpha()][:4]
+        has_defaults = counts.reindex(DEFAULT_WORDS).sum() >= 100
+        chosen = list(DEFAULT_WORDS) if has_defaults else [word for word in counts.index if word.isalpha()][:4]
     words = words.iloc[subject.draw(np.flatnonzero(words["type"].isin(chosen)), len(words), "projection")]
-    if len(words) < FEWEST_POINTS:
+    if len(words) < MIN_POINTS:
         raise Skip(
-            f"A picture needs {FEWEST_POINTS} occurrences of {', '.join(chosen) or 'its words'}, "
-            f"and there are {len(words)}. Choose commoner --words. {MORE_TEXT}"
+            f"A scatter plot needs {MIN_POINTS} occurrences of {', '.join(chosen) or 'its words'}, and there are "
+            f"{len(words)}. Name more frequent words in {option('words')}. {more_data()}"
         )
-    words = words.iloc[np.sort(np.argsort(words.groupby("type").cumcount().to_numpy(), kind="stable")[:MOST_POINTS])]
-    can_mask = subject.replay is not None and subject.replay.mask_id is not None
-    return words.assign(masked=can_mask & (subject.rng("masking").permutation(len(words)) < MASKED_SHARE * len(words)))
+    round_robin = np.argsort(words.groupby("type").cumcount().to_numpy(), kind="stable")
+    words = words.iloc[np.sort(round_robin[: subject.budget.projection_points])]
+    is_masked = subject.rng("masking").permutation(len(words)) < MASK_RATE * len(words)
+    return words.assign(masked=is_masked & (mask_id(subject) is not None))
 
 
-def _chart(method: str, colour: str, title: str, sample: str) -> Chart:
+def _point_columns(subject: Subject, words: pd.DataFrame) -> tuple[pd.DataFrame, dict[str, str]]:
+    """Return the columns that describe each point, and a title for each column that varies enough to colour by."""
+    titles = {name: title for name, title in _COLOUR_TITLES.items() if name in words and words[name].nunique() > 1}
+    tags = [name for name in ("upos", "ccg") if name in titles]
+    points = words[["type", "position", *tags, "masked"]].copy()
+    for tag in tags:
+        if (source := subject.columns.label_source(tag)) != "corpus":
+            points[f"{tag}_labels"] = source
+    for name in group_columns(subject):
+        groups = group_names(subject.columns.of_tokens(name), name).iloc[words["row"].to_numpy()]
+        if groups.nunique() > 1:
+            column = f"by_{file_name(name)}"
+            points[column], titles[column] = groups.to_numpy(), name
+    return points, titles
+
+
+def _chart(method: str, colour: str, colour_title: str, sample: str) -> Chart:
+    """Return the chart for one method, coloured by one column."""
+    method_title = _METHOD_TITLES[method]
     return Chart(
         name=f"projection_{method}_{colour}",
         kind="points",
-        title=f"{_METHODS[method]}, coloured by {title}",
-        panels=(Panel(method, _METHODS[method], title, colour=colour),),
-        caption=f"{_METHODS[method]} of the first subword of each occurrence, fitted for each panel apart. "
-        "The axes have no unit. The table's value is each panel's trustworthiness, 1 if near points are near states.",
-        reading="Look at which points lie together, and at nothing else: the sizes of clusters and the gaps between "
-        "them mean little. A cross is an occurrence that the model saw as the mask token, coloured as the word that "
-        "it hid. Check what you see against the neighbours study.",
+        title=f"{method_title}, coloured by {colour_title}",
+        panels=(Panel(method, method_title, colour_title, colour=colour),),
+        caption=f"{method_title} of the first subword of each occurrence, fitted separately for each panel. "
+        f"{TRUSTWORTHINESS}",
+        reading="Only the closeness of points is meaningful: the sizes of clusters and the gaps between them are not. "
+        "A cross is an occurrence that the model saw as the mask token, coloured as the original word. Check what you "
+        "see against the neighbours study.",
         sample=sample,
     )
+
+
+STUDY = Study(
+    name="projection",
+    compute=compute,
+    version=1,
+    order=130,
+    uses_model=True,
+    options=(*SEED_AND_SCALING, "words", "group_by"),
+    options_without_words=("label", "pool"),
+    reads=reads,
+    cost=Cost.HIGH,
+    references=("Voita et al. 2019", "van der Maaten and Hinton 2008", "McInnes et al. 2018"),
+)

@@ -1,80 +1,77 @@
-"""Does a masked model recover a token that was replaced by another? (Voita et al. 2019)"""
+"""The part of the `information` study that asks whether a masked model recovers a replaced token."""
 
 from collections.abc import Iterator
-from typing import Any
 
 import numpy as np
 import pandas as pd
 from torch import Tensor
 
 from repana._utils.files import scratch
-from repana.extraction.reruns.replay import Replay
 from repana.extraction.reruns.spill import Spill
 from repana.results.charts import Chart, Panel
 from repana.studies.base import Findings
-from repana.studies.subject import Row, Subject
-from repana.studies.tokens.cluster_scores import AXIS, FEWEST_ROWS_PER_CLUSTER, METHOD, score
+from repana.studies.common.masking import MASK_RATE
+from repana.studies.rows import Row
+from repana.studies.subject import Subject
+from repana.studies.tokens.cluster_scores import (
+    AXIS,
+    MIN_ROWS_PER_CLUSTER,
+    ClusterSettings,
+    method_caption,
+    score_clusters,
+)
 
-REPLACED_SHARE = 0.15
-_PIECE_ROWS = 8192
+_CHUNK_ROWS = 8192
 
 
 def add_replaced_tokens(
-    subject: Subject,
-    replay: Replay,
-    eligible: np.ndarray,
-    common: np.ndarray,
-    settings: dict[str, Any],
-    found: Findings,
+    subject: Subject, eligible: np.ndarray, types: np.ndarray, settings: ClusterSettings, findings: Findings
 ) -> None:
-    """Swaps common tokens for others at random, and scores the swapped places against both the new and the old."""
-    rng, per_pass = subject.rng("replaced tokens"), round(REPLACED_SHARE * len(eligible))
-    wanted = FEWEST_ROWS_PER_CLUSTER * settings["clusters"]
-    # No place is swapped twice, and in a large corpus one pass over some of the sentences is enough.
+    """Replace some eligible rows by other random `types`, and score their states against the new and the old token."""
+    assert subject.replay is not None
+    rng, per_pass = subject.rng("replaced tokens"), round(MASK_RATE * len(eligible))
+    wanted = MIN_ROWS_PER_CLUSTER * settings.clusters
+    # No row is replaced twice. In a large corpus, one pass over some of the sentences is enough.
     if per_pass > wanted:
-        turn = rng.permutation(len(subject.store.sentences))[subject.tokens["sentence"].to_numpy()[eligible]]
-        eligible, per_pass = eligible[np.argsort(turn, kind="stable")][: round(wanted / REPLACED_SHARE)], wanted
+        sentence_order = rng.permutation(len(subject.store.sentences))[subject.columns.example_of_row[eligible]]
+        eligible, per_pass = eligible[np.argsort(sentence_order, kind="stable")][: round(wanted / MASK_RATE)], wanted
     rows = rng.permutation(eligible)[:wanted]
-    if len(rows) < 2 * settings["clusters"] or not per_pass:
+    if len(rows) < 2 * settings.clusters or not per_pass:
         return
-    original = subject.token_ids[rows]
-    replacement = common[
-        (pd.Index(common).get_indexer(original) + rng.integers(1, len(common), len(rows))) % len(common)
-    ]
-    cuts = [slice(start, start + per_pass) for start in range(0, len(rows), per_pass)]
+    original = subject.columns.token_ids[rows]
+    replacement = types[(pd.Index(types).get_indexer(original) + rng.integers(1, len(types), len(rows))) % len(types)]
+    passes = [np.arange(len(rows))[start : start + per_pass] for start in range(0, len(rows), per_pass)]
+    chunks = [chunk for indices in passes for chunk in _split_by_sentence(subject, rows, indices)]
     labels = {"replacement_token": replacement, "original_token": original}
     with scratch(subject.store.path, "replaced") as folder:
         spilled = Spill(folder, subject.layers, len(rows), subject.stack.width)
-        for places in subject.track(
-            [piece for cut in cuts for piece in _pieces(subject, rows, cut)], "replacing tokens"
-        ):
-            spilled.write(places, replay.with_tokens(rows[places], replacement[places], subject.layers))
+        for chunk in subject.work.track(chunks, "replacing tokens"):
+            spilled.write(chunk, subject.replay.with_tokens(rows[chunk], replacement[chunk], subject.layers))
 
-        def of_layer(layer: int) -> Iterator[Row]:
-            def read(places: np.ndarray) -> Tensor:
-                return subject.scaled(layer, spilled.read(layer, places))
+        def score_layer(layer: int) -> Iterator[Row]:
+            def read(indices: np.ndarray) -> Tensor:
+                return subject.states.scale(layer, spilled.read(layer, indices))
 
-            return score(subject, layer, read, rows, labels, settings)
+            return score_clusters(subject, layer, read, rows, labels, settings)
 
-        found.rows += subject.rows_of_each(subject.layers, "information, replaced", of_layer)
+        findings.rows += subject.work.collect_rows(subject.layers, "information, replaced", score_layer)
     chart = Chart(
         name="information_replaced",
         kind="curves",
         title="Whether a masked model recovers a replaced token",
         panels=(Panel("replacement_token", "The replacement", AXIS), Panel("original_token", "The original", AXIS)),
-        caption=f"{REPLACED_SHARE:.0%} of the common tokens are swapped for other common ones, and the states "
-        f"there are clustered. {METHOD}",
-        reading="The replacement says nothing about the original, so that curve starts at chance. Where it rises, the "
-        "model is inferring from context what should have stood there; where the other falls, it is letting go of "
-        "what it was shown.",
-        sample=f"{len(rows):,} replaced tokens from {len(cuts)} passes, among {settings['types']:,} types, in "
-        f"{settings['clusters']:,} clusters.{subject.scaling_note}",
+        caption=f"{MASK_RATE:.0%} of the frequent tokens are replaced by other frequent tokens, and the states at "
+        f"those positions are clustered. {method_caption(subject)}",
+        reading="The replacement carries no information about the original, so the original's curve starts at chance. "
+        "Where it rises, the model is inferring the original token from context. Where the replacement's curve falls, "
+        "the model is discarding the token that it was shown.",
+        sample=f"{len(rows):,} replaced tokens from {len(passes)} passes, among {settings.types:,} types, in "
+        f"{settings.clusters:,} clusters.{subject.states.scaling_note}",
     )
-    found.charts.append(chart)
+    findings.charts.append(chart)
 
 
-def _pieces(subject: Subject, rows: np.ndarray, cut: slice) -> list[np.ndarray]:
-    """The places of one pass, in pieces of whole sentences that are small enough to hold in every layer."""
-    places = np.arange(len(rows))[cut]
-    piece = subject.tokens["sentence"].to_numpy()[rows[places]] % (1 + len(places) // _PIECE_ROWS)
-    return [places[piece == number] for number in np.unique(piece)]
+def _split_by_sentence(subject: Subject, rows: np.ndarray, indices: np.ndarray) -> list[np.ndarray]:
+    """Split one pass's indices into chunks of whole sentences, small enough to hold in memory for every layer."""
+    chunk_of = subject.columns.example_of_row[rows[indices]] % (1 + len(indices) // _CHUNK_ROWS)
+    return [indices[chunk_of == number] for number in np.unique(chunk_of)]

@@ -1,13 +1,11 @@
 """Build result rows for diagnostics, which measure a live model without a store."""
 
-import math
-from typing import Any
-
 import numpy as np
 
 from repana.extraction.reruns.text_model import Reader
 from repana.measures import jackknife
 from repana.store.sites import FINAL
+from repana.studies.rows import UNBOUNDED, Row, RowBuilder
 
 MIN_SAMPLES = 20
 
@@ -19,8 +17,8 @@ def mean_row(
     sentences: np.ndarray,
     chance: float,
     group: str = "all",
-    bounds: tuple[float, float] = (-math.inf, math.inf),
-) -> dict[str, Any]:
+    bounds: tuple[float, float] = UNBOUNDED,
+) -> Row:
     """Return a result row with the mean of `values` and its jackknife interval.
 
     Args:
@@ -36,9 +34,8 @@ def mean_row(
     enough = len(values) >= MIN_SAMPLES and groups.max() > 1
     replicates = jackknife.over_folds(np.mean, groups, values) if enough else np.array([values.mean()])
     if isinstance(source, str):
-        location = {"model": source, "stack": "corpus", "site": FINAL, "layer": 0}
+        builder = RowBuilder(source, "corpus", 0)
     else:
         stack = source.network.stacks[0]
-        location = {"model": source.checkpoint.label, "stack": stack.name, "site": FINAL, "layer": stack.depth}
-    numbers = {**jackknife.estimate(replicates, bounds), "chance": float(chance), "n": len(values)}
-    return location | {"measure": measure, "group": group} | numbers
+        builder = RowBuilder(source.checkpoint.label, stack.name, stack.depth)
+    return builder.from_interval(FINAL, measure, jackknife.estimate(replicates, bounds), chance, len(values), group)

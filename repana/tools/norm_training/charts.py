@@ -1,26 +1,26 @@
 """The charts that are specific to a comparison of trained variants."""
 
-import re
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
+from repana.modalities.base import Modality
 from repana.results.charts import SCORE_AXES, Chart, Panel
-from repana.studies.base import BANDS
-
-_JACKKNIFE = re.compile(re.escape(BANDS).replace("sentences", r"\w+"))
+from repana.studies.phrases import bands
 
 
-def caption_for_seeds(chart: Chart, seeds: int, pooled: bool) -> Chart:
+def caption_for_seeds(chart: Chart, seeds: int, pooled: bool, modality: Modality) -> Chart:
     """Adapt a single model's caption to a variant: averaged over seeds if `pooled`, or else the first seed."""
     if seeds == 1:
         return chart
     if not pooled:
         return replace(chart, caption=f"{chart.caption} This is the first seed.")
-    return replace(chart, caption=_JACKKNIFE.sub(f"Bands are 95% t intervals over {seeds} seeds.", chart.caption))
+    return replace(
+        chart, caption=chart.caption.replace(bands(modality), f"Bands are 95% t intervals over {seeds} seeds.")
+    )
 
 
-def score_charts(rows: Sequence[Mapping[str, Any]], unit: str) -> list[Chart]:
+def score_charts(rows: Sequence[Mapping[str, Any]], unit: str, modality: Modality) -> list[Chart]:
     """Return the charts of the task score: by variant, and against uniformity. `unit` is that of the loss."""
     panels = [
         Panel(
@@ -38,7 +38,7 @@ def score_charts(rows: Sequence[Mapping[str, Any]], unit: str) -> list[Chart]:
         kind="models",
         title="Task score of each variant",
         panels=tuple(panels),
-        caption=f"Measured on the final summary state of held-out examples. {BANDS}",
+        caption=f"Measured on the final summary state of held-out examples. {bands(modality)}",
         reading="Compare with the untrained model first. The table contrasts.csv has the paired difference of every "
         "pair of variants, which is often more precise than their separate intervals suggest.",
     )
@@ -47,7 +47,7 @@ def score_charts(rows: Sequence[Mapping[str, Any]], unit: str) -> list[Chart]:
         kind="against",
         title="Task score against uniformity",
         panels=(replace(panels[0], across="Uniformity of the summary states"),),
-        caption=f"Each point is a variant. {BANDS}",
+        caption=f"Each point is a variant. {bands(modality)}",
         reading="Left is more uniform. A trend does not show that uniformity causes the score.",
     )
     return [scores, against]

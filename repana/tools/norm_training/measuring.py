@@ -10,18 +10,16 @@ import numpy as np
 from repana._utils.errors import RepanaError
 from repana.checkpoints.hashes import hash_files
 from repana.corpus.sentence import Corpus
-from repana.measures import jackknife
 from repana.pipeline.norms import PICTURES
 from repana.pipeline.runner import execute
 from repana.pipeline.sources import Source
 from repana.results.run import RUN, Run
 from repana.store.reader import STORE, remove_store
 from repana.store.sites import FINAL
+from repana.studies.rows import Row, RowBuilder, with_replicates
 from repana.tools.norm_training.domains import DOMAINS
 from repana.tools.norm_training.trial import Arm, Trial
 from repana.training.folder import TrainingFolder
-
-Row = dict[str, Any]
 
 
 @dataclass(frozen=True)
@@ -83,17 +81,13 @@ def _mean_score(scores: list[Row]) -> Row:
     if len(scores) == 1:
         return row
     replicates = np.mean([score["replicates"] for score in scores], axis=0)
-    return row | {
-        **jackknife.estimate(replicates),
-        "replicates": replicates,
-        "n": sum(score["n"] for score in scores),
-    }
+    return with_replicates(row, replicates, n=sum(score["n"] for score in scores))
 
 
 def _loss_row(arm: Arm, run: Run) -> Row:
     """Return a result row with the model's last held-out loss."""
     last = TrainingFolder(arm.recipe.out).losses().iloc[-1]
     ((stack, blocks),) = run.record["models"][0]["stacks"].items()
-    location = {"model": arm.label, "stack": stack, "site": FINAL, "layer": blocks, "measure": "loss", "group": "all"}
-    numbers = {"value": last["held_out"], "low": last["low"], "high": last["high"], "chance": last["chance"]}
-    return location | numbers | {"n": int(last["n"]), "replicates": []}
+    estimate = {"value": last["held_out"], "low": last["low"], "high": last["high"]}
+    builder = RowBuilder(arm.label, stack, blocks)
+    return builder.from_interval(FINAL, "loss", estimate, last["chance"], last["n"], replicates=[])

@@ -8,18 +8,19 @@ import pandas as pd
 
 from repana._utils.errors import option
 from repana.measures import jackknife
+from repana.modalities import modality_named
 from repana.pipeline.norms import PICTURES, RANKINGS
 from repana.results.charts import Outcome
 from repana.results.run import RUN, Run
 from repana.results.tables import write_table
 from repana.store.sites import FINAL
 from repana.studies.base import Findings
-from repana.studies.common.wording import in_own_words
-from repana.studies.shape.ranking import Standing
-from repana.studies.shape.uniformity import MEASURE_TITLES
+from repana.studies.common.shape import UNIFORMITY_BOUNDS, UNIFORMITY_TITLES
+from repana.studies.rows import NON_NEGATIVE, Row, with_replicates
+from repana.studies.shape.ranking import Leaderboard
 from repana.tools.norm_training import charts
 from repana.tools.norm_training.domains import DOMAINS
-from repana.tools.norm_training.measuring import Measured, Row
+from repana.tools.norm_training.measuring import Measured
 from repana.tools.norm_training.trial import UNTRAINED, Arm, Trial
 from repana.training.folder import TrainingFolder
 
@@ -31,7 +32,7 @@ _BOUNDS = {
     "auc": (0, 1),
     "spearman": (-1, 1),
     "alignment": (0, 4),
-    **dict.fromkeys(MEASURE_TITLES, (-8, 0)),
+    **dict.fromkeys(UNIFORMITY_TITLES, UNIFORMITY_BOUNDS),
 }
 
 
@@ -46,14 +47,17 @@ def summarise(trial: Trial, measured: Mapping[Arm, Measured], speeds: Sequence[R
     run = _start_run(trial, first_seed_runs)
     blocks = {model["label"]: model["stacks"]["encoder"] for model in run.record["models"]}
     compared = {label: means["uniformity"][label] + means["score"][label] for label in trial.labels}
-    ranked = Standing({label: rows for label, rows in compared.items() if label != UNTRAINED}, blocks)
+    modality = modality_named(trial.domain)
+    ranked = Leaderboard({label: rows for label, rows in compared.items() if label != UNTRAINED}, blocks, modality)
     unit = TrainingFolder(trial.baseline.recipe.out).record()["unit"]
 
     def add(study: str, label: str, rows: Iterable[Row], result: Findings | Outcome, pooled: bool = True) -> None:
-        captioned = tuple(charts.caption_for_seeds(chart, run.record["seeds"], pooled) for chart in result.charts)
+        captioned = tuple(
+            charts.caption_for_seeds(chart, run.record["seeds"], pooled, modality) for chart in result.charts
+        )
         skipped = getattr(result, "skipped", None)
         outcome = Outcome(label, "encoder", captioned, tuple(result.warnings), tuple(result.omissions), skipped)
-        run.add(study, in_own_words(outcome, trial.domain), list(rows), None)
+        run.add(study, outcome, list(rows), None)
 
     for label, first_run in first_seed_runs.items():
         for study in ("uniformity", *PICTURES):
@@ -66,10 +70,12 @@ def summarise(trial: Trial, measured: Mapping[Arm, Measured], speeds: Sequence[R
         scores = _add_uniformity_columns(means["score"][label], means["uniformity"][label])
         skip_reason = first_run.skipped.get(DOMAINS[trial.domain].score_study)
         omissions = [f"the task's score. {skip_reason}"] if skip_reason else []
-        add("score", label, scores, Findings(charts=charts.score_charts(scores, unit), omissions=omissions))
+        add("score", label, scores, Findings(charts=charts.score_charts(scores, unit, modality), omissions=omissions))
         if label != UNTRAINED:
             for study in RANKINGS:
-                findings = getattr(Standing(compared, blocks) if study == "contrasts" else ranked, study)(label)
+                findings = getattr(Leaderboard(compared, blocks, modality) if study == "contrasts" else ranked, study)(
+                    label
+                )
                 add(study, label, findings.rows, findings)
         location = {"stack": "encoder", "site": FINAL, "layer": blocks[label]}
         if timings := [row | location for row in speeds if row["model"] == label]:
@@ -99,15 +105,8 @@ def average_over_seeds(tables: Sequence[Sequence[Row]]) -> list[Row]:
         rows = [table[key] for table in keyed]
         replicates = jackknife.over_values([row["value"] for row in rows])
         chance = np.mean([row["chance"] for row in rows])
-        means.append(
-            rows[0]
-            | {
-                **jackknife.estimate(replicates, _BOUNDS.get(rows[0]["measure"], (0, np.inf))),
-                "chance": chance,
-                "replicates": replicates,
-                "seeds": len(rows),
-            }
-        )
+        bounds = _BOUNDS.get(rows[0]["measure"], NON_NEGATIVE)
+        means.append(with_replicates(rows[0], replicates, bounds, chance=chance, seeds=len(rows)))
     return means
 
 

@@ -17,12 +17,12 @@ from repana._utils.paths import output_folder, slug
 from repana.corpus.load import load_corpus
 from repana.corpus.sentence import Corpus
 from repana.pipeline.norms import with_output
+from repana.pipeline.options import Settings
 from repana.pipeline.plan import Table
 from repana.results.run import RUN, Run, forget
 from repana.specs.norm_variants import SEPARATE, Variant
 from repana.store.sites import FINAL, choose_layers, parse_layers
-from repana.studies.base import Need
-from repana.studies.settings import Settings
+from repana.studies import Need
 from repana.tools.norm_training.domains import DOMAINS
 from repana.training.data.training_data import TrainingData
 from repana.training.folder import TRAINING, TrainingFolder

@@ -1,0 +1,67 @@
+"""The sample sizes of all studies."""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Budget:
+    """Upper limits on what the studies sample. A study uses less when the corpus is smaller."""
+
+    scaling_tokens: int = 20_000
+    """Tokens that give each dimension's mean and variance for `standardize`."""
+    axes_tokens: int = 10_000
+    """Tokens that give a layer's principal axes. Wide layers get at least twice their width."""
+    geometry_states: int = 10_000
+    """Tokens, and examples, for measures over all pairs of states."""
+    geometry_group_tokens: int = 2000
+    """Tokens in each group for the same measures."""
+    cca_tokens: int = 100_000
+    """Tokens that are streamed for a PWCCA distance. Wide layers may get more."""
+    cca_group_tokens: int = 4000
+    """Tokens in each group for a PWCCA distance."""
+    matrix_tokens: int = 20_480
+    """Tokens or words for a layer-by-layer similarity matrix."""
+    matrix_layers: int = 17
+    """Layers along each side of that matrix."""
+    series_tokens: int = 5120
+    """Tokens for the similarity of two checkpoints of a training run."""
+    tokens_per_cluster: int = 500
+    """Tokens for each k-means cluster. Voita et al. (2019) use 5 million states and 10,000 clusters."""
+    neighbour_types: int = 100
+    """Token types whose nearest neighbours are scored."""
+    neighbour_occurrences: int = 1000
+    """Occurrences of each of those types."""
+    browsing_tokens: int = 20_000
+    """Tokens that are searched for the example neighbours in the report."""
+    influence_tokens: int = 2560
+    """Tokens, for each group, on which the effect of hiding another token is measured."""
+    variance_tokens: int = 3000
+    """Tokens on which the outputs of linear layers are measured."""
+    prediction_tokens: int = 10_000
+    """Tokens that the language head predicts."""
+    lens_tokens: int = 1000
+    """Tokens for the logit lens."""
+    lens_layers: int = 13
+    """Layers for the logit lens."""
+    probe_words: int = 30_000
+    """Words for a word-level probe."""
+    probe_examples: int = 30_000
+    """Examples for an example-level probe."""
+    retrieval_pairs: int = 5000
+    """Sentences that search for their translation."""
+    lexicon_words: int = 20_000
+    """Rows of the embedding table."""
+    projection_points: int = 500
+    """Points in a scatter plot of chosen words."""
+    projection_layers: int = 6
+    """Layers that get a scatter plot."""
+    class_points: int = 500
+    """Points in a scatter plot that is coloured by class."""
+
+
+_DEFAULT = Budget()
+
+
+def default_budget() -> Budget:
+    """Return the budget of a full run."""
+    return _DEFAULT

@@ -1,0 +1,16 @@
+"""Helpers for the studies that compare models."""
+
+from repana.studies.subject import Subject
+
+
+def later_models(subject: Subject) -> list[Subject]:
+    """Return the models that come after this one in the comparison."""
+    models = subject.context.models
+    return models[models.index(subject) + 1 :]
+
+
+def mismatch(subject: Subject, other: Subject) -> str | None:
+    """Return why two models' states cannot be compared token by token, or None if they can."""
+    if (subject.stack.width, subject.stack.num_layers) != (other.stack.width, other.stack.num_layers):
+        return f"{other.label} has another width or depth"
+    return None if subject.columns.has_same_tokens(other.columns) else f"{other.label} has other tokens"

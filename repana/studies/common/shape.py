@@ -1,0 +1,75 @@
+"""Uniformity, singular values and their Gaussian baseline, computed in one way for every study that reports them."""
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from repana.measures import geometry, jackknife
+from repana.measures.moments import Moments
+from repana.store.sites import Layer
+from repana.studies.common.state_samples import StateSample
+from repana.studies.subject import Subject
+
+SPECTRUM_LENGTH = 100
+UNIFORMITY_BOUNDS = (-8, 0)
+UNIFORMITY_DEFINITION = "Uniformity is ln mean exp(−2‖u − v‖²) over pairs of states scaled to length 1"
+UNIFORMITY_TITLES = {"uniformity": "", "centred_uniformity": ", centred", "standardised_uniformity": ", standardised"}
+"""The suffix of a panel's title for each variant of uniformity."""
+_MIN_GROUPS = 3
+
+
+def nonzero_rows(states: Tensor) -> np.ndarray:
+    """Return a mask of the states that are not zero, and therefore have a direction."""
+    return states.any(1).numpy()
+
+
+def allows_interval(groups: np.ndarray) -> bool:
+    """Return whether rows in these jackknife groups are enough for an interval over pairs."""
+    return len(np.unique(groups)) >= _MIN_GROUPS
+
+
+def gaussian_noise(subject: Subject, num_rows: int, width: int) -> Tensor:
+    """Return the standard normal states that give the chance level of every geometric measure."""
+    return torch.from_numpy(subject.rng("geometry noise").standard_normal((num_rows, width), dtype=np.float32))
+
+
+def noise_uniformity(subject: Subject, num_rows: int, width: int) -> float:
+    """Return the uniformity of Gaussian noise of this shape."""
+    key = "noise uniformity", num_rows, width
+    if key not in subject.cache:
+        noise = gaussian_noise(subject, num_rows, width).to(subject.states.device)
+        subject.cache[key] = float(geometry.uniformity_replicates(noise, np.zeros(num_rows, dtype=int))[0])
+    return subject.cache[key]
+
+
+def uniformity_replicates(
+    subject: Subject, sample: StateSample, layer: Layer, states: Tensor, variant: str = "uniformity"
+) -> np.ndarray:
+    """Return jackknife replicates of the uniformity of a sample's nonzero states.
+
+    This takes every pair of states, so the result is cached on the subject for the next study that asks for it.
+
+    Args:
+        subject: The subject that the sample was drawn from.
+        sample: The tokens or examples.
+        layer: The layer that `states` come from.
+        states: The sample's states, after any centring.
+        variant: The name of the measure, which tells differently centred states apart in the cache.
+    """
+    key = variant, sample.name, sample.columns.get("grouping"), sample.pooling, layer
+    if key not in subject.cache:
+        nonzero = nonzero_rows(states)
+        on_device = states[nonzero].to(subject.states.device)
+        subject.cache[key] = geometry.uniformity_replicates(on_device, sample.groups[nonzero])
+    return subject.cache[key]
+
+
+def moment_replicates(states: Tensor, groups: np.ndarray) -> list[Moments]:
+    """Return jackknife replicates of the states' moments. A single group gives only the moments of all rows."""
+    parts = [Moments.of(states[groups == group]) for group in np.unique(groups)]
+    return list(jackknife.over_sums(parts)) if len(parts) > 1 else parts
+
+
+def spectrum_replicates(moments: list[Moments]) -> np.ndarray:
+    """Return (replicates, width) singular values, divided by the square root of the number of rows."""
+    return np.array([geometry.singular_values(replicate) for replicate in moments])

@@ -1,0 +1,90 @@
+"""Reads a stack's hidden states, and standardises them if the user asked for that."""
+
+from collections.abc import Callable
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from repana.extraction.devices import measuring_device
+from repana.measures.moments import Moments
+from repana.store.reader import StackStates, Store
+from repana.store.sites import Layer
+from repana.studies.budget import Budget
+from repana.studies.options import Options
+from repana.studies.subject.sampling import Sampler
+
+
+class States:
+    """The states of one stack. Call it as `states(layer, rows)` to get (rows, width) float32 token states."""
+
+    def __init__(
+        self,
+        store: Store,
+        stack: StackStates,
+        sampler: Sampler,
+        budget: Budget,
+        options: Callable[[], Options],
+        device: str,
+    ) -> None:
+        self._stack, self._sampler, self._budget, self._options = stack, sampler, budget, options
+        self.device_name = device
+        self.precision: float = store.manifest["precision"]
+        """The relative rounding error of the stored states."""
+        self._axes: dict[Layer, Tensor] = {}
+        self._scalings: dict[Layer, tuple[Tensor, Tensor]] = {}
+
+    def __call__(self, layer: Layer, rows: np.ndarray) -> Tensor:
+        return self.scale(layer, self._stack.rows(layer, rows))
+
+    def pooled(self, layer: Layer, pooling: str) -> Tensor:
+        """Return (examples, width) states, pooled by `mean`, `cls` or `last`."""
+        return self.scale(layer, self._stack.layer(layer, pool=pooling))
+
+    def scale(self, layer: Layer, states: Tensor) -> Tensor:
+        """Standardise each dimension by the layer's mean and variance, if the option `standardize` is set."""
+        if not self._options().standardize:
+            return states
+        if layer not in self._scalings:
+            if self._stack.poolings:
+                sample = self._stack.layer(layer, pool=self._stack.poolings[0])
+            else:
+                sample = self._stack.rows(layer, self.scaling_rows)
+            std, mean = torch.std_mean(sample, dim=0)
+            self._scalings[layer] = mean, torch.where(std > self.precision * mean.abs(), std, 1)
+        mean, std = self._scalings[layer]
+        return (states - mean).div_(std)
+
+    @property
+    def scaling_rows(self) -> np.ndarray:
+        """The rows that `scale` estimates means and variances from."""
+        return self._sampler.draw(self._sampler.columns.ordinary, self._budget.scaling_tokens, "scaling")
+
+    @property
+    def scaling_note(self) -> str:
+        """A sentence for captions if the states are standardised, and otherwise nothing."""
+        return " Each dimension is standardised." if self._options().standardize else ""
+
+    def principal_axes(self, layer: Layer) -> Tensor:
+        """Return (width, rank) principal axes, largest variance first, without those that hold only rounding noise."""
+        if layer not in self._axes:
+            covariance = Moments.of(self(layer, self.axes_rows).to(self.device)).covariance
+            variances, axes = (part.flip(-1) for part in torch.linalg.eigh(covariance))
+            self._axes[layer] = axes[:, : int((variances >= 1e-12 * variances[0]).sum())]
+        return self._axes[layer]
+
+    @property
+    def axes_rows(self) -> np.ndarray:
+        """The rows that `principal_axes` is estimated from."""
+        count = max(self._budget.axes_tokens, 2 * self._stack.width)
+        return self._sampler.draw(self._sampler.columns.ordinary, count, "principal axes")
+
+    @property
+    def device(self) -> torch.device:
+        """The device on which this process computes large matrix products."""
+        return measuring_device(self.device_name)
+
+    def leave_gpu(self) -> None:
+        """Compute on the CPU from now on."""
+        self.device_name = "cpu"
+        self._axes.clear()
