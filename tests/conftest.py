@@ -15,17 +15,17 @@ settings.load_profile("seeded")
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
-    """UMAP takes half a minute to compile and the shared runs as long to make, so one process does all of that."""
+    """Send the tests that need UMAP or the shared runs to one process, because each takes half a minute to set up."""
     for item in items:
         shares = {"finished_run", "comparison"} & set(getattr(item, "fixturenames", ()))
         shares = shares or item.path.stem == "test_projection"
         item.add_marker(pytest.mark.xdist_group("shared" if shares else item.path.stem))
-    gc.freeze()  # or each collection, which every analysis asks for, walks through all of torch
+    gc.freeze()  # otherwise every analysis's garbage collection would scan all of torch
 
 
 @pytest.fixture
 def undrawn(monkeypatch):
-    """For tests of tables, since drawing takes longer than measuring a tiny model."""
+    """Skip drawing figures, which takes longer than measuring a tiny model."""
     monkeypatch.setattr(runner, "write_report", lambda run: None)
 
 
@@ -39,7 +39,7 @@ def small_pictures():
 
 @pytest.fixture(autouse=True)
 def every_format_beside_the_finished_run(request, monkeypatch):
-    """Its figures are compared with new ones. Elsewhere, a PDF would only double the time of drawing."""
+    """Save PDFs only in tests that compare figures with the finished run's. Elsewhere they double the drawing time."""
     if "finished_run" in request.fixturenames:
         monkeypatch.setattr(drawing, "FIGURE_FORMATS", FIGURE_FORMATS)
 
@@ -58,7 +58,7 @@ def treebank(tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def finished_run(tmp_path_factory, checkpoint, treebank):
-    """Shared by many tests, which copy it before they change it."""
+    """A finished run that many tests share. Copy it before changing it."""
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(drawing, "FIGURE_FORMATS", FIGURE_FORMATS)
         return repana.analyze(checkpoint, treebank, tmp_path_factory.mktemp("runs") / "run")
@@ -66,7 +66,7 @@ def finished_run(tmp_path_factory, checkpoint, treebank):
 
 @pytest.fixture(scope="session")
 def comparison(tmp_path_factory, checkpoint, treebank):
-    """Three objectives, tokenizers, and two widths and depths."""
+    """A finished comparison of three objectives and tokenizers, with two widths and depths."""
 
     folder = tmp_path_factory.mktemp("comparison")
     mlm = support.save_checkpoint(folder / "b", "bert", num_hidden_layers=2, hidden_size=24)

@@ -1,6 +1,6 @@
-"""A stand-in for CUDA. Tensors stay in main memory, but are marked, and obey CUDA's rules on mixing devices.
+"""A simulated CUDA device. Tensors stay in main memory, but are marked, and obey CUDA's rules on mixing devices.
 
-It finds code that assumes one device. It says nothing of speed, or of a real GPU's rounding.
+It finds code that mixes devices. It does not test speed, or a real GPU's rounding.
 """
 
 import torch

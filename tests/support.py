@@ -1,4 +1,4 @@
-"""Text, tokenizers and models that are made on the spot, so that most tests need no download."""
+"""Text, tokenizers and models that are built during the tests, so that most tests need no download."""
 
 import copy
 import dataclasses
@@ -39,7 +39,7 @@ VOCABULARY = 400
 
 
 def tagged_sentences(count, seed=0):
-    """Lists of (word, part of speech) from a small grammar in which some words have several."""
+    """Return lists of (word, part of speech) from a small grammar in which some words are ambiguous."""
     rng = np.random.default_rng(seed)
 
     def phrase():
@@ -54,7 +54,7 @@ def sentences(count, seed=0):
 
 
 def conllu(tagged):
-    """Words are (form, tag), or (id, form, tag)."""
+    """Format sentences as CoNLL-U. Each word is (form, tag) or (id, form, tag)."""
     blocks = []
     for sentence in tagged:
         words = [word if len(word) == 3 else (number, *word) for number, word in enumerate(sentence, 1)]
@@ -100,7 +100,7 @@ def _trained(kind):
 
 
 def tokenizer(kind="wordpiece", **options):
-    """`wordpiece` as in BERT, `bytes` as in GPT-2 (no special tokens), or `unigram` as in T5."""
+    """Build a tokenizer: `wordpiece` as in BERT, `bytes` as in GPT-2 (no special tokens), or `unigram` as in T5."""
     specials = {} if kind == "bytes" else SPECIALS
     return hf.PreTrainedTokenizerFast(tokenizer_object=Tokenizer.from_str(_trained(kind)), **specials, **options)
 
@@ -175,7 +175,7 @@ def save_checkpoint(folder, family="bert", kind="wordpiece", **changes):
 
 
 class Plain(nn.Module):
-    """An embedding and blocks, with nothing of Hugging Face."""
+    """A plain torch model with an embedding and blocks, which does not use Hugging Face."""
 
     def __init__(self, blocks, width=8):
         super().__init__()
@@ -191,7 +191,7 @@ class Plain(nn.Module):
 
 
 def planted_store(folder, corpus, plant, layers=2, width=16):
-    """A real store whose states are replaced by `plant(tokens, rng)`: a (tokens, width) array for each layer."""
+    """Write a store whose states are `plant(tokens, rng)`, which gives one (tokens, width) array per layer."""
     carrier = Plain([nn.Identity() for _ in range(layers - 1)], width)
     store = repana.capture(carrier, corpus, folder, tokenizer=tokenizer(), blocks=carrier.blocks)
     planted = plant(store.tokens, np.random.default_rng(0))
@@ -205,7 +205,7 @@ def planted_store(folder, corpus, plant, layers=2, width=16):
 
 
 def encode(labels, rng, width=16, noise=0.01):
-    """States that hold the labels and nothing else: a random direction for each."""
+    """Return states that encode only the labels: one random direction per label, plus a little noise."""
     codes = np.unique(np.asarray(labels, dtype=str), return_inverse=True)[1]
     return rng.normal(size=(codes.max() + 1, width))[codes] + noise * rng.normal(size=(len(codes), width))
 
@@ -215,7 +215,7 @@ def noise(tokens, rng, width=16):
 
 
 def study(name, store, replay=None, others=(), **settings):
-    """One study's outcome and table, without drawing."""
+    """Run one study without drawing, and return its outcome and table."""
     import pandas as pd
 
     from repana.studies import STUDIES
@@ -237,7 +237,7 @@ def use_budget(monkeypatch, **sizes):
 
 
 def live_study(name, model, corpus, folder, kind="wordpiece", inputs=None, **settings):
-    """The same for a study that runs the model."""
+    """Capture a model, run a study that needs the model, and return its outcome and table."""
     from repana.pipeline.capture import planned_capture
     from repana.pipeline.options import Inputs
 
@@ -248,7 +248,7 @@ def live_study(name, model, corpus, folder, kind="wordpiece", inputs=None, **set
 
 
 def altered(model, change):
-    """A copy, with `change(name, weight)` applied in place to each weight."""
+    """Return a copy of a model, with `change(name, weight)` applied in place to each weight."""
     model = copy.deepcopy(model)
     with torch.no_grad():
         for name, weight in model.named_parameters():
@@ -257,6 +257,7 @@ def altered(model, change):
 
 
 def cell(table, measure, layer, group="all", site="block", **others):
+    """Return the one row of a result table that has the given values."""
     for column, value in {"measure": measure, "layer": layer, "group": group, "site": site, **others}.items():
         table = table[table[column] == value]
     assert len(table) == 1
@@ -264,7 +265,7 @@ def cell(table, measure, layer, group="all", site="block", **others):
 
 
 def from_hub(name):
-    """Skips the test where the hub cannot be reached."""
+    """Return `name`, or skip the test if the hub does not serve that model."""
     from huggingface_hub import hf_hub_download
 
     try:
@@ -275,7 +276,7 @@ def from_hub(name):
 
 
 def stripes(count, seed=0, size=8):
-    """Noisy grey images whose class is where a bright band lies."""
+    """Return noisy grey images and their labels. The label says where a bright band lies."""
     rng = np.random.default_rng(seed)
     pixels = rng.integers(60, size=(count, size, size), dtype=np.uint8)
     bands = {"left": np.s_[:, :2], "right": np.s_[:, -2:], "top": np.s_[:2]}
@@ -293,7 +294,7 @@ def image_folder(folder, count, seed=0):
 
 
 def molecule_table(path, count=300):
-    """Rings joined by chains, whose property is how many oxygens they hold."""
+    """Write a CSV file of molecules made of rings and chains. The property is their number of oxygens."""
     rng, rings = np.random.default_rng(0), ["c1ccccc1", "C1CC1", "C1CCC1", "C1CCNC1", "c1ccncc1"]
 
     def chain():
@@ -317,7 +318,7 @@ def image_processor():
 
 
 def wordnet(folder):
-    """The toy grammar's nouns and verbs, under made-up senses."""
+    """Write a tiny WordNet, which gives the toy grammar's nouns and verbs made-up senses."""
     senses = {
         "river": [17],
         "stone": [17, 27],
@@ -335,7 +336,7 @@ def wordnet(folder):
 
 
 def conllu_with_senses(tagged):
-    """A noun's or a verb's supersense follows from its part of speech and its length."""
+    """Format sentences as CoNLL-U, with supersenses that follow from a word's part of speech and length."""
     names = {"NOUN": ("noun.act", "noun.object"), "VERB": ("verb.motion", "verb.change")}
 
     def line(number, form, tag):

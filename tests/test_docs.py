@@ -29,7 +29,7 @@ def commands_of(page):
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
-def test_commands_parse_and_links_lead_somewhere(page):
+def test_commands_parse_and_links_resolve(page):
     text, commands = page.read_text(), typer.main.get_command(app).commands
     for words in commands_of(page):
         match words:
@@ -45,13 +45,13 @@ def test_commands_parse_and_links_lead_somewhere(page):
 
 
 def test_the_readmes_commands_run(treebank, tmp_path, monkeypatch, undrawn):
-    """But for --annotate, whose taggers are large."""
+    """Commands with --annotate are left out, because its taggers are large."""
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(variants, "write_report", lambda run: None)
     commands = [words[1:] for words in commands_of(PAGES[0]) if words[:1] == ["repana"] and "--annotate" not in words]
     named = {word for words in commands for word in words if "/" in word and not word.startswith("runs/")}
     for name in {*named, "my-fine-tune", *(f"my-trainer-output/checkpoint-{step}" for step in (1, 2))}:
-        # A folder goes before the hub's model of its name.
+        # A local folder takes precedence over the hub model of the same name.
         parts = (support.vision_model("vit"), support.image_processor()) if "dino" in name else None
         for part in parts or (support.model("bert", num_hidden_layers=1), support.tokenizer()):
             part.save_pretrained(name)
@@ -93,7 +93,7 @@ def run_examples(checkpoint, treebank, tmp_path, monkeypatch):
     STUDIES.pop("length", None)
 
 
-def test_a_study_of_ones_own(run_examples, tmp_path):
+def test_a_custom_study(run_examples, tmp_path):
     row = run_examples("extending.md")["run"].results["length"].iloc[2]
     expected = repana.open_store("runs/length/states/tiny-gpt").layer(2).norm(dim=1).mean()
     assert row.low < row.value == pytest.approx(float(expected)) and (tmp_path / "length.pdf").exists()

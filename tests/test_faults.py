@@ -37,14 +37,14 @@ def last_line(capsys):
     return said.splitlines()[-1]
 
 
-def test_a_killed_command_ends_as_an_unbroken_one(text):
+def test_a_killed_command_resumes_to_the_same_result(text):
     rows = list(kills.trial(text, kills=2, studies="information,change"))
     assert [(row["Then finished"], row["Same bytes"]) for row in rows] == [("2", "2")] * 3
 
 
 @contextmanager
 def files_up_to(size):
-    """The system refuses to write more, as it does on a full disk."""
+    """Limit the size of files, so that writes fail as they do on a full disk."""
     limits, handler = resource.getrlimit(resource.RLIMIT_FSIZE), signal.signal(signal.SIGXFSZ, signal.SIG_IGN)
     resource.setrlimit(resource.RLIMIT_FSIZE, (size, limits[1]))
     try:
@@ -56,9 +56,7 @@ def files_up_to(size):
 
 @pytest.mark.parametrize("size", [100, 3000, 30_000])
 @pytest.mark.parametrize("command", ["capture", "train"])
-def test_a_write_that_fails_is_one_line_and_the_command_then_finishes(
-    command, size, checkpoint, text, tmp_path, capsys
-):
+def test_a_failed_write_gives_a_one_line_error_and_a_rerun_finishes(command, size, checkpoint, text, tmp_path, capsys):
     arguments = [command, *(TINY if command == "train" else [str(checkpoint)]), "--corpus", str(text), "--out"]
     assert main([*arguments, str(tmp_path / "whole")]) == 0
     with files_up_to(size):
@@ -73,7 +71,9 @@ def test_a_write_that_fails_is_one_line_and_the_command_then_finishes(
     ("fault", "status", "message"),
     [(KeyboardInterrupt(), 130, "Interrupted"), (OSError(errno.ENOSPC, "No space left on device"), 1, "No space")],
 )
-def test_a_fault_in_the_midst_is_one_line(fault, status, message, checkpoint, text, tmp_path, monkeypatch, capsys):
+def test_a_failure_during_a_run_gives_a_one_line_error(
+    fault, status, message, checkpoint, text, tmp_path, monkeypatch, capsys
+):
     def fail(*_):
         raise fault
 
@@ -96,7 +96,7 @@ def test_a_second_process_is_kept_out_of_folders_and_files(checkpoint, text, tmp
 
 
 @pytest.mark.parametrize("study", ["predictions", "projection"])
-def test_nan_that_only_the_mask_token_brings_is_refused(study, text, tmp_path):
+def test_nan_caused_only_by_the_mask_token_is_refused(study, text, tmp_path):
     model = support.model("bert", hf.AutoModelForMaskedLM, tie_word_embeddings=False)
     model.get_input_embeddings().weight.data[support.tokenizer().mask_token_id] = torch.nan
     with pytest.raises(RepanaError, match="gives NaN"):

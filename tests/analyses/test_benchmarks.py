@@ -17,7 +17,7 @@ def test_prints_a_table(arguments, capsys):
     assert "Usual loop" in header and row.count("|") == header.count("|")
 
 
-def test_a_wrong_answer_gets_no_time(arguments, monkeypatch):
+def test_no_time_is_printed_for_a_wrong_result(arguments, monkeypatch):
     loop = capture.hidden_states_loop
     monkeypatch.setattr(capture, "hidden_states_loop", lambda *given: [1.01 * states for states in loop(*given)])
     with pytest.raises(SystemExit, match="differ"):
@@ -31,7 +31,7 @@ def few_states(tmp_path, checkpoint, treebank, monkeypatch):
     return ["--states", str(checkpoint), "--text", str(treebank), "--runs", str(tmp_path), "--repeats", "1"]
 
 
-def test_each_measure_is_timed_beside_its_peers(few_states, capsys):
+def test_each_measure_is_timed_against_its_peers(few_states, capsys):
     main(["measures", "curves", *few_states])
     lines = capsys.readouterr().out.splitlines()
     assert [sum(start in line for line in lines) for start in ("| k-means", "| PWCCA", "| 5 neighbours")] == [3, 1, 2]
@@ -39,7 +39,7 @@ def test_each_measure_is_timed_beside_its_peers(few_states, capsys):
 
 
 @pytest.mark.parametrize(("peer", "spoil"), [("pwcca", lambda x: x - 1e-5), ("flat_neighbours", lambda x: x[::-1])])
-def test_a_measure_that_differs_from_its_peer_gets_no_time(few_states, monkeypatch, peer, spoil):
+def test_no_time_is_printed_for_a_measure_that_differs_from_its_peer(few_states, monkeypatch, peer, spoil):
     right = getattr(peers, peer)
     monkeypatch.setattr(peers, peer, lambda *given: spoil(right(*given)))
     with pytest.raises(SystemExit, match="differ"):
@@ -61,7 +61,7 @@ def test_a_plain_script_gives_the_tables_of_analyze(tmp_path, treebank, monkeypa
     assert (differences(theirs.assign(high=theirs["high"] * 1.5 + 0.1), ours) > 0.05).all()
 
 
-def test_the_papers_size_is_run_in_a_process_of_its_own(monkeypatch, capsys):
+def test_the_paper_size_benchmark_runs_in_its_own_process(monkeypatch, capsys):
     for name, value in {"ROWS": 3000, "WIDTH": 8, "TYPES": 10, "CLUSTERS": 30}.items():
         monkeypatch.setattr(scale, name, value)
     main(["paper"])

@@ -60,7 +60,7 @@ def test_sorting_is_1_for_clusters_and_0_for_noise():
     assert mixed.low < 0 < mixed.high < 0.05
 
 
-def test_the_interval_of_sorting_allows_for_points_that_are_each_others_nearest():
+def test_the_interval_of_sorting_accounts_for_mutual_nearest_neighbours():
     rng, table = np.random.default_rng(0), pd.DataFrame({"model": "MT", "layer": 1, "masked": [False] * 150})
     noise = (table.assign(type=rng.integers(4, size=150), x=rng.random(150), y=rng.random(150)) for _ in range(100))
     found = [sorting(one, "MT", 1, "type") for one in noise]
@@ -75,7 +75,7 @@ def test_the_interval_of_sorting_allows_for_points_that_are_each_others_nearest(
         (["--set", "seed=1"], "decides"),
     ],
 )
-def test_a_wrong_request_writes_nothing(flags, message, tmp_path):
+def test_an_invalid_request_writes_nothing(flags, message, tmp_path):
     with pytest.raises(SystemExit, match=message):
         main(["evolution", "--recompute", "--runs", str(tmp_path), *flags])
     assert not list(tmp_path.iterdir())

@@ -14,7 +14,7 @@ from tests.support import needs_data
 
 
 @pytest.mark.parametrize("name", ["small", "paper"])
-def test_every_arm_is_a_recipe_of_its_own_and_the_depths_have_one_size(name):
+def test_arms_have_distinct_recipes_and_all_depths_have_equal_size(name):
     common = PRESETS[name].training | {"corpus": "x", "out": "y"}
     recipes = {
         key: [build_recipe(None, common | own) for own in arms.values()] for key, arms in experiments(common).items()

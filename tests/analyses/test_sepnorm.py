@@ -12,12 +12,12 @@ from tests.support import needs_data
 
 
 @pytest.mark.parametrize("values", [[1, 1.1, 1.2], [-1, -1.1, -1.2], [1, 2, 3], [1, 1.5, 2]])
-def test_a_verdict_over_seeds_is_students(values):
+def test_a_verdict_over_seeds_matches_a_t_test(values):
     low, high = stats.ttest_1samp(values, 0).confidence_interval()
     assert positive("", pd.Series(values)).verdict == ("holds" if low > 0 else "fails" if high < 0 else "inconclusive")
 
 
-def test_a_mean_over_seeds_has_students_interval_and_a_lone_seed_keeps_its_own():
+def test_a_mean_over_seeds_has_a_t_interval_and_a_single_seed_keeps_its_own():
     table = pd.DataFrame({"model": list("bbbba"), "value": [1.0, 2, None, 4, 9], "low": 8.0, "high": 10.0})
     several, lone = over_seeds(table, ["model"]).itertuples()
     expected = stats.ttest_1samp([1, 2, 4], 0).confidence_interval()

@@ -15,7 +15,7 @@ from tests import support
 
 @pytest.fixture
 def refused(capsys, tmp_path, monkeypatch):
-    """Runs a command that must fail in one line, and write nothing."""
+    """Return a function that runs a command, and checks that it fails with one line and writes nothing."""
     monkeypatch.chdir(tmp_path)
 
     def run(*arguments):
@@ -60,7 +60,7 @@ def test_help_imports_nothing_heavy():
     assert "typer" in words and not {"torch", "pandas", "matplotlib"} & set(words)
 
 
-def test_an_unknown_model_is_one_line(tmp_path):
+def test_an_unknown_model_gives_a_one_line_error(tmp_path):
     command = [sys.executable, "-m", "repana", "analyze", "nobody/no-such-model"]
     done = subprocess.run(
         command, capture_output=True, text=True, cwd=tmp_path, env={**os.environ, "HF_HUB_OFFLINE": "1"}
@@ -146,7 +146,7 @@ def test_pickled_weights_load_when_asked(checkpoint, tmp_path):
     assert torch.equal(stores[0].layer(3), stores[1].layer(3))
 
 
-def test_figures_of_what_is_no_run_or_a_damaged_one(refused, finished_run, tmp_path):
+def test_figures_refuses_a_missing_or_damaged_run(refused, finished_run, tmp_path):
     assert "not a repana run" in refused("figures", tmp_path / "nowhere")
     folder = shutil.copytree(finished_run.path, tmp_path / "run")
     support.write(folder / "results" / "change.csv", "a,b\n1,2\n")

@@ -51,7 +51,7 @@ def test_scores_are_those_of_the_definition(passages, fewest):
 
 
 @given(PASSAGES)
-def test_the_list_grows_until_its_matches_cover_half(passages):
+def test_the_list_grows_until_it_covers_half_of_the_words(passages):
     def coverage(entries):
         spans = (Worded(one, None).matches(set(entries)) for one in passages)
         return sum(len({word for span in own for word in range(*span)}) for own in spans) / max(1, counts.words)
@@ -65,7 +65,7 @@ def test_the_list_grows_until_its_matches_cover_half(passages):
         assert coverage(listed["ngram"]) >= 0.5 or len(listed) == len(counts.candidates())
 
 
-def test_ties_go_by_count_and_then_by_the_alphabet():
+def test_ties_are_broken_by_count_and_then_alphabetically():
     # Each pair's count is half the product of its words' counts.
     passages = [["z", "y"], ["z"], ["b", "a"], ["b"], ["m", "n"], ["m", "n"]]
     assert list(Counts(passages, 1).ranked("pmi", 100)["ngram"]) == ["m n", "b a", "z y"]
@@ -80,7 +80,7 @@ def test_words_keep_their_marks_and_punctuation_ends_a_run():
     ]
 
 
-def test_an_entry_gives_way_to_a_longer_one_but_not_to_one_that_overlaps():
+def test_a_longer_match_replaces_one_inside_it_but_not_an_overlapping_one():
     worded = Worded.of("In New York City, new York.", np.array([2, 3, 6, 17]))
     assert worded.matches({"new york", "in new york", "york city", "city new"}) == [(0, 3), (2, 4), (5, 7)]
     assert list(worded.of_token) == [0, 1, 1, 4]

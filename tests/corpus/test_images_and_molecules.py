@@ -95,7 +95,7 @@ def test_a_graph_holds_paths_bonds_degrees_and_a_virtual_node():
 
 
 @pytest.mark.parametrize("smiles", ["CCO", "Cc1ccccc1CC1CC1", "O=C1CC[C@H](N)C1", "Cn1cccc1"])
-def test_scaffolds_are_rdkits(smiles):
+def test_scaffolds_match_rdkit(smiles):
     from rdkit.Chem.Scaffolds.MurckoScaffold import MurckoScaffoldSmiles
 
     assert scaffold_of(smiles) == MurckoScaffoldSmiles(smiles)

@@ -1,4 +1,4 @@
-"""Each kind of file among the real corpora, given by its path, and saved again as people do."""
+"""Each kind of real corpus file, loaded by its path after being saved again in the ways that users save files."""
 
 import gzip
 import os
@@ -29,7 +29,7 @@ def outcome(path):
 
 @needs_data
 @pytest.mark.parametrize("path", _KINDS.values(), ids=lambda path: f"{path.parent.name}/{path.name}")
-def test_the_saving_changes_neither_the_sentences_nor_the_refusal(path, tmp_path):
+def test_saving_a_file_differently_changes_neither_its_sentences_nor_its_error(path, tmp_path):
     with (gzip.open if path.suffix == ".gz" else open)(path, "rt", encoding="utf-8-sig", errors="ignore") as file:
         text = "".join(islice(file, 400)).encode("cp1252", "ignore").decode("cp1252")
     text, name = text.rpartition("\n\n")[0] or text, path.name.removesuffix(".gz")

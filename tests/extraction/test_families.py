@@ -1,4 +1,4 @@
-"""Capture against `output_hidden_states`, one sentence at a time and without padding."""
+"""Compare captured states with `output_hidden_states`, computed one sentence at a time and without padding."""
 
 import pytest
 import torch
@@ -11,7 +11,7 @@ SOURCES, TARGETS = support.sentences(12), support.sentences(12, seed=1)
 
 
 def assert_agrees(stack, passes):
-    """`passes` holds each sentence's hidden states and last hidden state."""
+    """Check a store against `passes`, which holds each sentence's hidden states and last hidden state."""
     assert stack.num_layers == len(passes[0][0])
     for layer in range(stack.num_layers - 1):
         torch.testing.assert_close(

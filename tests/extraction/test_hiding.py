@@ -1,4 +1,4 @@
-"""Once a token is hidden, changing its input state must leave the other tokens' outputs as they are."""
+"""After attention to a token is knocked out, changing its input state must not change other tokens' outputs."""
 
 import numpy as np
 import pytest
@@ -27,7 +27,7 @@ def check(folder, model, kind="wordpiece"):
                 if not (layer == 1 and getattr(getattr(model, "config", None), "conv_kernel_size", 0)):
                     torch.testing.assert_close(usual, stored.layer(layer)[rows], atol=1e-4, rtol=1e-4)
                 assert (altered - usual)[others].abs().max() > 1e-3
-                # The hidden token sees what it saw, as do those that came too early to see it.
+                # The hidden token itself is unaffected, and so are earlier tokens in a causal model.
                 same = ~others | (stack.causal & (stored.tokens["position"].to_numpy()[rows] < POSITION))
                 torch.testing.assert_close(altered[same], usual[same], atol=1e-5, rtol=1e-4)
 
@@ -38,7 +38,7 @@ def check(folder, model, kind="wordpiece"):
 
 
 def disturbing(stack, layer):
-    """Changes the hidden token's state on its way into one block."""
+    """Perturb the hidden token's state at the input of one block."""
     shared, calls = len(stack.blocks) == 1, []
 
     def disturb(_, args):

@@ -42,7 +42,7 @@ def test_a_sentence_that_does_not_fit_names_the_options(tmp_path, checkpoint, tr
         repana.capture(checkpoint, treebank, tmp_path)
 
 
-def test_another_error_is_not_taken_for_a_lack_of_memory(tmp_path, checkpoint, treebank, monkeypatch):
+def test_other_errors_are_not_mistaken_for_out_of_memory(tmp_path, checkpoint, treebank, monkeypatch):
     sizes = limit_batches(monkeypatch, 0, RuntimeError("shapes differ"))
     with pytest.raises(RuntimeError, match="shapes differ"):
         repana.capture(checkpoint, treebank, tmp_path)
@@ -53,7 +53,7 @@ def test_another_error_is_not_taken_for_a_lack_of_memory(tmp_path, checkpoint, t
     ("options", "step"),
     [({"dtype": "bfloat16"}, 2**-7), ({"dtype": torch.float16}, 2**-10), ({"device_map": "auto"}, 2**-23)],
 )
-def test_a_model_loads_in_half_precision_or_spread(tmp_path, checkpoint, treebank, options, step):
+def test_a_model_loads_in_half_precision_or_with_a_device_map(tmp_path, checkpoint, treebank, options, step):
     usual, other = (
         repana.capture(checkpoint, treebank, tmp_path / name, max_tokens=500, **own)
         for name, own in (("usual", {}), ("other", options))
@@ -62,7 +62,7 @@ def test_a_model_loads_in_half_precision_or_spread(tmp_path, checkpoint, treeban
     assert (other.layer(-1) - usual.layer(-1)).norm() <= max(1e-4, 4 * step) * usual.layer(-1).norm()
 
 
-def test_states_of_another_type_are_not_mixed_in(tmp_path, checkpoint, treebank):
+def test_states_of_another_dtype_are_not_mixed_in(tmp_path, checkpoint, treebank):
     repana.capture(checkpoint, treebank, tmp_path, max_tokens=500)
     with pytest.raises(RepanaError, match="differs in: weights"):
         repana.capture(checkpoint, treebank, tmp_path, max_tokens=500, dtype="bfloat16")

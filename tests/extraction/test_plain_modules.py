@@ -10,7 +10,7 @@ TEXTS = support.sentences(10)
 
 
 class Mix(nn.Module):
-    """Lets every position see the others, so padding would show."""
+    """A block that mixes all positions, so that any effect of padding would show."""
 
     def __init__(self, as_tuple=False):
         super().__init__()

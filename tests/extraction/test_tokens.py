@@ -1,4 +1,4 @@
-"""Every subword knows its word."""
+"""Subwords are aligned with the words of the corpus."""
 
 import json
 
@@ -44,7 +44,7 @@ def words(store):
 
 @pytest.mark.filterwarnings("ignore:Recommended")
 @pytest.mark.parametrize("kind", ["wordpiece", "bytes", "unigram", "marian"])
-def test_words_are_the_corpuss_under_any_tokenizer(capture, request, kind):
+def test_words_match_the_corpus_under_any_tokenizer(capture, request, kind):
     tokenizer = request.getfixturevalue(kind) if kind == "marian" else support.tokenizer(kind)
     store = capture([PHRASE], tokenizer)
     tokens = store.tokens
@@ -62,7 +62,7 @@ def test_a_word_with_no_tokens_is_counted_and_shifts_no_tag(capture):
 
 
 @pytest.mark.parametrize(("family", "limit"), [("bert", 32), ("roberta", 31), ("gpt2", 32), ("bart", 32)])
-def test_the_limit_comes_from_the_model_and_the_cut_is_reported(capture, family, limit):
+def test_the_length_limit_comes_from_the_model_and_truncation_is_reported(capture, family, limit):
     model = support.model(family, max_position_embeddings=32)
     store = capture([[("fox", "NOUN")] * 100, [("red", "ADJ"), ("saw", "VERB")]], support.tokenizer(), model)
     assert store.tokens.groupby("sentence").size().tolist() == [limit, 4]

@@ -1,4 +1,4 @@
-"""What an earlier release wrote must open in every later one. Never make these files again: add a folder."""
+"""What an earlier release wrote must open in every later one. Never regenerate these files: add a new folder."""
 
 import shutil
 from pathlib import Path

@@ -18,7 +18,7 @@ def test_finds_planted_clusters():
 
 
 @pytest.mark.parametrize("k", [40, 600])
-def test_is_as_tight_as_scikit_learn_and_consistent_with_itself(k):
+def test_inertia_is_as_low_as_scikit_learns_and_matches_the_labels(k):
     x = make_blobs(6000, 12, centers=25, cluster_std=3, random_state=0)[0].astype(np.float32)
     found = measures.kmeans(x, k)
     distances = cdist(x, found.centroids, "sqeuclidean")
@@ -54,7 +54,7 @@ def test_an_impossible_k_is_refused(k):
 
 
 @pytest.mark.parametrize(("method", "slack"), [("split", 1.08), ("minibatch", 1.08)])
-def test_the_streaming_methods_are_nearly_as_tight_and_end_with_exact_labels(method, slack):
+def test_the_streaming_methods_have_nearly_as_low_inertia_and_exact_labels(method, slack):
     x = make_blobs(9000, 24, centers=40, cluster_std=4, random_state=0)[0].astype(np.float32)
     before, found = x.copy(), measures.kmeans(x, 150, method=method)
     distances = cdist(x, found.centroids, "sqeuclidean")
@@ -91,13 +91,13 @@ def test_the_streaming_methods_never_read_all_rows_at_once(method):
     assert clustering.cluster(read, len(x), 100, 0, method).clusters_used == 100 and max(sizes) < len(x) / 4
 
 
-def test_what_repeated_rows_cannot_use_of_k_goes_to_the_others():
+def test_centroids_that_repeated_rows_cannot_use_go_to_other_clusters():
     spread = np.linspace(0, 1, 100)
     x = np.concatenate([[0] * 1000, [10] * 1000, 1000 + spread, 2000 + spread])[:, None]
     assert measures.kmeans(x, 9, method="split").clusters_used == 9
 
 
-def test_only_a_large_problem_is_split_unasked(monkeypatch):
+def test_split_is_chosen_automatically_only_for_a_large_problem(monkeypatch):
     monkeypatch.setattr(clustering, "LARGE", 500)
     assert [measures.kmeans(np.eye(50), k).method for k in (9, 10)] == ["lloyd", "split"]
     with pytest.raises(RepanaError, match="minibatch"):

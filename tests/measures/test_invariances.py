@@ -1,4 +1,4 @@
-"""What each measure ignores, and what it must not."""
+"""The transformations that each measure is invariant to, and those that it must detect."""
 
 import numpy as np
 import pytest

@@ -43,7 +43,7 @@ def _clustered(rng, rows, spread):
 
 
 @pytest.mark.parametrize(("spread", "least", "most"), [(1, 0.9, 1), (0.33, 0.05, 0.95), (0.02, 0, 0)])
-def test_screening_is_right_wherever_it_is_sure_and_the_rest_is_searched_in_full(spread, least, most, monkeypatch):
+def test_screening_is_exact_where_certain_and_otherwise_searches_in_full(spread, least, most, monkeypatch):
     rng = np.random.default_rng(0)
     queries, pool = _clustered(rng, 1100, spread), _clustered(rng, 17_000, spread)
     expected = NearestNeighbors(n_neighbors=9).fit(pool.double()).kneighbors(queries.double())[0]
@@ -60,7 +60,7 @@ def test_a_large_offset_changes_no_neighbour():
     assert (before.indices == after.indices).all()
 
 
-def test_self_is_left_out_by_row_number_and_a_twin_stays():
+def test_a_query_is_excluded_by_row_number_and_its_duplicate_is_kept():
     x = torch.tensor([[1.0, 0], [1, 0], [0, 1], [-1, 0.2], [0.1, -1]])
     found = nearest_others(x, 2)
     assert found[:2, 0].tolist() == [1, 0]

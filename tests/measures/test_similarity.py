@@ -77,7 +77,7 @@ def test_cka_does_not_overflow_in_chunks_of_any_size(chunk):
 
 
 @given(st.integers(0, 400))
-def test_moments_add_and_subtract_beside_a_large_mean(cut):
+def test_moments_add_and_subtract_accurately_with_a_large_mean(cut):
     x, y = (torch.from_numpy(view + 1e6) for view in related())
     head, tail = Moments.of(x[:cut], y[:cut]), Moments.of(x[cut:], y[cut:])
     np.testing.assert_allclose((head + tail).covariance, np.cov(x.T, y.T)[:8, 8:], atol=1e-7)
@@ -85,6 +85,6 @@ def test_moments_add_and_subtract_beside_a_large_mean(cut):
 
 
 @pytest.mark.parametrize("width", [255, 256, 300])
-def test_the_covariance_of_wide_rows_is_numpys(width):
+def test_the_covariance_of_wide_rows_matches_numpy(width):
     x = np.random.default_rng(0).normal(size=(400, width))
     np.testing.assert_allclose(Moments.of(torch.from_numpy(x)).covariance, np.cov(x.T), atol=1e-12)

@@ -53,13 +53,13 @@ def test_spectrum_equals_numpys():
     assert geometry.effective_rank(np.array([2.0, 2, 2, 0])) == pytest.approx(3)
 
 
-def test_the_jackknife_of_a_mean_is_students_interval_on_the_group_means():
+def test_the_jackknife_of_a_mean_is_the_t_interval_of_the_group_means():
     values, groups = np.random.default_rng(0).normal(size=200), np.arange(200) % 10
     expected = stats.ttest_1samp([values[groups == group].mean() for group in range(10)], 0).confidence_interval()
     assert jackknife.interval(jackknife.over_rows(np.mean, groups, values)) == pytest.approx(tuple(expected))
 
 
-def test_a_pair_leaves_with_either_of_its_groups():
+def test_a_pair_is_left_out_with_either_of_its_groups():
     sums = np.random.default_rng(0).normal(size=(4, 4))
     expected = [sums.sum(), *(np.delete(np.delete(sums, group, 0), group, 1).sum() for group in range(4))]
     np.testing.assert_allclose(jackknife.over_pairs(sums), expected)

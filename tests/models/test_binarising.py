@@ -35,7 +35,7 @@ def build(name, **changes):
     return model
 
 
-def test_the_binariser_gives_half_the_bound_and_passes_gradients_within_it():
+def test_the_binarizer_gives_half_the_bound_and_passes_gradients_within_it():
     values = torch.tensor([[-3.0, -2.0, -1e-30, 0.0, 1.999, 2.0, 2.5]], requires_grad=True)
     found = quantize(values, bound=2.0)
     assert found.tolist() == [[-1, -1, -1, 1, 1, 1, 1]]
@@ -86,7 +86,7 @@ def test_packing_changes_no_bit_of_the_output(name, tmp_path):
     assert torch.equal(loaded(ids, decoder_input_ids=ids).logits, model(ids, decoder_input_ids=ids).logits)
 
 
-def test_each_stage_switches_on_its_own_part():
+def test_each_stage_quantizes_its_own_part():
     ids = torch.randint(3, 30, (3, 6))
 
     def logits(name, stage):

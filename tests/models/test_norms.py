@@ -21,7 +21,7 @@ def reference(norm, **changes):
     st.sampled_from(["bn", "ln+ln", "ln+bn", "bn+ln", "bn+bn", "bn+bn@last"]),
     st.lists(st.integers(2, 6), min_size=3, max_size=5),
 )
-def test_each_side_is_torchs_own_norm_on_its_real_rows(name, lengths):
+def test_each_side_matches_torchs_norm_on_its_non_padding_rows(name, lengths):
     torch.manual_seed(0)
     states, lengths = torch.randn(len(lengths), 6, 4, dtype=torch.float64, requires_grad=True), torch.tensor(lengths)
     variant, real = Variant.parse(name), torch.arange(6) < lengths[:, None]
@@ -78,7 +78,7 @@ def test_cls_keeps_a_layer_norm_before_the_first_attention():
     assert kinds == ["LayerNorm", "BatchNorm", "BatchNorm"]
 
 
-def test_a_lone_example_trains_on_the_running_statistics():
+def test_a_single_example_trains_on_the_running_statistics():
     assert reference("bn+bn").train()(torch.tensor([[3, 4]])).logits.isfinite().all()
 
 

@@ -55,7 +55,7 @@ def test_padding_changes_nothing(kind, side):
 
 @pytest.mark.parametrize("kind", ["lm", "mt"])
 @pytest.mark.parametrize("beams", [1, 3])
-def test_cached_decoding_gives_the_same_tokens_from_one_token_a_step(kind, beams):
+def test_cached_decoding_gives_the_same_tokens_from_one_token_per_step(kind, beams):
     model, lengths = build(kind), []
     options = {"max_new_tokens": 8, "min_new_tokens": 8, "num_beams": beams, "attention_mask": IDS != 0}
     expected = model.generate(IDS, use_cache=False, **options)

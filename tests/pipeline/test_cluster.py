@@ -1,4 +1,4 @@
-"""On a real cluster of two workers, which listens on loopback."""
+"""Runs on a real cluster of two workers, which listens only on loopback."""
 
 import os
 import signal
@@ -32,7 +32,7 @@ def masked(tmp_path_factory):
     return support.save_checkpoint(tmp_path_factory.mktemp("models") / "bert", "bert", num_hidden_layers=2)
 
 
-def test_it_listens_on_loopback_alone(cluster):
+def test_the_cluster_listens_only_on_loopback(cluster):
     processes = [psutil.Process(), *map(psutil.Process, cluster.client.run(os.getpid).values())]
     hosts = [one.laddr.ip for own in processes for one in own.net_connections() if one.status == psutil.CONN_LISTEN]
     assert len(hosts) >= 5 and set(hosts) == {"127.0.0.1"}
@@ -60,12 +60,12 @@ def test_the_tables_are_those_of_one_process_though_workers_are_killed(
     cluster, masked, treebank, tmp_path, monkeypatch, undrawn
 ):
     monkeypatch.setattr("repana.store.manifest.SHARD_BYTES", 200_000)
-    monkeypatch.chdir(tmp_path)  # the workers began elsewhere
+    monkeypatch.chdir(tmp_path)  # the workers started in another folder
     alone = repana.analyze(masked, treebank, "alone", only=STUDIES).results
     home, spread, kinds = os.getpid(), workers.Workers.map, []
 
     def deadly(self, function, items):
-        """Kills the worker that does the second shard, after the work and before it can answer."""
+        """Kill the worker that captures the second shard, after the work and before it can reply."""
         kinds.append((type(function), self.client is not None))
 
         def call(numbered):
@@ -102,7 +102,7 @@ def test_a_worker_with_other_weights_is_refused(cluster, masked, treebank, tmp_p
         repana.capture(masked, treebank, tmp_path, scheduler=cluster.client.scheduler.address)
 
 
-def test_a_live_model_is_captured_here_and_measured_there(cluster, treebank, tmp_path, undrawn):
+def test_a_live_model_is_captured_locally_and_measured_on_workers(cluster, treebank, tmp_path, undrawn):
     options = {"tokenizer": support.tokenizer(), "only": "geometry", "layers": "1"}
     alone, shared = (
         repana.analyze(support.model("gpt2"), treebank, tmp_path / str(bool(own)), scheduler=own, **options).results
@@ -128,11 +128,11 @@ def test_senses_and_a_masked_autoencoders_patches_are_the_same_on_workers(cluste
     torch.testing.assert_close(shared.layer(2), alone.layer(2))
 
 
-def test_a_scheduler_that_does_not_answer_is_one_line():
+def test_an_unreachable_scheduler_gives_a_one_line_error():
     import dask
 
     with socket.socket() as ours, dask.config.set({"distributed.comm.timeouts.connect": "0.2s"}):
-        ours.bind(("127.0.0.1", 0))  # held, and not listening
+        ours.bind(("127.0.0.1", 0))  # bound but not listening
         address = f"tcp://127.0.0.1:{ours.getsockname()[1]}"
         with pytest.raises(RepanaError, match="no Dask scheduler answers"), workers.started(None, address):
             pass

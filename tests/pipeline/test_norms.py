@@ -105,7 +105,7 @@ def test_every_study_that_suits_images_runs_and_finds_their_classes(images, tmp_
 
 
 @pytest.mark.parametrize("label", ["oxygens", "early"])
-def test_a_molecule_models_score_is_scikit_learns(label, tmp_path, undrawn):
+def test_a_molecule_models_score_matches_scikit_learn(label, tmp_path, undrawn):
     path = support.molecule_table(tmp_path / "m.csv")
     folder, table = (
         repana.train(objective="property", corpus=path, label=label, out=tmp_path / "model", **TINY),
@@ -176,7 +176,7 @@ def test_text_variants_start_from_a_checkpoint_and_average_their_judges(pairs, t
 
 
 @pytest.mark.parametrize(("flags", "seed"), [([], 7), (["--seed", "0"], 0)])
-def test_a_flag_overrides_the_recipe_even_at_its_usual_value(flags, seed, images, tmp_path, monkeypatch):
+def test_a_flag_overrides_the_recipe_even_at_its_default_value(flags, seed, images, tmp_path, monkeypatch):
     def stop(trial):
         raise repana.RepanaError(seeds.append(trial.baseline.recipe.seed) or "Stopped.")
 
@@ -199,7 +199,7 @@ def test_a_flag_overrides_the_recipe_even_at_its_usual_value(flags, seed, images
         ("--train --domain molecules --corpus nowhere.csv", "no such file"),
     ],
 )
-def test_bad_input_gets_one_line(arguments, message, tmp_path, capsys):
+def test_bad_input_gives_a_one_line_error(arguments, message, tmp_path, capsys):
     assert main(["norms", *arguments.split(), "--out", str(tmp_path / "out")]) == 1
     (line,) = capsys.readouterr().err.splitlines()
     assert message in line and not (tmp_path / "out").exists()

@@ -16,7 +16,7 @@ TEXTS = support.sentences(200)
 
 
 def save_step(folder, step):
-    """As a Trainer without a tokenizer does. Block 1 never moves."""
+    """Save a checkpoint as a Trainer without a tokenizer does. Block 1 never changes."""
     model = support.altered(
         support.model("bert"), lambda name, weight: weight.mul_(1 + step / 200 * ("layer.2" in name))
     )

@@ -1,4 +1,4 @@
-"""A thin store holds what the chosen studies read, and no table can tell."""
+"""A thin store holds only what the chosen studies read, and gives the same tables as a full one."""
 
 import pandas as pd
 import pytest
@@ -14,7 +14,7 @@ pytestmark = pytest.mark.usefixtures("undrawn")
 
 @pytest.fixture(autouse=True)
 def small_samples(monkeypatch):
-    """As on a large corpus, where a study reads only some rows."""
+    """Shrink the sample sizes, so that each study reads only some rows, as on a large corpus."""
     support.use_budget(
         monkeypatch,
         **dict.fromkeys(("cca_tokens", "geometry_states", "influence_tokens", "prediction_tokens"), 400),
@@ -40,7 +40,7 @@ def count_block_parameters(run):
 
 
 @pytest.mark.parametrize("study", [name for name, study in STUDIES.items() if study.reads])
-def test_each_study_gives_the_same_table_from_less(study, whole, treebank, tmp_path):
+def test_each_study_gives_the_same_table_from_a_thin_store(study, whole, treebank, tmp_path):
     if not (checkpoint := whole / "model").exists():
         support.model("gpt2", support.hf.AutoModelForCausalLM).save_pretrained(checkpoint)
         support.tokenizer("bytes").save_pretrained(checkpoint)

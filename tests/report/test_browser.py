@@ -23,7 +23,7 @@ def run(tmp_path_factory, checkpoint):
 
 @pytest.fixture
 def page():
-    """Fails on any console error, and on any request but for the page itself."""
+    """A browser page that fails on any console error, and on any request except for the page itself."""
     chromium = shutil.which("chromium") or shutil.which("chromium-browser") or shutil.which("google-chrome")
     if not chromium:
         pytest.skip("no Chromium on PATH")

@@ -46,7 +46,7 @@ def test_estimates_without_replicates_differ_only_if_their_intervals_do_not_over
     assert Estimate(3, 2.1, 4).exceeds(Estimate(1, 0, 2)) and not Estimate(3, 1.9, 4).exceeds(Estimate(1, 0, 2))
 
 
-def test_a_small_steady_rise_is_told_although_the_intervals_overlap():
+def test_a_small_steady_rise_is_reported_although_the_intervals_overlap():
     rows = table([5, 5.1, 5.2], np.random.default_rng(0))
     assert rows["low"].max() < rows["high"].min()
     assert summaries.trend(rows).startswith("rises from 5.00 at layer 0 to 5.20 at layer 2")

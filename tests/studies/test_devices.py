@@ -1,4 +1,4 @@
-"""The studies give the CPU's tables on CUDA, and on a stand-in for it where there is none."""
+"""The studies give the same tables on CUDA as on the CPU. Without CUDA, a simulated device is used."""
 
 from contextlib import nullcontext
 
@@ -22,7 +22,7 @@ def store(tmp_path_factory, checkpoint, treebank):
     return repana.capture(checkpoint, treebank, tmp_path_factory.mktemp("states"), device="cpu", layers="1,2")
 
 
-def test_the_stand_in_refuses_what_cuda_would():
+def test_the_simulated_device_refuses_what_cuda_would():
     with PretendGpu():
         there = torch.ones(3).to(CUDA)
         for fault in (there.numpy, lambda: there + torch.ones(3), lambda: torch.ones(3)[there.long()]):
@@ -80,7 +80,7 @@ def test_models_are_compared_on_the_device(tmp_path, store, monkeypatch, undrawn
 @pytest.mark.parametrize("scale", [1e-6, 1, 1e6])
 def test_a_half_precision_product_neither_overflows_nor_underflows(scale):
     rows = scale * torch.randn(2000, 32, generator=torch.Generator().manual_seed(0))
-    rows[::50, 0] += 300 * scale  # as GPT-2's first position
+    rows[::50, 0] += 300 * scale  # like GPT-2's first position
     rows -= rows.median(0).values
     distances = cdist(rows[200:], rows[:200], "sqeuclidean")
     chosen = distances[np.arange(len(distances)), nearest_in_half(rows[200:], rows[:200])]

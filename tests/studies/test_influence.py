@@ -8,7 +8,7 @@ from tests.support import cell, live_study
 
 
 class Listener(nn.Module):
-    """Attends to the tokens whose first coordinate is high, and adds what it hears, times `gain`."""
+    """A block that attends to the tokens whose first coordinate is high, and adds their states times `gain`."""
 
     def __init__(self, gain):
         super().__init__()
@@ -21,7 +21,7 @@ class Listener(nn.Module):
 
 @pytest.fixture(scope="module")
 def found(tmp_path_factory, treebank):
-    """Block 1 listens to prepositions and adjectives alone, and block 2 to nothing."""
+    """Run the study on a model whose block 1 attends only to prepositions and adjectives, and block 2 to nothing."""
     model = support.Plain([Listener(1), Listener(0)], width=12)
     with torch.no_grad():
         model.embed.weight[:, 0] -= 6
@@ -29,7 +29,7 @@ def found(tmp_path_factory, treebank):
     return live_study("influence", model, treebank, tmp_path_factory.mktemp("store"), inputs={"blocks": "blocks"})
 
 
-def test_finds_the_group_that_is_listened_to_and_nothing_where_none_is(found):
+def test_finds_the_group_that_is_attended_to_and_no_false_one(found):
     outcome, table = found
     tags = table[table["grouping"] == "pos"]
     assert set(tags["group"]) == set(support.LEXICON) and tags["n"].nunique() == 1
@@ -53,6 +53,6 @@ def test_earlier_tokens_dilute_a_causal_models_influence(tmp_path, treebank):
     assert cell(later, "influence", 1).low > cell(both, "influence", 1).high
 
 
-def test_a_store_is_told_what_it_lacks(finished_run, tmp_path):
+def test_a_store_is_skipped_with_the_reason(finished_run, tmp_path):
     run = repana.analyze(finished_run.path / "states" / "tiny-gpt", out=tmp_path, only="influence")
     assert "Analyse the checkpoint itself" in run.skipped["influence"]

@@ -35,7 +35,7 @@ def test_the_users_settings_are_kept_with_a_warning(store):
     assert "Lower clusters" in study("information", store, clusters=10_000)[0].skipped
 
 
-def test_standardizing_undoes_a_huge_dimension(tmp_path):
+def test_standardizing_removes_the_effect_of_a_huge_dimension(tmp_path):
     def plant(tokens, rng):
         return [encode(tokens["token"], rng) + 1000 * noise(tokens, rng) * np.eye(16)[0]]
 
@@ -61,7 +61,7 @@ def test_a_streaming_method_finds_the_same_and_is_named(store, method):
     assert set(study("information", store)[1]["method"]) == {"lloyd"}
 
 
-def test_a_split_that_was_not_asked_for_gets_a_warning(store, monkeypatch):
+def test_an_automatic_choice_of_split_gives_a_warning(store, monkeypatch):
     monkeypatch.setattr(clustering, "LARGE", 1)
     unasked, asked = (study("information", store, kmeans=method)[0].warnings for method in (None, "split"))
     assert "--kmeans lloyd" in unasked[0] and not asked

@@ -14,14 +14,14 @@ class Oracle(nn.Module):
         return states.roll(-1, dims=1)
 
 
-def test_the_replacement_is_held_at_first_and_the_original_only_through_context(tmp_path):
-    # In pairs of equal words, the second gives the first away.
+def test_layer_0_encodes_the_replacement_and_only_context_reveals_the_original(tmp_path):
+    # In pairs of equal words, the second reveals the first.
     words, rng = support.LEXICON["NOUN"], np.random.default_rng(0)
     texts = [" ".join(np.repeat(rng.choice(words, 4), 2)) for _ in range(600)]
     _, table = live_study("information", support.Plain([Oracle()]), texts, tmp_path, inputs={"blocks": "blocks"})
     shown, hidden = cell(table, "replacement_token", 0), cell(table, "original_token", 0)
     assert shown.saturated and shown.n == 50 * shown.clusters
-    # A token is never replaced by itself, which alone says ln(9/8) about it.
+    # A token is never replaced by itself, so the replacement carries ln(9/8) nats about it.
     assert hidden.low < hidden.chance + np.log(9 / 8) < hidden.high
     assert cell(table, "original_token", 1).low > hidden.high + 0.2
     assert cell(table, "replacement_token", 1).high < 0.1

@@ -10,7 +10,7 @@ from tests.support import cell
 
 
 def corpus(path, count, seed=0):
-    """Each noun's supersense is drawn anew, so that only a planted state can know it."""
+    """A corpus in which each noun occurrence has a random supersense, so that only a planted state can predict it."""
     rng, text = np.random.default_rng(seed), support.conllu_with_senses(support.tagged_sentences(count, seed))
     parts = text.replace("noun.object", "noun.act").split("noun.act")
     return support.write(path, "".join(part + rng.choice(["noun.act", "noun.food"]) for part in parts[:-1]) + parts[-1])
@@ -45,7 +45,7 @@ def test_a_probe_is_tested_on_another_corpus_without_learning_from_it(checkpoint
 
 
 @pytest.mark.parametrize("planted", ["sense", "lemma"])
-def test_the_table_is_judged_by_senses_and_not_by_forms_of_one_lemma(planted, tmp_path, undrawn):
+def test_the_embedding_table_is_judged_by_senses_and_not_by_forms_of_one_lemma(planted, tmp_path, undrawn):
     lemmas = [f"{a}{b}{c}t" for a in "bcdfg" for b in "aeiou" for c in "lmnprs"]
     senses = {lemma: 5 + number % 5 for number, lemma in enumerate(lemmas)}
     folder = support.wordnet(tmp_path / "wordnet")

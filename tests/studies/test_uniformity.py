@@ -26,7 +26,7 @@ def ordinary(store, layer):
 
 
 @pytest.mark.parametrize(("width", "published"), [(2, -1.575), (16, -3.513), (64, -3.875), (768, -3.990)])
-def test_the_bound(width, published):
+def test_the_lower_bound_of_uniformity(width, published):
     assert uniformity_bound(width) == pytest.approx(published, abs=6e-4)
     assert width > 100 or uniformity_bound(width) == pytest.approx(math.log(hyp0f1(width / 2, 4)) - 4)
 
@@ -44,7 +44,7 @@ def test_noise_is_at_the_bound_and_centring_explains_an_offset(store):
     assert "It needs pairs" in outcome.omissions[0]
 
 
-def test_spectra_and_dimensions_are_numpys(store):
+def test_spectra_and_dimensions_match_numpy(store):
     states, spectra = ordinary(store, 1), support.study("spectrum", store)[1].query("group == 'tokens'")
     raw, centred = (np.linalg.svd(one, compute_uv=False) for one in (states, states - states.mean(0)))
     for measure, expected in (("", raw), ("centred_", centred), ("relative_", raw / raw[0])):

@@ -11,7 +11,7 @@ TEXTS = support.sentences(60)
 @pytest.mark.parametrize(
     ("family", "name", "kind"), [("bert", "intermediate.dense", "wordpiece"), ("gpt2", "mlp.c_fc", "bytes")]
 )
-def test_the_variance_is_that_of_a_plain_hook(family, name, kind, tmp_path):
+def test_the_variance_matches_a_plain_hook(family, name, kind, tmp_path):
     model, seen = support.model(family), []
     table = support.live_study("variance", model, TEXTS, tmp_path, kind)[1]
     blocks = model.h if family == "gpt2" else model.encoder.layer

@@ -24,7 +24,7 @@ def stanza_dir(tmp_path_factory):
     from stanza.models import tagger
 
     folder = tmp_path_factory.mktemp("stanza")
-    # Stanza's scorer wants trees, so every word hangs from the first.
+    # Stanza's scorer needs trees, so every word is attached to the first.
     trees = re.sub(
         r"^(\d+)(.*)(\t_){4}$",
         lambda word: f"{word[1]}{word[2]}\t{int(word[1] != '1')}\tdep\t_\t_",
@@ -149,7 +149,7 @@ def test_without_stanza_the_message_names_the_install(plain, tmp_path, monkeypat
         repana.annotate(plain, tmp_path / "a.conllu")
 
 
-def test_without_a_folder_stanza_downloads_and_its_failure_is_one_line(plain, tmp_path, monkeypatch):
+def test_without_a_folder_stanza_downloads_and_a_failure_gives_a_one_line_error(plain, tmp_path, monkeypatch):
     def offline(lang, download_method, **_):
         raise ConnectionError(f"{download_method} for {lang}\nand more")
 

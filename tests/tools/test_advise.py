@@ -57,7 +57,7 @@ def test_a_budget_gives_json_or_a_plot(tmp_path, monkeypatch, capsys):
 
 
 @pytest.mark.parametrize("arguments", [[], ["--params", "lots"], ["--params", "nan"], ["--params", "0"], ["."]])
-def test_bad_input_gets_one_line(arguments, tmp_path, monkeypatch, capsys):
+def test_bad_input_gives_a_one_line_error(arguments, tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     assert main(["advise", *arguments]) == 1 and capsys.readouterr().err.count("\n") == 1
     assert not list(tmp_path.iterdir())

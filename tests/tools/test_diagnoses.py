@@ -32,7 +32,7 @@ def words(count):
 
 
 @pytest.mark.parametrize(("family", "auto"), [("bert", hf.AutoModelForMaskedLM), ("gpt2", hf.AutoModelForCausalLM)])
-def test_losses_are_the_models_own(family, auto, tmp_path):
+def test_losses_match_the_models_own_loss(family, auto, tmp_path):
     examples = [np.arange(7, 7 + size) for size in (3, 9, 5)]
     with reader_of(saved(tmp_path, family, auto)) as reader:
         found = reader.losses(examples, [np.array([0, 2])] * 3, [np.array([20, 21])] * 3, "")
@@ -61,7 +61,7 @@ def test_a_planted_shortcut_is_found_and_a_model_without_attention_has_none(tmp_
         repana.collocations(corpus, tmp_path / "out")
 
 
-def test_related_sentences_meet_in_examples_only_where_they_are_adjacent(tmp_path):
+def test_related_sentences_share_an_example_only_where_they_are_adjacent(tmp_path):
     rng, topics = np.random.default_rng(0), np.repeat(np.arange(100), 4)
     text = [f"=topic{topic} item{number}" for number, topic in enumerate(topics)]
     ordered = repana.related(text, tmp_path, max_length=8).results.iloc[0]
@@ -82,6 +82,6 @@ def test_a_model_that_has_learnt_topics_gains_from_a_related_sentence(tmp_path):
 
 
 @pytest.mark.parametrize("arguments", [["collocations"], ["related"], ["collocations", "--score", "x"]])
-def test_too_little_text_gets_one_line(arguments, tmp_path, capsys):
+def test_too_little_text_gives_a_one_line_error(arguments, tmp_path, capsys):
     assert main([*arguments, str(support.write(tmp_path / "a.txt", "One line."))]) == 1
     assert capsys.readouterr().err.splitlines()[-1].startswith("repana: ")

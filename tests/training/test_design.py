@@ -42,7 +42,7 @@ def base(tmp_path_factory):
 
 
 def masked(tokenizer, texts, *arguments, **options):
-    """The batch, and for each text its words' selected and masked shares."""
+    """Return a masked batch, and for each text the fraction of each word's tokens that is selected and masked."""
     encoded = tokenizer(texts)
     masker = Masker(*arguments, spelling=Spelling(tokenizer), **options)
     batch = make_batch(masker, [[np.array(ids) for ids in encoded["input_ids"]]], Noise(np.random.default_rng(0), 280))
@@ -66,7 +66,7 @@ def test_tokens_spell_their_text_even_inside_a_character(tokenizer):
 
 
 @pytest.mark.parametrize("scheme", ["word", "span", "pmi"])
-def test_units_are_masked_whole_within_the_budget_and_share_one_fate(tokenizer, scheme):
+def test_units_are_masked_replaced_or_kept_whole_within_the_budget(tokenizer, scheme):
     batch, shares = masked(tokenizer, TEXT * 4, scheme, collocations={"the red", "red fox"} if scheme == "pmi" else ())
     words = np.concatenate(shares)
     assert set(words.ravel()) == {0, 1} and words[:, 1].sum() / words[:, 0].sum() == pytest.approx(0.8, abs=0.05)
@@ -84,7 +84,7 @@ def test_one_of_two_overlapping_collocations_is_a_unit(tokenizer):
     assert patterns[1, 1, 0] == pytest.approx(patterns[0, 1, 1], rel=0.3)
 
 
-def test_masking_by_senses_favours_words_with_one(tokenizer, wordnet):
+def test_masking_by_senses_favours_words_with_one_sense(tokenizer, wordnet):
     texts = ["the stone near a river saw every old watch"] * 1000
     batch, shares = masked(tokenizer, texts, "senses", lexicon=load_lexicon(wordnet))
     selected, hidden = np.array(shares).mean(0).T
@@ -104,7 +104,7 @@ def test_the_sense_losses():
     assert (uneven >= outside + allowed.sum(1).log() - 1e-5).all()
 
 
-def test_neighbours_are_the_nearest_that_are_no_repeats_and_not_nearby():
+def test_neighbours_exclude_duplicates_and_nearby_sentences():
     pool = [f"{text} w{number % 37} v{number % 11}" for number, text in enumerate(TEXT[:150])]
     pool += [pool[0].upper(), pool[20]]
     found, cosines = find_related(pool[:30], pool, 4), cosine_similarity(tfidf(pool)[0])
@@ -159,14 +159,14 @@ def test_factored_embeddings_have_their_rank_and_leave_the_other_weights_paired(
     "keys",
     [{"masking": "pmi", "examples": "neighbours", "anchors": TEXT[:50]}, {"senses": "both", "examples": "passages"}],
 )
-def test_a_run_that_is_stopped_and_split_ends_as_an_unbroken_one(keys, wordnet, tmp_path):
+def test_an_interrupted_run_equals_an_uninterrupted_one(keys, wordnet, tmp_path):
     keys = TINY | keys | {"objective": "mlm", "corpus": TEXT, "wordnet": wordnet}
     whole = repana.train(out=tmp_path / "whole", **keys)
     repana.train(out=tmp_path / "parts", **keys | {"steps": 2})
     torch.testing.assert_close(weights(repana.train(out=tmp_path / "parts", **keys)), weights(whole), rtol=0, atol=0)
 
 
-def test_training_goes_on_from_a_model_with_neighbours_from_an_encoder(base, checkpoint, tmp_path):
+def test_training_continues_from_a_model_with_neighbours_from_an_encoder(base, checkpoint, tmp_path):
     keys = {"objective": "mlm", "corpus": TEXT, "init": base, "steps": 1, "learning_rate": 0}
     again = repana.train(out=tmp_path / "again", examples="random-apart", retriever=checkpoint, **keys)
     torch.testing.assert_close(weights(again), weights(base))
@@ -175,7 +175,7 @@ def test_training_goes_on_from_a_model_with_neighbours_from_an_encoder(base, che
     assert not (tmp_path / "lm").exists()
 
 
-def test_a_sense_model_learns_senses_and_its_input_tells_nothing_of_a_masked_word(wordnet, tmp_path, capsys):
+def test_a_sense_model_learns_senses_and_its_input_does_not_reveal_a_masked_word(wordnet, tmp_path, capsys):
     text = [f"{start} {word} {number}" for number in range(200) for start, word in (("red", "river"), ("old", "likes"))]
     keys = TINY | {"steps": 80, "warmup": 5, "learning_rate": 0.01, "dropout": 0, "senses": "both", "wordnet": wordnet}
     folder = repana.train(objective="mlm", corpus=text, out=tmp_path / "model", **keys)
@@ -210,7 +210,7 @@ def test_keys_that_would_do_nothing_are_refused(keys, message):
         build_recipe(None, {"objective": "mlm", "corpus": "x", "out": "y"} | keys)
 
 
-def test_the_cross_entropy_is_torchs():
+def test_the_cross_entropy_matches_torch():
     from repana.training.objectives.cross_entropy import cross_entropy
 
     logits, labels = torch.randn(9, 7, dtype=torch.float64, requires_grad=True), torch.arange(9) % 7

@@ -46,7 +46,7 @@ def test_training_beats_a_guess(objective, recipes, tmp_path):
 
 
 @pytest.mark.parametrize(("objective", "norm"), [("mae", "pn"), ("property", "bn+bn"), ("simcse", "bn+ln")])
-def test_a_run_in_two_parts_equals_an_unbroken_one(objective, norm, recipes, tmp_path):
+def test_a_run_in_two_parts_equals_an_uninterrupted_one(objective, norm, recipes, tmp_path):
     options = recipes[objective] | {"objective": objective, "norm": norm, "uniformity": 0.1, "uniformity_on": "both"}
     for out, steps in (("whole", 9), ("parts", 4), ("parts", 9)):
         repana.train(out=tmp_path / out, steps=steps, **options)
@@ -70,13 +70,13 @@ def test_the_autoencoder_never_sees_what_it_is_scored_on(recipes):
     )
 
 
-def test_no_scaffold_is_on_both_sides(recipes):
+def test_no_scaffold_is_in_both_splits(recipes):
     train, held_out = TrainingData(Recipe(objective="property", out="unused", **recipes["property"])).parts
     sides = [{scaffold_of(one.text) for one in part.read()} for part in (train, held_out)]
     assert not sides[0] & sides[1] and 0.2 <= held_out.size / (train.size + held_out.size) < 0.22
 
 
-def test_supervised_simcse_takes_entailments_as_partners_and_contradictions_as_negatives(recipes):
+def test_supervised_simcse_takes_entailments_as_positives_and_contradictions_as_negatives(recipes):
     texts = list(dict.fromkeys(support.sentences(60)))
     rows = [(texts[n], texts[n + 20], "ENTAILMENT") for n in range(12)] + [
         (texts[0], texts[40], "contradiction"),
@@ -110,7 +110,7 @@ def test_the_uniformity_loss_is_the_mean_squared_cosine_of_distinct_pairs(count,
     assert float(mean_squared_cosine(torch.tensor(rows))) == pytest.approx(expected, abs=1e-5)
 
 
-def test_the_uniformity_loss_parts_cls_from_real_tokens():
+def test_the_uniformity_loss_separates_cls_from_the_other_tokens():
     states = torch.tensor([[[1.0, 0], [1, 0], [1, 0]], [[2, 0], [0, 1], [9, 9]]])
     scored = BatchLoss(None, states, torch.tensor([[1, 1, 1], [1, 1, 0]]))
     assert [float(uniformity_loss(scored, on, True)) for on in ("cls", "tokens", "both")] == pytest.approx(

@@ -41,7 +41,7 @@ def test_masking_is_80_10_10_of_15_percent():
 
 
 @pytest.mark.parametrize("objective", ["mt", "lm"])
-def test_token_dropout_alters_the_encoders_input_alone(objective):
+def test_token_dropout_alters_only_the_encoders_input(objective):
     plain, noisy = (make_batch(OBJECTIVES[objective], [SENTENCES, SENTENCES], noise(), share) for share in (0, 0.1))
     assert [name for name in plain if not torch.equal(plain[name], noisy[name])] == ["input_ids"]
     assert (plain["input_ids"] != noisy["input_ids"]).double().mean() == pytest.approx(0.1, abs=0.005)
@@ -69,7 +69,7 @@ def test_one_seed_gives_one_initial_encoder_under_every_objective():
 
 
 @pytest.mark.parametrize("step", [1, 2000, 4000, 50_000])
-def test_the_rate_is_that_of_vaswani_et_al(step):
+def test_the_learning_rate_follows_vaswani_et_al(step):
     rate = recipe(learning_rate=(512 * 4000) ** -0.5, warmup=4000).rate(step)
     assert rate == pytest.approx(512**-0.5 * min(step**-0.5, step * 4000**-1.5))
 

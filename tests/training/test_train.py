@@ -62,7 +62,7 @@ def test_the_held_out_loss_is_the_saved_models_cross_entropy(text, tmp_path, cap
     assert {"losses.png", "checkpoint-20", "checkpoint-40"} <= {path.name for path in out.iterdir()}
 
 
-def test_a_killed_run_ends_with_the_weights_of_an_unbroken_one(text, tmp_path):
+def test_a_killed_run_ends_with_the_weights_of_an_uninterrupted_one(text, tmp_path):
     options = TINY | text | {"objective": "mt", "steps": 60, "save_every": 20, "token_dropout": 0.1, "device": "cpu"}
     folder, threads = TrainingFolder(tmp_path / "killed"), {"OMP_NUM_THREADS": str(torch.get_num_threads())}
     command = [sys.executable, "-m", "repana", "train", *flags(**options, out=folder.path)]
@@ -86,7 +86,7 @@ def test_two_processes_and_accumulation_make_the_updates_of_one(text, tmp_path):
         repana.train(out=tmp_path / "one", seed=np.int64(0), **options | {"corpus": (one for one in SOURCES)})
     )
     for other in (tmp_path / "two", repana.train(out=tmp_path / "parts", accumulate=3, **options)):
-        # A key's bias has no effect, so Adam makes steps of its gradient's rounding noise.
+        # The keys' bias has no true gradient, so Adam moves it by rounding noise.
         for name in (name for name in one if not name.endswith("key.bias")):
             torch.testing.assert_close(weights(other)[name], one[name], rtol=0, atol=2e-4)
 
@@ -105,7 +105,7 @@ def test_a_nan_stops_the_run_and_keeps_the_last_good_checkpoint(text, tmp_path, 
     torch.testing.assert_close(weights(tmp_path), good, rtol=0, atol=0)
 
 
-def test_keys_that_are_told_to_be_idle_change_no_weight(text, tmp_path, capsys):
+def test_keys_that_are_reported_as_unused_change_no_weight(text, tmp_path, capsys):
     options = TINY | {"objective": "lm", "corpus": text["corpus"], "steps": 2, "decoder_layers": None}
     plain = repana.train(out=tmp_path / "plain", **options)
     assert "no use of" not in capsys.readouterr().err
@@ -147,7 +147,7 @@ def test_a_trained_model_translates_and_is_scored_as_by_sacrebleu(translator, be
     assert (tmp_path / "out.txt").read_text().splitlines() == found.texts
 
 
-def test_translate_keeps_lines_in_step_and_refuses_other_models(translator, checkpoint, tmp_path, capsys):
+def test_translate_keeps_lines_aligned_and_refuses_other_models(translator, checkpoint, tmp_path, capsys):
     path = support.write(tmp_path / "in.txt", f"{SOURCES[0]}\n\n{SOURCES[1]}\n{SOURCES[2]}\n")
     assert main(["translate", str(translator), "--corpus", str(path), "--format", "lines"]) == 0
     assert list(map(bool, capsys.readouterr().out.splitlines())) == [True, False, True, True]

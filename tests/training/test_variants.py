@@ -43,7 +43,7 @@ def weights(folder):
     return load_file(folder / "model.safetensors")
 
 
-def test_each_stage_has_a_cosine_of_its_own():
+def test_each_stage_has_its_own_cosine_schedule():
     recipe = Recipe(**TINY | {"steps": 1000}, variant="bmt-1", corpus="x", out="y", learning_rate=1.0)
     assert [recipe.stage(step) for step in (1, 200, 201, 600, 601, 1000)] == [1, 1, 2, 2, 3, 3]
     assert [recipe.rate(step) for step in (1, 101, 200, 201, 401, 600, 601, 1000)] == pytest.approx(
@@ -51,7 +51,7 @@ def test_each_stage_has_a_cosine_of_its_own():
     )
 
 
-def test_a_shared_float_stage_gives_the_weights_of_an_unbroken_run(trained, options, tmp_path):
+def test_a_shared_float_stage_gives_the_weights_of_an_uninterrupted_run(trained, options, tmp_path):
     shared = options | {"float_stage": tmp_path / "float"}
     teacher = repana.train(variant="float", out=tmp_path / "teacher", **shared)
     began = (tmp_path / "float/state.safetensors").stat().st_mtime_ns
@@ -76,7 +76,7 @@ def test_a_shared_float_stage_gives_the_weights_of_an_unbroken_run(trained, opti
     assert weights(repana.train(variant="bmt-6", out=distilled, teacher=teacher, **shared))
 
 
-def test_a_remedy_changes_only_the_rounded_projections_and_shares_their_float_stage(options, tmp_path):
+def test_a_remedy_changes_only_the_quantized_projections_and_shares_their_float_stage(options, tmp_path):
     for remedy in ("none", "scale"):
         found = weights(
             repana.train(
@@ -139,13 +139,13 @@ def test_nan_is_not_exported(trained, tmp_path):
         ({"variant": "bmt-1", "steps": 2}, "into three"),
     ],
 )
-def test_a_wrong_switch_is_named(keys, message):
+def test_an_invalid_quantization_switch_is_named(keys, message):
     with pytest.raises(repana.RepanaError, match=message):
         Recipe(**TINY | keys, corpus="x", out="y")
 
 
 @given(st.lists(st.text("ab c", max_size=12), min_size=2, max_size=4))
-def test_the_utility_is_sacrebleus_chrf(texts):
+def test_the_mbr_utility_matches_sacrebleus_chrf(texts):
     expected = [[sacrebleu.sentence_chrf(mine, [theirs]).score for theirs in texts] for mine in texts]
     np.testing.assert_allclose(pairwise_chrf(texts), expected, atol=1e-9)
 
