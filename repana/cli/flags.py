@@ -48,10 +48,12 @@ def with_flags(options: Iterable[Option]) -> Callable[[Callable[..., None]], Cal
 
 
 def _panel_rank(declared: Option) -> int:
+    """Return the position of an option's panel in `--help`. Unlisted panels come last."""
     return _PANEL_ORDER.index(declared.panel) if declared.panel in _PANEL_ORDER else len(_PANEL_ORDER)
 
 
 def _was_typed(context: typer.Context, name: str) -> bool:
+    """Return whether the user gave the flag on the command line, even if at its default value."""
     source = context.get_parameter_source(name)
     return source is not None and source.name == "COMMANDLINE"
 

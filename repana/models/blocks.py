@@ -111,6 +111,7 @@ class FeedForward(_Sublayer):
         self.add_projection("contract", build_linear(config, "ffn", inner, width), scheme.has_norm("ffn"))
 
     def forward(self, states: Tensor) -> Tensor:
+        """Expand the states, apply the ReLU, and project them back to the model's width."""
         return self.project("contract", self.apply_norm("expand", self.get_submodule("expand")(states).relu()))
 
 
@@ -123,6 +124,7 @@ class Residual(nn.Module):
         self.pre_norm = config.pre_norm
 
     def forward(self, states: Tensor, layout: Layout, *context: Tensor | Cache | None) -> Tensor:
+        """Add the sublayer's output to `states`, normalizing before or after. `context` is passed to the sublayer."""
         if self.pre_norm:
             return states + self.dropout(self.sublayer(self.norm(states, layout), *context))
         return self.norm(states + self.dropout(self.sublayer(states, *context)), layout)
@@ -147,6 +149,7 @@ class Block(nn.Module):
         memory_bias: Tensor | None,
         cache: Cache | None,
     ) -> Tensor:
+        """Apply self-attention, cross-attention to `memory` if the block has it, and the feed-forward layer."""
         states = self.attention(states, layout, bias, getattr(cache, "self_attention_cache", cache))
         if self.cross_attention is not None:
             cached = getattr(cache, "cross_attention_cache", None)

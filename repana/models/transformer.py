@@ -29,6 +29,7 @@ class ReferenceModel(PreTrainedModel):
     _supports_sdpa = True
 
     def _init_weights(self, module: nn.Module) -> None:
+        """Initialize one module's weights. transformers calls this for every module."""
         if isinstance(module, _EmbeddingProjection):  # gives the product the scale of a full-rank table
             initialization.normal_(module.weight, std=module.out_features**-0.5)
         elif isinstance(module, nn.Linear):
@@ -120,6 +121,7 @@ class ReferenceTransformer(ReferenceModel, GenerationMixin):
         self.post_init()
 
     def get_input_embeddings(self) -> nn.Module:
+        """Return the encoder's token embeddings."""
         return self.encoder.embed_tokens
 
     def forward(

@@ -138,6 +138,7 @@ class _NormAdapter(nn.Module):
         self.norm, self.layout = norm, None
 
     def forward(self, states: Tensor) -> Tensor:
+        """Normalize `states`, using the token layout of the current batch."""
         return self.norm(states, self.layout)
 
 

@@ -40,6 +40,7 @@ class LayerNorm(nn.LayerNorm):
     """Standard layer norm, with the same interface as `PooledNorm`."""
 
     def forward(self, input: Tensor, layout: Layout | None = None) -> Tensor:
+        """Normalize each token. `layout` is ignored."""
         return super().forward(input)
 
     def normalize_rows(self, rows: Tensor, _: Tensor | None) -> Tensor:
@@ -55,6 +56,7 @@ class PooledNorm(nn.Module):
         self.weight, self.bias, self.eps = nn.Parameter(torch.ones(width)), nn.Parameter(torch.zeros(width)), 1e-5
 
     def forward(self, states: Tensor, layout: Layout | None = None) -> Tensor:
+        """Normalize (batch, length, width) states, leaving padding out of the statistics."""
         return self.normalize_rows(states.flatten(0, -2), layout.real if layout else None).view(states.shape)
 
     def normalize_rows(self, rows: Tensor, counted: Tensor | None) -> Tensor:
@@ -84,6 +86,7 @@ class BatchNorm(PooledNorm):
         self.register_buffer("running_var", torch.ones(width))
 
     def normalize(self, rows: Tensor, update_statistics: bool) -> Tensor:
+        """Normalize by the batch's mean and variance if `update_statistics`, and otherwise by the running ones."""
         running = self.running_mean, self.running_var
         return nn.functional.batch_norm(rows, *running, self.weight, self.bias, update_statistics, 0.1, self.eps)
 
@@ -108,6 +111,7 @@ class PowerNorm(PooledNorm):
         return (grouped * (grouped.square().mean(-1, keepdim=True) + self.eps).rsqrt()).flatten(-2)
 
     def normalize(self, rows: Tensor, update_statistics: bool) -> Tensor:
+        """Scale each group of features, and then divide by the running root mean square."""
         rows = self.scale_groups(rows)
         scaled = _PowerStep.apply(rows, self) if update_statistics else rows * (self.running_power + self.eps).rsqrt()
         return torch.addcmul(self.bias, scaled, self.weight)
@@ -121,6 +125,7 @@ class _PowerStep(torch.autograd.Function):
 
     @staticmethod
     def forward(context: Any, rows: Tensor, norm: PowerNorm) -> Tensor:
+        """Scale the rows by the running second moment (the batch's own during warm-up), and update it."""
         power = rows.square().mean(0)
         scaled = rows * (torch.where(norm.steps < norm.warmup, power, norm.running_power) + norm.eps).rsqrt()
         norm.running_power.lerp_(power, 1 - _DECAY)
@@ -131,6 +136,7 @@ class _PowerStep(torch.autograd.Function):
 
     @staticmethod
     def backward(context: Any, *gradients: Tensor) -> tuple[Tensor, None]:
+        """Return PowerNorm's approximate gradient, and update its running correction term."""
         (scaled, power), norm = context.saved_tensors, context.norm
         gradient = torch.addcmul(gradients[0], scaled, norm.running_gradient, value=_DECAY - 1)
         change = (gradient * scaled).mean(0)
@@ -146,6 +152,7 @@ class SeparateNorm(nn.Module):
         self.private, self.tokens, self.last = private, tokens, last
 
     def forward(self, states: Tensor, layout: Layout | None = None) -> Tensor:
+        """Apply the private norm to each example's summary token, and the other norm to the remaining tokens."""
         rows, (private, others) = states.flatten(0, 1), (layout or Layout(states)).split(self.last)
         normalized = self.tokens.normalize_rows(rows, others)
         separate = self.private.normalize_rows(rows.index_select(0, private), None)

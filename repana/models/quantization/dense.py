@@ -33,10 +33,12 @@ class _QuantizedProduct:
 
     @property
     def quantizes_weights(self) -> bool:
+        """Whether the weights are quantized at this site, in the current training stage."""
         return self._site in self.scheme.weights and self._config.stage >= WEIGHT_STAGE
 
     @property
     def quantizes_inputs(self) -> bool:
+        """Whether the inputs are binarized at this site, in the current training stage."""
         return self._site in self.scheme.inputs and self._config.stage >= INPUT_STAGE
 
     def weights(self, levels: Tensor, unit: Tensor) -> Tensor:
@@ -60,6 +62,7 @@ class SimulatedLinear(nn.Linear):
         self.product = _QuantizedProduct(config, site, inputs)
 
     def forward(self, input: Tensor) -> Tensor:
+        """Apply the layer, quantizing its weights and inputs as the scheme and the training stage require."""
         product, scheme = self.product, self.product.scheme
         if not product.quantizes_weights:
             return super().forward(
@@ -102,6 +105,7 @@ class PackedLinear(nn.Module):
         self._cache: dict[str, tuple[Any, Any]] = {}
 
     def forward(self, states: Tensor) -> Tensor:
+        """Apply the layer by XNOR and popcount where possible, and otherwise with the unpacked weights."""
         product = self.product
         if not product.quantizes_inputs:
             weights = self._cached("weights", lambda: product.weights(self._unpack_levels(), self.unit))

@@ -32,6 +32,7 @@ class _Levels(torch.autograd.Function):
 
     @staticmethod
     def forward(context: Any, values: Tensor, unit: Tensor, bits: int, bound: float) -> Tensor:
+        """Round each value to its level, which is an odd integer that counts multiples of `unit`."""
         context.save_for_backward(unit, values.abs() <= bound if bound else None)
         if bits == 1:
             return (values >= 0).to(values.dtype).mul_(2).sub_(1)
@@ -39,6 +40,7 @@ class _Levels(torch.autograd.Function):
 
     @staticmethod
     def backward(context: Any, *gradients: Tensor) -> tuple[Tensor, None, None, None]:
+        """Pass the gradient straight through, except for values outside a fixed bound."""
         unit, inside = context.saved_tensors
         gradient = gradients[0] / unit
         return gradient if inside is None else gradient * inside, None, None, None

@@ -39,6 +39,7 @@ class Sheet(Figure):
     """A figure that displays itself in a notebook without pyplot."""
 
     def _repr_png_(self) -> bytes:
+        """Return the figure as a PNG, so that Jupyter displays it."""
         picture = BytesIO()
         self.savefig(picture, format="png", dpi=130)
         return picture.getvalue()

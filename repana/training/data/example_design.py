@@ -60,6 +60,7 @@ class ExampleDesign:
 
     @cached_property
     def _passages(self) -> Examples:
+        """The training sentences, joined in order into passages of up to `max_length` tokens."""
         return passages(self.sentences, self.recipe.max_length)
 
     def schedule(self, done: int) -> Iterator[np.ndarray]:

@@ -102,4 +102,5 @@ def score_by_length(
 
 
 def _count_words(text: str) -> int:
+    """Count the words of a text. In scripts without spaces, each character counts as a word."""
     return len(regex.sub(f"[{_UNSPACED}]", r" \g<0> ", text).split())

@@ -18,11 +18,13 @@ class _InPlaceCrossEntropy(torch.autograd.Function):
 
     @staticmethod
     def forward(context: Any, logits: Tensor, labels: Tensor) -> Tensor:
+        """Return the summed cross-entropy of (rows, vocabulary) logits with (rows, 1) labels."""
         log_probs = logits.log_softmax(-1)
         context.save_for_backward(log_probs, labels)
         return -log_probs.gather(1, labels).sum()
 
     @staticmethod
     def backward(context: Any, *gradients: Tensor) -> tuple[Tensor, None]:
+        """Return softmax minus one-hot, computed in the memory of the saved log probabilities."""
         log_probs, labels = context.saved_tensors
         return log_probs.exp_().scatter_(1, labels, log_probs.gather(1, labels) - 1).mul_(gradients[0]), None

@@ -52,6 +52,7 @@ class MaskedAutoencoderTask(ExampleTask[np.ndarray]):
         self.chance = float(pixel_values(self.valid[:10_000]).var(0, correction=0).mean())
 
     def build_model(self) -> ImageTransformer:
+        """Build an image Transformer with a reconstruction decoder."""
         shape = {"image_size": self.size, "patch_size": self.patch, "num_channels": self.channels}
         return ImageTransformer(
             ImageConfig(**self.seed_and_get_config(), **shape, reconstruction_layers=self.recipe.decoder_layers)

@@ -89,6 +89,7 @@ class PretrainingTask(TokenTask):
 
     @cached_property
     def _lexicon(self) -> Lexicon | None:
+        """The WordNet lexicon, or None if the recipe does not use senses."""
         return load_lexicon(self.recipe.wordnet) if self.recipe.needs_wordnet else None
 
     @cached_property
@@ -124,12 +125,15 @@ class PretrainingTask(TokenTask):
         return extended
 
     def begin_step(self, model: Any, step: int) -> None:
+        """Remember the model's supersense table, which the sense loss needs."""
         self._senses = model.encoder.senses
 
     def schedule(self, done: int) -> Iterator[np.ndarray]:
+        """Yield each remaining step's rows, in the order of the example design if there is one."""
         return self._design.schedule(done) if self._design else super().schedule(done)
 
     def batch(self, rows: np.ndarray, rng: np.random.Generator) -> Batch:
+        """Build a training batch, with the example design's examples if there is one."""
         if self._design is None:
             return super().batch(rows, rng)
         return self.collate([self._design.take(rows)], rng, self.recipe.token_dropout)

@@ -57,9 +57,11 @@ class PropertyTask(ExampleTask[LabelledGraph]):
             self.unit, self.chance = "nats per molecule", float(entropy(np.unique(held_out, return_counts=True)[1]))
 
     def build_model(self) -> MoleculeTransformer:
+        """Build a molecule Transformer with a head for the property."""
         return MoleculeTransformer(MoleculeConfig(**self.seed_and_get_config(), **self.head))
 
     def collate(self, examples: Sequence[LabelledGraph], rng: np.random.Generator) -> Batch:
+        """Pad the graphs into one batch, with their property values as labels."""
         graphs, values = zip(*examples, strict=True)
         return graph_inputs(graphs) | {"labels": torch.tensor(values)}
 

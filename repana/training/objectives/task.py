@@ -106,6 +106,7 @@ class ExampleTask(Task, Generic[T]):
         """Combine examples into a batch of tensors."""
 
     def schedule(self, done: int) -> Iterator[np.ndarray]:
+        """Yield the rows of each step after the first `done`. Each epoch is shuffled and drops its partial batch."""
         size = min(self.recipe.batch_size, len(self.train))
         batches = len(self.train) // size
         for epoch in count(done // batches):
@@ -113,9 +114,11 @@ class ExampleTask(Task, Generic[T]):
             yield from order[: batches * size].reshape(batches, size)[max(0, done - epoch * batches) :]
 
     def batch(self, rows: np.ndarray, rng: np.random.Generator) -> Batch:
+        """Build a batch from the given rows of the training examples."""
         return self.collate([self.train[row] for row in rows], rng)
 
     def held_out(self, rng: np.random.Generator) -> Iterator[tuple[np.ndarray, Batch]]:
+        """Yield the held-out examples in batches, each with its row numbers."""
         return ((rows, self.collate([self.valid[row] for row in rows], rng)) for rows in self.held_out_rows())
 
     def held_out_rows(self) -> list[np.ndarray]:

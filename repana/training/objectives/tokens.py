@@ -38,6 +38,7 @@ class TokenTask(Task):
         return OBJECTIVES[self.recipe.objective]
 
     def build_model(self) -> ReferenceTransformer:
+        """Build the reference Transformer: causal for `lm`, and with a decoder for `mt`."""
         config = ReferenceConfig(
             **self.seed_and_get_config(),
             vocab_size=self.vocabulary,
@@ -58,15 +59,19 @@ class TokenTask(Task):
         self._is_distilling = model.config.stage > FLOAT_STAGE
 
     def schedule(self, done: int) -> Iterator[np.ndarray]:
+        """Yield the rows of each step after the first `done`, in batches of about `batch_tokens` tokens."""
         return batches.schedule(self.train, self.recipe.batch_tokens, self.recipe.seed, done)
 
     def batch(self, rows: np.ndarray, rng: np.random.Generator) -> Batch:
+        """Build a training batch from the given rows, with token dropout."""
         return self._batch(self.train, rows, rng, self.recipe.token_dropout)
 
     def held_out(self, rng: np.random.Generator) -> Iterator[tuple[np.ndarray, Batch]]:
+        """Yield the held-out sentences in batches of similar length, each with its row numbers."""
         return ((rows, self._batch(self.valid, rows, rng)) for rows in batches.by_length(self.valid, 2048, rng))
 
     def count(self, batch: Batch) -> int:
+        """Return the number of tokens that the batch's loss is summed over."""
         return int((batch["labels"] != IGNORED).sum())
 
     def loss(self, model: nn.Module, batch: Batch) -> BatchLoss:
