@@ -1,6 +1,6 @@
-"""Tiny random models of many families, and the support table of docs/checkpoints.md.
+"""Tiny random models of many families, with what a default run should do on each.
 
-To add a family, add one entry to `FAMILIES`. Then print the table: python -m tests.checkpoints.families
+To add a family, add one entry to `FAMILIES`. Then update the manual: python -m tests.checkpoints.support_table
 """
 
 import copy
@@ -55,6 +55,8 @@ class Family:
     without_attention: tuple[int, ...] = ()
     """The blocks that `influence` leaves out."""
     skipped: tuple[str, ...] = ()
+    first_hidden_state: int = 0
+    """The layer with which transformers' `hidden_states` begin."""
 
 
 def causal(title, kind="Decoder", without_attention=(), **config):

@@ -85,8 +85,8 @@ def reads(subject: Subject) -> Iterator[Reading]:
 
 def load_predictor(subject: Subject, lens_layers: Sequence[int] = ()) -> Predictor:
     """Load the head, and get the states that predict the sampled tokens in the top layer and in `lens_layers`."""
-    replay, top = subject.replay, subject.stack.num_layers - 1
-    assert replay is not None
+    assert subject.replay is not None
+    replay, top = subject.replay.with_all_streams(), subject.stack.num_layers - 1
     try:
         head = replay.load_head()
     except NoHead as reason:
@@ -95,9 +95,11 @@ def load_predictor(subject: Subject, lens_layers: Sequence[int] = ()) -> Predict
     targets = _targets(subject)
     if len(targets) < MIN_ROWS_FOR_MEAN:
         raise Skip(f"It needs {MIN_ROWS_FOR_MEAN} tokens to predict, and there are {len(targets)}. {more_data()}")
+    # A store holds one residual stream, whereas the head of a model such as Gemma 3n reads several.
+    is_stored = top in subject.stack.layers and replay.stack.streams == 1
     if replay.mask_id is not None:
         states = replay.with_tokens(targets, replay.mask_id, layers)
-    elif top in subject.stack.layers and subject.store.manifest["dtype"] == "float32":
+    elif is_stored and subject.store.manifest["dtype"] == "float32":
         lens_targets = targets[: subject.budget.lens_tokens]
         states = {layer: subject.stack.rows(layer, (targets if layer == top else lens_targets) - 1) for layer in layers}
     else:

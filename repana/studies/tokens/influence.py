@@ -30,7 +30,8 @@ def check(preview: Preview) -> None:
 
 def compute(subject: Subject) -> Findings:
     """Measure the effect of hiding one token from attention, for any token and for each group of tokens."""
-    layers, findings = [layer for layer in subject.layers if layer], Findings()
+    findings = Findings()
+    layers = _blocks_with_attention(subject, findings)
     example = subject.modality.example
     caption = (
         f"One token of {example.with_article} is hidden from the other tokens' attention, in one block only. The value "
@@ -68,6 +69,18 @@ def compute(subject: Subject) -> Findings:
 def reads(subject: Subject) -> Iterator[Reading]:
     """Yield the states that `compute` reads. The others come from running the model again."""
     yield Reading(subject.layers, subject.states.axes_rows)
+
+
+def _blocks_with_attention(subject: Subject, findings: Findings) -> list[int]:
+    """Return the chosen blocks in which a token can be hidden, and record those of a hybrid model that have none."""
+    assert subject.replay is not None
+    chosen = [layer for layer in subject.layers if layer]
+    layers = [layer for layer in chosen if layer in subject.replay.attention_layers]
+    if not layers:
+        raise Skip(str(subject.replay.explain_missing_attention(chosen)))
+    if others := [str(layer) for layer in chosen if layer not in layers]:
+        findings.omissions.append(f"the blocks without attention between tokens: {', '.join(others)}.")
+    return layers
 
 
 def _measure_groups(
