@@ -4,10 +4,12 @@ import pyarrow as pa
 
 SENTENCES_FILE = "sentences.parquet"
 EMBEDDINGS_FILE = "embeddings.safetensors"
+SINKS_FILE = "sinks.safetensors"
 CONTENT_FILES = (
     "shard-[0-9][0-9][0-9][0-9][0-9]*.safetensors",
     EMBEDDINGS_FILE,
     SENTENCES_FILE,
+    SINKS_FILE,
     "tokens-encoder.parquet",
     "tokens-decoder.parquet",
 )
