@@ -137,12 +137,13 @@ def refuse_foreign_files(paths: Sequence[Path]) -> None:
 
 
 def changed_keys(before: Mapping[str, Any], now: Mapping[str, Any]) -> list[str]:
-    """Return the keys of `now` whose values differ in `before`. A key that was not recorded counts as switched off.
+    """Return the keys whose values differ between two records. A missing key counts as switched off.
 
     >>> changed_keys({"seed": 0, "words": ["a"]}, {"seed": 1, "words": ("a",), "thin": False})
     ['seed']
     """
-    return [key for key, value in json.loads(json.dumps(now)).items() if (before.get(key) or None) != (value or None)]
+    now = json.loads(json.dumps(now))
+    return [key for key in {**now, **before} if (before.get(key) or None) != (now.get(key) or None)]
 
 
 @contextmanager
@@ -320,7 +321,7 @@ class FolderFormat:
             delete_files(folder, paths)
 
     def require_same(self, folder: Path, before: Mapping[str, Any], now: Mapping[str, Any]) -> None:
-        """Raise an error that names each value of `now` that differs from the folder's earlier one."""
+        """Raise an error that names each value that differs between the folder's record and `now`."""
         if changed := changed_keys(before, now):
             raise RepanaError(
                 f"{folder}: holds another {self.kind}, which differs in: {', '.join(changed)}.", hint=overwrite_hint()

@@ -1,8 +1,8 @@
 """Run a model over a corpus, and stream its hidden states into a store."""
 
 import re
-from collections.abc import Callable
-from contextlib import closing, nullcontext
+from collections.abc import Callable, Collection, Mapping
+from contextlib import closing, nullcontext, suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from pathlib import Path
@@ -11,13 +11,13 @@ from typing import Any
 import numpy as np
 from rich.filesize import decimal
 
-from repana._utils.errors import option
+from repana._utils.errors import RepanaError, option
 from repana._utils.files import require_space
 from repana._utils.progress import progress, say
 from repana._utils.workers import Workers
 from repana.checkpoints.checkpoint import Checkpoint
 from repana.corpus.sentence import Corpus, Sentence
-from repana.extraction import store_metadata
+from repana.extraction import behaviour, store_metadata
 from repana.extraction.batching import Examples, plan_shards
 from repana.extraction.network import Network
 from repana.extraction.reruns.head import Head
@@ -29,7 +29,7 @@ from repana.extraction.tokenization.encoder import Encoder
 from repana.modalities.featurizer import Featurizer
 from repana.options import POOLINGS
 from repana.store.layout import shard_file
-from repana.store.manifest import build_manifest
+from repana.store.manifest import STORE, build_manifest
 from repana.store.reader import Store
 from repana.store.sites import FINAL, Layer
 from repana.store.thinning import Kept, hash_kept
@@ -70,6 +70,24 @@ class Capture:
             "dtype": self.dtype,
             **({"chat_template": chat.hash_template(self.checkpoint.tokenizer)} if self.corpus.chat else {}),
         }
+
+    @cached_property
+    def probe(self) -> list[Examples]:
+        """Each stack's inputs for the few examples on which the model's behaviour is checked."""
+        return behaviour.probe_examples(self.corpus, self.encoder, len(self.network.stacks))
+
+    @cached_property
+    def signature(self) -> behaviour.Signature:
+        """A summary of the states on the probe, which shows changes that the weights do not, such as a new hook."""
+        return behaviour.states_signature(self.network, self.probe)
+
+    def with_layers(self, layers: Mapping[str, Collection[Layer]]) -> "Capture":
+        """Return a capture that also stores these layers of each stack, as far as the model has them."""
+        combined = {
+            stack: [layer for layer in available if layer in self.layers[stack] or layer in layers.get(stack, ())]
+            for stack, available in self.network.layers().items()
+        }
+        return self if combined == self.layers else replace(self, layers=combined)
 
     def write(self, folder: Path, overwrite: bool) -> Store:
         """Write the store and open it. Whatever an earlier attempt finished is kept."""
@@ -126,6 +144,7 @@ class Capture:
     def _ensure_tables(self, writer: StoreWriter) -> None:
         """Write the tables, the embeddings and the manifest, unless the folder already has them intact."""
         if writer.has_tables:
+            self._require_same_behaviour(writer)
             return
         writer.restart()
         checkpoint, network = self.checkpoint, self.network
@@ -143,7 +162,17 @@ class Capture:
             dtype=self.dtype,
             notes=[*notes, *store_metadata.model_notes(checkpoint)],
         )
+        manifest["behaviour"] = self.signature
         writer.record_tables(manifest)
+
+    def _require_same_behaviour(self, writer: StoreWriter) -> None:
+        """Raise an error if the model no longer computes what the store holds."""
+        differs = behaviour.behaves_differently(writer.manifest.get("behaviour"), self.signature)
+        if "behaviour" not in writer.manifest and writer.manifest["complete"]:
+            with suppress(RepanaError):  # Damaged shards are written again.
+                differs = behaviour.contradicts_store(self.network, self.probe, Store(writer.folder))
+        if differs:
+            raise behaviour.changed_behaviour_error(writer.folder, STORE.kind, self.checkpoint.label)
 
     def _choose_kept_states(self, writer: StoreWriter) -> dict[str, Kept] | None:
         """Return the states that a thin store keeps, or None for all. Existing full shards are never thinned."""

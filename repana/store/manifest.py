@@ -68,6 +68,8 @@ class Manifest(TypedDict):
     repana: str
     identity: dict[str, Any]
     """Everything that determines the states. A store is reused only if all of it is equal."""
+    behaviour: NotRequired[Any]
+    """The model's signature from `repana.extraction.behaviour`, which must also agree, up to rounding."""
     model: ModelEntry
     corpus: CorpusEntry
     stacks: list[StackEntry]
