@@ -1,4 +1,4 @@
-"""How to chart a table, as plain data that is saved beside it."""
+"""Descriptions of how to chart a result table, as plain data that is saved beside the table."""
 
 import re
 import zlib
@@ -9,7 +9,7 @@ from typing import Any
 import pandas as pd
 
 Series = tuple[str, str]
-"""A model and one of its stacks."""
+"""A model's label and the name of one of its stacks: what one line of a figure shows."""
 SCORE_AXES = {
     "accuracy": "Accuracy of a linear probe",
     "spearman": "Spearman correlation",
@@ -19,31 +19,45 @@ SCORE_AXES = {
 
 
 def file_name(column: str) -> str:
-    """A user's name for a column, fit to be part of a chart's."""
+    """Turn a column's name into part of a file name. A hash keeps names with special characters distinct."""
     plain = re.sub(r"[^A-Za-z0-9_]+", "_", column)[:40]
     return plain if plain == column else f"{plain}_{zlib.crc32(column.encode()):08x}"
 
 
 @dataclass(frozen=True)
 class Panel:
+    """One panel of a chart: which rows of the table it shows, and how its axes are labelled.
+
+    Args:
+        measure: The value of the `measure` column in the rows to show.
+        title: The panel's title.
+        axis: The label of the value axis: the quantity and its unit.
+        group: The value of the `group` column in the rows to show.
+        log: Use a logarithmic value axis.
+        above_chance: Show the value minus its chance level, for a chance level that varies between layers.
+        where: Column names, each followed by a value, which select the rows instead of `group`.
+        colour: The column that colours the points of a scatter plot.
+        chance_aside: Print the chance level under the title, where its line would flatten the curves.
+        across: The label of the other axis, if that is not depth.
+
+    Example:
+        >>> Panel("length", "Length of the states", "Euclidean norm").group
+        'all'
+    """
+
     measure: str
     title: str
     axis: str
-    """The quantity and its unit."""
     group: str = "all"
     log: bool = False
     above_chance: bool = False
-    """Draws the value less its chance level, for a chance level that moves from layer to layer."""
     where: tuple[str, ...] = ()
-    """Columns, each followed by its value, which pick the rows in place of `group`."""
     colour: str = ""
-    """The column that colours points."""
     chance_aside: bool = False
-    """Gives the chance level under the title, where its line would flatten the curves."""
     across: str = ""
-    """The quantity on the other axis, where that is not depth."""
 
     def rows(self, table: pd.DataFrame, series: Series) -> pd.DataFrame:
+        """Return the rows of `table` that this panel shows for one stack, in order of depth."""
         model, stack = series
         where = self.where or ("group", self.group)
         rows = table[(table["measure"] == self.measure) & (table["model"] == model) & (table["stack"] == stack)]
@@ -58,31 +72,41 @@ class Panel:
 
 @dataclass(frozen=True)
 class Chart:
+    """A figure that a study asks for, which repana draws from the study's table.
+
+    Args:
+        name: The name of the figure's files, in letters, digits, `_` and `-`.
+        kind: How to draw it, such as "curves" or "dots". See `repana.report.figures.drawing.KINDS`.
+        title: The heading in the report.
+        panels: The panels, from left to right.
+        caption: What is plotted.
+        reading: How to interpret the figure.
+        sample: The sample size, and any settings that were chosen to suit it.
+
+    Example:
+        >>> panel = Panel("length", "Length of the states", "Euclidean norm")
+        >>> Chart("length", "curves", "Length", (panel,), "The mean norm by layer.", "Higher is longer.").name
+        'length'
+    """
+
     name: str
-    """The name of its files."""
     kind: str
-    """A key of `drawing.KINDS`."""
     title: str
     panels: tuple[Panel, ...]
     caption: str
     reading: str
-    """How to read it."""
     sample: str = ""
-    """The sample size and the settings that were fitted to it."""
 
     @classmethod
     def from_json(cls, content: dict[str, Any]) -> "Chart":
-        return cls(
-            **{
-                **content,
-                "panels": tuple(Panel(**{**panel, "where": tuple(panel["where"])}) for panel in content["panels"]),
-            }
-        )
+        """Rebuild a chart from its saved form."""
+        panels = tuple(Panel(**{**panel, "where": tuple(panel["where"])}) for panel in content["panels"])
+        return cls(**{**content, "panels": panels})
 
 
 @dataclass(frozen=True)
 class Outcome:
-    """What one study has to say about one stack of one model, besides its rows."""
+    """What a study reports for one stack of one model, apart from its rows."""
 
     model: str
     stack: str
@@ -91,7 +115,9 @@ class Outcome:
     omissions: tuple[str, ...] = ()
     """Parts of the study that could not be done, each with its cause and fix."""
     skipped: str | None = None
-    """Why none of it could."""
+    """The reason why the whole study was skipped, if it was."""
+    notes: tuple[str, ...] = ()
+    """What the study left out of its sample."""
 
     @property
     def series(self) -> Series:
@@ -99,23 +125,26 @@ class Outcome:
 
     @classmethod
     def from_json(cls, content: dict[str, Any]) -> "Outcome":
+        """Rebuild an outcome from its saved form."""
         return cls(**{**content, "charts": tuple(map(Chart.from_json, content["charts"]))})
 
 
 @dataclass(frozen=True)
 class Plot:
-    """A chart with all that is needed to draw and describe it, over every series that has it."""
+    """A chart with the data that is needed to draw and describe it, for every stack that has the chart."""
 
     chart: Chart
     table: pd.DataFrame
     names: dict[Series, str]
-    """Every series of the run, in the order that gives their colours."""
+    """The display name of every stack of the run, in the order that assigns their colours."""
     blocks: dict[Series, int]
+    """The number of blocks in each stack."""
     stamp: str
     """A line for the figure's corner, such as a recipe's preset."""
     samples: dict[Series, str] = field(default_factory=dict)
+    """The stacks that are drawn, each with a description of its sample."""
     steps: dict[str, int] = field(default_factory=dict)
-    """Of each model, if they are the checkpoints of one training run."""
+    """Each model's training step, if the models are checkpoints of one training run."""
 
     @classmethod
     def of_table(
@@ -126,22 +155,24 @@ class Plot:
         names: dict[Series, str],
         blocks: dict[Series, int] | None = None,
     ) -> "Plot":
-        """For a table that belongs to no run. Panels without rows are left out."""
+        """Build a plot for a table that belongs to no run. Panels without rows are left out."""
         shown = tuple(panel for panel in panels if any(len(panel.rows(table, series)) for series in names))
         return cls(Chart("", kind, "", shown, "", ""), table, names, blocks or dict.fromkeys(names, 1), "", names)
 
     @property
     def depths_differ(self) -> bool:
+        """Whether the stacks that are drawn have different numbers of blocks."""
         return len({self.blocks[series] for series in self.samples}) > 1
 
     def curves(self, panel: Panel) -> list[tuple[Series, pd.DataFrame]]:
+        """Return each stack that has rows in the panel, with those rows."""
         return [(series, rows) for series in self.samples if len(rows := panel.rows(self.table, series))]
 
 
 def gather(
     outcomes: Iterable[Outcome], table: pd.DataFrame, names: dict[Series, str], blocks: dict[Series, int], stamp: str
 ) -> list[Plot]:
-    """Charts of one name become one plot, with the panels of all of them."""
+    """Merge the outcomes' charts by name, so that each plot has the panels of all models."""
     plots: dict[str, Plot] = {}
     for outcome in outcomes:
         for chart in outcome.charts:
