@@ -55,6 +55,8 @@ def show_store(store: "Store") -> None:
     for stack in map(store.stack, store.stacks):
         layers = ", ".join(map(str, stack.layers)) or "none"
         show_item(stack.name, f"{len(stack.tokens):,} tokens of {len(store.sentences):,} {noun}; layers {layers}.")
+    for warning in store.warnings:
+        show_item("warning", warning)
     show_path("Store", store.path)
 
 

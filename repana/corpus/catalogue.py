@@ -1,4 +1,4 @@
-"""Named corpora: found under $REPANA_DATA, or downloaded once and checked against their checksums."""
+"""Find the files of named corpora under $REPANA_DATA, or download them once and verify their checksums."""
 
 import os
 import tomllib
@@ -19,6 +19,8 @@ from repana.corpus.readers.columns import Columns
 
 @dataclass(frozen=True)
 class Entry:
+    """A corpus of the catalogue."""
+
     about: str
     credit: str
     format: str
@@ -29,7 +31,7 @@ class Entry:
     """Each file's address and SHA-256, then the archive member to take if the download is a zip."""
     columns: Columns = field(default_factory=Columns)
     joined: bool = False
-    """Whether a split's files follow one another instead."""
+    """Whether a split's files are read one after another, instead of being aligned."""
     labels: Mapping[str, str] = field(default_factory=dict)
     """The column to predict, for each split."""
     languages: Sequence[str] = ()
@@ -41,40 +43,45 @@ class Entry:
     """A local file that may stand in for all the others."""
 
     def paths(self, name: str, split: str | None) -> list[list[Path]]:
+        """Return the files of one split, or of each split, downloading those that are missing."""
         if split is not None and split not in self.splits:
-            fix = f"Choose from: {', '.join(self.splits)}" if self.splits else "Leave the split out"
-            raise RepanaError(f"{name} has no split {split!r}. {fix}.")
+            hint = f"Choose from: {', '.join(self.splits)}." if self.splits else "Leave the split out."
+            raise RepanaError(f"{name} has no split {split!r}.", hint=hint)
         if self.archive and (archive := self._local(self.archive)):
             return [[archive]]
         groups = [self.splits[split]] if split else list(self.splits.values()) or [[file] for file in self.files]
-        found = {file: self._local(file) for group in groups for file in group}
-        missing = [file for file, path in found.items() if path is None]
+        local = {file: self._local(file) for group in groups for file in group}
+        missing = [file for file, path in local.items() if path is None]
         fetched = {file: self._download(file) for file in track(missing, f"Fetching {name}")} if missing else {}
-        return [[found[file] or fetched[file] for file in group] for group in groups]
+        return [[local[file] or fetched[file] for file in group] for group in groups]
 
     def _local(self, file: str) -> Path | None:
+        """Return the user's copy of a file under $REPANA_DATA, plain or gzipped, or None."""
         if root := os.environ.get("REPANA_DATA"):
             plain = Path(root).expanduser() / self.folder / file.removesuffix(".gz")
             return next((path for path in (plain, plain.with_name(f"{plain.name}.gz")) if path.is_file()), None)
         return None
 
     def _download(self, file: str) -> Path:
+        """Return a file from the cache, downloading it first if necessary."""
         url, sha256, *members = self.files[file]
         folder = cache_folder() / self.folder
-        fix = f"Try again, or put a copy at $REPANA_DATA/{self.folder}/{file}."
+        hint = f"Try again, or put a copy at $REPANA_DATA/{self.folder}/{file}."
         pooch.get_logger().setLevel("WARNING")
         try:
             fetched = Path(pooch.retrieve(url, f"sha256:{sha256}", url.rsplit("/", 1)[1], (folder / file).parent))
         except OSError as error:
             cause = first_line(error) if getattr(error, "response", None) is not None else type(error).__name__
-            raise RepanaError(f"{url}: the download failed ({cause}). {fix}") from None
+            raise RepanaError(f"{url}: the download failed ({cause}).", hint=hint) from None
         except ValueError:
-            raise RepanaError(f"{url}: the download does not match its checksum and was discarded. {fix}") from None
-        return _unpacked(fetched, members[0], folder / file) if members else fetched
+            raise RepanaError(
+                f"{url}: the download does not match its checksum and was discarded.", hint=hint
+            ) from None
+        return _extract(fetched, members[0], folder / file) if members else fetched
 
 
-def _unpacked(archive: Path, member: str, path: Path) -> Path:
-    """One member alone, to a place of our own choosing, whole or not at all."""
+def _extract(archive: Path, member: str, path: Path) -> Path:
+    """Extract one member of a zip archive to `path` atomically. The archive's own names never become paths."""
     if not path.exists():
         with ZipFile(archive) as members, members.open(member) as content, replacing(path) as temporary:
             temporary.write_bytes(content.read())
@@ -82,11 +89,13 @@ def _unpacked(archive: Path, member: str, path: Path) -> Path:
 
 
 def cache_folder() -> Path:
+    """Return the folder for downloads: $REPANA_CACHE, or else the system's cache folder."""
     return Path(os.environ.get("REPANA_CACHE") or pooch.os_cache("repana")).expanduser()
 
 
 @cache
 def catalogue() -> dict[str, Entry]:
+    """Return every entry of catalogue.toml by name."""
     content = tomllib.loads((files("repana.corpus") / "catalogue.toml").read_text(encoding="utf-8"))
     downloads: dict[str, dict[str, list[str]]] = {}
     for source in content["sources"]:

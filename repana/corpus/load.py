@@ -1,31 +1,28 @@
-"""From whatever the user gave as a corpus to a checked `Corpus`."""
+"""Turn whatever the user gave as a corpus into a checked `Corpus`."""
 
 import os
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Set
 from dataclasses import replace
 from difflib import get_close_matches
 from functools import partial
-from itertools import chain
+from itertools import chain, islice
 from pathlib import Path
 from typing import Any
 
-from repana._utils.errors import RepanaError
+from repana._utils.errors import RepanaError, option
 from repana._utils.files import existing
 from repana.corpus import media, wordnet
 from repana.corpus.catalogue import Entry, catalogue
 from repana.corpus.readers import formats, frames, parallel, prose, senses
 from repana.corpus.readers.columns import Columns
-from repana.corpus.readers.header import find_header
 from repana.corpus.readers.textfile import TextFile
-from repana.corpus.sentence import Corpus, Sentence
+from repana.corpus.sentence import Corpus, Reader, Sentence, as_sentences
 
 CorpusSource = str | os.PathLike[str] | Iterable[Any]
-Reader = Callable[[], Iterator[Sentence]]
 
-DEFAULT_NOTE = (
-    "No corpus was given, so this is the prose of Python's built-in manual: small, technical and without tags. "
-    "For numbers to publish, use --corpus ud-ewt (general English with part-of-speech tags) or text of your own."
-)
+_IN_MEMORY_NAME = "the given text"
+_LINE_ALIGNED_FORMATS = ("lines", "paragraphs", "parallel")
+_AMBIGUOUS_FORMATS = ("paragraphs", "wikitext", "parallel", "conll", "tagged")
 
 
 def load_corpus(
@@ -33,148 +30,175 @@ def load_corpus(
     *,
     target: CorpusSource | None = None,
     format: str | None = None,
-    text_column: str | None = None,
+    text_column: str | int | None = None,
     encoding: str | None = None,
+    max_tokens: int | None = None,
 ) -> Corpus:
-    """`source` is a file, a catalogue name, strings or a table; `target` is a file, a column of it, or strings."""
+    """Read and check a corpus.
+
+    Args:
+        source: A file, a folder of media, a catalogue name, strings, a table or a stream. None is the default corpus.
+        target: Translations: a file, strings, or a column of `source`.
+        format: The format of a file. It is detected by default.
+        text_column: The name or number of the column that holds the text.
+        encoding: The encoding of a file. It is detected by default.
+        max_tokens: The size of the sample that will be drawn. A stream is read only far enough to fill it.
+    """
     if isinstance(source, Corpus):
         return source
     if format is not None and format not in formats.FORMATS:
-        raise RepanaError(f"--format {format}: not a format. Choose from: {', '.join(formats.FORMATS)}.")
-    if isinstance(source, str | os.PathLike) and (corpus := _read_media(source)):
-        if target is not None or format or text_column or encoding:
-            raise RepanaError(
-                f"{corpus.name}: holds {corpus.domain}. Drop --target, --format, --text-column and --encoding."
-            )
-        return corpus
-    if isinstance(source, str | os.PathLike) and (path := _file(source)):
-        if format in (None, "semcor") and senses.is_archive(path):
-            return Corpus.survey(str(path), partial(senses.read_semcor_archive, path))
-        file = TextFile.open(path, encoding)
-        corpus = _from_file(file, target, format, text_column, encoding)
-        return senses.with_streusle_supersenses(corpus) if file.suffix == ".conllulex" else media.resolve_paths(corpus)
-    if source is None or isinstance(source, str | os.PathLike):
-        corpus = _named(None if source is None else os.fspath(source))
-        if target is not None or format or text_column or encoding:
-            raise RepanaError("--target, --format, --text-column and --encoding describe a file. Give one as --corpus.")
-        return corpus
-    name = "the given text"
-    source = list(source) if isinstance(source, Iterator) else source  # a generator can be read only once
-    if frames.is_table(source):
-        column = target if isinstance(target, str) and not _file(target) else None
-        read, target = frames.reader(source, Columns(text_column, column)), None if column else target
-    else:
-        read = _strings(source, "corpus")
-    read, notes = (read, []) if target is None else _paired(name, read, target, encoding)
-    return media.resolve_paths(Corpus.survey(name, read, tuple(notes)))
+        hint = f"Choose from: {', '.join(formats.FORMATS)}."
+        raise RepanaError(f"{option('format', format)}: not a format.", hint=hint)
+    columns = Columns(None if text_column is None else str(text_column))
+    if source is not None and not isinstance(source, str | os.PathLike):
+        return media.resolve_paths(_load_from_memory(source, target, columns, encoding, max_tokens))
+    corpus = None if source is None else _load_media(source)
+    if corpus is None and source is not None and (path := _find_file(source)):
+        return media.resolve_paths(_load_file(path, columns, target, format, encoding))
+    corpus = corpus or _load_named(None if source is None else os.fspath(source))
+    if target is not None or format or text_column or encoding:
+        options = f"{option('target')}, {option('format')}, {option('text_column')} and {option('encoding')}"
+        if corpus.domain != "text":
+            raise RepanaError(f"{corpus.name}: holds {corpus.domain}.", hint=f"Drop {options}.")
+        raise RepanaError(f"{options} describe a file.", hint=f"Give one as {option('corpus')}.")
+    return corpus
 
 
-def _read_media(source: str | os.PathLike[str]) -> Corpus | None:
+def _load_media(source: str | os.PathLike[str]) -> Corpus | None:
     """Read a file or folder of media. A folder that has the name of a catalogue's corpus is given as ./NAME."""
-    if (path := _file(source)) and (corpus := media.read_file(path)):
+    if (path := _find_file(source)) and (corpus := media.read_file(path)):
         return corpus
     folder = None if isinstance(source, str) and source in catalogue() else existing(source)
     if folder is None or not folder.is_dir():
         return None
-    return media.read_folder(folder, lambda table, column: _from_file(TextFile.open(table), None, None, column, None))
+    return media.read_folder(folder, lambda table, column: _load_file(table, Columns(column)))
 
 
-def _from_file(
-    file: TextFile, target: CorpusSource | None, format: str | None, text_column: str | None, encoding: str | None
+def _load_file(
+    path: Path,
+    columns: Columns,
+    target: CorpusSource | None = None,
+    format: str | None = None,
+    encoding: str | None = None,
 ) -> Corpus:
-    notes = file.notes
-    columns = Columns(text_column)
-    kind = format or formats.detect(file, columns)
-    if isinstance(target, str) and kind in (*formats.TABLE_READERS, "parallel") and not _file(target):
-        kind, columns, target = (
-            format or formats.detect(file, Columns(text_column, target)),
-            Columns(text_column, target),
-            None,
-        )
-    if kind == "csv" and (doubt := find_header(file, columns).doubt):
-        notes.append(doubt)
-    if target is not None:
-        read, of_target = _paired(str(file.path), _reader(file, kind, columns, aligned=True), target, encoding)
-        notes += of_target
+    """Read a file of text or a table, with its targets if any."""
+    if format in (None, "semcor") and senses.is_archive(path):
+        return Corpus.survey(str(path), partial(senses.read_semcor_archive, path))
+    kind, file = format or formats.detect_binary(path) or "", None
+    if kind not in formats.BINARY_FORMATS:
+        file = TextFile.open(path, encoding)
+        kind = kind or formats.detect(file, columns)
+    if _names_column(target) and kind in (*formats.TABLE_FORMATS, "parallel"):
+        columns, target = replace(columns, target=str(target)), None
+        kind = "csv" if kind == "parallel" and not format else kind
+    if file is None:
+        reader = formats.BINARY_FORMATS[kind](path, columns)
     else:
-        read = _reader(file, kind, columns)
-        if not format and kind in ("paragraphs", "wikitext", "parallel"):
-            notes.append(f"{file.path}: read as --format {kind}. To take each line as it is, pass --format lines.")
-        elif not format and kind == "lines" and file.suffix == ".tsv":
-            notes.append(f"{file.path}: has no tabs, so each line was read as one sentence.")
-    return Corpus.survey(str(file.path), read, tuple(notes))
+        reader = _open_side(file, kind, columns, is_aligned=target is not None)
+    if target is not None:
+        reader = _paired(reader, str(path), *_open_targets(target, encoding))
+    elif not format and kind in _AMBIGUOUS_FORMATS:
+        hint = f"To take each line as it is, pass {option('format', 'lines')}."
+        reader = replace(reader, description=f"{reader.description} {hint}")
+    corpus = Corpus.from_reader(str(path), reader)
+    return senses.with_streusle_supersenses(corpus) if file and file.suffix == ".conllulex" else corpus
 
 
-def _named(source: str | None) -> Corpus:
+def _load_from_memory(
+    source: Iterable[Any], target: CorpusSource | None, columns: Columns, encoding: str | None, max_tokens: int | None
+) -> Corpus:
+    """Read strings, a table or a stream, with its targets if any."""
+    limit = None
+    if frames.is_stream(source):  # it can be read only once, and may never end
+        source, is_cut = frames.take_from_stream(source, columns, max_tokens)
+        limit = len(source) if is_cut else None
+    if frames.is_table(source) and _names_column(target):
+        columns, target = replace(columns, target=str(target)), None
+    reader = frames.read_rows(source, columns)
+    if target is not None:
+        reader = _paired(reader, _IN_MEMORY_NAME, *_open_targets(target, encoding, limit), limit)
+    if limit is not None:
+        reader = replace(reader, notes=(*reader.notes, frames.stream_note(limit)))
+    return Corpus.from_reader(_IN_MEMORY_NAME, reader)
+
+
+def _load_named(source: str | None) -> Corpus:
+    """Read a corpus of the catalogue, given as NAME or NAME:SPLIT, or else the default corpus."""
     if source is None:
-        return replace(Corpus.survey("python-manual", prose.read_python_manual, (DEFAULT_NOTE,)), languages=("en",))
+        note = (
+            "No corpus was given, so this is the prose of Python's built-in manual: small, technical and without tags. "
+            f"For numbers to publish, use {option('corpus', 'ud-ewt')} (general English with part-of-speech tags) or "
+            "text of your own."
+        )
+        return replace(Corpus.survey("python-manual", prose.read_python_manual, (note,)), languages=("en",))
     name, _, split = source.partition(":")
     if name not in catalogue():
         if existing(source):
             raise RepanaError(
-                f"{source}: a pipe, or a folder without images or other media. Save the text as one file."
+                f"{source}: a pipe, or a folder without images or other media.", hint="Save the text as one file."
             )
         close = get_close_matches(name, catalogue(), n=1)
         hint = f"Did you mean {close[0]}?" if close else f"Check the path, or choose from: {', '.join(catalogue())}."
-        raise RepanaError(f"{source}: no such file, and no corpus of that name. {hint}")
+        raise RepanaError(f"{source}: no such file, and no corpus of that name.", hint=hint)
     entry = catalogue()[name]
-    note = f"{name} is {entry.about}. Credit: {entry.credit}."
+    notes = (f"{name} is {entry.about}. Credit: {entry.credit}.",)
     groups = entry.paths(name, split or None)
-    if reader := media.reader_for_format(entry.format):
-        return reader.as_corpus(source, reader.read_entry(entry, groups), (note,))
+    if media_reader := media.reader_for_format(entry.format):
+        return media_reader.as_corpus(source, media_reader.read_entry(entry, groups), notes)
     if entry.format == "wordnet":
-        return replace(Corpus.survey(source, wordnet.read_wordnet, (note,)), languages=tuple(entry.languages))
-    readers = [reader for paths in groups for reader in _entry_readers(entry, paths)]
-    corpus = Corpus.survey(source, lambda: chain.from_iterable(read() for read in readers), (note,))
+        return replace(Corpus.survey(source, wordnet.read_wordnet, notes), languages=tuple(entry.languages))
+    readers = [reader for paths in groups for reader in _open_catalogue_files(entry, paths)]
+    corpus = Corpus.survey(source, lambda: chain.from_iterable(reader.entries(None) for reader in readers), notes)
     corpus = senses.with_streusle_supersenses(corpus) if name == "streusle" else corpus
     return replace(corpus, label=entry.labels.get(split), languages=tuple(entry.languages))
 
 
-def _entry_readers(entry: Entry, paths: list[Path]) -> list[Reader]:
+def _open_catalogue_files(entry: Entry, paths: list[Path]) -> list[Reader]:
+    """Return the readers of one split: a single reader for two aligned files, or else one for each file."""
     if paths[0].name == entry.archive:
-        return [partial(senses.read_semcor_archive, paths[0])]
-    aligned = len(paths) > 1 and not entry.joined
-    sides = [_reader(TextFile.open(path), entry.format, entry.columns, aligned) for path in paths]
-    return [_zipped(*sides, names=(str(paths[0]), str(paths[1])))] if aligned else sides
+        return [Reader(lambda _: senses.read_semcor_archive(paths[0]))]
+    is_aligned = len(paths) > 1 and not entry.joined
+    sides = [_open_side(TextFile.open(path), entry.format, entry.columns, is_aligned) for path in paths]
+    return [_paired(sides[0], str(paths[0]), sides[1], str(paths[1]))] if is_aligned else sides
 
 
-def _reader(file: TextFile, kind: str, columns: Columns, aligned: bool = False) -> Reader:
-    if kind in formats.TABLE_READERS:
-        return partial(formats.TABLE_READERS[kind], file, columns)
-    if columns.text or columns.target:
-        raise RepanaError(f"{file.path}: read as {kind}, which has no named columns. Drop --text-column and --target.")
-    if aligned and kind in ("lines", "paragraphs", "parallel"):
-        return partial(parallel.read_aligned, file)
-    return partial(formats.TEXT_READERS[kind], file)
+def _open_side(file: TextFile, kind: str, columns: Columns, is_aligned: bool) -> Reader:
+    """Return the reader of a text file. If it is aligned with another, plain text is read line by line."""
+    if is_aligned and kind in _LINE_ALIGNED_FORMATS and not columns.text:
+        reader = Reader(lambda _: parallel.read_aligned(file), "plain text with a sentence on each line.")
+    else:
+        reader = formats.open_text(file, kind, columns)
+    return replace(reader, notes=(*file.notes, *reader.notes))
 
 
-def _paired(name: str, read: Reader, target: CorpusSource, encoding: str | None) -> tuple[Reader, list[str]]:
-    """With the notes on how the targets were read."""
+def _open_targets(target: CorpusSource, encoding: str | None, limit: int | None = None) -> tuple[Reader, str]:
+    """Return the reader of the targets, and their name for messages. A stream is read only up to `limit`."""
     if not isinstance(target, str | os.PathLike):
-        return _zipped(read, _strings(target, "target"), names=(name, "the target")), []
-    path = _file(target)
-    if path is None:
-        raise RepanaError(f"{os.fspath(target)}: no such file of targets. Check the path.")
+        return frames.read_strings(
+            islice(target, limit) if frames.is_stream(target) else target, "target"
+        ), "the target"
+    if (path := _find_file(target)) is None:
+        raise RepanaError(f"{os.fspath(target)}: no such file of targets.", hint="Check the path.")
     file = TextFile.open(path, encoding)
-    targets = _reader(file, formats.detect(file, Columns()), Columns(), aligned=True)
-    return _zipped(read, targets, names=(name, str(path))), file.notes
+    return _open_side(file, formats.detect(file, Columns()), Columns(), is_aligned=True), str(path)
 
 
-def _zipped(*sides: Reader, names: tuple[str, str]) -> Reader:
-    return lambda: parallel.pair_up(sides[0](), sides[1](), names)
+def _paired(sources: Reader, source_name: str, targets: Reader, target_name: str, limit: int | None = None) -> Reader:
+    """Return a reader that gives each source its target. With `limit`, only that many targets are read."""
+
+    def entries(_: Set[int] | None) -> Iterator[Sentence]:
+        first_targets = islice(as_sentences(targets.entries(None)), limit)
+        return parallel.pair_up(as_sentences(sources.entries(None)), first_targets, (source_name, target_name))
+
+    return replace(sources, entries=entries, notes=(*sources.notes, *targets.notes))
 
 
-def _strings(source: Iterable[str], argument: str) -> Reader:
-    if not isinstance(source, Iterable) or isinstance(source, Mapping) or hasattr(source, "columns"):
-        raise RepanaError(f"{argument} is a {type(source).__name__}. Pass a file, strings, a DataFrame or a dataset.")
-    texts = list(source)  # a generator can be read only once
-    for index, text in enumerate(texts):
-        if not isinstance(text, str):
-            raise RepanaError(f"{argument}[{index}] is a {type(text).__name__}, not a string. Pass sentences as text.")
-    return lambda: (Sentence(str(text)) for text in texts)
+def _names_column(target: CorpusSource | None) -> bool:
+    """Return whether the target is given as a column, rather than as a file or as strings."""
+    return isinstance(target, str) and not _find_file(target)
 
 
-def _file(source: str | os.PathLike[str]) -> Path | None:
-    """The file of that name, or its gzipped twin."""
-    found = (existing(source), existing(f"{os.fspath(source)}.gz"))
-    return next((path for path in found if path and path.is_file()), None)
+def _find_file(source: str | os.PathLike[str]) -> Path | None:
+    """Return the file of that name, or else the one with `.gz` added, or None."""
+    candidates = (existing(source), existing(f"{os.fspath(source)}.gz"))
+    return next((path for path in candidates if path and path.is_file()), None)

@@ -1,4 +1,4 @@
-"""The words that collocations are made of, and where a list's entries occur in a text."""
+"""Split text into the words that collocations are made of, and find listed collocations in it."""
 
 import unicodedata
 from collections.abc import Container, Iterator
@@ -7,39 +7,46 @@ from typing import NamedTuple
 import numpy as np
 import regex
 
-LONGEST = 5
+MAX_NGRAM_WORDS = 5
 _WORD = r"[\p{L}\p{M}\p{N}]+(?:['’-][\p{L}\p{M}\p{N}]+)*"
 _RUN = regex.compile(rf"{_WORD}(?: +{_WORD})*")
 _WORDS = regex.compile(rf"({_WORD})|\S")
 
 
 def runs_of_words(text: str) -> Iterator[list[str]]:
-    """In small letters. Punctuation ends a run."""
-    return (run.split() for run in _RUN.findall(_folded(text)))
+    """Yield the runs of lower-case words between punctuation marks.
+
+    >>> list(runs_of_words("New York, at last"))
+    [['new', 'york'], ['at', 'last']]
+    """
+    return (run.split() for run in _RUN.findall(_normalize(text)))
 
 
 class Worded(NamedTuple):
-    """A tokenised text as its words and its single marks."""
+    """A tokenized text, split into words and single punctuation marks."""
 
     forms: list[str]
-    """In small letters. A mark is an empty string."""
+    """The lower-case words. A punctuation mark is an empty string."""
     of_token: np.ndarray
-    """The word or mark that holds each token's last character. A token of white space goes with what follows."""
+    """For each token, the word or mark that holds its last character. White space goes with what follows."""
 
     @classmethod
     def of(cls, text: str, token_ends: np.ndarray) -> "Worded":
-        found = list(_WORDS.finditer(text))
-        return cls([_folded(one[1] or "") for one in found], np.searchsorted([one.end() for one in found], token_ends))
+        """Split a text, given the character offset at which each of its tokens ends."""
+        matches = list(_WORDS.finditer(text))
+        forms = [_normalize(match[1] or "") for match in matches]
+        return cls(forms, np.searchsorted([match.end() for match in matches], token_ends))
 
     def matches(self, entries: Container[str]) -> list[tuple[int, int]]:
-        """The spans of words that are entries, but for those inside a longer one."""
-        spans, reach = [], 0
+        """Return the spans of words that are among the entries, except those inside a longer match."""
+        spans, last_end = [], 0
         for start in range(len(self.forms)):
-            ends = range(min(len(self.forms), start + LONGEST), max(reach, start + 1), -1)
+            ends = range(min(len(self.forms), start + MAX_NGRAM_WORDS), max(last_end, start + 1), -1)
             if end := next((end for end in ends if " ".join(self.forms[start:end]) in entries), 0):
-                spans.append((start, reach := end))
+                spans.append((start, last_end := end))
         return spans
 
 
-def _folded(text: str) -> str:
+def _normalize(text: str) -> str:
+    """Return a text in lower case, with composed accents and straight apostrophes."""
     return unicodedata.normalize("NFC", text).lower().replace("’", "'")

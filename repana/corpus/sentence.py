@@ -1,15 +1,19 @@
-"""What every reader yields."""
+"""The types that readers produce: sentences, and the corpus that holds them."""
 
-import hashlib
-import json
-from collections import defaultdict
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence, Set
+from dataclasses import dataclass, field, replace
+from itertools import islice, repeat, zip_longest
 from typing import Any, NamedTuple, Protocol
 
-from repana._utils.errors import RepanaError
+import numpy as np
 
-_MOST_NAMED = 20
+from repana._utils.errors import RepanaError
+from repana.corpus.batch import Batch
+from repana.corpus.profiles import ColumnProfile
+from repana.corpus.survey import Survey
+
+_MAX_NAMED = 20
+_CONVERTED_AT_ONCE = 1024
 
 
 class Word(NamedTuple):
@@ -38,7 +42,7 @@ class Media(Protocol):
 
 @dataclass(frozen=True)
 class Sentence:
-    """An example of any domain. The text of a molecule is its SMILES, and that of an image is its name."""
+    """An example of any modality. The text of a molecule is its SMILES, and that of an image is its name."""
 
     text: str
     words: tuple[Word, ...] | None = None
@@ -49,13 +53,39 @@ class Sentence:
     model_labelled: tuple[str, ...] = ()
     """The tags that a model predicted."""
     turns: tuple[Turn, ...] = ()
-    """If it is a conversation."""
+    """The messages, if the example is a conversation."""
     media: Media | None = None
     """The content, if the example is not text."""
+    row: int | None = field(default=None, compare=False)
+    """The number of the line, record or sentence of the source that it came from, counted from 0."""
 
     @property
     def forms(self) -> list[str]:
+        """The text of each word."""
         return [self.text[word.start : word.end] for word in self.words or ()]
+
+    @property
+    def is_blank(self) -> bool:
+        """Whether its text, or its target if it has one, is only white space."""
+        return not self.text.strip() or (self.target is not None and not self.target.strip())
+
+
+Entry = Sentence | Batch
+
+
+@dataclass(frozen=True)
+class Reader:
+    """An opened source of sentences, and what was learned while opening it."""
+
+    entries: Callable[[Set[int] | None], Iterator[Entry]]
+    """Yields the entries in order. Given a set of row numbers, it may skip other rows to save time."""
+    description: str = ""
+    """How the source was understood. It completes "read as ...", and ends with a full stop."""
+    notes: tuple[str, ...] = ()
+    label: str | None = None
+    """The label to probe for by default."""
+    is_table: bool = False
+    """Whether the fields are the user's columns, in which numbers may have been saved as text."""
 
 
 class Draw(NamedTuple):
@@ -70,14 +100,15 @@ class Draw(NamedTuple):
 
 @dataclass(frozen=True)
 class Corpus:
-    """Sentences that can be read again and again, and are never held all at once."""
+    """Sentences that can be read any number of times, without being held in memory all at once."""
 
     name: str
     read: Callable[[], Iterator[Sentence]]
     size: int
     sha256: str
-    """Of the sentences as read, so the same text gzipped or renamed is the same corpus."""
+    """The hash of the sentences as read, before numbers saved as text are converted. Stores are keyed by it."""
     tags: tuple[str, ...]
+    """The names of the word labels."""
     fields: Mapping[str, type]
     """The other columns, each bool, int, float or str."""
     model_labelled: tuple[str, ...]
@@ -87,83 +118,128 @@ class Corpus:
     """Identifies the sentences that were drawn, if this is only a part of the corpus."""
     chat: bool = False
     domain: str = "text"
-    """Or images, or molecules."""
+    """The name of the modality."""
     label: str | None = None
-    """The column that its examples are usually classed or scored by."""
+    """The column or word label that is probed by default."""
     languages: tuple[str, ...] = ()
     """The ISO codes of the text's language and then of the targets', as far as the catalogue gives them."""
     draw: Draw | None = None
     """How the examples were drawn, if this is a sample."""
+    warnings: tuple[str, ...] = ()
 
     def select(self, positions: Sequence[int]) -> Iterator[Sentence]:
         """Yield the examples at the given ascending positions."""
+        if isinstance(self.read, _SurveyedSentences):
+            return self.read.select(positions)
         wanted = set(positions)
         return (sentence for position, sentence in enumerate(self.read()) if position in wanted)
 
-    @property
-    def noun(self) -> str:
-        return "sentences" if self.domain == "text" else self.domain
+    @classmethod
+    def survey(cls, name: str, read: Callable[[], Iterator[Entry]], notes: tuple[str, ...] = ()) -> "Corpus":
+        """Build a corpus from a function that yields the same entries at every call."""
+        return cls.from_reader(name, Reader(lambda _: read(), notes=notes))
 
     @classmethod
-    def survey(cls, name: str, read: Callable[[], Iterator[Sentence]], notes: tuple[str, ...] = ()) -> "Corpus":
-        """Reads everything once, so that a fault on the last line shows before any long work."""
-        digest, size, blank, targets, chat = hashlib.sha256(), 0, 0, 0, False
-        tags: set[str] = set()
-        predicted: set[str] = set()
-        kinds: dict[str, set[type]] = defaultdict(set)
-        for sentence in read():
-            if _is_blank(sentence):
-                blank += 1
-                continue
-            size += 1
-            targets += sentence.target is not None
-            chat |= bool(sentence.turns)
-            try:
-                content = (sentence.text, sentence.words, sentence.target, sentence.fields, sentence.model_labelled)
-                digest.update(json.dumps((*content, *sentence.turns), ensure_ascii=False).encode())
-                digest.update(sentence.media.sha256.encode() if sentence.media else b"")
-            except UnicodeEncodeError:
-                raise RepanaError(
-                    f"{name}, sentence {size + blank}: holds half a surrogate pair, which is no character. Remove it."
-                ) from None
-            predicted.update(sentence.model_labelled)
-            for word in sentence.words or ():
-                tags.update(word.tags)
-            for column, value in sentence.fields.items():
-                kinds[column].add(type(value))
-        if not size:
-            raise RepanaError(f"{name}: holds no sentences. Check that this is the right corpus.")
-        if 0 < targets < size:
-            raise RepanaError(f"{name}: only {targets} of {size} sentences have a target. Give one to all, or to none.")
-        if blank:
-            notes += (f"{name}: left out {blank:,} of {size + blank:,} entries, which have no text.",)
+    def from_reader(cls, name: str, reader: Reader) -> "Corpus":
+        """Read everything once, so that a fault on the last line shows before any long work, and build the corpus."""
+        survey = Survey(name, convert=reader.is_table)
+        for entry in _with_row_numbers(reader.entries(None)):
+            if isinstance(entry, Batch):
+                survey.add_batch(entry)
+            else:
+                survey.add_sentence(entry)
+        survey.finish()
+        size, notes = len(survey.rows), list(reader.notes)
+        if survey.blanks:
+            notes.append(f"{name}: left out {survey.blanks:,} of {size + survey.blanks:,} entries, which have no text.")
+        if reader.description:
+            notes.append(" ".join([f"{name}: read as {reader.description}", *survey.describe_labels()]))
+        numeric = [column for column in survey.columns.values() if column.decimal_mark]
         return cls(
             name=name,
-            read=lambda: (sentence for sentence in read() if not _is_blank(sentence)),
+            read=_SurveyedSentences(reader, np.asarray(survey.rows), numeric),
             size=size,
-            sha256=digest.hexdigest(),
-            tags=tuple(sorted(tags)),
-            fields={column: _common_type(found) for column, found in kinds.items()},
-            model_labelled=tuple(sorted(predicted)),
-            parallel=bool(targets),
-            notes=notes,
-            chat=chat,
+            sha256=survey.digest.hexdigest(),
+            tags=tuple(sorted(survey.tags)),
+            fields={column.name: column.type for column in survey.columns.values()},
+            model_labelled=tuple(sorted(survey.model_labelled)),
+            parallel=bool(survey.targets),
+            notes=tuple(notes),
+            chat=survey.chat,
+            label=reader.label,
+            warnings=tuple(filter(None, (column.warning() for column in survey.columns.values()))),
         )
 
 
+@dataclass(frozen=True)
+class _SurveyedSentences:
+    """The `read` function of a surveyed corpus. It knows each sentence's row, so it can skip to the wanted ones."""
+
+    reader: Reader
+    rows: np.ndarray
+    numeric_columns: Sequence[ColumnProfile]
+    """The columns whose texts are converted to numbers."""
+
+    def __call__(self) -> Iterator[Sentence]:
+        return self._with_numbers(self._sentences(None))
+
+    def select(self, positions: Sequence[int]) -> Iterator[Sentence]:
+        """Yield the sentences at the given ascending positions."""
+        return self._with_numbers(self._selected(positions))
+
+    def _selected(self, positions: Sequence[int]) -> Iterator[Sentence]:
+        rows, wanted = self.rows[list(positions)], set(positions)
+        # Several sentences can share a row, as those of a paragraph do.
+        candidates = np.flatnonzero(np.isin(self.rows, rows)).tolist()
+        for position, sentence in zip_longest(candidates, self._sentences(set(rows.tolist()))):
+            if position is None or sentence is None:
+                raise RepanaError("The corpus changed while it was being read.", hint="Run the command again.")
+            if position in wanted:
+                yield sentence
+
+    def _sentences(self, rows: Set[int] | None) -> Iterator[Sentence]:
+        """Yield the sentences that are not blank, from the given rows or from all."""
+        for entry in _with_row_numbers(self.reader.entries(rows)):
+            if isinstance(entry, Batch):
+                if rows is not None:
+                    entry = entry.take([index for index, row in enumerate(entry.rows) if row in rows])
+                yield from as_sentences([entry.without_blanks()])
+            elif not entry.is_blank and (rows is None or entry.row in rows):
+                yield entry
+
+    def _with_numbers(self, sentences: Iterator[Sentence]) -> Iterator[Sentence]:
+        """Convert the numeric columns that were saved as text."""
+        if not self.numeric_columns:
+            yield from sentences
+        while chunk := list(islice(sentences, _CONVERTED_AT_ONCE)):
+            numbers = {
+                column.name: column.converted([sentence.fields.get(column.name) for sentence in chunk])
+                for column in self.numeric_columns
+            }
+            for index, sentence in enumerate(chunk):
+                yield replace(sentence, fields={**sentence.fields, **{k: v[index] for k, v in numbers.items()}})
+
+
+def as_sentences(entries: Iterable[Entry]) -> Iterator[Sentence]:
+    """Yield the sentences of entries, unpacking each batch."""
+    for entry in entries:
+        if not isinstance(entry, Batch):
+            yield entry
+            continue
+        targets = repeat(None) if entry.targets is None else entry.targets
+        for row, text, target, *values in zip(entry.rows, entry.texts, targets, *entry.fields.values(), strict=False):
+            yield Sentence(text, target=target, fields=dict(zip(entry.fields, values, strict=True)), row=row)
+
+
 def skipped_note(name: str, faults: Sequence[str], total: int, what: str) -> tuple[str, ...]:
-    more = f", and {len(faults) - _MOST_NAMED:,} more" * (len(faults) > _MOST_NAMED)
-    return (f"{name}: skipped {len(faults):,} of {total:,}, {what}: {', '.join(faults[:_MOST_NAMED])}{more}.",) * bool(
-        faults
-    )
+    """Return a note that counts the skipped examples and names the first few, or no note if there are none."""
+    if not faults:
+        return ()
+    more = f", and {len(faults) - _MAX_NAMED:,} more" if len(faults) > _MAX_NAMED else ""
+    return (f"{name}: skipped {len(faults):,} of {total:,}, {what}: {', '.join(faults[:_MAX_NAMED])}{more}.",)
 
 
-def _is_blank(sentence: Sentence) -> bool:
-    return not sentence.text.strip() or (sentence.target is not None and not sentence.target.strip())
-
-
-def _common_type(found: set[type]) -> type:
-    found = found - {type(None)}
-    if found in ({bool}, {int}, {float}):
-        return found.pop()
-    return float if found == {int, float} else str
+def _with_row_numbers(entries: Iterable[Entry]) -> Iterator[Entry]:
+    """Number the sentences whose reader gave them no row."""
+    for number, entry in enumerate(entries):
+        yield replace(entry, row=number) if isinstance(entry, Sentence) and entry.row is None else entry

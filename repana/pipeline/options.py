@@ -42,7 +42,8 @@ class Inputs(dataclass_of(InputOptions)):  # type: ignore[misc]
         """The type of the weights, and whether they are spread over the GPUs."""
         return Placement(self.dtype, self.device_map)
 
-    def read(self, corpus: CorpusSource | Corpus | None) -> Corpus:
-        """Load a corpus with these options."""
+    def read(self, corpus: CorpusSource | Corpus | None, default_max_tokens: int | None = None) -> Corpus:
+        """Load a corpus with these options. A stream is read as far as `max_tokens`, or else the default, needs."""
         reading = {name: getattr(self, name) for name in declarations(ReadingOptions)}
-        return load_corpus(corpus, target=self.target, **reading)
+        max_tokens = default_max_tokens if self.max_tokens is None else self.max_tokens
+        return load_corpus(corpus, target=self.target, max_tokens=max_tokens, **reading)

@@ -120,6 +120,8 @@ class Record:
         notes = [*manifest["corpus_notes"], *(f"{label}: {note}" for note in manifest["notes"])]
         if len(content["identity"]["models"] or ()) > 1 and model.get("domain", "text") == "text":
             notes.append(f"{label} is {_KINDS[model['kind']]}.")
+        warnings = [*content.get("warnings", ()), *(f"{label}: {warning}" for warning in store.warnings)]
+        content["warnings"] = list(dict.fromkeys(warnings))
         content.update(corpus=manifest["corpus"], notes=list(dict.fromkeys(content["notes"] + notes)))
         RUN.write(self.folder, content)
 

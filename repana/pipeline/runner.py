@@ -83,7 +83,7 @@ class _Runner:
         self.sampled = False
         stores = [source.model for source in sources if isinstance(source.model, Store)]
         self.store_paths = [store.path for store in stores]
-        self.text = self._read(corpus, stores)
+        self.text = self._read(corpus, stores, POOLED_MAX_TOKENS if options.get("label") else DEFAULT_MAX_TOKENS)
         tags = self.tagging.kinds if self.tagging else ()
         table = Table.of_corpus(self.text, tags) if self.text else Table.of_store(stores[0])
         self.settings = table.resolve(take(Settings, {**options, "reference": reference and reference.label}))
@@ -100,9 +100,9 @@ class _Runner:
         if self.thin:
             check_thinning(self.studies, table.domain)
 
-    def _read(self, corpus: CorpusSource | Corpus | None, stores: list[Store]) -> Corpus | None:
+    def _read(self, corpus: CorpusSource | Corpus | None, stores: list[Store], max_tokens: int) -> Corpus | None:
         if len(stores) < len(self.labels):
-            return self.inputs.read(corpus)
+            return self.inputs.read(corpus, max_tokens)
         if corpus is not None or self.inputs.max_tokens or self.inputs.target is not None or self.tagging:
             raise RepanaError(
                 f"{stores[0].path}: a store has its sentences. Drop --corpus, --max-tokens and --annotate."

@@ -50,7 +50,8 @@ class Tagging:
         taggers = self.taggers(corpus, device)
         sentences = list(self.apply(corpus, taggers))
         notes = tuple(f"The {kind} tags are model-labelled, by {tagger.credit}." for kind, tagger in taggers.items())
-        return replace(Corpus.survey(corpus.name, lambda: iter(sentences), corpus.notes + notes), sample=corpus.sample)
+        tagged = Corpus.survey(corpus.name, lambda: iter(sentences), corpus.notes + notes)
+        return replace(tagged, sample=corpus.sample, label=corpus.label, warnings=corpus.warnings)
 
     def taggers(self, corpus: Corpus, device: str) -> dict[str, Tagger]:
         """Load a tagger for each requested kind of tag that the corpus lacks."""

@@ -74,7 +74,7 @@ def test_unreadable_smiles_are_named_counted_and_skipped(tmp_path, capfd):
     path = support.write(tmp_path / "m.csv", "name,Smiles\r\na,CCO \r\n\r\nb,C1CC\r\nc,c1ccccc1\r\n")
     corpus = as_molecules(load_corpus(path))
     assert [one.fields["name"] for one in corpus.read()] == ["a", "c"] and corpus.size == 2
-    assert "skipped 1 of 3" in corpus.notes[0] and "entry 2 (C1CC)" in corpus.notes[0] and not capfd.readouterr().err
+    assert "skipped 1 of 3" in corpus.notes[-1] and "entry 2 (C1CC)" in corpus.notes[-1] and not capfd.readouterr().err
     with pytest.raises(RepanaError, match="not SMILES"):
         as_molecules(load_corpus(support.sentences(5)))
 

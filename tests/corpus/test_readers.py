@@ -75,6 +75,10 @@ SAMPLES = {
     "quoted.tsv": ('"Hi there"\t"Hallo"\n"Bye now"\t"Tschüss"\n', ["Hi there", "Bye now"]),
     "table.csv": ('id,Text\n1,"Café, ""shut"""\n2,null\n', ['Café, "shut"', "null"]),
     "table.tsv": ('id\tsentence\n1\t"Café" it said\n2\tNA\n', ['"Café" it said', "NA"]),
+    "labelled.tsv": ("1\tgood café\n0\tbad film\n", ["good café", "bad film"]),
+    "words.conll": ("Café\tB-LOC\nshut\tO\n\nNA\tO\n", ["Café shut", "NA"]),
+    "slashes.txt": ("Café/NN shut/VBD ./.\n", ["Café shut."]),
+    "array.json": ('[\n{"text": "Café"},\n{"text": "null"}\n]\n', ["Café", "null"]),
     "br-a01": (
         "<s snum=1>\n<wf pos=NN lemma=café lexsn=1:06:00::>Café</wf>\n<punc>.</punc>\n<punc>.</punc>\n</s>\n",
         ["Café.."],
@@ -209,7 +213,7 @@ def test_other_columns_keep_their_values(tmp_path):
 def test_a_header_that_might_be_another_line_is_told(tmp_path, content, texts, noted):
     corpus = load_corpus(write(tmp_path / "a.csv", content))
     assert [sentence.text for sentence in corpus.read()] == texts
-    assert [f"line {noted} was read as the header" in note for note in corpus.notes] == [True] * bool(noted)
+    assert [f"line {noted} was read as the header" in note for note in corpus.notes[:-1]] == ([True] if noted else [])
 
 
 def test_a_table_of_molecules_with_tabs_may_have_a_title(tmp_path):
@@ -229,9 +233,9 @@ def test_a_guess_at_the_targets_encoding_is_told(tmp_path):
 
 def test_the_advice_for_unmarked_utf_16_works(tmp_path):
     path = write(tmp_path / "a.txt", "Café".encode("utf-16-le"))
-    with pytest.raises(RepanaError, match="--encoding") as caught:
+    with pytest.raises(RepanaError, match="encoding=") as caught:
         read(path)
-    assert read(path, encoding=str(caught.value).split()[-1].rstrip("."))[0].text == "Café"
+    assert read(path, encoding=str(caught.value).split("'")[-2])[0].text == "Café"
 
 
 def test_only_a_plain_space_parts_the_cells_of_conllu(tmp_path):
@@ -274,12 +278,11 @@ GOOD = conllu([[("a", "X")] * 3, [("b", "X")] * 3]) + "\n"
         ("a.auto", AUTO[:-9], "line 2: not a whole derivation"),
         ("a.stagged", "a|B|C d|E\n", r"line 1: 'd\|E'"),
         ("a.tsv", "a b\tc d\ne f\tg h\nno tab\n", "line 3: no tab"),
-        ("a.tsv", "1\tgood film\n0\tbad film\n", "column 1 holds labels"),
         ("a.jsonl", '{"text": "a"}\n{"text": \n', "line 2: not JSON"),
         ("a.jsonl", '{"text": "a"}\n{"text": 3}\n', "line 2: 'text' is missing or is not a string"),
         ("a.jsonl", '{"text": "\\ud800"}\n', "sentence 1: .*surrogate"),
         pytest.param("a.jsonl", "[" * 100_000, "line 1: JSON nested over 100", id="deep"),
-        ("a.csv", "id,body\n1,a\n", "line 1: no column 'text' among 'id', 'body'.*--text-column"),
+        ("a.csv", "id,body\n1,a\n", "line 1: no column 'text' among 'id', 'body'.*text_column"),
         ("a.csv", "id,text\n1,a\n2,b, c\n", "line 3: 3 cells under 2 columns"),
         ("a.csv", 'id,text\n1,"open\n2,b\n', "line 2: broken quoting"),
         ("a.csv", '"",""\n', "line 1: no header row"),
@@ -389,4 +392,4 @@ def test_a_recipe_however_it_was_saved(tmp_path, saving):
 
 @given(st.text('aB. !?"。', max_size=40))
 def test_splitting_sentences_loses_nothing(paragraph):
-    assert "".join(s.text for s in split_sentences(paragraph)).replace(" ", "") == paragraph.replace(" ", "")
+    assert "".join(split_sentences(paragraph)).replace(" ", "") == paragraph.replace(" ", "")

@@ -70,7 +70,7 @@ def test_atom_states_do_not_depend_on_the_batch_or_on_how_the_smiles_is_written(
         MoleculeConfig(hidden_size=8, intermediate_size=8, num_attention_heads=2, num_hidden_layers=2)
     ).eval()
     store = repana.capture(model, ["CCO", "c1ccccc1CCN", "not SMILES", "OCC", "COC"], tmp_path)
-    assert store.tokens["token"][:4].tolist() == ["[CLS]", "C", "C", "O"] and "not SMILES" in store.notes[0]
+    assert store.tokens["token"][:4].tolist() == ["[CLS]", "C", "C", "O"] and "not SMILES" in " ".join(store.notes)
     torch.testing.assert_close(store.layer(2)[:4], model(**graph_inputs([graph_of("CCO")])).last_hidden_state[0])
     ethanol, _, backwards, ether = store.layer("final", pool="cls")
     assert np.allclose(ethanol, backwards, atol=1e-5) and not np.allclose(ethanol, ether, atol=1e-3)

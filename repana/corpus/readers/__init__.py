@@ -1,1 +1,1 @@
-"""One reader for each file format."""
+"""Readers for each file format, and the detection of a file's format."""

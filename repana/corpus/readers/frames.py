@@ -1,73 +1,154 @@
-"""Tables in memory as corpora: DataFrames, Hugging Face datasets, and lists of records or of conversations."""
+"""Read data in memory: strings, DataFrames, Hugging Face datasets, streams, and lists of records or conversations."""
 
 import math
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from functools import partial
+from collections.abc import Iterable, Iterator, Mapping, Sequence, Set
+from dataclasses import replace
+from itertools import islice
 from typing import Any
 
 import pandas as pd
 
-from repana._utils.errors import RepanaError
+from repana._utils.errors import RepanaError, option
+from repana.corpus.batch import Batch
 from repana.corpus.readers.columns import Columns
-from repana.corpus.readers.records import Record, read_records
-from repana.corpus.sentence import Sentence
+from repana.corpus.readers.tables.records import Record, RowFault, read_records
+from repana.corpus.sentence import Reader
+from repana.corpus.words import count_words
+
+_BATCH_ROWS = 1024
+_MAX_COUNTED_WORDS = 128  # of one example, since a model may cut off the rest
+
+
+def is_stream(source: Any) -> bool:
+    """Return whether a source can be iterated but has no length, like a generator or a streaming dataset."""
+    return isinstance(source, Iterable) and not hasattr(source, "__len__")
+
+
+def take_from_stream(stream: Iterable[Any], columns: Columns, max_tokens: int | None) -> tuple[list[Any], bool]:
+    """Take enough rows from a stream to fill a sample, and return them with whether the stream may hold more.
+
+    No tokenizer is loaded yet, so words are counted instead: a text has at least as many tokens as words.
+    """
+    rows, words, class_names = [], 0, _class_names(stream)
+    for row in stream:
+        rows.append(to_record(row, class_names) if isinstance(row, Mapping) else row)
+        text = rows[-1]
+        if isinstance(text, dict) and (name := columns.find_text(list(text))):
+            text = text[name]
+        words += max(1, min(_count_words_in(text), _MAX_COUNTED_WORDS))
+        if max_tokens and words > max_tokens:
+            return rows, True
+    return rows, False
 
 
 def is_table(source: Any) -> bool:
-    """Datasets are known by their attributes, so that their library need not be installed."""
+    """Return whether a source has rows with columns. Datasets are recognized without importing their library."""
     if isinstance(source, pd.DataFrame) or hasattr(source, "column_names"):
         return True
     first = source[0] if isinstance(source, Sequence) and source else None
-    return isinstance(first, Mapping) or (isinstance(first, list) and any(isinstance(one, Mapping) for one in first))
+    return isinstance(first, Mapping) or (isinstance(first, list) and any(isinstance(item, Mapping) for item in first))
 
 
-def reader(source: Any, columns: Columns) -> Callable[[], Iterator[Sentence]]:
+def read_rows(source: Any, columns: Columns, name: str = "corpus", description: str = "a table") -> Reader:
+    """Return a reader of a table or of strings. `name` is what error messages call the source."""
+    if not is_table(source):
+        return replace(read_strings(source, name), description="" if name == "corpus" else f"{description} of strings.")
     if isinstance(source, Mapping):
-        raise RepanaError(f"corpus holds the splits {', '.join(map(str, source))}. Pass one, as in dataset['train'].")
-    features = getattr(source, "features", None)
-    names = {name: _class_names(kind) for name, kind in features.items()} if isinstance(features, Mapping) else {}
-    if not hasattr(source, "__len__"):  # a stream may give other rows each time
-        source = list(source)
+        splits = ", ".join(map(str, source))
+        raise RepanaError(f"{name} holds the splits {splits}.", hint="Pass one, as in dataset['train'].")
+    class_names, fault = _class_names(source), row_fault(name)
 
-    def records() -> Iterator[Record]:
-        for number, row in enumerate(_rows(source)):
-            fault = partial(_fault, number)
-            row = {"messages": row} if isinstance(row, list) else row
-            if not isinstance(row, Mapping):
-                raise fault(f"is a {type(row).__name__}, unlike the first row. Make all rows alike.")
-            yield {str(name): _named(plain(value), names.get(name)) for name, value in row.items()}, fault
+    def checked(number: int, row: Any) -> Record:
+        if not isinstance(row, Mapping | list):
+            raise fault(number, f"is a {type(row).__name__}, unlike the first row.", "Make all rows alike.")
+        return to_record({"messages": row} if isinstance(row, list) else row, class_names)
 
-    return lambda: read_records(records(), columns)
+    def records(wanted: Set[int] | None) -> Iterator[tuple[Sequence[int], list[Record]]]:
+        rows = (row for row in enumerate(_iterate_rows(source)) if wanted is None or row[0] in wanted)
+        while chunk := list(islice(rows, _BATCH_ROWS)):
+            yield [number for number, _ in chunk], [checked(*row) for row in chunk]
+
+    return read_records(records, fault, columns, description)
+
+
+def read_strings(source: Iterable[str], name: str) -> Reader:
+    """Return a reader of strings, one for each sentence. `name` is what error messages call the source."""
+    if not isinstance(source, Iterable) or isinstance(source, Mapping) or hasattr(source, "columns"):
+        raise RepanaError(
+            f"{name} is a {type(source).__name__}.", hint="Pass a file, strings, a DataFrame or a dataset."
+        )
+    texts = list(source)
+    for index, text in enumerate(texts):
+        if not isinstance(text, str):
+            raise RepanaError(f"{name}[{index}] is a {type(text).__name__}, not a string.", "Pass sentences as text.")
+
+    def entries(_: Set[int] | None) -> Iterator[Batch]:
+        for start in range(0, len(texts), _BATCH_ROWS):
+            chunk = list(map(str, texts[start : start + _BATCH_ROWS]))
+            yield Batch(range(start, start + len(chunk)), chunk)
+
+    return Reader(entries)
+
+
+def stream_note(count: int) -> str:
+    """Return the note for a stream of which only the first `count` rows were read."""
+    return (
+        f"The corpus is a stream, and only its first {count:,} rows were read, so this is not a uniform sample of it. "
+        f"Shuffle the stream first, or pass a list. {option('max_tokens')} sets how far it is read."
+    )
+
+
+def row_fault(name: str) -> RowFault:
+    """Return a builder of errors that name a row of the source."""
+    return lambda row, problem, hint: RepanaError(f"{name}, row {row}: {problem}", hint=hint)
+
+
+def to_record(row: Mapping[Any, Any], class_names: Mapping[str, list[str] | None]) -> Record:
+    """Return a row with plain values, and with names in place of class numbers."""
+    return {str(name): _with_class_names(plain(value), class_names.get(name)) for name, value in row.items()}
 
 
 def plain(value: Any) -> Any:
-    """As JSON would hold it. What is missing is None, and what JSON has no kind for, such as a date, is its text."""
+    """Convert a value to the types of JSON. A missing value becomes None, and a date or other object its text."""
     value = value.tolist() if hasattr(value, "tolist") else value
+    if isinstance(value, str | int):
+        return value
     if isinstance(value, Mapping):
         return {str(name): plain(item) for name, item in value.items()}
     if isinstance(value, list | tuple):
         return [plain(item) for item in value]
     if value is None or value is pd.NA or value is pd.NaT or (isinstance(value, float) and math.isnan(value)):
         return None
-    return value if isinstance(value, str | int | float) else str(value).partition(" at 0x")[0]
+    return value if isinstance(value, float) else str(value).partition(" at 0x")[0]
 
 
-def _rows(source: Any) -> Iterable[Any]:
+def _iterate_rows(source: Any) -> Iterable[Any]:
     if isinstance(source, pd.DataFrame):
         return (dict(zip(source.columns, row, strict=True)) for row in source.itertuples(index=False, name=None))
     return source.to_pylist() if hasattr(source, "to_pylist") else source
 
 
-def _class_names(feature: Any) -> list[str] | None:
-    return getattr(getattr(feature, "feature", feature), "names", None)
+def _count_words_in(value: Any) -> int:
+    """Count the words of a text or a list of texts. Of a record or a message, only the longest value counts."""
+    if isinstance(value, dict):
+        return max(map(_count_words_in, value.values()), default=0)
+    if isinstance(value, list):
+        return sum(map(_count_words_in, value))
+    return count_words(value[:10_000]) if isinstance(value, str) else 0
 
 
-def _named(value: Any, names: list[str] | None) -> Any:
-    """A dataset's class by its name. -1 is its mark for a missing label."""
+def _class_names(source: Any) -> dict[str, list[str] | None]:
+    """Return the class names of each column of a Hugging Face dataset."""
+    features = getattr(source, "features", None)
+    if not isinstance(features, Mapping):
+        return {}
+    return {name: getattr(getattr(feature, "feature", feature), "names", None) for name, feature in features.items()}
+
+
+def _with_class_names(value: Any, names: list[str] | None) -> Any:
+    """Replace class numbers by their names. A dataset marks a missing label with -1."""
     if names and isinstance(value, list):
-        return [_named(item, names) for item in value]
-    return (names[value] if value >= 0 else None) if names and isinstance(value, int) else value
-
-
-def _fault(number: int, problem: str) -> RepanaError:
-    return RepanaError(f"corpus, row {number}: {problem.replace('--text-column', 'text_column=')}")
+        return [_with_class_names(item, names) for item in value]
+    if names and isinstance(value, int):
+        return names[value] if 0 <= value < len(names) else None
+    return value

@@ -1,41 +1,95 @@
-"""Plain text: a sentence a line, or paragraphs to be split into sentences."""
+"""Read plain text: a sentence on each line, or paragraphs that are split into sentences."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence, Set
 from itertools import pairwise
 
+from repana.corpus.batch import Batch
 from repana.corpus.readers.textfile import TextFile
 from repana.corpus.sentence import Sentence
 from repana.corpus.words import join
 
-_STOP = r"[.!?…]+[\"'’”)\]_]*"
-_BOUNDARY = re.compile(rf"(?<![.!?…]){_STOP} (?=[\"'‘“(\[_]*(\w))|[。！？]+[」』”]* ?")
+_CLOSERS = r"[\"'’”)\]_]*"
+# It starts with one set of characters, so that the regular expression engine can skip ahead quickly.
+_BOUNDARY = re.compile(
+    r"[.!?…。！？](?:"
+    rf"(?<=[.!?…])(?<![.!?…].)[.!?…]*{_CLOSERS} (?=[\"'‘“(\[_]*(\w))"  # captures the next sentence's first letter
+    r"|(?<=[。！？])[。！？]*[」』”]* ?)"
+)
 _ABBREVIATION = re.compile(
     r"(?<![\w'’])(?:Mr|Mrs|Ms|Dr|Prof|St|Mt|Jr|Sr|Rev|Capt|Col|Gen|Lt|Sgt|Messrs|Mme|Mlle|vs|cf|e\.g|i\.e|[A-HJ-Z])$"
 )
-_ENDS_SENTENCE = re.compile(rf"(?:{_STOP}|[。！？])$")
+_ENDS_SENTENCE = re.compile(rf"(?:[.!?…]+{_CLOSERS}|[。！？])$")
 _WIKI_TITLE = re.compile(r"(= )+.*( =)+")
+_BATCH_SENTENCES = 2048
+_LONG_PARAGRAPH = 10_000  # characters
 
 
-def read_lines(file: TextFile) -> Iterator[Sentence]:
-    return (Sentence(line.strip()) for _, line in file.lines() if line.strip())
+def read_lines(file: TextFile, wanted: Set[int] | None) -> Iterator[Batch]:
+    """Read each line that is not blank as a sentence."""
+    return (Batch(rows, lines) for rows, lines in file.filled_lines(wanted))
 
 
-def read_paragraphs(file: TextFile) -> Iterator[Sentence]:
-    for block in file.blocks():
-        yield from split_sentences(" ".join(line for _, line in block))
+def read_paragraphs(file: TextFile, wanted: Set[int] | None) -> Iterator[Batch]:
+    """Read paragraphs that blank lines separate. A sentence's row is the first line of its paragraph."""
+    paragraphs = (paragraph for paragraph in _paragraphs(file) if wanted is None or paragraph[0] in wanted)
+    return _split_into_batches((row, " ".join(lines)) for row, lines in paragraphs)
 
 
-def read_wikitext(file: TextFile) -> Iterator[Sentence]:
-    """WikiText is tokenised, a paragraph a line. Titles are dropped and the spacing is restored."""
-    for _, line in file.lines():
-        if not _WIKI_TITLE.fullmatch(line.strip()):
-            paragraph = re.sub(r" @(.)@ ", r"\1", join(line.split())[0])
-            yield from split_sentences(paragraph)
+def _paragraphs(file: TextFile) -> Iterator[tuple[int, list[str]]]:
+    """Yield the row number and the lines of each paragraph.
+
+    A very long paragraph is divided where a line and a sentence end together, so that a file without blank lines is
+    never held in memory.
+    """
+    lines: list[str] = []
+    row = length = 0
+    for number, line in file.lines():
+        is_blank = not line or line.isspace()
+        if lines and (is_blank or (length > _LONG_PARAGRAPH and _is_sentence_boundary(lines[-1], line))):
+            yield row, lines
+            lines, length = [], 0
+        if not is_blank:
+            row = row if lines else number - 1
+            lines.append(line)
+            length += len(line)
+    if lines:
+        yield row, lines
+
+
+def _is_sentence_boundary(line: str, following: str) -> bool:
+    """Return whether `split_sentences` would split between two lines."""
+    end, start = line.rstrip()[-20:], following.lstrip()[:20]
+    if not _ENDS_SENTENCE.search(end):
+        return False
+    return split_sentences(f"{end} {start}") == split_sentences(end) + split_sentences(start)
+
+
+def read_wikitext(file: TextFile, wanted: Set[int] | None) -> Iterator[Batch]:
+    """Read WikiText, which has a tokenized paragraph on each line. Titles are dropped and spacing is restored."""
+    return _split_into_batches(
+        (row, re.sub(r" @(.)@ ", r"\1", join(line.split())[0]))
+        for rows, lines in file.filled_lines(wanted)
+        for row, line in zip(rows, lines, strict=True)
+        if not _WIKI_TITLE.fullmatch(line)
+    )
+
+
+def _split_into_batches(paragraphs: Iterable[tuple[int, str]]) -> Iterator[Batch]:
+    """Split paragraphs, each given with its row number, into batches of sentences."""
+    rows: list[int] = []
+    texts: list[str] = []
+    for row, paragraph in paragraphs:
+        texts += split_sentences(paragraph)
+        rows += [row] * (len(texts) - len(rows))
+        if len(texts) >= _BATCH_SENTENCES:
+            yield Batch(rows, texts)
+            rows, texts = [], []
+    yield Batch(rows, texts)
 
 
 def read_python_manual() -> Iterator[Sentence]:
-    """The prose that ships with Python for `help()`, without code, grammar, tables, headings or repeats."""
+    """Read the prose of Python's built-in `help()`, without code, grammar, tables, headings or repeats."""
     from pydoc_data.topics import topics
 
     seen = set()
@@ -46,27 +100,34 @@ def read_python_manual() -> Iterator[Sentence]:
             if not is_prose or re.search(r"::=|>>>|[-=*~]{4}|^ *\||# ", paragraph, re.MULTILINE):
                 continue
             for sentence in split_sentences(" ".join(words).removeprefix("* ")):
-                if sentence.text not in seen:
-                    seen.add(sentence.text)
-                    yield sentence
+                if sentence not in seen:
+                    seen.add(sentence)
+                    yield Sentence(sentence)
 
 
-def split_sentences(paragraph: str) -> Iterator[Sentence]:
-    """Splits after a stop that is followed by anything but a small letter, unless it ends a common abbreviation."""
-    paragraph = re.sub(r"[ \t]+", " ", paragraph).strip()
-    start = 0
+def split_sentences(paragraph: str) -> list[str]:
+    """Split after each full stop, `!` or `?`, unless a lower-case letter follows or it ends a common abbreviation.
+
+    >>> split_sentences('Mr. Holt left. "Is it far?" he asked.')
+    ['Mr. Holt left.', '"Is it far?" he asked.']
+    """
+    paragraph = paragraph.replace("\t", " ").strip()
+    while "  " in paragraph:
+        paragraph = paragraph.replace("  ", " ")
+    sentences, start = [], 0
     for boundary in _BOUNDARY.finditer(paragraph):
-        before = paragraph[max(0, boundary.start() - 8) : boundary.start()]
-        if (boundary[1] or "").islower() or (boundary[0] == ". " and _ABBREVIATION.search(before)):
+        stop, end = boundary.span()
+        if (boundary[1] or "").islower():
             continue
-        yield Sentence(paragraph[start : boundary.end()].rstrip())
-        start = boundary.end()
-    if paragraph[start:]:
-        yield Sentence(paragraph[start:])
+        if boundary[0] == ". " and _ABBREVIATION.search(paragraph, max(0, stop - 6), stop):
+            continue
+        sentences.append(paragraph[start:end].rstrip())
+        start = end
+    return [*sentences, paragraph[start:]] if start < len(paragraph) else sentences
 
 
 def looks_wrapped(lines: Sequence[str]) -> bool:
-    """Whether lines break at a margin: in mid-sentence, and where the next word would not have fitted."""
+    """Return whether lines break at a margin: in mid-sentence, and where the next word would not have fitted."""
     stripped = [line.rstrip() for line in lines]
     breaks = [(line, following) for line, following in pairwise(stripped) if line and following]
     if not breaks:
@@ -83,4 +144,5 @@ def looks_wrapped(lines: Sequence[str]) -> bool:
 
 
 def looks_like_wikitext(lines: Sequence[str]) -> bool:
+    """Return whether lines have WikiText's leading spaces and titles."""
     return all(line.startswith(" ") for line in lines) and any(_WIKI_TITLE.fullmatch(line.strip()) for line in lines)

@@ -1,4 +1,4 @@
-"""Corpora whose words have a supersense: SemCor and STREUSLE."""
+"""Read corpora whose words have a supersense: SemCor and STREUSLE."""
 
 import re
 import tarfile
@@ -23,50 +23,56 @@ _STREUSLE_NAMES |= {"n.naturalobject": "noun.object", "n.other": "noun.Tops"}
 
 
 def read_semcor(file: TextFile) -> Iterator[Sentence]:
-    return _sentences(file.lines(), str(file.path))
+    """Read one SemCor document."""
+    return _parse_document(file.lines(), str(file.path))
 
 
 def is_archive(path: Path) -> bool:
+    """Return whether a file is named like a tar archive."""
     return path.name.lower().endswith((".tar", ".tar.gz", ".tgz"))
 
 
 def read_semcor_archive(path: Path) -> Iterator[Sentence]:
-    """Its documents, in the order of their names. Nothing is unpacked to disk."""
+    """Read the SemCor documents of a tar archive in the order of their names, without unpacking them to disk."""
     check_expansion(path)
     try:
         with tarfile.open(path) as archive:
-            members = [one for one in archive if one.isfile() and Path(one.name).name.startswith("br-")]
+            members = [member for member in archive if member.isfile() and Path(member.name).name.startswith("br-")]
             if not members:
-                raise RepanaError(f"{path}: an archive, but not of SemCor. Unpack it, and give one of its files.")
-            for member in sorted(members, key=lambda one: one.name):
+                raise RepanaError(
+                    f"{path}: an archive, but not of SemCor.", hint="Unpack it, and give one of its files."
+                )
+            for member in sorted(members, key=lambda member: member.name):
                 if member.size > _LARGEST_DOCUMENT or (stream := archive.extractfile(member)) is None:
-                    raise RepanaError(f"{path}, {member.name}: too large for a SemCor document. Check the archive.")
+                    raise RepanaError(
+                        f"{path}, {member.name}: too large for a SemCor document.", hint="Check the archive."
+                    )
                 lines = stream.read().decode(errors="replace").split("\n")
-                yield from _sentences(enumerate(lines, start=1), f"{path}, {member.name}")
+                yield from _parse_document(enumerate(lines, start=1), f"{path}, {member.name}")
     except (tarfile.TarError, EOFError, zlib.error, OSError) as error:
-        raise RepanaError(f"{path}: a damaged archive ({first_line(error)}). Fetch it again.") from None
+        raise RepanaError(f"{path}: a damaged archive ({first_line(error)}).", hint="Download it again.") from None
 
 
-def _sentences(lines: Iterable[Line], source: str) -> Iterator[Sentence]:
-    """It is SGML with a tag a line, whose attributes need no quotes, so no XML parser reads it."""
+def _parse_document(lines: Iterable[Line], source: str) -> Iterator[Sentence]:
+    """Parse SemCor's SGML, which has one element on each line. XML parsers reject its unquoted attributes."""
     document, forms, tags = "", list[str](), list[dict[str, str]]()
     for number, line in ((number, line.strip()) for number, line in lines):
         if line.startswith("<context "):
             document = dict(_ATTRIBUTE.findall(line)).get("filename", source)
         elif line.startswith(("<wf", "<punc")):
             if not (token := _TOKEN.fullmatch(line)):
-                raise RepanaError(f"{source}, line {number}: not a whole <wf> or <punc> element. Mend it.")
+                raise RepanaError(f"{source}, line {number}: not a whole <wf> or <punc> element.", hint="Fix it.")
             forms.append({"``": '"', "''": '"'}.get(token[3], token[3].replace("_", " ").strip() or token[3]))
-            tags.append(_tags(dict(_ATTRIBUTE.findall(token[2]))))
+            tags.append(_word_tags(dict(_ATTRIBUTE.findall(token[2]))))
         elif line == "</s>" and forms:
             yield replace(tagged_sentence(*join(forms), tags), fields={"document": document})
             forms, tags = [], []
     if forms:
-        raise RepanaError(f"{source}: ends inside a sentence, with no </s>. Fetch the whole file.")
+        raise RepanaError(f"{source}: ends inside a sentence, with no </s>.", hint="Download the whole file.")
 
 
-def _tags(attributes: dict[str, str]) -> dict[str, str]:
-    """A word with several senses has a supersense only if they agree on it."""
+def _word_tags(attributes: dict[str, str]) -> dict[str, str]:
+    """Return a word's tags. A word with several senses has a supersense only if they all agree on it."""
     files = set(_LEXICOGRAPHER_FILE.findall(attributes.get("lexsn", "")))
     tags = {"lemma": attributes.get("lemma", ""), "xpos": attributes.get("pos", "")}
     tags[SUPERSENSE] = SUPERSENSES[int(files.pop())] if len(files) == 1 else ""
@@ -74,7 +80,10 @@ def _tags(attributes: dict[str, str]) -> dict[str, str]:
 
 
 def with_streusle_supersenses(corpus: Corpus) -> Corpus:
-    """Those of nouns and verbs, under WordNet's names. They follow from what was read, so the corpus keeps its hash."""
+    """Add the supersenses of nouns and verbs, under WordNet's names.
+
+    They are derived from a column that was already read, so the corpus keeps its hash.
+    """
 
     def read() -> Iterator[Sentence]:
         for sentence in corpus.read():
@@ -84,5 +93,5 @@ def with_streusle_supersenses(corpus: Corpus) -> Corpus:
                 words.append(word._replace(tags={**word.tags, SUPERSENSE: name}) if name else word)
             yield replace(sentence, words=tuple(words))
 
-    lacks_them = _STREUSLE_COLUMN in corpus.tags and SUPERSENSE not in corpus.tags
-    return replace(corpus, read=read, tags=(*corpus.tags, SUPERSENSE)) if lacks_them else corpus
+    needs_supersenses = _STREUSLE_COLUMN in corpus.tags and SUPERSENSE not in corpus.tags
+    return replace(corpus, read=read, tags=(*corpus.tags, SUPERSENSE)) if needs_supersenses else corpus

@@ -1,132 +1,217 @@
-"""Numbered lines from a text file, however it was saved."""
+"""Read numbered lines from a text file, whatever its encoding, compression and line ends."""
 
-import codecs
 import gzip
 import io
+import math
 import re
 import zlib
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Iterator, Sequence, Set
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
-from itertools import groupby, islice
+from functools import partial
+from itertools import chain, compress, filterfalse, islice
 from pathlib import Path
 from typing import IO, cast
 
-from repana._utils.errors import RepanaError, first_line
+import charset_normalizer
+from charset_normalizer.utils import identify_sig_or_bom
+
+from repana._utils.errors import RepanaError, first_line, option
+from repana._utils.progress import progress
 
 LONGEST_LINE = 10_000_000
-MOST_EXPANSION = 200  # text gives about 3, and CoNLL-U about 10
+MAX_EXPANSION = 200  # text compresses about 3 times, and CoNLL-U about 10 times
 _HARMLESS_BYTES = 50_000_000
-_BYTE_ORDER_MARKS = {
-    codecs.BOM_UTF32_LE: "utf-32",  # before UTF-16, whose mark it starts with
-    codecs.BOM_UTF32_BE: "utf-32",
-    codecs.BOM_UTF16_LE: "utf-16",
-    codecs.BOM_UTF16_BE: "utf-16",
-    codecs.BOM_UTF8: "utf-8",
-}
+_PROGRESS_BYTES = 1 << 22
+_CHUNK_SIZE = 1 << 18
+_ENCODINGS = ["utf_8", "utf_16", "utf_32", "cp1252"]  # in order of preference
+_COMPARED_LINES = 1000
+_ASCII = bytes(range(128))
 _CONTROL = re.compile(rb"[\x01-\x08\x0e-\x1a\x7f]")
-_UNDECODED = re.compile("[\udc80-\udcff]")
-_DECODED_BEYOND_ASCII = re.compile("[^\x00-\x7f\udc80-\udcff]")
+_UNDECODED = re.compile("[\0\udc80-\udcff]")
 
 Line = tuple[int, str]
+"""The number of a line, counted from 1, and its text."""
 
 
 @dataclass(frozen=True)
 class TextFile:
+    """A text file that can be read any number of times. Create it with `TextFile.open`."""
+
     path: Path
     encoding: str
     guessed: bool = False
-    """Whether the encoding is a guess that the user should hear of."""
+    """Whether the encoding is a guess that the user should be told about."""
+    shows_progress: bool = False
+    """Whether a pass over a large file shows a progress bar."""
 
     @classmethod
     def open(cls, path: Path, encoding: str | None = None) -> "TextFile":
+        """Check that a file holds text, and detect its encoding unless one is given."""
         check_expansion(path)
         with bytes_of(path) as stream:
             head = stream.read(1 << 16)
         if not head:
-            raise RepanaError(f"{path}: the file is empty. Check that this is the right corpus.")
+            raise RepanaError(f"{path}: the file is empty.", hint="Check that this is the right corpus.")
         if encoding:
             try:
                 "".encode(encoding)
             except LookupError:
-                raise RepanaError(f"--encoding {encoding}: not an encoding. Try utf-8, utf-16 or cp1252.") from None
+                raise RepanaError(
+                    f"{option('encoding', encoding)}: not an encoding.", hint="Try utf-8, utf-16 or cp1252."
+                ) from None
             return cls(path, encoding)
-        for mark, marked in _BYTE_ORDER_MARKS.items():
-            if head.startswith(mark):
-                return cls(path, marked)
+        if (marked := identify_sig_or_bom(head)[0]) in _ENCODINGS:
+            return cls(path, str(marked).replace("_", "-"))
         if b"\0" in head or len(_CONTROL.findall(head)) > len(head) / 50 or head.startswith(b"%PDF"):
             raise RepanaError(
-                f"{path}: a binary file, not text. Export it as text or CSV; "
-                "for unmarked UTF-16, pass --encoding utf-16-le."
+                f"{path}: a binary file, not text.",
+                hint=f"Export it as text or CSV; for unmarked UTF-16, pass {option('encoding', 'utf-16-le')}.",
             )
-        return cls(path, "cp1252", guessed=True) if cls(path, "utf-8")._is_single_byte() else cls(path, "utf-8")
+        # No threshold: tags, code and SMILES look like noise to the library.
+        matches = charset_normalizer.from_bytes(
+            _telling_line(path), cp_isolation=_ENCODINGS, threshold=math.inf, preemptive_behaviour=False
+        )
+        if not matches:
+            raise RepanaError(f"{path}: neither UTF-8 nor Windows-1252.", hint=_encoding_hint())
+        detected = min((match.encoding for match in matches), key=_ENCODINGS.index)
+        return cls(path, detected.replace("_", "-"), guessed=detected == "cp1252")
 
     @property
     def notes(self) -> list[str]:
-        note = f"{self.path}: not UTF-8, so it was read as Windows-1252. If it is not, pass --encoding."
-        return [note] * self.guessed
+        """A note on the encoding, if it is a guess."""
+        note = f"{self.path}: not UTF-8, so it was read as Windows-1252. If that is wrong, pass {option('encoding')}."
+        return [note] if self.guessed else []
 
     @property
     def suffix(self) -> str:
+        """The extension in lower case, without a final `.gz`."""
         return Path(self.path.name.lower().removesuffix(".gz")).suffix
 
+    def chunks(self, longest_line: int = LONGEST_LINE) -> Iterator[Line]:
+        """Yield runs of whole lines, each with the number of its first line.
+
+        LF, CRLF and CR all become LF, and every line ends with one. Other separators, such as U+2028, are text.
+        """
+        total = self.path.stat().st_size
+        shown = self.shows_progress and total > _PROGRESS_BYTES
+        with ExitStack() as opened:
+            stream = opened.enter_context(bytes_of(self.path))
+            text = opened.enter_context(io.TextIOWrapper(stream, self.encoding, "surrogateescape"))
+            number, position, raw, advance = 1, 0, getattr(stream, "fileobj", stream), None
+            while chunk := text.read(_CHUNK_SIZE):
+                chunk += text.readline(longest_line + 1)
+                if len(chunk) - chunk.rfind("\n", 0, -1) - 1 > longest_line:
+                    raise self.fault(
+                        number + chunk.count("\n", 0, -1),
+                        f"longer than {longest_line:,} characters.",
+                        "Put one sentence on each line.",
+                    )
+                self._check_decoded(number, chunk)
+                if "\ufeff" in chunk:  # files that were concatenated have a byte-order mark on several lines
+                    chunk = chunk.removeprefix("\ufeff").replace("\n\ufeff", "\n")
+                yield number, chunk if chunk.endswith("\n") else f"{chunk}\n"
+                number += chunk.count("\n")
+                if shown:  # the bar starts here, so that a look at the first lines shows none
+                    advance = advance or opened.enter_context(progress(f"Reading {self.path.name}", total))
+                    advance(raw.tell() - position)
+                    position = raw.tell()
+
     def lines(self) -> Iterator[Line]:
-        """Lines end at LF, CRLF or CR alone: U+2028 and its kin are text."""
-        for number, line in self._decoded():
-            if _UNDECODED.search(line) or "\0" in line:
-                raise self.fault(number, f"not valid {self.encoding} text. Save it as UTF-8, or pass --encoding.")
-            yield number, line.removeprefix("\ufeff")
+        """Yield each line with its number, without the line end."""
+        for number, chunk in self.chunks():
+            yield from enumerate(chunk[:-1].split("\n"), start=number)
+
+    def filled_lines(self, wanted: Set[int] | None = None) -> Iterator[tuple[Sequence[int], list[str]]]:
+        """Yield the stripped lines that are not blank, in batches, with their row numbers (counted from 0).
+
+        With `wanted`, only the lines with those row numbers are yielded.
+        """
+        for number, chunk in self.chunks():
+            lines = chunk[:-1].split("\n")
+            rows: Sequence[int] = range(number - 1, number - 1 + len(lines))
+            if wanted is not None:
+                rows = list(filter(wanted.__contains__, rows))
+                lines = [lines[row - number + 1] for row in rows]
+            lines = list(map(str.strip, lines))
+            if any(lines):
+                yield list(compress(rows, lines)), list(filter(None, lines))
 
     def head(self, count: int) -> list[str]:
+        """Return the first lines."""
         return [line for _, line in islice(self.lines(), count)]
 
     def blocks(self) -> Iterator[list[Line]]:
-        """Runs of lines between blank lines."""
-        for blank, lines in groupby(self.lines(), key=lambda line: not line[1].strip()):
-            if not blank:
-                yield list(lines)
+        """Yield the runs of lines between blank lines."""
+        block: list[Line] = []
+        for line in self.lines():
+            if line[1].strip():
+                block.append(line)
+            elif block:
+                yield block
+                block = []
+        if block:
+            yield block
 
-    def fault(self, number: int, problem: str) -> RepanaError:
-        return RepanaError(f"{self.path}, line {number}: {problem}")
+    def fault(self, number: int, problem: str, hint: str = "") -> RepanaError:
+        """Build the error for a problem on a line."""
+        return RepanaError(f"{self.path}, line {number}: {problem}", hint=hint)
 
-    def _decoded(self) -> Iterator[Line]:
-        with bytes_of(self.path) as stream, io.TextIOWrapper(stream, self.encoding, "surrogateescape") as text:
-            for number, line in enumerate(iter(lambda: text.readline(LONGEST_LINE + 1), ""), start=1):
-                if len(line) > LONGEST_LINE:
-                    raise self.fault(number, f"longer than {LONGEST_LINE:,} characters. Put one sentence on a line.")
-                yield number, line.removesuffix("\n")
-
-    def _is_single_byte(self) -> bool:
-        """True if hardly a byte beyond ASCII decodes, as French may by chance. With more, it is damaged UTF-8."""
-        undecoded = decoded = 0
-        for _, line in self._decoded():
-            if not line.isascii():
-                undecoded += len(_UNDECODED.findall(line))
-                decoded += len(_DECODED_BEYOND_ASCII.findall(line))
-                if decoded > 1000 + undecoded:
-                    return False
-        return undecoded > 20 * decoded
+    def _check_decoded(self, number: int, chunk: str) -> None:
+        """Raise an error that names the line if a chunk holds bytes that are not text."""
+        try:
+            is_valid = b"\0" not in chunk.encode()  # several times faster than the search below
+        except UnicodeEncodeError:
+            is_valid = False
+        if not is_valid and (invalid := _UNDECODED.search(chunk)):
+            line = number + chunk.count("\n", 0, invalid.start())
+            raise self.fault(line, f"not valid {self.encoding} text.", _encoding_hint())
 
 
 def check_expansion(path: Path) -> None:
-    """Refuses a small gzip file that would fill the memory, or take hours to read."""
+    """Refuse a small gzip file that would fill the memory or take hours to read."""
     with bytes_of(path) as stream:
-        most = max(_HARMLESS_BYTES, MOST_EXPANSION * path.stat().st_size)
         while isinstance(stream, gzip.GzipFile) and stream.read(1 << 20):
-            if stream.tell() > most:
-                raise RepanaError(
-                    f"{path}: expands more than {MOST_EXPANSION} times. If it really is a corpus, unpack it first."
-                )
+            check_unpacked_size(path, stream.tell())
+
+
+def check_unpacked_size(path: Path, unpacked_bytes: int) -> None:
+    """Refuse a compressed file if it unpacks to far more than real data would."""
+    if unpacked_bytes > max(_HARMLESS_BYTES, MAX_EXPANSION * path.stat().st_size):
+        raise RepanaError(
+            f"{path}: expands more than {MAX_EXPANSION} times.", hint="If it really is a corpus, unpack it first."
+        )
 
 
 @contextmanager
 def bytes_of(path: Path) -> Iterator[IO[bytes]]:
+    """Open a file that may be gzipped, and turn every failure to read it into a `RepanaError`."""
     try:
         with path.open("rb") as raw:
             yield cast(IO[bytes], gzip.GzipFile(fileobj=raw)) if raw.peek(2)[:2] == b"\x1f\x8b" else raw
     except (gzip.BadGzipFile, EOFError, zlib.error) as error:
-        raise RepanaError(f"{path}: a damaged gzip file ({first_line(error)}). Fetch or compress it again.") from None
+        raise RepanaError(
+            f"{path}: a damaged gzip file ({first_line(error)}).", hint="Download or compress it again."
+        ) from None
     except UnicodeError as error:
-        raise RepanaError(f"{path}: cannot be decoded ({first_line(error)}). Save it as UTF-8.") from None
+        raise RepanaError(f"{path}: cannot be decoded ({first_line(error)}).", hint="Save it as UTF-8.") from None
     except OSError as error:
-        raise RepanaError(f"{path}: cannot be read ({error.strerror}). Check the path and its permissions.") from None
+        raise RepanaError(
+            f"{path}: cannot be read ({error.strerror}).", hint="Check the path and its permissions."
+        ) from None
+
+
+def _telling_line(path: Path) -> bytes:
+    """Return the line that best tells encodings apart: the least ASCII of the first lines that are not all ASCII.
+
+    Judging one line keeps a damaged byte elsewhere an error, instead of a reason to misread the whole file.
+    """
+    with bytes_of(path) as stream:
+        chunks = iter(partial(stream.readlines, _CHUNK_SIZE), [])
+        runs = filterfalse(bytes.isascii, chain.from_iterable(chunks))
+        lines = islice(filterfalse(bytes.isascii, chain.from_iterable(map(bytes.splitlines, runs))), _COMPARED_LINES)
+        return max(lines, key=lambda line: len(line.translate(None, _ASCII)), default=b"")
+
+
+def _encoding_hint() -> str:
+    return f"Save it as UTF-8, or pass {option('encoding')}."

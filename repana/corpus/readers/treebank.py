@@ -1,4 +1,4 @@
-"""CoNLL-U."""
+"""Read and write CoNLL-U."""
 
 import re
 from collections.abc import Iterator
@@ -18,7 +18,7 @@ _COMMENT = re.compile(r"#\s*([\w.]+)\s*=(.*)")
 
 @dataclass
 class _Token:
-    """What stands in the text: one word, or a range such as `al` that holds several."""
+    """A token as it appears in the text: one word, or a range such as Spanish `al` that holds several."""
 
     form: str
     space_after: bool
@@ -26,7 +26,7 @@ class _Token:
     parts: list[tuple[str, dict[str, str]]] = field(default_factory=list)
 
     def words(self, start: int) -> Iterator[Word]:
-        """Parts that spell the token (`do` `n't`) keep their own tags. Otherwise it takes its first part's."""
+        """Yield the parts if they spell the token (`do` `n't`), or else one word with the first part's tags."""
         if "".join(form for form, _ in self.parts) != self.form:
             yield Word(start, start + len(self.form), self.parts[0][1])
             return
@@ -36,17 +36,18 @@ class _Token:
 
 
 def read_conllu(file: TextFile) -> Iterator[Sentence]:
+    """Read a CoNLL-U file. Further columns after the standard ten become word labels."""
     extra_names: list[str] = []
     for block in file.blocks():
-        comments = {found[1]: found[2].strip() for _, line in block if (found := _COMMENT.match(line))}
+        comments = {match[1]: match[2].strip() for _, line in block if (match := _COMMENT.match(line))}
         if "global.columns" in comments:
             names = comments["global.columns"].lower().split()
             if names[:10] != _COLUMNS:
                 raise file.fault(
-                    block[0][0], "global.columns must begin with CoNLL-U's ten. Put further ones after them."
+                    block[0][0], "global.columns must begin with CoNLL-U's ten.", "Put further ones after them."
                 )
             extra_names = names[10:]
-        tokens = _tokens(file, [line for line in block if not line[1].startswith("#")], extra_names)
+        tokens = _parse_tokens(file, [line for line in block if not line[1].startswith("#")], extra_names)
         if not tokens:
             continue
         forms, text = [token.form for token in tokens], comments.get("text", "")
@@ -58,71 +59,75 @@ def read_conllu(file: TextFile) -> Iterator[Sentence]:
 
 
 def as_conllu(sentence: Sentence, number: int) -> str:
-    """A sentence that has its words. Tags without a column of their own go to MISC."""
+    """Format a sentence with words as CoNLL-U. Tags that have no column of their own go to MISC."""
     text = re.sub(r"[^\S \xa0]", " ", sentence.text)  # tabs and line breaks would break the format
     lines = [f"# sent_id = {number}", f"# text = {text.strip()}"]
     if sentence.model_labelled:
         lines.append(f"# model_labelled = {' '.join(sentence.model_labelled)}")
-    for place, word in enumerate(sentence.words or (), start=1):
+    for word_id, word in enumerate(sentence.words or (), start=1):
         misc = [
             f"{name.upper()}={tag.replace('|', '/')}" for name, tag in word.tags.items() if name not in _TAG_COLUMNS
         ]
-        misc += ["SpaceAfter=No"] * bool(text[word.end : word.end + 1].strip())
-        cells = {**word.tags, "id": str(place), "form": text[word.start : word.end], "misc": "|".join(misc)}
+        if text[word.end : word.end + 1].strip():
+            misc.append("SpaceAfter=No")
+        cells = {**word.tags, "id": str(word_id), "form": text[word.start : word.end], "misc": "|".join(misc)}
         lines.append("\t".join(cells.get(name) or "_" for name in _COLUMNS))
     return "\n".join(lines) + "\n\n"
 
 
-def _tags(cells: list[str], extra_names: list[str]) -> dict[str, str]:
-    """The standard tags, the user's own in MISC as Name=value, and those in further columns."""
+def _word_tags(cells: list[str], extra_names: list[str]) -> dict[str, str]:
+    """Return a word's standard tags, its Name=value items in MISC, and its tags in further columns."""
     tags = {
         name.lower(): value
         for name, _, value in (item.partition("=") for item in cells[9].split("|"))
         if name and not name.startswith("Space")
     }
     tags |= {name: cells[_COLUMNS.index(name)] for name in _TAG_COLUMNS}
-    for place, cell in enumerate(cells[10:]):
-        tags[extra_names[place] if place < len(extra_names) else f"column_{place + 11}"] = cell
+    for index, cell in enumerate(cells[10:]):
+        tags[extra_names[index] if index < len(extra_names) else f"column_{index + 11}"] = cell
     return {name: tag for name, tag in tags.items() if tag not in ("_", "")}
 
 
-def _cells(file: TextFile, lines: list[Line]) -> Iterator[tuple[int, list[str]]]:
-    """Spaces may stand for tabs, unless a cell holds one too, which would shift the tags."""
+def _split_cells(file: TextFile, lines: list[Line]) -> Iterator[tuple[int, list[str]]]:
+    """Split numbered lines into cells. Spaces may stand for tabs, unless a cell holds a space too."""
     rows = [(number, "\t" in line.strip(), line.strip()) for number, line in lines]
     spaced = {number: re.split(" +", line) for number, has_tabs, line in rows if not has_tabs}
     usual = max(10, min((len(cells) for cells in spaced.values() if cells[0].isdigit()), default=0))
     for number, has_tabs, line in rows:
         if not has_tabs and len(spaced[number]) > usual:
-            raise file.fault(number, f"{len(spaced[number])} cells between spaces, not {usual}. Part them by tabs.")
+            raise file.fault(
+                number, f"{len(spaced[number])} cells between spaces, not {usual}.", "Separate them by tabs."
+            )
         yield number, line.split("\t") if has_tabs else spaced[number]
 
 
-def _tokens(file: TextFile, lines: list[Line], extra_names: list[str]) -> list[_Token]:
+def _parse_tokens(file: TextFile, lines: list[Line], extra_names: list[str]) -> list[_Token]:
+    """Parse the lines of one sentence, and check their IDs."""
     tokens: list[_Token] = []
     expected = 1
-    for number, cells in _cells(file, lines):
+    for number, cells in _split_cells(file, lines):
         if len(cells) < 10 or not cells[1]:
-            raise file.fault(number, f"CoNLL-U has 10 filled columns and this has {sum(map(bool, cells))}. Mend it.")
+            raise file.fault(number, f"CoNLL-U has 10 filled columns and this has {sum(map(bool, cells))}.", "Fix it.")
         try:
             word_id = parse_id_value(cells[0])
         except ParseException:
             word_id = None
         if word_id is None:
-            raise file.fault(number, f"{cells[0][:20]!r} is not a word ID. Write it like 2, 2-3 or 2.1.")
+            raise file.fault(number, f"{cells[0][:20]!r} is not a word ID.", "Write it like 2, 2-3 or 2.1.")
         first, kind, last = word_id if isinstance(word_id, tuple) else (word_id, "", word_id)
         if kind == ".":
             continue  # an empty node stands for nothing in the text
         if first != expected:
             raise file.fault(
-                number, f"ID {cells[0]} where {expected} is due. Renumber, or add the blank line before it."
+                number, f"ID {cells[0]} where {expected} is due.", "Renumber, or add the blank line before it."
             )
         if kind or not tokens or tokens[-1].last_id < first:
             if tokens and tokens[-1].last_id >= first:
-                raise file.fault(number, f"the range {cells[0]} overlaps the one before. Mend it.")
+                raise file.fault(number, f"the range {cells[0]} overlaps the one before.", "Fix it.")
             tokens.append(_Token(cells[1], "SpaceAfter=No" not in cells[9].split("|"), last))
         if not kind:
-            tokens[-1].parts.append((cells[1], _tags(cells, extra_names)))
+            tokens[-1].parts.append((cells[1], _word_tags(cells, extra_names)))
             expected += 1
     if tokens and tokens[-1].last_id >= expected:
-        raise file.fault(lines[-1][0], f"the sentence ends inside the range of {tokens[-1].form!r}. Add its words.")
+        raise file.fault(lines[-1][0], f"the sentence ends inside the range of {tokens[-1].form!r}.", "Add its words.")
     return tokens

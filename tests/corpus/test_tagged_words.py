@@ -1,0 +1,106 @@
+"""CoNLL column files, words joined to their tags, and the alignment of tokens with words."""
+
+import pytest
+
+from repana import RepanaError
+from repana.corpus.alignment import NO_WORD, align, find_offsets
+from repana.corpus.load import load_corpus
+from repana.corpus.sentence import Word
+from repana.corpus.words import split_words
+from tests.support import write
+
+ROWS = [
+    [("Mara", "NNP", "B-NP", "B-PER"), ("likes", "VBZ", "B-VP", "O"), ("#oslo", "NN", "B-NP", "B-LOC")],
+    [("It", "PRP", "B-NP", "O"), ("rains", "VBZ", "B-VP", "O"), (".", ".", "O", "O")],
+]
+TEXTS = ["Mara likes #oslo", "It rains."]
+
+
+def columns(layout, start=""):
+    blocks = ("".join(layout.format(*row, n=n) + "\n" for n, row in enumerate(rows, start=1)) for rows in ROWS)
+    return start + "\n".join(blocks)
+
+
+def tags(corpus, name):
+    return [word.tags.get(name) for sentence in corpus.read() for word in sentence.words]
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "labels"),
+    [
+        ("a.txt", columns("{0} {1} {2} {3}", "-DOCSTART- -X- O O\n\n"), {"xpos": 1, "chunk": 2, "ner": 3}),
+        ("a.conll", columns("{0}\t{3}"), {"ner": 3}),
+        ("train", columns("{0} {1}", "# id = 1\n"), {"xpos": 1}),
+        ("a.tsv", columns("{n}\t{0}\t{3}\t{3}", "#\ta source\n"), {"ner": 3, "column_4": 3}),
+        ("a.txt", columns("doc  0  {n}  {0}  {1}"), {"xpos": 1}),
+        ("a.tsv", columns("{0}\t{3}", "token\tlabel\n"), {"label": 3}),
+        *(
+            ("a.txt", "\n".join(" ".join(row[0] + mark + row[1] for row in rows) for rows in ROWS), {"xpos": 1})
+            for mark in "/_|"
+        ),
+    ],
+)
+def test_words_get_their_labels(tmp_path, name, content, labels):
+    corpus = load_corpus(write(tmp_path / name, content))
+    assert [(sentence.row, sentence.text) for sentence in corpus.read()] == list(enumerate(TEXTS))
+    expected = {label: [row[index] for rows in ROWS for row in rows] for label, index in labels.items()}
+    assert {label: tags(corpus, label) for label in corpus.tags} == expected
+    assert corpus.label == list(labels)[-1] and f"{corpus.label}: " in corpus.notes[-1]
+
+
+def test_the_word_column_can_be_chosen(tmp_path):
+    corpus = load_corpus(write(tmp_path / "a.conll", columns("{3}\t{0}")), text_column="2")
+    assert [sentence.text for sentence in corpus.read()] == TEXTS and tags(corpus, "ner")[0] == "B-PER"
+
+
+def test_a_word_that_lacks_a_column_is_named(tmp_path):
+    with pytest.raises(RepanaError, match=r"a\.conll, line 8: 1 columns where 2"):
+        load_corpus(write(tmp_path / "a.conll", columns("{0}\t{3}") + "stray\n"))
+
+
+def test_a_word_may_hold_the_separator_and_chinese_gets_no_spaces(tmp_path):
+    first, second = load_corpus(write(tmp_path / "a.txt", "1/2/CD cup/NN\n小猫/NN 睡觉/VV 。/PU\n")).read()
+    assert (first.forms, second.text) == (["1/2", "cup"], "小猫睡觉。")
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        "and/or either/or\nhis/her yes/no\n",
+        "Good morning\nGood night\n\nThank you\nSee you\n",
+        "NO WAY\nGO ON\n\nOH NO\nI SEE\n",
+    ],
+)
+def test_plain_text_is_not_taken_for_tagged_words(tmp_path, content):
+    corpus = load_corpus(write(tmp_path / "a.txt", content))
+    assert [sentence.text for sentence in corpus.read()] == list(filter(None, content.split("\n")))
+
+
+def test_sentences_of_a_paragraph_share_its_row_and_can_be_selected(tmp_path):
+    corpus = load_corpus(write(tmp_path / "a.txt", "One. Two.\n\n\nThree.\nFour. Five.\n"), format="paragraphs")
+    assert [(sentence.row, sentence.text) for sentence in corpus.select([1, 3])] == [(0, "Two."), (3, "Four.")]
+
+
+@pytest.mark.parametrize("text", ["кошка спит на окне", "कुत्ते भौंकते हैं", "a café 😀 b", "แมว นั่ง ที่"])
+@pytest.mark.parametrize("to_piece", [chr, "<0x{:02X}>".format])
+def test_each_byte_belongs_to_its_own_word(text, to_piece):
+    pieces = [to_piece(byte) for byte in text.encode()]
+    expected = [index for index, word in enumerate(text.split()) for _ in f" {word}".encode()][1:]
+    assert align(text, split_words(text), find_offsets(text, pieces)) == expected
+
+
+@pytest.mark.parametrize(
+    ("text", "pieces", "owners"),
+    [
+        ("a жж юю b", ["▁a", "<unk>", "<unk>", "▁b"], [0, NO_WORD, NO_WORD, 3]),
+        ("ที่ a", ["▁ท", "ี่", "▁a"], [0, 0, 1]),
+    ],
+)
+def test_a_token_gets_the_right_word_or_none(text, pieces, owners):
+    assert align(text, split_words(text), find_offsets(text, pieces)) == owners
+
+
+def test_a_bare_space_cannot_be_the_only_token_of_a_word():
+    words = [Word(0, 2), Word(2, 8)]
+    assert align("ในที่สุด", words, [(0, 1), (0, 8)], ["▁", "ในที่สุด"]) == [NO_WORD, 1]
+    assert align("ในที่สุด", words, [(0, 1), (0, 2), (2, 8)], ["▁", "ใน", "ที่สุด"]) == [0, 0, 1]
