@@ -72,7 +72,7 @@ def find_stacks(model: nn.Module, blocks: Blocks | None = None) -> list[Stack]:
     A block is a module that contains attention. If the model has none, as in Mamba, it is one that contains a norm.
     """
     if blocks is None:
-        lists = list(_block_lists(model, _is_attention)) or list(_block_lists(model, is_norm))
+        lists = list(_block_lists(model, is_attention)) or list(_block_lists(model, is_norm))
         if not lists:
             raise RepanaError(
                 f"{type(model).__name__}: found no list of blocks.", hint="From Python, name them with blocks=[...]."
@@ -154,7 +154,8 @@ def is_norm(module: nn.Module) -> bool:
     return "norm" in type(module).__name__.lower()
 
 
-def _is_attention(module: nn.Module) -> bool:
+def is_attention(module: nn.Module) -> bool:
+    """Return whether a module is or wraps an attention layer, judging by the name of its class."""
     return "Attention" in type(module).__name__
 
 

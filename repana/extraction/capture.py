@@ -31,7 +31,7 @@ from repana.options import POOLINGS
 from repana.store.layout import shard_file
 from repana.store.manifest import STORE, build_manifest
 from repana.store.reader import Store
-from repana.store.sites import FINAL, Layer
+from repana.store.sites import BLOCK, FINAL, Layer, Site, layers_of
 from repana.store.thinning import Kept, hash_kept
 from repana.store.writer import StoreWriter
 
@@ -44,8 +44,8 @@ class Capture:
     network: Network
     encoder: Encoder | Featurizer
     corpus: Corpus
-    layers: dict[str, list[Layer]]
-    """The layers to capture, by stack."""
+    sites: dict[str, list[Site]]
+    """The sites to capture, by stack."""
     poolings: list[str]
     """The poolings to store instead of token states."""
     dtype: str
@@ -55,16 +55,23 @@ class Capture:
     thinning: Callable[[Store], dict[str, Kept]] | None = None
     """Chooses the states to keep, given a store that has only its tables."""
 
+    @property
+    def layers(self) -> dict[str, list[Layer]]:
+        """The layers at which the residual stream is captured, by stack."""
+        return {stack: layers_of(sites) for stack, sites in self.sites.items()}
+
     @cached_property
     def identity(self) -> dict[str, Any]:
         """The values that an existing store must have for its states to be reused."""
         names = {module: name for name, module in self.network.model.named_modules()}
+        inner_sites = [f"{stack}/{site}" for stack in self.sites for site in self.sites[stack] if site.kind != BLOCK]
         return {
             **self.checkpoint.hashes(),
             "corpus": self.corpus.sha256,
             "sample": self.corpus.sample,
             "blocks": [names[block] for stack in self.network.stacks for block in stack.blocks],
             "layers": self.layers,
+            **({"sites": inner_sites} if inner_sites else {}),
             "max_length": self.encoder.limit,
             "pooling": self.poolings,
             "dtype": self.dtype,
@@ -82,12 +89,16 @@ class Capture:
         return behaviour.states_signature(self.network, self.probe)
 
     def with_layers(self, layers: Mapping[str, Collection[Layer]]) -> "Capture":
-        """Return a capture that also stores these layers of each stack, as far as the model has them."""
+        """Return a capture that also stores the residual stream at these layers, as far as the model has them."""
         combined = {
-            stack: [layer for layer in available if layer in self.layers[stack] or layer in layers.get(stack, ())]
-            for stack, available in self.network.layers().items()
+            stack: [
+                site
+                for site in available
+                if site in self.sites[stack] or (site.kind == BLOCK and site.layer in layers.get(stack, ()))
+            ]
+            for stack, available in self.network.sites().items()
         }
-        return self if combined == self.layers else replace(self, layers=combined)
+        return self if combined == self.sites else replace(self, sites=combined)
 
     def write(self, folder: Path, overwrite: bool) -> Store:
         """Write the store and open it. Whatever an earlier attempt finished is kept."""
@@ -133,7 +144,7 @@ class Capture:
             self,
             network=replace(self.network, stacks=(first,), embeddings=self.network.embeddings[:1]),
             corpus=corpus,
-            layers={first.name: self.layers[first.name]},
+            sites={first.name: self.sites[first.name]},
             poolings=poolings,
             reopen=None,
             thinning=None,
@@ -155,12 +166,12 @@ class Capture:
             self.identity,
             store_metadata.describe_model(checkpoint, network),
             self.corpus,
-            store_metadata.describe_stacks(checkpoint, network, self.layers, examples),
+            store_metadata.describe_stacks(checkpoint, network, self.sites, examples),
             sentences=len(examples[0].lengths),
             precision=network.precision,
             poolings=self.poolings,
             dtype=self.dtype,
-            notes=[*notes, *store_metadata.model_notes(checkpoint)],
+            notes=[*notes, *store_metadata.model_notes(checkpoint), *store_metadata.missing_site_notes(network)],
         )
         manifest["behaviour"] = self.signature
         writer.record_tables(manifest)
@@ -194,7 +205,7 @@ class Capture:
         write_shard = ShardWriter(
             open_network=self.reopen or (lambda: nullcontext(self.network)),
             folder=folder,
-            layers=self._stored_layers,
+            sites=self._stored_sites,
             poolings=self.poolings,
             dtype=self.dtype,
             is_chat=self.corpus.chat,
@@ -202,7 +213,7 @@ class Capture:
             kept=kept,
         )
         remaining = np.concatenate(list(missing.values()))
-        size, tokens = write_shard.stored_bytes(self.network, examples, remaining), int(lengths[remaining].sum())
+        size, tokens = write_shard.stored_bytes(examples, remaining), int(lengths[remaining].sum())
         hint = f"Lower {option('max_tokens')}, choose fewer {option('layers')}, or put {option('out')} on another disk."
         require_space(folder, size, hint)
         say(f"{self.checkpoint.label}: {tokens:,} tokens will take {decimal(size)} in {folder}.")
@@ -218,13 +229,13 @@ class Capture:
         return [stack.name for stack in self.network.stacks]
 
     @cached_property
-    def _stored_layers(self) -> dict[str, list[Layer]]:
-        """The layers to write for each stack. Where `final` is the last block's output, it is stored as that block."""
+    def _stored_sites(self) -> dict[str, list[Site]]:
+        """The sites to write for each stack. Where `final` is the last block's output, it is stored as that block."""
         stored = {}
         for stack in self.network.stacks:
             final = stack.depth if stack.output is None else FINAL
-            layers = (final if layer == FINAL else layer for layer in self.layers[stack.name])
-            stored[stack.name] = list(dict.fromkeys(layers))
+            sites = (replace(site, layer=final) if site.layer == FINAL else site for site in self.sites[stack.name])
+            stored[stack.name] = list(dict.fromkeys(sites))
         return stored
 
     @cached_property

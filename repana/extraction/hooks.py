@@ -1,18 +1,27 @@
-"""Read each layer's states with forward hooks while a stack runs."""
+"""Read the states at a stack's sites with forward hooks while it runs."""
 
+from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
-from typing import Any
+from typing import Any, NamedTuple
 
-from torch import Tensor, nn
+from torch import Size, Tensor, nn
 
 from repana._utils.errors import RepanaError
 from repana.checkpoints.structure import Stack
-from repana.store.sites import FINAL, Layer
+from repana.store.sites import FINAL, Layer, Site
 
 
 class StopForward(BaseException):
     """Raised by a hook to end a forward pass early. As a `BaseException`, it passes a model's `except Exception`."""
+
+
+class Tap(NamedTuple):
+    """The output of one call of a module inside a block."""
+
+    module: nn.Module
+    call: int
+    """How often the block has called the module before. One dropout module often serves several sublayers."""
 
 
 @contextmanager
@@ -44,6 +53,51 @@ def watching(stack: Stack, on_states: Callable[[Layer, Tensor], None]) -> Iterat
         if stack.output is not None:
             hooks.enter_context(stack.output.register_forward_hook(after_stack))
         yield
+
+
+@contextmanager
+def watching_inside(
+    stack: Stack, taps: Mapping[Site, Sequence[Tap]], on_states: Callable[[Site, Tensor], None]
+) -> Iterator[None]:
+    """Call `on_states(site, states)` with the sum of each site's taps during one forward pass.
+
+    The states are in the layout of the block's own, even if the block flattens them inside.
+    """
+    readers: dict[tuple[Layer, Tap], list[Site]] = {}
+    for site, site_taps in taps.items():
+        for tap in site_taps:
+            readers.setdefault((site.layer, tap), []).append(site)
+    layer, shape = 0, Size()
+    counts: Counter[nn.Module] = Counter()
+    partial_sums: dict[Site, Tensor] = {}
+
+    def before_block(_: nn.Module, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+        nonlocal layer, shape
+        layer, shape = layer + 1, input_states(args, kwargs).shape
+        counts.clear()
+
+    def after_module(module: nn.Module, _: tuple[Any, ...], result: Any) -> None:
+        tap, output = Tap(module, counts[module]), first_tensor(result)
+        counts[module] += 1
+        for site in readers.get((layer, tap), ()):
+            assert output is not None
+            # The sum is a new tensor, so the block may go on to change the output in place.
+            partial_sums[site] = partial_sums.get(site, 0) + output.reshape(*shape[:-1], site.width).float()
+            if tap == taps[site][-1]:
+                on_states(site, partial_sums.pop(site))
+
+    with ExitStack() as hooks:
+        for block in dict.fromkeys(stack.blocks if taps else ()):
+            hooks.enter_context(block.register_forward_pre_hook(before_block, with_kwargs=True))
+        for module in {tap.module for _, tap in readers}:
+            hooks.enter_context(module.register_forward_hook(after_module))
+        yield
+
+
+def first_tensor(value: Any) -> Tensor | None:
+    """Return a module's result, or the first item of it, if that is a float tensor with at least two axes."""
+    item = next(iter(_members(value)), None)
+    return item if isinstance(item, Tensor) and item.is_floating_point() and item.ndim > 1 else None
 
 
 def input_states(args: Sequence[Any], kwargs: Mapping[str, Any]) -> Tensor:

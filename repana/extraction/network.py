@@ -1,8 +1,8 @@
-"""Run an inspected model on batches of examples, and collect the states of chosen layers."""
+"""Run an inspected model on batches of examples, and collect the states at chosen sites."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any, TypeVar
 
@@ -15,11 +15,13 @@ from repana._utils.errors import RepanaError, not_finite
 from repana.checkpoints.structure import Stack, config_of, has_decoder_input, nested_configs
 from repana.extraction.batching import Examples, FeaturizedBatch, longest_first, plan_batches
 from repana.extraction.devices import batch_tokens, device_of, fast_products, in_halves
-from repana.extraction.hooks import StopForward, watching
+from repana.extraction.hooks import StopForward, Tap, watching, watching_inside
 from repana.measures.arrays import all_finite
-from repana.store.sites import FINAL, Layer
+from repana.store.sites import FINAL, Layer, Site
 
 T = TypeVar("T")
+Place = TypeVar("Place", bound=Layer | Site)
+"""A site, or a bare layer, which means the residual stream there."""
 Batch = Sequence[Sequence[np.ndarray]]
 """For each stack, the token ids of each example."""
 
@@ -41,39 +43,52 @@ class Network:
     precision: float
     """The relative rounding step of the states."""
     max_batch_size: int | None = None
+    taps: Mapping[str, Mapping[Site, Sequence[Tap]]] = field(default_factory=dict)
+    """For each stack, the outputs that sum to each site inside its blocks. `sublayers.find_sites` fills it in."""
 
     def layers(self) -> dict[str, list[Layer]]:
         """Return the layers that can be read, by stack."""
         return {stack.name: [*range(stack.depth + 1), FINAL] for stack in self.stacks}
+
+    def sites(self) -> dict[str, list[Site]]:
+        """Return the sites that can be read, by stack."""
+        layers = self.layers()
+        return {
+            stack.name: [
+                *(Site(layer, width=stack.width) for layer in layers[stack.name]),
+                *self.taps.get(stack.name, ()),
+            ]
+            for stack in self.stacks
+        }
 
     def with_all_streams(self) -> "Network":
         """Return a network whose states can be given to the head. It differs only with several residual streams."""
         return replace(self, stacks=tuple(stack.with_all_streams() for stack in self.stacks))
 
     def states(
-        self, examples: Sequence[Examples], chosen: np.ndarray, wanted: Mapping[str, Sequence[Layer]]
-    ) -> Iterator[tuple[np.ndarray, dict[tuple[str, Layer], Tensor]]]:
+        self, examples: Sequence[Examples], chosen: np.ndarray, wanted: Mapping[str, Sequence[Place]]
+    ) -> Iterator[tuple[np.ndarray, dict[tuple[str, Place], Tensor]]]:
         """Compute the states of some examples, batch by batch.
 
         Args:
             examples: The inputs of each stack.
             chosen: The numbers of the examples to run.
-            wanted: The layers to read, by stack.
+            wanted: The layers or sites to read, by stack.
 
         Yields:
-            A batch's indices into `chosen`, and its (tokens, width) float32 states on the CPU by (stack, layer).
+            A batch's indices into `chosen`, and its (tokens, width) float32 states on the CPU by (stack, place).
         """
 
-        def run_batch(indices: np.ndarray) -> dict[tuple[str, Layer], Tensor]:
+        def run_batch(indices: np.ndarray) -> dict[tuple[str, Place], Tensor]:
             collected = {}
 
-            def collect(stack: str, layer: Layer, states: Tensor) -> None:
-                collected[stack, layer] = states.to("cpu", torch.float32)
+            def collect(stack: str, place: Place, states: Tensor) -> None:
+                collected[stack, place] = states.to("cpu", torch.float32)
 
             self.run([inputs.take(chosen[indices]) for inputs in examples], wanted, collect)
-            for (stack, layer), states in collected.items():
+            for (stack, place), states in collected.items():
                 if not all_finite(states):
-                    raise not_finite(self.name, f"layer {layer} of the {stack}")
+                    raise not_finite(self.name, f"{Site.of(place).description} of the {stack}")
             return collected
 
         return self.in_batches(run_batch, examples, chosen)
@@ -88,27 +103,32 @@ class Network:
             yield from in_halves(work, order[batch])
 
     def run(
-        self, batch: Batch, wanted: Mapping[str, Sequence[Layer]], on_states: Callable[[str, Layer, Tensor], None]
+        self, batch: Batch, wanted: Mapping[str, Sequence[Place]], on_states: Callable[[str, Place, Tensor], None]
     ) -> None:
-        """Run one batch, and call `on_states(stack, layer, states)` for each wanted layer.
+        """Run one batch, and call `on_states(stack, place, states)` for each wanted layer or site.
 
-        The states have the shape (tokens, width), without padding. The pass ends at the last wanted layer, so neither
+        The states have the shape (tokens, width), without padding. The pass ends at the last wanted site, so neither
         higher blocks nor the head run.
         """
         device = device_of(self.model)
-        pending = {(stack, layer) for stack, layers in wanted.items() for layer in layers}
+        pending = {(stack, Site.of(place)): place for stack, places in wanted.items() for place in places}
 
-        def report(stack: Stack, is_token: Tensor, layer: Layer, states: Tensor) -> None:
-            if (stack.name, layer) in pending:
-                pending.remove((stack.name, layer))
-                padded = stack.batch_first(layer, states)[:, : is_token.shape[1]]  # a model may pad further by itself
-                on_states(stack.name, layer, padded[is_token.to(states.device)])
+        def report(stack: Stack, is_token: Tensor, place: Layer | Site, states: Tensor) -> None:
+            site = Site.of(place)
+            if (stack.name, site) in pending:
+                padded = stack.batch_first(site.layer, states)[:, : is_token.shape[1]]  # a model may pad further itself
+                on_states(stack.name, pending.pop((stack.name, site)), padded[is_token.to(states.device)])
             if not pending:
                 raise StopForward
 
         with ExitStack() as hooks, suppress(StopForward):
             for stack, examples in zip(self.stacks, batch, strict=True):
-                hooks.enter_context(watching(stack, partial(report, stack, pad(examples, device)[1])))
+                on_stack_states = partial(report, stack, pad(examples, device)[1])
+                taps = {
+                    site: taps for site, taps in self.taps.get(stack.name, {}).items() if (stack.name, site) in pending
+                }
+                hooks.enter_context(watching(stack, on_stack_states))
+                hooks.enter_context(watching_inside(stack, taps, on_stack_states))
             with fast_products(device):
                 forward(self.model, batch)
         if pending:

@@ -22,7 +22,7 @@ from repana.modalities.featurizer import Featurizer
 from repana.store import pooling
 from repana.store.layout import tokens_file
 from repana.store.shards import DTYPES, FileEntry, describe_shard, states_key, write_shard
-from repana.store.sites import Layer
+from repana.store.sites import Site
 from repana.store.thinning import Kept
 
 OpenNetwork = Callable[[], AbstractContextManager[Network]]
@@ -41,7 +41,8 @@ class ShardWriter:
 
     open_network: OpenNetwork
     folder: Path
-    layers: dict[str, list[Layer]]
+    sites: dict[str, list[Site]]
+    """The sites to write, by stack."""
     poolings: list[str]
     dtype: str
     is_chat: bool
@@ -56,17 +57,22 @@ class ShardWriter:
         write_shard(self.folder / file, self._shard_tensors(chosen), self.dtype)
         return describe_shard(self.folder / file)
 
-    def stored_bytes(self, network: Network, examples: Sequence[Examples], chosen: np.ndarray) -> int:
+    def stored_bytes(self, examples: Sequence[Examples], chosen: np.ndarray) -> int:
         """Return the disk space that the states of the chosen examples will take."""
         values = 0
-        for stack, inputs in zip(network.stacks, examples, strict=True):
+        for (stack, sites), inputs in zip(self._written_sites.items(), examples, strict=True):
             if self.kept:
-                kept = self.kept[stack.name]
-                layers, rows = kept.layers, len(chosen) * len(kept.poolings) + kept.rows[inputs.rows(chosen)].sum()
+                kept = self.kept[stack]
+                rows = len(chosen) * len(kept.poolings) + kept.rows[inputs.rows(chosen)].sum()
             else:
-                layers, rows = self.layers[stack.name], len(chosen) * len(self.poolings) or inputs.lengths[chosen].sum()
-            values += int(rows) * len(layers) * stack.width
+                rows = len(chosen) * len(self.poolings) or inputs.lengths[chosen].sum()
+            values += int(rows) * sum(site.width for site in sites)
         return values * DTYPES[self.dtype].itemsize
+
+    @property
+    def _written_sites(self) -> dict[str, list[Site]]:
+        """Each stack's sites, without those that a thin store drops."""
+        return {stack: self.kept[stack].sites if self.kept else sites for stack, sites in self.sites.items()}
 
     @cached_property
     def _network(self) -> Network:
@@ -74,24 +80,24 @@ class ShardWriter:
 
     @cached_property
     def _examples(self) -> list[Examples]:
-        return read_examples(self.folder, list(self.layers), self.featurized)
+        return read_examples(self.folder, list(self.sites), self.featurized)
 
     @cached_property
     def _is_message_token(self) -> Tensor:
         """For each row of a chat corpus, whether it belongs to a message. The template's tokens are not pooled."""
-        path = self.folder / tokens_file(next(iter(self.layers)))
+        path = self.folder / tokens_file(next(iter(self.sites)))
         with reading(path):
             return torch.from_numpy(pq.read_table(path, columns=["role"])["role"].to_numpy() != chat.TEMPLATE)
 
     def _shard_tensors(self, chosen: np.ndarray) -> dict[str, Tensor]:
         """Run the chosen examples, and return their states and row indices under the names that a shard uses."""
-        batches: dict[tuple[str, Layer], list[Tensor]] = defaultdict(list)
-        for _, states_by_layer in self._network.states(self._examples, chosen, self.layers):
-            for key, states in states_by_layer.items():
+        batches: dict[tuple[str, Site], list[Tensor]] = defaultdict(list)
+        for _, states_by_site in self._network.states(self._examples, chosen, self._written_sites):
+            for key, states in states_by_site.items():
                 batches[key].append(states)
 
         tensors = {"sentences": torch.from_numpy(chosen.copy())}
-        for (stack, layers), inputs in zip(self.layers.items(), self._examples, strict=True):
+        for (stack, sites), inputs in zip(self._written_sites.items(), self._examples, strict=True):
             rows, lengths = inputs.rows(chosen), torch.from_numpy(inputs.lengths[chosen])
             kept = self.kept[stack] if self.kept else None
             kept_rows = torch.from_numpy(kept.rows[rows]) if kept else slice(None)
@@ -100,12 +106,12 @@ class ShardWriter:
             counted = self._is_message_token[rows] if self.is_chat else None
             if counted is not None:
                 tensors[f"{stack}/counted"] = counted
-            for layer in (layer for layer in layers if not kept or layer in kept.layers):
-                states = torch.cat(batches.pop((stack, layer)))
+            for site in sites:
+                states = torch.cat(batches.pop((stack, site)))
                 for method in kept.poolings if kept else self.poolings:
-                    tensors[states_key(stack, layer, method)] = pooling.pool(states, lengths, method, counted)
+                    tensors[states_key(stack, site, method)] = pooling.pool(states, lengths, method, counted)
                 if not self.poolings:
-                    tensors[states_key(stack, layer)] = states[kept_rows]
+                    tensors[states_key(stack, site)] = states[kept_rows]
         return tensors
 
 

@@ -17,7 +17,7 @@ from repana.models.norms.conversion import has_unfitted_norms
 from repana.store.layout import EMBEDDINGS_FILE
 from repana.store.manifest import ModelEntry, StackEntry
 from repana.store.shards import write_shard
-from repana.store.sites import Layer
+from repana.store.sites import BLOCK, Site, layers_of
 
 _MAX_EMBEDDED_TYPES = 5000
 
@@ -47,23 +47,37 @@ def describe_model(checkpoint: Checkpoint, network: Network) -> ModelEntry:
 
 
 def describe_stacks(
-    checkpoint: Checkpoint, network: Network, layers: Mapping[str, list[Layer]], examples: Sequence[Examples]
+    checkpoint: Checkpoint, network: Network, sites: Mapping[str, list[Site]], examples: Sequence[Examples]
 ) -> list[StackEntry]:
-    """Return the `stacks` entry of a manifest. `layers` and `examples` have one item for each stack."""
-    return [
-        {
+    """Return the `stacks` entry of a manifest. `sites` and `examples` have one item for each stack."""
+    entries = []
+    for stack, inputs in zip(network.stacks, examples, strict=True):
+        starts_with_cls = bool((inputs.ids[inputs.starts] == checkpoint.tokenizer.cls_token_id).all())
+        entry: StackEntry = {
             "name": stack.name,
             "blocks": stack.depth,
             "width": stack.width,
-            "layers": layers[stack.name],
+            "layers": layers_of(sites[stack.name]),
             "final_is_last": stack.output is None,
             "causal": stack.causal,
-            "has_cls": not stack.causal
-            and bool((inputs.ids[inputs.starts] == checkpoint.tokenizer.cls_token_id).all()),
+            "has_cls": starts_with_cls and not stack.causal,
             "tokens": len(inputs.ids),
         }
-        for stack, inputs in zip(network.stacks, examples, strict=True)
-    ]
+        if inner := [site for site in sites[stack.name] if site.kind != BLOCK]:
+            entry["sites"] = [{"layer": site.layer, "kind": site.kind, "width": site.width} for site in inner]
+        entries.append(entry)
+    return entries
+
+
+def missing_site_notes(network: Network) -> list[str]:
+    """Return a note for each kind of site that some blocks lack, such as attention in a hybrid model."""
+    notes = []
+    for kind in dict.fromkeys(site.kind for taps in network.taps.values() for site in taps):
+        for stack in network.stacks:
+            found = layers_of(network.taps[stack.name], kind)
+            if missing := [str(layer) for layer in range(1, stack.depth + 1) if layer not in found]:
+                notes.append(f"These blocks of the {stack.name} have no {kind} site: {', '.join(missing)}.")
+    return notes
 
 
 def model_notes(checkpoint: Checkpoint) -> list[str]:

@@ -21,7 +21,7 @@ from repana.options.declaration import (
     split_list,
     take,
 )
-from repana.options.groups import POOLINGS, CorpusSource, InputOptions, ReadingOptions, TaggingOptions
+from repana.options.groups import POOLINGS, SITES, CorpusSource, InputOptions, ReadingOptions, TaggingOptions
 from repana.options.studies import RunOptions, StudyOptions
 
 OPTIONS = declarations(RunOptions)
@@ -30,6 +30,7 @@ OPTIONS = declarations(RunOptions)
 __all__ = [
     "OPTIONS",
     "POOLINGS",
+    "SITES",
     "CorpusSource",
     "Folder",
     "InputOptions",

@@ -14,6 +14,7 @@ from repana.options.groups import (
     ReadingOptions,
     RemoteCodeOptions,
     SeedOptions,
+    SiteOptions,
     TaggingOptions,
     TokenizerOptions,
     TrustOptions,
@@ -41,7 +42,7 @@ class CompareOptions(RunOptions, total=False):
     ]
 
 
-class CaptureOptions(InputOptions, OverwriteOptions, total=False):
+class CaptureOptions(InputOptions, SiteOptions, OverwriteOptions, total=False):
     """The options of `capture`."""
 
     pool: Annotated[

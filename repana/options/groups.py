@@ -4,11 +4,15 @@ import os
 from collections.abc import Iterable
 from typing import Annotated, Any, TypedDict
 
-from repana.options.declaration import Folder, Names, Option
+from repana.options.declaration import Folder, Names, Option, split_list
 
 CorpusSource = str | os.PathLike[str] | Iterable[Any]
 
 POOLINGS = ("mean", "cls", "last")
+SITES = {
+    "block": "the residual stream between the blocks",
+}
+"""Each kind of site that can be captured, and what it holds. `repana.extraction.sublayers` finds them in a model."""
 
 
 class ReadingOptions(TypedDict, total=False):
@@ -89,6 +93,23 @@ class LanguageOptions(TypedDict, total=False):
             'prompt; "" turns that off.',
             panel="Model",
             metavar="TEXT",
+        ),
+    ]
+
+
+class SiteOptions(TypedDict, total=False):
+    """Where in each block to read states."""
+
+    sites: Annotated[
+        Names,
+        Option(
+            f"Where to read states: {'; '.join(f'{kind} is {meaning}' for kind, meaning in SITES.items())}.",
+            ("block",),
+            panel="Model",
+            metavar="SITE,...",
+            choices=tuple(SITES),
+            is_list=True,
+            parse=lambda kinds: split_list(kinds) or None,
         ),
     ]
 

@@ -9,12 +9,11 @@ from repana._utils.files import FolderFormat
 from repana.corpus.sentence import Corpus
 from repana.store.layout import CONTENT_FILES
 from repana.store.shards import DTYPES, FileEntry
-from repana.store.sites import Layer
+from repana.store.sites import Layer, Site
 from repana.version import __version__
 
-# Only thin stores are written as version 2, so that older releases can still read all the others.
 STORE = FolderFormat(
-    "store", "manifest.json", version=1, newest=2, files=CONTENT_FILES, required=("identity", "complete")
+    "store", "manifest.json", version=1, newest=3, files=CONTENT_FILES, required=("identity", "complete")
 )
 SHARD_BYTES = 1 << 27
 
@@ -44,6 +43,14 @@ class CorpusEntry(TypedDict):
     """The column that examples are classified or scored by when the user names none."""
 
 
+class SiteEntry(TypedDict):
+    """A site inside a block, with the fields of `Site`."""
+
+    layer: Layer
+    kind: str
+    width: int
+
+
 class StackEntry(TypedDict):
     """One stack of blocks: the encoder or the decoder."""
 
@@ -51,7 +58,9 @@ class StackEntry(TypedDict):
     blocks: int
     width: int
     layers: list[Layer]
-    """The layers that can be read."""
+    """The layers at which the residual stream is stored."""
+    sites: NotRequired[list[SiteEntry]]
+    """The sites inside the blocks that are stored."""
     final_is_last: bool
     """Whether `final` equals the last block's output, in which case it is stored only once."""
     causal: bool
@@ -90,6 +99,19 @@ class Manifest(TypedDict):
     """In a thin store, the hash of which states were kept."""
 
 
+def sites_of(stack: StackEntry) -> list[Site]:
+    """Return every site that is stored for a stack."""
+    in_stream = [Site(layer, width=stack["width"]) for layer in stack["layers"]]
+    return [*in_stream, *(Site(**entry) for entry in stack.get("sites", ()))]
+
+
+def format_version(stacks: Sequence[StackEntry], is_thin: bool = False) -> int:
+    """Return the lowest format version that can describe a store, so that older releases read as many as possible."""
+    if any("sites" in stack for stack in stacks):
+        return 3
+    return 2 if is_thin else STORE.version
+
+
 def build_manifest(
     identity: dict[str, Any],
     model: ModelEntry,
@@ -117,9 +139,9 @@ def build_manifest(
         notes: What was cut or left out for this model.
         warnings: Reasons to doubt results from this store.
     """
-    bytes_per_token = 4 * max(stack["width"] * len(stack["layers"]) for stack in stacks)
+    bytes_per_token = 4 * max(sum(site.width for site in sites_of(stack)) for stack in stacks)
     return {
-        "format_version": STORE.version,
+        "format_version": format_version(stacks),
         "complete": False,
         "repana": __version__,
         "identity": identity,

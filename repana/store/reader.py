@@ -1,6 +1,7 @@
 """Read a store: captured states, with the tables that say what each row is."""
 
 import os
+from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 from typing import cast
@@ -12,11 +13,12 @@ from torch import Tensor
 
 from repana._utils.errors import RepanaError, option
 from repana._utils.files import LOCK, delete_files, reading
+from repana.options import SITES
 from repana.store import pooling
 from repana.store.layout import EMBEDDINGS_FILE, SENTENCES_FILE, tokens_file
-from repana.store.manifest import STORE, Manifest, StackEntry
+from repana.store.manifest import STORE, Manifest, StackEntry, sites_of
 from repana.store.shards import FileEntry, is_intact, open_shard, states_key
-from repana.store.sites import FINAL, Layer
+from repana.store.sites import BLOCK, FINAL, Layer, Site, layers_of
 
 
 def remove_store(folder: Path) -> None:
@@ -91,7 +93,7 @@ class Store:
         return list(self._stacks)
 
     def stack(self, name: str | None = None) -> "StackStates":
-        """Return one stack, which has its own `tokens`, `num_layers`, `layers` and `layer()`."""
+        """Return one stack, which has its own `tokens`, `num_layers`, `layers`, `sites` and `layer()`."""
         if name is not None and name not in self._stacks:
             raise RepanaError(
                 f"{self.path}: has no stack {name!r}, only {', '.join(self._stacks)}.",
@@ -106,8 +108,13 @@ class Store:
 
     @property
     def layers(self) -> list[Layer]:
-        """The layers that are stored."""
+        """The layers at which the residual stream is stored."""
         return self.stack().layers
+
+    @property
+    def sites(self) -> dict[str, list[Layer]]:
+        """The layers that are stored, for each kind of site."""
+        return self.stack().sites
 
     @property
     def tokens(self) -> pd.DataFrame:
@@ -129,7 +136,7 @@ class Store:
         """Reasons to doubt results from this store."""
         return list(self.manifest.get("warnings", ()))
 
-    def layer(self, layer: Layer, *, pool: str | None = None, stack: str | None = None) -> Tensor:
+    def layer(self, layer: Layer, *, pool: str | None = None, stack: str | None = None, site: str = BLOCK) -> Tensor:
         """Read the states of one layer.
 
         Args:
@@ -137,6 +144,7 @@ class Store:
                 norm. A negative number counts back from the last block.
             pool: "mean", "cls" or "last", to get one state for each sentence.
             stack: "encoder" or "decoder". The default is the first stack.
+            site: "block" for the residual stream, or another of the `sites` that were captured inside block i.
 
         Returns:
             A float32 tensor of shape (tokens, width) in the order of `tokens`, or with `pool`, of shape
@@ -145,7 +153,7 @@ class Store:
         Example:
             >>> embeddings = store.layer("final", pool="mean")  # doctest: +SKIP
         """
-        return self.stack(stack).layer(layer, pool=pool)
+        return self.stack(stack).layer(layer, pool=pool, site=site)
 
     def _checked_path(self, name: str) -> Path:
         """Return the path of a file other than a shard, after verifying its checksum if the manifest has one."""
@@ -173,6 +181,8 @@ class StackStates:
         self.name = entry["name"]
         self.num_layers = entry["blocks"] + 1
         self.layers = entry["layers"]
+        self._sites = sites_of(entry)
+        self.sites = {site.kind: layers_of(self._sites, site.kind) for site in self._sites}
         self.causal = entry["causal"]
         self.width = entry["width"]
         self.has_cls = entry["has_cls"]
@@ -183,35 +193,35 @@ class StackStates:
         """The token table of this stack."""
         return _read_table(self._store._checked_path(tokens_file(self.name)))
 
-    def layer(self, layer: Layer, *, pool: str | None = None) -> Tensor:
+    def layer(self, layer: Layer, *, pool: str | None = None, site: str = BLOCK) -> Tensor:
         """Read all states of one layer, as `Store.layer` does."""
         if pool is None:
-            return self.rows(layer, np.arange(self._token_count))
+            return self.rows(layer, np.arange(self._token_count), site=site)
         pooling.parse_poolings([pool])
         if self.poolings and pool not in self.poolings:
             raise RepanaError(
                 f"{self._store.path}: holds only {', '.join(self.poolings)} pooling.", hint=f"Capture with {pool}."
             )
-        layer = self.stored_name(layer)
+        stored = self.stored_site(layer, site)
         sentences, parts = [], []
         for path in self._store.shards:
             with open_shard(path) as shard:
                 sentences.append(shard.tensor("sentences"))
-                if (key := states_key(self.name, layer, pool)) in shard:
+                if (key := states_key(self.name, stored, pool)) in shard:
                     parts.append(shard.states(key).clone())
                 elif self._is_thin:
                     raise self._thinned_out_error()
                 else:
                     lengths, counted_key = shard.tensor(f"{self.name}/lengths"), f"{self.name}/counted"
                     counted = shard.tensor(counted_key) if counted_key in shard else None
-                    parts.append(pooling.pool(shard.states(states_key(self.name, layer)), lengths, pool, counted))
+                    parts.append(pooling.pool(shard.states(states_key(self.name, stored)), lengths, pool, counted))
         return torch.cat(parts)[torch.cat(sentences).argsort()]
 
-    def rows(self, layer: Layer, rows: np.ndarray) -> Tensor:
+    def rows(self, layer: Layer, rows: np.ndarray, *, site: str = BLOCK) -> Tensor:
         """Read the states of some rows of the token table, in the order given."""
         if self.poolings:
             raise RepanaError(f"{self._store.path}: holds pooled states only.", f"Pass pool={self.poolings[0]!r}.")
-        key = states_key(self.name, self.stored_name(layer))
+        key = states_key(self.name, self.stored_site(layer, site))
         shard_of, offset_of = self._row_locations
         shards, states = shard_of[rows], None
         for index in np.unique(shards) if len(rows) else [0]:
@@ -237,15 +247,24 @@ class StackStates:
                 return None
             return file.tensor(f"{self.name}/ids").numpy(), file.tensor(f"{self.name}/vectors")
 
-    def stored_name(self, layer: Layer) -> Layer:
-        """Return the name under which a layer is stored, resolving negative numbers and `final`."""
-        name = layer + self.num_layers if not isinstance(layer, str) and layer < 0 else layer
-        if name not in self.layers:
+    def stored_site(self, layer: Layer, kind: str = BLOCK) -> Site:
+        """Return the site under which some states are stored, resolving negative numbers and `final`."""
+        if kind not in SITES and kind not in self.sites:
+            raise RepanaError(f"There is no site {kind!r}.", hint=f"Choose from: {', '.join(SITES)}.")
+        if self.sites and kind not in self.sites:
             raise RepanaError(
-                f"{self._store.path}: holds no layer {layer!r} of the {self.name}.",
-                hint=f"Choose from {', '.join(map(str, self.layers))}.",
+                f"{self._store.path}: holds no {kind} site of the {self.name}, only {', '.join(self.sites)}.",
+                hint=f"Capture again with {option('sites', ','.join([*self.sites, kind]))}.",
             )
-        return self.num_layers - 1 if name == FINAL and self.final_is_last else name
+        name = layer + self.num_layers if not isinstance(layer, str) and layer < 0 else layer
+        if name not in self.sites.get(kind, ()):
+            where = "" if kind == BLOCK else f" at its {kind} site"
+            raise RepanaError(
+                f"{self._store.path}: holds no layer {layer!r} of the {self.name}{where}.",
+                hint=f"Choose from {', '.join(map(str, self.sites.get(kind, ())))}.",
+            )
+        site = self._sites[self._sites.index(Site(name, kind))]
+        return replace(site, layer=self.num_layers - 1) if name == FINAL and self.final_is_last else site
 
     @cached_property
     def _row_locations(self) -> tuple[np.ndarray, np.ndarray]:

@@ -12,6 +12,7 @@ from safetensors.torch import save_file
 from torch import Tensor
 
 from repana._utils.files import reading, writing_files
+from repana.store.sites import Layer, Site
 
 DTYPES = {"float32": torch.float32, "float16": torch.float16}
 
@@ -24,9 +25,9 @@ class FileEntry(TypedDict):
     crc32: NotRequired[int]
 
 
-def states_key(stack: str, layer: int | str, pooling: str | None = None) -> str:
-    """Return the name of the tensor that holds a layer's token states, or its pooled states."""
-    return f"{stack}/{layer}/{pooling}" if pooling else f"{stack}/{layer}"
+def states_key(stack: str, site: Site | Layer, pooling: str | None = None) -> str:
+    """Return the name of the tensor that holds a site's token states, or its pooled states."""
+    return f"{stack}/{site}/{pooling}" if pooling else f"{stack}/{site}"
 
 
 def write_shard(path: Path, tensors: dict[str, Tensor], dtype: str = "float32") -> None:

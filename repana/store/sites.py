@@ -1,14 +1,54 @@
-"""Name, parse and choose the layers of a stack."""
+"""Name, parse and choose the places in a stack where states are read."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
 from numbers import Integral
 
 from repana._utils.errors import RepanaError, option
 
+BLOCK = "block"
 FINAL = "final"
 Layer = int | str
 """0 is the first block's input, i is block i's output, and `final` is the stack's output after any last norm."""
+
+
+@dataclass(frozen=True)
+class Site:
+    """A place in a stack that has one vector for each token.
+
+    Attributes:
+        layer: The layer. For a site inside a block, this is the block's number, from 1.
+        kind: One of `repana.options.SITES`.
+        width: The length of the vectors, or 0 if it is not known. Two sites are equal whatever their widths.
+
+    Example:
+        >>> str(Site(3)), str(Site(3, "mlp", width=768))
+        ('3', 'mlp/3')
+    """
+
+    layer: Layer
+    kind: str = BLOCK
+    width: int = field(default=0, compare=False)
+
+    @classmethod
+    def of(cls, place: "Site | Layer") -> "Site":
+        """Return a site unchanged, and take a bare layer to mean the residual stream there."""
+        return place if isinstance(place, Site) else cls(place)
+
+    def __str__(self) -> str:
+        """Return the site's part of a tensor's name in a shard."""
+        return str(self.layer) if self.kind == BLOCK else f"{self.kind}/{self.layer}"
+
+    @property
+    def description(self) -> str:
+        """The site's name in messages, such as "layer 3" or "the mlp site of layer 3"."""
+        return f"layer {self.layer}" if self.kind == BLOCK else f"the {self.kind} site of layer {self.layer}"
+
+
+def layers_of(sites: Iterable[Site], kind: str = BLOCK) -> list[Layer]:
+    """Return the layers of the sites of one kind."""
+    return [site.layer for site in sites if site.kind == kind]
 
 
 def parse_layers(choice: str | Layer | Iterable[Layer] | None) -> list[Layer] | None:
@@ -56,3 +96,30 @@ def choose_layers(
     return {
         stack: [layer for layer in layers if wanted is None or layer in wanted] for stack, layers in available.items()
     }
+
+
+def choose_sites(
+    kinds: Sequence[str], layers: Mapping[str, list[Layer]], available: Mapping[str, list[Site]], owner: str
+) -> dict[str, list[Site]]:
+    """Return each stack's sites of the wanted kinds in its chosen layers, and raise an error for a kind that has none.
+
+    Args:
+        kinds: The user's choice of kinds.
+        layers: The result of `choose_layers`.
+        available: The sites of each stack.
+        owner: The model's name, for the error message.
+    """
+    chosen = {
+        stack: [site for site in sites if site.kind in kinds and site.layer in layers[stack]]
+        for stack, sites in available.items()
+    }
+    for kind in kinds:
+        if any(layers_of(sites, kind) for sites in chosen.values()):
+            continue
+        if known := {layer for sites in available.values() for layer in layers_of(sites, kind)}:
+            raise RepanaError(
+                f"{option('sites')}: {owner} has no {kind} site in the chosen layers.",
+                hint=f"Add one of {', '.join(map(str, sorted(known, key=int)))} to {option('layers')}.",
+            )
+        raise RepanaError(f"{option('sites')}: {owner} has no {kind} site.", hint=f"Leave out {kind}.")
+    return chosen

@@ -8,13 +8,13 @@ from typing import NamedTuple
 import numpy as np
 
 from repana.store.reader import StackStates
-from repana.store.sites import Layer
+from repana.store.sites import BLOCK, Layer, Site
 
 
 class Reading(NamedTuple):
-    """States that a study will read: in some layers, those of some token rows, or of all sentences when pooled."""
+    """States that a study will read: at some sites, those of some token rows, or of all sentences when pooled."""
 
-    layers: Sequence[Layer]
+    layers: Sequence[Layer | Site]
     rows: np.ndarray | None = None
     poolings: Sequence[str] = ()
 
@@ -23,7 +23,7 @@ class Reading(NamedTuple):
 class Kept:
     """The states of one stack that a thin store keeps."""
 
-    layers: list[Layer]
+    sites: list[Site]
     rows: np.ndarray
     """For each row of the token table, whether its state is kept."""
     poolings: list[str]
@@ -31,18 +31,22 @@ class Kept:
     @classmethod
     def for_all(cls, readings: Iterable[Reading], stack: StackStates) -> "Kept":
         """Return a selection that covers all the readings."""
-        layers, rows, poolings = set[Layer](), np.zeros(len(stack.tokens), dtype=bool), set[str]()
+        sites, rows, poolings = set[Site](), np.zeros(len(stack.tokens), dtype=bool), set[str]()
         for reading in readings:
-            layers.update(map(stack.stored_name, reading.layers))
+            for place in reading.layers:
+                sites.add(
+                    stack.stored_site(place.layer, place.kind) if isinstance(place, Site) else stack.stored_site(place)
+                )
             poolings.update(reading.poolings)
             if reading.rows is not None:
                 rows[reading.rows] = True
-        return cls(sorted(layers, key=str), rows, sorted(poolings))
+        return cls(sorted(sites, key=str), rows, sorted(poolings))
 
 
 def hash_kept(kept: Mapping[str, Kept]) -> str:
     """Return a hash of the selection, which shows whether existing thin shards can be reused."""
     digest = hashlib.sha256()
     for stack, states in kept.items():
-        digest.update(repr((stack, states.layers, states.poolings)).encode() + states.rows.tobytes())
+        names = [site.layer if site.kind == BLOCK else str(site) for site in states.sites]
+        digest.update(repr((stack, names, states.poolings)).encode() + states.rows.tobytes())
     return digest.hexdigest()

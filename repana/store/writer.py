@@ -7,7 +7,7 @@ from typing import Any, Self, cast
 
 from repana._utils.files import delete_files
 from repana.store.layout import EMBEDDINGS_FILE, SENTENCES_FILE, tokens_file
-from repana.store.manifest import STORE, Manifest
+from repana.store.manifest import STORE, Manifest, format_version
 from repana.store.shards import FileEntry, describe_shard, is_intact
 from repana.version import __version__
 
@@ -51,7 +51,7 @@ class StoreWriter:
         """Record which states the shards keep (None for all), and forget any shards that kept other states."""
         if kept_hash != self.manifest.get("thin"):
             self.manifest["thin"] = kept_hash
-            self.manifest["format_version"] = 2 if kept_hash else STORE.version
+            self.manifest["format_version"] = format_version(self.manifest["stacks"], is_thin=bool(kept_hash))
             self.record_shards([], complete=False)
 
     def intact_shards(self) -> dict[str, FileEntry]:

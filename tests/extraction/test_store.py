@@ -151,8 +151,8 @@ def test_a_second_writer_is_kept_out(tmp_path):
 
 def test_a_newer_format_is_refused_by_name(tmp_path):
     manifest = capture(tmp_path).manifest
-    support.write(tmp_path / "manifest.json", json.dumps({**manifest, "format_version": 3}))
-    with pytest.raises(RepanaError, match="store format 3 is newer"):
+    support.write(tmp_path / "manifest.json", json.dumps({**manifest, "format_version": 4}))
+    with pytest.raises(RepanaError, match="store format 4 is newer"):
         repana.open_store(tmp_path)
 
 

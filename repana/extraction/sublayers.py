@@ -1,0 +1,76 @@
+"""Find the sites inside a model's blocks.
+
+To add a kind of site, name it in `repana.options.groups.SITES` and give it a function in `FINDERS`.
+"""
+
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack, suppress
+from dataclasses import replace
+from functools import partial
+
+from repana._utils.errors import RepanaError, not_finite, option
+from repana.checkpoints.checkpoint import Checkpoint
+from repana.checkpoints.structure import Stack
+from repana.extraction.batching import FeaturizedBatch
+from repana.extraction.block_trace import BlockTrace, Call, tracing
+from repana.extraction.hooks import StopForward, Tap
+from repana.extraction.inspection import trial_ids
+from repana.extraction.network import Batch, Network, forward
+from repana.store.sites import BLOCK, Site
+
+FINDERS: dict[str, Callable[[BlockTrace], list[Call] | None]] = {}
+"""For each kind of site, a function that returns the calls whose outputs sum to it in one block.
+
+It returns an empty list if the block has no such site, and None if the block cannot be taken apart.
+"""
+
+
+def find_sites(checkpoint: Checkpoint, network: Network, kinds: Sequence[str]) -> Network:
+    """Return a network that can also read the given kinds of site, or raise an error if a block cannot be taken apart.
+
+    This takes one trial pass, unless `block` is the only kind.
+    """
+    inner_kinds = [kind for kind in FINDERS if kind in kinds]
+    if not inner_kinds:
+        return network
+    taps: dict[str, dict[Site, list[Tap]]] = {stack.name: {} for stack in network.stacks}
+    for stack, traces in _trace_blocks(checkpoint, network).items():
+        for kind in inner_kinds:
+            for layer, trace in enumerate(traces, 1):
+                where = f"block {layer} of the {stack.name}"
+                if not trace.output.isfinite().all():
+                    raise not_finite(network.name, where)
+                calls = FINDERS[kind](trace) if stack.stream_axis is None else None
+                if calls is None:
+                    raise RepanaError(
+                        f"{network.name}: cannot capture {kind}, because the output of {where} is not its input plus "
+                        "the outputs of its attention and its MLP.",
+                        hint=f"Use {option('sites', BLOCK)}.",
+                    )
+                if calls:
+                    taps[stack.name][Site(layer, kind, calls[0].width)] = [call.tap for call in calls]
+    return replace(network, taps=taps)
+
+
+def _trace_blocks(checkpoint: Checkpoint, network: Network) -> dict[Stack, list[BlockTrace]]:
+    """Run a trial batch up to the last block, and return each stack's traces."""
+    traces: dict[Stack, list[BlockTrace]] = {stack: [] for stack in network.stacks}
+
+    def record(stack: Stack, trace: BlockTrace) -> None:
+        traces[stack].append(trace)
+        if stack is network.stacks[-1] and len(traces[stack]) == stack.depth:
+            raise StopForward
+
+    with ExitStack() as hooks, suppress(StopForward):
+        for stack in network.stacks:
+            hooks.enter_context(tracing(stack, partial(record, stack)))
+        forward(network.model, _trial_batch(checkpoint, network))
+    return traces
+
+
+def _trial_batch(checkpoint: Checkpoint, network: Network) -> Batch:
+    """Return a small batch of made-up inputs for each stack."""
+    if featurizer := checkpoint.featurizer:
+        return [FeaturizedBatch([], featurizer, featurizer.trial_examples())]
+    ids = trial_ids(checkpoint, network.embeddings[0])
+    return [[ids, ids[::-1].copy()]] * len(network.stacks)
