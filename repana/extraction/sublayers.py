@@ -8,9 +8,11 @@ from contextlib import ExitStack, suppress
 from dataclasses import replace
 from functools import partial
 
+from torch import nn
+
 from repana._utils.errors import RepanaError, not_finite, option
 from repana.checkpoints.checkpoint import Checkpoint
-from repana.checkpoints.structure import Stack
+from repana.checkpoints.structure import Stack, is_attention
 from repana.extraction.batching import FeaturizedBatch
 from repana.extraction.block_trace import BlockTrace, Call, tracing
 from repana.extraction.hooks import StopForward, Tap
@@ -18,7 +20,30 @@ from repana.extraction.inspection import trial_ids
 from repana.extraction.network import Batch, Network, forward
 from repana.store.sites import BLOCK, Site
 
-FINDERS: dict[str, Callable[[BlockTrace], list[Call] | None]] = {}
+
+def _attention_updates(trace: BlockTrace) -> list[Call] | None:
+    """Return what a block's attention adds to the stream: self-attention, and then any cross-attention.
+
+    A block can be taken apart if its updates are attention and then at most one other, which is the MLP. In a hybrid
+    model, one other layer that mixes tokens, such as a state-space layer, may take the place of attention.
+    """
+    if trace.updates is None:
+        return None
+    attention = [update for update in trace.updates if any(map(is_attention, trace.origin(update)))]
+    if not attention:
+        return [] if len(trace.updates) <= 2 else None
+    # A wrapper with "Attention" in its name may hold the MLP too, whose update must not pass for attention.
+    too_many = len(attention) > sum(map(_is_innermost_attention, trace.block.modules()))
+    return attention if attention in (trace.updates, trace.updates[:-1]) and not too_many else None
+
+
+def _is_innermost_attention(module: nn.Module) -> bool:
+    return sum(map(is_attention, module.modules())) == 1 and is_attention(module)
+
+
+FINDERS: dict[str, Callable[[BlockTrace], list[Call] | None]] = {
+    "attention": _attention_updates,
+}
 """For each kind of site, a function that returns the calls whose outputs sum to it in one block.
 
 It returns an empty list if the block has no such site, and None if the block cannot be taken apart.

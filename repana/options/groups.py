@@ -11,6 +11,7 @@ CorpusSource = str | os.PathLike[str] | Iterable[Any]
 POOLINGS = ("mean", "cls", "last")
 SITES = {
     "block": "the residual stream between the blocks",
+    "attention": "what a block's attention adds to the stream",
 }
 """Each kind of site that can be captured, and what it holds. `repana.extraction.sublayers` finds them in a model."""
 
