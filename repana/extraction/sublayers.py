@@ -3,6 +3,7 @@
 To add a kind of site, name it in `repana.options.groups.SITES` and give it a function in `FINDERS`.
 """
 
+import re
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack, suppress
 from dataclasses import replace
@@ -19,6 +20,8 @@ from repana.extraction.hooks import StopForward, Tap
 from repana.extraction.inspection import trial_ids
 from repana.extraction.network import Batch, Network, forward
 from repana.store.sites import BLOCK, Site
+
+_MLP_CLASS = re.compile("mlp|ffn|feedforward|moe", re.IGNORECASE)
 
 
 def _attention_updates(trace: BlockTrace) -> list[Call] | None:
@@ -41,8 +44,20 @@ def _is_innermost_attention(module: nn.Module) -> bool:
     return sum(map(is_attention, module.modules())) == 1 and is_attention(module)
 
 
+def _mlp_updates(trace: BlockTrace) -> list[Call] | None:
+    """Return what a block's MLP or mixture of experts adds to the stream, which is its last update."""
+    attention = _attention_updates(trace)
+    if attention is None or trace.updates is None:
+        return None
+    others = trace.updates[len(attention) :]
+    if len(trace.updates) == len(others) == 1:  # A lone update may as well be a state-space layer's, as in Mamba.
+        return others if any(_MLP_CLASS.search(type(module).__name__) for module in trace.origin(others[0])) else []
+    return others[-1:]
+
+
 FINDERS: dict[str, Callable[[BlockTrace], list[Call] | None]] = {
     "attention": _attention_updates,
+    "mlp": _mlp_updates,
 }
 """For each kind of site, a function that returns the calls whose outputs sum to it in one block.
 

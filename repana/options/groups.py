@@ -12,6 +12,7 @@ POOLINGS = ("mean", "cls", "last")
 SITES = {
     "block": "the residual stream between the blocks",
     "attention": "what a block's attention adds to the stream",
+    "mlp": "what its MLP adds",
 }
 """Each kind of site that can be captured, and what it holds. `repana.extraction.sublayers` finds them in a model."""
 

@@ -11,7 +11,7 @@ from repana.models import ReferenceConfig, ReferenceTransformer
 from tests import support
 from tests.checkpoints import families
 
-KINDS = ("attention",)
+KINDS = ("attention", "mlp")
 SOURCES, TARGETS = support.sentences(5), support.sentences(5, seed=1)
 TOLERANCE = {"atol": 1e-4, "rtol": 1e-4}
 
@@ -97,7 +97,7 @@ def test_a_site_is_its_sublayers_output(tmp_path, case):
     build, block, *modules = CASES[case]
     model = build()
     store = capture(model, tmp_path, target=TARGETS)
-    for kind, names in zip(KINDS, modules, strict=False):
+    for kind, names in zip(KINDS, modules, strict=True):
         expected = outputs_of(model, [f"{block}.{name}" for name in names.split("+")], store)
         torch.testing.assert_close(store.layer(2, site=kind, stack=store.stacks[-1]), expected, **TOLERANCE)
 
@@ -124,6 +124,46 @@ def test_each_supported_family_has_the_sites_or_is_declined(tmp_path, name):
     for stack in map(store.stack, store.stacks):
         blocks = list(range(1, stack.num_layers))
         assert stack.sites["attention"] == [layer for layer in blocks if layer not in without_attention]
+        assert stack.sites["mlp"] == blocks
+        for layer in stack.sites["attention"] if name not in POST_NORM else ():
+            total = stack.layer(layer - 1) + sum(stack.layer(layer, site=kind) for kind in KINDS)
+            torch.testing.assert_close(total, stack.layer(layer), **TOLERANCE)
+
+
+@torch.no_grad()
+def test_shared_weights_give_a_site_for_each_call(tmp_path):
+    model = support.model("albert")
+    store, block = capture(model, tmp_path), model.encoder.albert_layer_groups[0].albert_layers[0]
+    for layer in range(1, 5):
+        middle = block.attention.LayerNorm(store.layer(layer - 1) + store.layer(layer, site="attention"))
+        rebuilt = block.full_layer_layer_norm(middle + store.layer(layer, site="mlp"))
+        torch.testing.assert_close(rebuilt, store.layer(layer), **TOLERANCE)
+
+
+@torch.no_grad()
+def test_states_with_time_first(tmp_path):
+    model = support.model("xlnet")
+    store, block = capture(model, tmp_path), model.layer[2]
+    middle = block.rel_attn.layer_norm(store.layer(2) + store.layer(3, site="attention"))
+    torch.testing.assert_close(block.ff.layer_norm(middle + store.layer(3, site="mlp")), store.layer(3), **TOLERANCE)
+
+
+def test_images_and_layer_scales(tmp_path):
+    model, images = support.vision_model("dinov2", layerscale_value=0.3), support.image_folder(tmp_path / "images", 3)
+    store = repana.capture(
+        model, images, tmp_path / "store", tokenizer=support.image_processor(), sites=["block", *KINDS]
+    )
+    total = store.layer(1) + store.layer(2, site="attention") + store.layer(2, site="mlp")
+    torch.testing.assert_close(total, store.layer(2), **TOLERANCE)
+
+
+def test_the_mlp_of_a_hybrid_block_is_not_its_mixer(tmp_path):
+    model = families.build("jamba").model
+    store = capture(model, tmp_path, sites="mlp")
+    expected = outputs_of(model, ["layers.0.feed_forward"], store)
+    torch.testing.assert_close(store.layer(1, site="mlp"), expected, **TOLERANCE)
+    with pytest.raises(repana.RepanaError, match="has no mlp site"):
+        capture(families.build("mamba"), tmp_path / "mamba", sites="mlp")
 
 
 def test_half_precision_with_massive_activations(tmp_path):
@@ -131,7 +171,7 @@ def test_half_precision_with_massive_activations(tmp_path):
     with torch.no_grad():
         model.embed_tokens.weight[:, 0] = 1000
     store = capture(model.bfloat16(), tmp_path, device="cpu")
-    for kind, name in zip(KINDS, LLAMA[1:], strict=False):
+    for kind, name in zip(KINDS, LLAMA[1:], strict=True):
         expected = outputs_of(model, [f"layers.1.{name}"], store).float()
         assert (store.layer(2, site=kind) - expected).norm() < 0.03 * expected.norm()
 
