@@ -188,7 +188,7 @@ def test_a_plain_module_with_torchs_own_layers(tmp_path):
 
 def test_updates_that_do_not_add_up_are_declined_before_anything_is_written(tmp_path):
     model = decoder("granite", residual_multiplier=0.9)
-    with pytest.raises(repana.RepanaError, match="output of block 1 of the decoder is not .* Use sites='block'"):
+    with pytest.raises(repana.RepanaError, match=r"output of block 1 of the decoder is not .* Use sites='block'"):
         capture(model, tmp_path / "store")
     assert not (tmp_path / "store").exists()
     assert not any(module._forward_hooks or module._forward_pre_hooks for module in model.modules())
