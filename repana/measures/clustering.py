@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from repana._utils.errors import RepanaError
-from repana.measures.arrays import Array, as_matrix, like, widened
+from repana.measures.arrays import Array, as_matrix, like, safe_scale, widened
 from repana.measures.lloyd import lloyd, seeding_rows, seeds, squared_errors, sums_by
 from repana.measures.search import centre_of, nearest_in_half, search
 
@@ -24,11 +24,13 @@ _SPLIT_ITERATIONS, _SPLIT_ROUNDS = 10, 16
 _EPOCHS = 3
 
 Read = Callable[[np.ndarray], Tensor]
-"""Gives a copy of some rows. They are asked for in ascending order."""
+"""A function that returns a copy of some rows. They are requested in ascending order."""
 
 
 @dataclass(frozen=True)
 class Clustering:
+    """The result of `kmeans`."""
+
     centroids: Array
     """(k, d)."""
     labels: Array
@@ -41,14 +43,22 @@ class Clustering:
 
 
 def kmeans(x: Array, k: int, seed: int = 0, method: str = "auto") -> Clustering:
-    """Clusters the rows of `x` (n, d), from a greedy k-means++ start. Each row ends with its nearest centroid.
+    """Cluster rows by k-means from a greedy k-means++ start, and assign each row to its nearest centroid.
 
-    "lloyd" iterates until at most 0.1% of the rows change cluster, or 50 times. "split" finds sqrt(k) coarse clusters
-    and runs Lloyd's algorithm within each. "minibatch" (Sculley 2010) makes three passes in random batches.
-    "auto" is "lloyd" while n times k is under 500 million, and "split" from there.
+    Args:
+        x: (n, d) rows.
+        k: The number of clusters, from 1 to n.
+        seed: Seeds the start.
+        method: "lloyd" iterates until at most 0.1% of the rows change cluster, or 50 times. "split" finds sqrt(k)
+            coarse clusters and runs Lloyd's algorithm within each. "minibatch" (Sculley 2010) makes three passes in
+            random batches. "auto" is "lloyd" while n times k is under 500 million, and "split" from there.
 
-    >>> kmeans([[0.0], [2.0], [10.0], [12.0]], 2).inertia
-    4.0
+    Returns:
+        An object with `centroids` (k, d), `labels` (n,), `inertia`, `clusters_used` and `method`.
+
+    Example:
+        >>> kmeans([[0.0], [2.0], [10.0], [12.0]], 2).inertia
+        4.0
     """
     matrix = as_matrix(x, "x")
     found = cluster(lambda rows: widened(matrix[torch.from_numpy(rows)]), len(matrix), k, seed, method)
@@ -56,20 +66,23 @@ def kmeans(x: Array, k: int, seed: int = 0, method: str = "auto") -> Clustering:
 
 
 def method_for(n: int, k: int, method: str) -> str:
+    """Check the name of a k-means method, and resolve "auto" for `n` rows in `k` clusters."""
     if method not in METHODS:
         raise RepanaError(f"There is no k-means method {method!r}. Use one of: {', '.join(METHODS)}.")
     return method if method != "auto" else "lloyd" if n * k < LARGE else "split"
 
 
 def cluster(read: Read, n: int, k: int, seed: int, method: str) -> Clustering:
-    """`kmeans` of `n` rows, on the device that `read` puts them on. Only "lloyd" holds them all at once."""
+    """Run k-means on `n` rows, on the device that `read` puts them on. Only "lloyd" holds them all at once."""
     if not 1 <= k <= n:
         raise RepanaError(f"k = {k}, but there are {n} rows. Choose k from 1 to {n}.")
     method, rng = method_for(n, k, method), np.random.default_rng(seed)
-    centre = centre_of(read(np.arange(n)[:: max(1, n // 255)]))
+    sample = read(np.arange(n)[:: max(1, n // 255)])
+    scale = safe_scale(sample)
+    centre = centre_of(sample.mul_(scale))
 
     def centred(rows: np.ndarray) -> Tensor:
-        return read(rows).sub_(centre)
+        return (read(rows) if scale == 1 else read(rows).mul_(scale)).sub_(centre)
 
     if method == "lloyd":
         rows = centred(np.arange(n))
@@ -78,20 +91,24 @@ def cluster(read: Read, n: int, k: int, seed: int, method: str) -> Clustering:
     else:
         centroids = (_split if method == "split" else _minibatch)(centred, n, k, rng)
         labels, errors = _assign(centred, n, centroids)
-    return Clustering(centroids + centre, labels, float(errors.sum(dtype=torch.float64)), len(labels.unique()), method)
+    inertia = float(errors.sum(dtype=torch.float64)) / scale / scale
+    return Clustering((centroids + centre) / scale, labels, inertia, len(labels.unique()), method)
 
 
 def _split(read: Read, n: int, k: int, rng: np.random.Generator) -> Tensor:
-    """A coarse cluster's share of the k is its share of the error. What a tight one cannot use goes to the rest."""
+    """Find centroids by splitting coarse clusters, each into a share of `k` equal to its share of the error.
+
+    Centroids that a tight cluster cannot use go to the others.
+    """
     count = math.isqrt(k)
     coarse = _fit(read(_sample(np.arange(n), _COARSE_ROWS * count, rng)), count, rng)
     labels, errors = (part.cpu().numpy() for part in _assign(read, n, coarse))
     sizes, errors = np.bincount(labels), np.bincount(labels, errors)
     members = np.split(np.argsort(labels, kind="stable"), sizes.cumsum()[:-1])
-    hungry, parts = [index for index in np.argsort(errors, kind="stable") if sizes[index]], dict[int, Tensor]()
+    unfilled, parts = [index for index in np.argsort(errors, kind="stable") if sizes[index]], dict[int, Tensor]()
     left = k
-    while hungry and left > k // 100:  # again only if the last had too few distinct rows for its share
-        turn, hungry = hungry, []
+    while unfilled and left > k // 100:  # again only if the last had too few distinct rows for its share
+        turn, unfilled = unfilled, []
         left += sum(len(parts.pop(index, ())) for index in turn)
         for place, index in enumerate(turn):
             others = turn[place + 1 :]
@@ -99,13 +116,13 @@ def _split(read: Read, n: int, k: int, rng: np.random.Generator) -> Tensor:
             own = int(min(max(1, round(left * share), left - sizes[others].sum()), sizes[index], left - len(others)))
             parts[index] = _fit(read(_sample(members[index], max(_FITTED_ROWS, 8 * own), rng)), own, rng)
             left -= len(parts[index])
-            hungry += [index] * int(len(parts[index]) == own < sizes[index])
+            unfilled += [index] if len(parts[index]) == own < sizes[index] else []
     centroids = torch.cat(list(parts.values()))
     return torch.cat([centroids, centroids[:1].expand(left, -1)])
 
 
 def _fit(rows: Tensor, k: int, rng: np.random.Generator) -> Tensor:
-    """A short run, and those of its centroids that have rows."""
+    """Run a few Lloyd iterations, and return the centroids that have rows."""
     centre = centre_of(rows)
     sample = rows.sub_(centre)[torch.from_numpy(rng.permutation(len(rows))[: max(1024, _SEEDING_ROWS * k)])]
     centroids, labels = lloyd(rows, seeds(sample, k, rng, _SPLIT_ROUNDS), _SPLIT_ITERATIONS)
@@ -113,7 +130,7 @@ def _fit(rows: Tensor, k: int, rng: np.random.Generator) -> Tensor:
 
 
 def _minibatch(read: Read, n: int, k: int, rng: np.random.Generator) -> Tensor:
-    """Each centroid is the mean of all rows that it has been given so far."""
+    """Find centroids by mini-batch k-means, where each is the mean of all rows assigned to it so far."""
     centroids = seeds(read(_sample(np.arange(n), seeding_rows(k), rng)), k, rng)
     counts = torch.zeros(k, 1, dtype=torch.long, device=centroids.device)
     for _ in range(_EPOCHS):
@@ -126,7 +143,7 @@ def _minibatch(read: Read, n: int, k: int, rng: np.random.Generator) -> Tensor:
 
 
 def _assign(read: Read, n: int, centroids: Tensor) -> tuple[Tensor, Tensor]:
-    """Every row's nearest centroid, and its squared distance from that."""
+    """Return every row's nearest centroid, and its squared distance from that centroid."""
     labels, errors = torch.empty(n, dtype=torch.long, device=centroids.device), centroids.new_empty(n)
     step = _GPU_PIECE_ROWS if centroids.is_cuda else _PIECE_ROWS
     for start in range(0, n, step):
@@ -137,9 +154,11 @@ def _assign(read: Read, n: int, centroids: Tensor) -> tuple[Tensor, Tensor]:
 
 
 def _nearest(rows: Tensor, centroids: Tensor) -> Tensor:
+    """Return each row's nearest centroid, using float16 on a GPU."""
     in_half = rows.is_cuda and rows.dtype == torch.float32
     return nearest_in_half(rows, centroids) if in_half else search(rows, centroids, 1)[:, 0]
 
 
 def _sample(rows: np.ndarray, most: int, rng: np.random.Generator) -> np.ndarray:
+    """Draw at most `most` of the rows, in ascending order."""
     return rows if len(rows) <= most else np.sort(rng.choice(rows, most, replace=False))

@@ -1,24 +1,32 @@
-"""Every similarity of two layers at once, for layers that each meet many others."""
+"""The registry of similarity measures, which every study that compares layers reads.
 
+To add a measure, write a function of a `Pair` and decorate it with `similarity`.
+"""
+
+import warnings
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import torch
 from torch import Tensor
 
-from repana.measures.arrays import BLOCK_ROWS
+from repana._utils.errors import RepanaError
+from repana.measures.arrays import BLOCK_ROWS, Array
 from repana.measures.moments import Moments
 from repana.measures.neighbours import nearest_others
 from repana.measures.products import inner
-from repana.measures.similarity import View, cka_of, pwcca_both_ways
+from repana.measures.similarity import View, cka_of, paired_matrices, pwcca_both_ways
 
 SVCCA_VARIANCE = 0.99
 OVERLAP_ROWS = 2000
+_HIGH_CHANCE = 0.1
 
 
 @dataclass(frozen=True)
 class Prepared:
-    """A layer's rows, whitened in float64. Their products with another layer's are then well scaled for float32."""
+    """A layer's rows, whitened once in float64 so that products with other layers are accurate in float32."""
 
     view: View
     whitened: Tensor
@@ -26,10 +34,11 @@ class Prepared:
     squares: Tensor
     """Each centred row's squared length."""
     head: Tensor
-    """The first rows as they came, for the search of neighbours."""
+    """The first rows, unchanged, for measures that compare rows with each other."""
 
     @classmethod
     def of(cls, states: Tensor, precision: float) -> "Prepared":
+        """Prepare (n, width) states. `precision` is their relative rounding step."""
         view = View.of(Moments.of(states), precision)
         whitened, squares = [], []
         for block in states.split(BLOCK_ROWS):
@@ -40,24 +49,25 @@ class Prepared:
 
     @cached_property
     def colouring(self) -> Tensor:
-        """(width, rank): undoes the whitening."""
+        """The (width, rank) matrix that undoes the whitening."""
         return self.view.covariance @ self.view.whitener
 
     @cached_property
     def principal(self) -> Tensor:
-        """Whitens on the fewest principal components that hold 99% of the variance."""
+        """The whitening matrix for the fewest principal components that hold 99% of the variance."""
         variances, directions = (part.flip(-1) for part in torch.linalg.eigh(self.view.covariance))
         kept = int((variances.cumsum(0) < SVCCA_VARIANCE * variances.sum()).sum()) + 1
         return directions[:, :kept] * variances[:kept].rsqrt()
 
     @cached_property
     def neighbours(self) -> Tensor:
+        """The nearest neighbours of the first rows among themselves."""
         return nearest_others(self.head, min(50, max(5, len(self.head) // 20)))
 
 
 @dataclass(frozen=True)
 class Pair:
-    """Two layers' rows side by side. With `order`, row i of `x` meets row `order[i]` of `y`, as for a chance level."""
+    """Two layers' views of the same rows. With `order`, row i of `x` meets row `order[i]` of `y`, for a null."""
 
     x: Prepared
     y: Prepared
@@ -65,49 +75,153 @@ class Pair:
 
     @cached_property
     def cross(self) -> Tensor:
+        """The cross-covariance of the two layers."""
         y = self.y.whitened if self.order is None else self.y.whitened[:, self.order]
         correlations = inner(self.x.whitened, y).double() / (y.shape[1] - 1)
         return self.x.colouring @ correlations @ self.y.colouring.T
 
     @cached_property
     def pwcca(self) -> tuple[float, float]:
-        """Weighted by `x`, and by `y`."""
+        """PWCCA weighted by `x`, and weighted by `y`."""
         return pwcca_both_ways(self.x.view, self.y.view, self.cross)
 
-    def svcca(self) -> float:
-        """The mean canonical correlation of the leading principal components (Raghu et al. 2017), in [0, 1]."""
-        return float(_singular_values(self.x.principal.T @ self.cross @ self.y.principal).clamp(max=1).mean())
 
-    def cka(self) -> float:
-        return cka_of(self.x.view.covariance, self.y.view.covariance, self.cross)
+FromMoments = Callable[[View, View, Tensor], float]
 
-    def debiased_cka(self) -> float:
-        """Linear CKA on the unbiased estimate of HSIC (Song et al. 2012): 0 by chance, and so sometimes below."""
-        x, y = self.x, self.y
-        between = _hsic(self.cross, x.squares, y.squares if self.order is None else y.squares[self.order])
-        within = [_hsic(side.view.covariance, side.squares, side.squares) for side in (x, y)]
-        return float(between / (within[0] * within[1]).sqrt())
 
-    def procrustes(self) -> float:
-        """1 - d^2 / 2 in [0, 1], where d is the distance of the centred layers, each scaled to norm 1, once one is
-        rotated onto the other as well as it can be."""
-        scale = (self.x.view.covariance.trace() * self.y.view.covariance.trace()).sqrt()
-        return min(1.0, float(_singular_values(self.cross).sum() / scale))
+@dataclass(frozen=True)
+class Similarity:
+    """A measure of how alike two layers are."""
 
-    def neighbour_overlap(self) -> float:
-        """The share of a row's nearest neighbours in `x` that are also among them in `y`. By chance, k / (n - 1)."""
-        mine, theirs = self.x.neighbours, self.y.neighbours
-        if self.order is not None:
-            return mine.shape[1] / (len(mine) - 1)
-        return float((mine[:, :, None] == theirs[:, None, :]).sum() / mine.numel())
+    title: str
+    compute: Callable[[Pair], float]
+    within_model: bool = False
+    """Whether it is also reported between the layers of one model."""
+    most_rows: int | None = None
+    """How many of the rows it uses, if not all."""
+    from_moments: FromMoments | None = None
+    """The same measure from two views and their cross-covariance. With it, a training series reports the measure."""
+    directed: Callable[[Pair], tuple[float, float]] | None = None
+    """For an asymmetric measure, its values from the side of `x` and from the side of `y`."""
+
+    def both_ways(self, pair: Pair) -> tuple[float, float]:
+        """Return the values from the side of `x` and from the side of `y`."""
+        return self.directed(pair) if self.directed else (value := self.compute(pair), value)
+
+
+SIMILARITIES: dict[str, Similarity] = {}
+"""By the name that each has in result tables."""
+
+
+def similarity(name: str, title: str, **traits: Any) -> Callable[[Callable[[Pair], float]], Callable[[Pair], float]]:
+    """Register the decorated function as a similarity measure. `traits` are fields of `Similarity`."""
+
+    def register(compute: Callable[[Pair], float]) -> Callable[[Pair], float]:
+        SIMILARITIES[name] = Similarity(title, compute, **traits)
+        return compute
+
+    return register
+
+
+@similarity(
+    "pwcca",
+    "PWCCA",
+    within_model=True,
+    from_moments=lambda x, y, cross: sum(pwcca_both_ways(x, y, cross)) / 2,
+    directed=lambda pair: pair.pwcca,
+)
+def _mean_pwcca(pair: Pair) -> float:
+    """Return the mean of PWCCA's two directions."""
+    return sum(pair.pwcca) / 2
+
+
+@similarity("svcca", "SVCCA")
+def _svcca(pair: Pair) -> float:
+    """Return the mean canonical correlation of the leading principal components (Raghu et al. 2017)."""
+    return float(_singular_values(pair.x.principal.T @ pair.cross @ pair.y.principal).clamp(max=1).mean())
+
+
+@similarity(
+    "cka", "Linear CKA", within_model=True, from_moments=lambda x, y, cross: cka_of(x.covariance, y.covariance, cross)
+)
+def _cka(pair: Pair) -> float:
+    return cka_of(pair.x.view.covariance, pair.y.view.covariance, pair.cross)
+
+
+@similarity("debiased_cka", "Debiased CKA")
+def _debiased_cka(pair: Pair) -> float:
+    x, y = pair.x, pair.y
+    squares = y.squares if pair.order is None else y.squares[pair.order]
+    return _debiased_cka_of(x.view.covariance, y.view.covariance, pair.cross, x.squares, squares)
+
+
+@similarity("procrustes", "Orthogonal Procrustes")
+def _procrustes(pair: Pair) -> float:
+    """Return 1 - d^2 / 2, for the distance d of the centred layers at norm 1 after the best rotation."""
+    scale = (pair.x.view.covariance.trace() * pair.y.view.covariance.trace()).sqrt()
+    return min(1.0, float(_singular_values(pair.cross).sum() / scale))
+
+
+@similarity("neighbour_overlap", "Neighbour overlap", most_rows=OVERLAP_ROWS)
+def _neighbour_overlap(pair: Pair) -> float:
+    """Return the share of a row's nearest neighbours in `x` that are also among them in `y`."""
+    mine, theirs = pair.x.neighbours, pair.y.neighbours
+    if pair.order is not None:
+        return mine.shape[1] / (len(mine) - 1)
+    return float((mine[:, :, None] == theirs[:, None, :]).sum() / mine.numel())
+
+
+def cka(x: Array, y: Array, debiased: bool = False) -> float:
+    """Compute the linear centred kernel alignment of two views (Kornblith et al. 2019).
+
+    It is |C_xy|^2 / (|C_xx| |C_yy|), in Frobenius norms of covariances. It is symmetric, and unchanged by shifts,
+    rotations and uniform scaling. With few rows and many columns it is high for unrelated views, and then warns.
+
+    Args:
+        x: (n, a) rows.
+        y: (n, b) another view of the same rows.
+        debiased: Use the unbiased estimate of HSIC (Song et al. 2012), which is near 0 for unrelated views of any
+            size. It needs four rows.
+
+    Returns:
+        A similarity in [0, 1]. The debiased form can be slightly negative.
+
+    Example:
+        >>> x, y = [[1, 0], [0, 1], [-1, -1]] * 10, [[0, 5], [-5, 0], [5, -5]] * 10
+        >>> round(cka(x, y), 4), round(cka(x, y, debiased=True), 4)
+        (1.0, 1.0)
+    """
+    x, y = paired_matrices(x, y)
+    xx, yy, xy = Moments.of(x).covariance, Moments.of(y).covariance, Moments.of(x, y).covariance
+    value = cka_of(xx, yy, xy)
+    if debiased:
+        if len(x) < 4:
+            raise RepanaError(f"Debiased CKA got {len(x)} rows and needs at least 4.", hint="Pass more rows.")
+        squares = ((side.double() - side.double().mean(0)).square().sum(1) for side in (x, y))
+        return _debiased_cka_of(xx, yy, xy, *squares)
+    chance = float(xx.trace() / xx.norm() * yy.trace() / yy.norm()) / (len(x) - 1)  # its mean over shuffles
+    if chance > _HIGH_CHANCE:
+        warnings.warn(
+            f"CKA of {len(x)} rows is about {chance:.2f} by chance alone. Pass debiased=True, or more rows.",
+            stacklevel=2,
+        )
+    return value
+
+
+def _debiased_cka_of(xx: Tensor, yy: Tensor, xy: Tensor, squares_x: Tensor, squares_y: Tensor) -> float:
+    """Compute debiased CKA from covariances and the squared lengths of the centred rows."""
+    within = _hsic(xx, squares_x, squares_x) * _hsic(yy, squares_y, squares_y)
+    return float(_hsic(xy, squares_x, squares_y) / within.sqrt()) if within > 0 else 0.0
 
 
 def _singular_values(matrix: Tensor) -> Tensor:
+    """Compute singular values from the smaller Gram matrix."""
     short = matrix if len(matrix) <= matrix.shape[1] else matrix.T
     return torch.linalg.eigvalsh(short @ short.T).clamp(min=0).sqrt()
 
 
 def _hsic(covariance: Tensor, squares_x: Tensor, squares_y: Tensor) -> Tensor:
+    """Return the unbiased HSIC of linear kernels, up to a factor that depends only on the number of rows."""
     n = len(squares_x)
     diagonal = squares_x.sum() * squares_y.sum() / ((n - 1) * (n - 2)) - n / (n - 2) * (squares_x @ squares_y)
     return ((n - 1) * covariance).square().sum() + diagonal

@@ -1,16 +1,31 @@
 """How far each row has moved between two versions of the same states. Equal rows give exactly 0."""
 
+from collections.abc import Callable
+
 import torch
 from torch import Tensor
-from torch.nn.functional import normalize
+
+from repana.measures.arrays import directions, safe_scale
+
+_OTHER_PAIRINGS = 5  # with one, the chance level would be as noisy as the value that it is compared with
 
 
 def relative_distances(before: Tensor, after: Tensor) -> Tensor:
-    """|after - before| / |before|. A row that was zero and has moved counts as 1."""
-    moved, length = (after - before).norm(dim=1), before.norm(dim=1)
+    """Return |after - before| / |before| for each row. A row that was zero and has moved gives 1."""
+    scale = safe_scale(before, after)
+    moved, length = (after - before).mul_(scale).norm(dim=1), (before * scale).norm(dim=1)
     return torch.where(length > 0, moved / length, (moved > 0).to(moved.dtype))
 
 
 def cosine_distances(a: Tensor, b: Tensor) -> Tensor:
-    """1 - cosine, in [0, 2], from the difference of unit rows, which keeps its digits when it is small."""
-    return (normalize(a, dim=1) - normalize(b, dim=1)).square().sum(1) / 2
+    """Return 1 - cosine for each pair of rows, from the difference of unit rows so that small values stay precise."""
+    return (directions(a) - directions(b)).square().sum(1) / 2
+
+
+def with_chance(distance: Callable[[Tensor, Tensor], Tensor], a: Tensor, b: Tensor) -> Tensor:
+    """Return (2, rows) distances: from each row of `a` to its partner in `b`, and on average to other rows of `b`.
+
+    The rows must be in random order.
+    """
+    shifts = range(1, max(2, min(1 + _OTHER_PAIRINGS, len(b))))
+    return torch.stack([distance(a, b), torch.stack([distance(a, b.roll(shift, 0)) for shift in shifts]).mean(0)])

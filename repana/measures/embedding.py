@@ -1,4 +1,4 @@
-"""Two-dimensional pictures of states."""
+"""Project states to two dimensions with t-SNE or UMAP."""
 
 import warnings
 from contextlib import ExitStack
@@ -12,7 +12,7 @@ _FEWEST_DISTINCT = 10
 
 
 def embed(states: np.ndarray, method: str, seed: int) -> np.ndarray:
-    """(n, 2) coordinates by "tsne" or "umap". Equal rows are laid out once: ties would make the result vary."""
+    """Return (n, 2) coordinates by "tsne" or "umap". Equal rows are placed once, since ties make results vary."""
     distinct, copies = np.unique(states, axis=0, return_inverse=True)
     flat = np.zeros((len(distinct), 2))
     if len(distinct) > 1:
@@ -24,11 +24,13 @@ def embed(states: np.ndarray, method: str, seed: int) -> np.ndarray:
 
 
 def _tsne(states: np.ndarray, start: np.ndarray, seed: int) -> np.ndarray:
+    """Run t-SNE from the given starting layout."""
     perplexity = min(30, (len(states) - 1) / 3)
     return TSNE(perplexity=perplexity, init=1e-4 * start, max_iter=750, random_state=seed).fit_transform(states)
 
 
 def _umap(states: np.ndarray, start: np.ndarray, seed: int) -> np.ndarray:
+    """Run UMAP on exact distances from the given starting layout."""
     with warnings.catch_warnings(), ExitStack() as afterwards:
         afterwards.callback(torch.set_num_threads, torch.get_num_threads())  # numba sets OpenMP's to all cores
         warnings.simplefilter("ignore")  # it remarks on TensorFlow, on its seed and on the inverse transform

@@ -1,4 +1,4 @@
-"""How a cloud of states fills its space."""
+"""Measures of how a set of states fills its space."""
 
 import math
 from collections.abc import Sequence
@@ -17,13 +17,20 @@ _TILE = 1024
 
 
 def uniformity(x: Array) -> float:
-    """ln mean exp(-2 |u - v|^2) over distinct pairs of the rows of `x` (n, d), each scaled to length 1.
+    """Measure how evenly the directions of rows cover the sphere (Wang and Isola 2020).
 
-    Wang and Isola (2020). It lies in [-8, 0], and lower is more uniform: 0 is collapse on one direction, and points
-    spread evenly on a sphere give -4 + ln 0F1(; d/2; 4), which tends to -4. The rows are not centred.
+    It is ln mean exp(-2 |u - v|^2) over distinct pairs of rows, each scaled to length 1. The rows are not centred.
 
-    >>> round(uniformity(100 * np.eye(4)), 6)
-    -4.0
+    Args:
+        x: (n, d) rows, none of them zero.
+
+    Returns:
+        A value in [-8, 0], where lower is more uniform. 0 is collapse on one direction, and points spread evenly on
+        the sphere give -4 + ln 0F1(; d/2; 4), which tends to -4.
+
+    Example:
+        >>> round(uniformity(100 * np.eye(4)), 6)
+        -4.0
     """
     units = unit_rows(as_matrix(x, "x"), "x")
     if len(units) < 2:
@@ -32,11 +39,12 @@ def uniformity(x: Array) -> float:
 
 
 def uniformity_bound(width: int) -> float:
-    """That of points spread evenly on the sphere, which no distribution goes below: -4 + ln 0F1(; d/2; 4)."""
+    """Return the lowest uniformity that a distribution can have at this width: -4 + ln 0F1(; d/2; 4)."""
     return math.log1p(np.cumprod([4 / (n * (width / 2 + n - 1)) for n in range(1, 30)]).sum()) - 4
 
 
 def uniformity_replicates(states: Tensor, groups: np.ndarray) -> np.ndarray:
+    """Return the jackknife replicates of uniformity, given each row's group."""
     units = [unit_rows(states[groups == group], "the states") for group in np.unique(groups)]
     sums, pairs = (
         jackknife.over_pairs(of(units))[: None if len(units) > 1 else 1] for of in (kernel_sums, pair_counts)
@@ -45,7 +53,7 @@ def uniformity_replicates(states: Tensor, groups: np.ndarray) -> np.ndarray:
 
 
 def kernel_sums(groups: Sequence[Tensor]) -> np.ndarray:
-    """(groups, groups) sums of exp(-2 |u - v|^2) over ordered pairs of distinct unit rows."""
+    """Return (groups, groups) sums of exp(-2 |u - v|^2) over ordered pairs of distinct unit rows."""
     tiles = [(group, tile) for group, rows in enumerate(groups) for tile in rows.split(_TILE) if len(tile)]
     sums = np.zeros((len(groups), len(groups)))
     for index, (first, a) in enumerate(tiles):
@@ -59,31 +67,31 @@ def kernel_sums(groups: Sequence[Tensor]) -> np.ndarray:
 
 
 def cosine_sums(groups: Sequence[Tensor]) -> np.ndarray:
-    """(groups, groups) sums of cosines over ordered pairs of distinct unit rows."""
+    """Return (groups, groups) sums of cosines over ordered pairs of distinct unit rows."""
     totals = torch.stack([rows.sum(0, dtype=torch.float64) for rows in groups]).cpu().numpy()
     return totals @ totals.T - np.diag([len(rows) for rows in groups])
 
 
 def pair_counts(groups: Sequence[Tensor]) -> np.ndarray:
-    """(groups, groups) numbers of ordered pairs of distinct rows."""
+    """Return (groups, groups) counts of ordered pairs of distinct rows."""
     sizes = np.array([len(rows) for rows in groups])
     return np.outer(sizes, sizes) - np.diag(sizes)
 
 
 def singular_values(moments: Moments) -> np.ndarray:
-    """Those of the uncentred rows over sqrt(n), largest first, with 0 for what is only rounding."""
+    """Return the singular values of the uncentred rows over sqrt(n), largest first. Rounding noise becomes 0."""
     squares = torch.linalg.eigvalsh(moments.mean_products).flip(0)
     return torch.where(squares > 1e-13 * squares[0], squares, 0).sqrt().cpu().numpy()
 
 
 def effective_rank(spectrum: np.ndarray) -> float:
-    """exp of the entropy of the singular values, scaled to sum to 1 (Roy and Vetterli 2007): from 1 to the rank."""
+    """Return exp of the entropy of the singular values, scaled to sum to 1 (Roy and Vetterli 2007)."""
     shares = spectrum[spectrum > 0] / spectrum.sum()
     return float(np.exp(-(shares * np.log(shares)).sum()))
 
 
 def top_variance_share(moments: Moments, dimensions: int) -> float:
-    """The share of all variance that lies in the `dimensions` columns with the most. NaN if the rows do not vary."""
+    """Return the share of variance in the `dimensions` columns that vary most, or NaN if the rows do not vary."""
     variances = moments.covariance.diagonal()
     if variances.sum() <= 1e-12 * moments.mean_x.square().sum():
         return math.nan

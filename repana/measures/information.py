@@ -8,13 +8,21 @@ from repana.measures.arrays import Array
 
 
 def mutual_information(a: Array, b: Array) -> float:
-    """I(a; b) = sum p(a, b) ln[p(a, b) / (p(a) p(b))] of two label vectors (n,), in nats, with counts for p.
+    """Compute the plug-in mutual information of two vectors of labels.
 
-    It lies between 0 and the smaller entropy. On independent labels it is not 0 but about
+    It is sum p(a, b) ln[p(a, b) / (p(a) p(b))], with counts for p. On independent labels it is not 0 but about
     (labels of a - 1)(labels of b - 1) / 2n, so compare it with the value for shuffled labels.
 
-    >>> round(mutual_information([0, 0, 1, 1], ["x", "x", "y", "y"]), 4)
-    0.6931
+    Args:
+        a: (n,) labels: integers, strings, or floats that repeat. Continuous values are refused.
+        b: (n,) labels of the same rows.
+
+    Returns:
+        Nats, between 0 and the smaller of the two entropies.
+
+    Example:
+        >>> round(mutual_information([0, 0, 1, 1], ["x", "x", "y", "y"]), 4)
+        0.6931
     """
     first, second = _codes(a, "a"), _codes(b, "b")
     if len(first) != len(second):
@@ -23,15 +31,24 @@ def mutual_information(a: Array, b: Array) -> float:
 
 
 def entropy(labels: np.ndarray) -> float:
+    """Return the plug-in entropy of a vector of labels, in nats."""
     shares = np.unique(labels, return_counts=True)[1] / len(labels)
     return float(-(shares * np.log(shares)).sum())
 
 
 def _codes(labels: Array, name: str) -> np.ndarray:
+    """Number the distinct labels from 0, and refuse values that are not labels."""
     values = labels.detach().cpu().numpy() if isinstance(labels, Tensor) else np.asarray(labels)
     if values.ndim != 1 or not len(values):
         raise RepanaError(f"{name} has shape {values.shape}. Pass a vector of labels that is not empty.")
     try:
-        return np.unique(values, return_inverse=True)[1].astype(np.int64)
+        distinct, codes, counts = np.unique(values, return_inverse=True, return_counts=True)
     except TypeError:
         raise RepanaError(f"{name} mixes kinds of label, such as text and None. Drop the rows without one.") from None
+    singles = distinct[counts == 1]
+    if len(singles) > len(values) / 2 and any(isinstance(one, float | np.floating) and one % 1 for one in singles):
+        raise RepanaError(
+            f"{name} holds continuous values, not labels: {len(singles):,} of its {len(values):,} occur only once.",
+            hint="Bin them first, or cluster them with measures.kmeans.",
+        )
+    return codes.astype(np.int64)

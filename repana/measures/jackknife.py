@@ -18,36 +18,37 @@ Bounds = tuple[float, float]
 
 
 def estimate(replicates: Sequence[float] | np.ndarray, bounds: Bounds = (-math.inf, math.inf)) -> dict[str, float]:
-    """The columns `value`, `low` and `high`. A lone value has no interval."""
+    """Return the result columns `value`, `low` and `high`, clipped to `bounds`. A single value has no interval."""
     ends = interval(replicates) if len(replicates) > 1 else (math.nan, math.nan)
     return dict(zip(("value", "low", "high"), np.clip([replicates[0], *ends], *bounds).tolist(), strict=True))
 
 
 def over_values(values: Any) -> np.ndarray:
-    """Replicates of the mean of independent values, such as those of seeds. They give Student's t interval."""
+    """Return replicates of the mean of independent values, such as seeds' scores. They give Student's t interval."""
     values = np.asarray(values, dtype=float)
     return over_folds(np.mean, np.arange(len(values)), values) if len(values) > 1 else values
 
 
 def over_rows(statistic: Callable[..., float], groups: np.ndarray, *columns: np.ndarray) -> np.ndarray:
-    """Replicates of `statistic(*columns)`, where `groups` gives each row's group."""
+    """Return replicates of `statistic(*columns)`, where `groups` gives each row's jackknife group."""
     return _leaving_out(range(GROUPS), statistic, groups, columns)
 
 
 def over_folds(statistic: Callable[..., float], folds: np.ndarray, *columns: np.ndarray) -> np.ndarray:
-    """The same for however many groups there are."""
+    """Return replicates of `statistic(*columns)`, leaving out each distinct value of `folds` in turn."""
     return _leaving_out(np.unique(folds), statistic, folds, columns)
 
 
 def _leaving_out(
     each: Iterable[int], statistic: Callable[..., float], groups: np.ndarray, columns: Sequence[np.ndarray]
 ) -> np.ndarray:
+    """Evaluate the statistic on all rows, and then without each group."""
     masks = [np.ones(len(groups), dtype=bool), *(groups != group for group in each)]
     return np.array([statistic(*(column[mask] for column in columns)) for mask in masks])
 
 
 def over_sums(parts: Sequence[Any]) -> Iterator[Any]:
-    """Replicates of a total, from each group's part of it: numbers, arrays or moments."""
+    """Yield replicates of a total from each group's part of it: numbers, arrays or moments."""
     whole = reduce(add, parts)
     yield whole
     for part in parts:
@@ -55,12 +56,12 @@ def over_sums(parts: Sequence[Any]) -> Iterator[Any]:
 
 
 def over_listed_pairs(first: np.ndarray, second: np.ndarray, values: np.ndarray | None = None) -> np.ndarray:
-    """`over_pairs`, from the groups of each pair's two rows. Without `values`, it counts the pairs."""
+    """Return replicates of a sum over pairs, given the groups of each pair's rows. Without `values`, count them."""
     cells = (first * GROUPS + second).ravel()
     return over_pairs(np.bincount(cells, None if values is None else values.ravel(), GROUPS**2).reshape(GROUPS, -1))
 
 
 def over_pairs(sums: np.ndarray) -> np.ndarray:
-    """Replicates of a total over pairs of rows, from its (groups, groups) parts. A pair leaves with either row."""
+    """Return replicates of a sum over pairs from its (groups, groups) parts. A pair is left out with either row."""
     whole = sums.sum()
     return np.array([whole, *(whole - sums.sum(0) - sums.sum(1) + sums.diagonal())])

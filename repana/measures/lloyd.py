@@ -1,4 +1,4 @@
-"""Lloyd's algorithm and its parts, on rows that are centred and in memory."""
+"""Lloyd's k-means algorithm, for rows that are centred and in memory."""
 
 import math
 
@@ -16,7 +16,7 @@ _SEEDING_ROUNDS = 512
 
 
 def lloyd(rows: Tensor, centroids: Tensor, iterations: int = ITERATIONS) -> tuple[Tensor, Tensor]:
-    """The centroids after so many iterations or once they settle, and each row's nearest."""
+    """Run Lloyd's algorithm until it settles, and return the centroids and each row's nearest one."""
     k, lengths = len(centroids), rows.norm(dim=1)
     labels = search(rows, centroids, 1, lengths)[:, 0]
     sums = sums_by(rows, labels, k)
@@ -31,11 +31,15 @@ def lloyd(rows: Tensor, centroids: Tensor, iterations: int = ITERATIONS) -> tupl
 
 
 def seeding_rows(k: int) -> int:
+    """Return how many rows to sample when choosing `k` starting centroids."""
     return max(8192, 8 * k)
 
 
 def seeds(rows: Tensor, k: int, rng: np.random.Generator, rounds: int = _SEEDING_ROUNDS) -> Tensor:
-    """k-means++ on a sample: each round draws candidates by squared distance and keeps those that help most."""
+    """Choose starting centroids by k-means++ on a sample.
+
+    Each round draws candidates by squared distance, and keeps those that reduce the error most.
+    """
     sample = rows[torch.from_numpy(rng.permutation(len(rows))[: seeding_rows(k)])]
     norms = sample.square().sum(1)
     per_round = math.ceil(k / rounds)
@@ -54,7 +58,7 @@ def seeds(rows: Tensor, k: int, rng: np.random.Generator, rounds: int = _SEEDING
 
 
 def _move(rows: Tensor, centroids: Tensor, labels: Tensor, sums: Tensor) -> Tensor:
-    """Each centroid goes to the mean of its rows, and one without rows goes to a row that is badly served."""
+    """Move each centroid to the mean of its rows. One without rows moves to a row with a large error."""
     counts = labels.bincount(minlength=len(centroids))[:, None]
     moved = torch.where(counts > 0, (sums / counts).to(rows.dtype), centroids)
     empty = (counts == 0).nonzero()[:, 0]
@@ -66,7 +70,7 @@ def _move(rows: Tensor, centroids: Tensor, labels: Tensor, sums: Tensor) -> Tens
 
 
 def sums_by(rows: Tensor, labels: Tensor, k: int) -> Tensor:
-    """In float64, so that rows can come and go without drift, and the mean of equal rows is that row."""
+    """Sum the rows of each cluster in float64, so that adding and removing rows does not accumulate rounding."""
     sums = rows.new_zeros(k, rows.shape[1], dtype=torch.float64)
     for block, own in zip(rows.split(BLOCK_ROWS), labels.split(BLOCK_ROWS), strict=True):
         sums.index_add_(0, own, block.double())
@@ -74,5 +78,6 @@ def sums_by(rows: Tensor, labels: Tensor, k: int) -> Tensor:
 
 
 def squared_errors(rows: Tensor, centroids: Tensor, labels: Tensor) -> Tensor:
+    """Return each row's squared distance from its centroid."""
     blocks = zip(rows.split(BLOCK_ROWS), labels.split(BLOCK_ROWS), strict=True)
     return torch.cat([(block - centroids[own]).square_().sum(1) for block, own in blocks])

@@ -15,7 +15,7 @@ _PANEL = 128  # columns
 
 @dataclass(frozen=True)
 class Moments:
-    """What the covariance of two views needs to know about some rows.
+    """The count, means and scatter matrix of two views of the same rows.
 
     The moments of disjoint rows add, and those of a part subtract from the whole, by the centred updates of
     Chan, Golub and LeVeque. So a large mean costs no precision, and a jackknife needs no second pass.
@@ -28,7 +28,7 @@ class Moments:
 
     @classmethod
     def of(cls, x: Tensor, y: Tensor | None = None) -> "Moments":
-        """The moments of `x` with `y`, or with itself."""
+        """Compute the moments of `x` with `y`, or with itself."""
         if y is None:
             return total(cls._of_block(block, block) for block in x.split(BLOCK_ROWS))
         return total(map(cls._of_block, x.split(BLOCK_ROWS), y.split(BLOCK_ROWS)))
@@ -48,6 +48,7 @@ class Moments:
         return self._merge(part, -1)
 
     def _merge(self, other: "Moments", sign: int) -> "Moments":
+        """Add (`sign` 1) or remove (`sign` -1) the rows of `other`."""
         n = self.n + sign * other.n
         share = sign * other.n / max(1, n)
         shift_x, shift_y = other.mean_x - self.mean_x, other.mean_y - self.mean_y
@@ -65,13 +66,14 @@ class Moments:
 
 
 def _centred(x: Tensor) -> tuple[Tensor, Tensor]:
+    """Return the mean and a centred float64 copy."""
     copy = x.to(torch.float64, copy=True)
     mean = copy.sum(0) / max(1, len(x))
     return mean, copy.sub_(mean)
 
 
 def _gram(x: Tensor) -> Tensor:
-    """x^T x is symmetric, so each panel of columns need only meet itself and the later ones."""
+    """Compute x^T x. It is symmetric, so each panel of columns is multiplied only by itself and the later ones."""
     width = x.shape[1]
     if width < 2 * _PANEL or len(x) < width:
         return x.T @ x
@@ -84,4 +86,5 @@ def _gram(x: Tensor) -> Tensor:
 
 
 def total(parts: Iterable[Moments]) -> Moments:
+    """Add up the moments of disjoint sets of rows."""
     return reduce(add, parts)

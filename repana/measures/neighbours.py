@@ -6,12 +6,14 @@ import torch
 from torch import Tensor
 
 from repana._utils.errors import RepanaError
-from repana.measures.arrays import Array, as_matrix, like, unit_rows, widened
+from repana.measures.arrays import Array, as_matrix, directions, like, safe_scale, unit_rows, widened
 from repana.measures.search import centre_of, distances_to, search
 
 
 @dataclass(frozen=True)
 class Neighbours:
+    """The result of `nearest_neighbours`."""
+
     indices: Array
     """(queries, k) rows of the pool, nearest first."""
     distances: Array
@@ -19,13 +21,21 @@ class Neighbours:
 
 
 def nearest_neighbours(queries: Array, pool: Array, k: int, metric: str = "cosine") -> Neighbours:
-    """The `k` rows of `pool` (m, d) that are nearest to each row of `queries` (n, d).
+    """Find each query's exact nearest rows in a pool. A query that is in the pool finds itself.
 
-    `metric` is "cosine" (1 - cosine similarity, in [0, 2]) or "euclidean". A query that is in the pool finds itself.
+    Args:
+        queries: (n, d) rows.
+        pool: (m, d) rows to search among.
+        k: The number of neighbours, from 1 to m.
+        metric: "cosine" (1 - cosine similarity, in [0, 2]) or "euclidean".
 
-    >>> found = nearest_neighbours([[0.0, 0.0]], [[3.0, 4.0], [1.0, 0.0], [9.0, 9.0]], 2, "euclidean")
-    >>> found.indices.tolist(), found.distances.tolist()
-    ([[1, 0]], [[1.0, 5.0]])
+    Returns:
+        An object with `indices` and `distances`, each (n, k), nearest first.
+
+    Example:
+        >>> found = nearest_neighbours([[0.0, 0.0]], [[3.0, 4.0], [1.0, 0.0], [9.0, 9.0]], 2, "euclidean")
+        >>> found.indices.tolist(), found.distances.tolist()
+        ([[1, 0]], [[1.0, 5.0]])
     """
     if metric not in ("cosine", "euclidean"):
         raise RepanaError(f"There is no metric {metric!r}. Use 'cosine' or 'euclidean'.")
@@ -38,6 +48,8 @@ def nearest_neighbours(queries: Array, pool: Array, k: int, metric: str = "cosin
     q, p = q.to(p.device, dtype), p.to(dtype)
     if metric == "cosine":
         q, p = unit_rows(q, "queries"), unit_rows(p, "pool")
+    if (scale := safe_scale(q, p)) != 1:
+        q, p = q * scale, p * scale
     centre = centre_of(p)
     indices = search(q - centre, p - centre, k)
 
@@ -45,14 +57,14 @@ def nearest_neighbours(queries: Array, pool: Array, k: int, metric: str = "cosin
     distances, order = distances_to(q, p, indices).sort(stable=True)
     if metric == "cosine":
         distances = distances.square() / 2
-    return Neighbours(like(queries, indices.gather(1, order)), like(queries, distances))
+    return Neighbours(like(queries, indices.gather(1, order)), like(queries, distances / scale))
 
 
 def nearest_others(x: Tensor, k: int, queries: Array = slice(None)) -> Tensor:
-    """The cosine neighbours of the rows `queries` among the other rows. A row's twin counts; the row does not."""
+    """Return the cosine neighbours of the rows `queries` among the other rows of `x`."""
     if k >= len(x):
         raise RepanaError(f"k = {k}, but each of the {len(x)} rows has only {len(x) - 1} others. Choose a smaller k.")
-    x = torch.nn.functional.normalize(x, dim=1)
+    x = directions(x)
     x = x - centre_of(x)
     own = torch.arange(len(x), device=x.device)[queries]
     found = search(x[own], x, k + 1)
@@ -61,6 +73,6 @@ def nearest_others(x: Tensor, k: int, queries: Array = slice(None)) -> Tensor:
 
 
 def nearest_cosine(queries: Tensor, pool: Tensor) -> Tensor:
-    """Each query's one nearest row of the pool. A zero row is allowed, and is near to nothing."""
-    queries, pool = (torch.nn.functional.normalize(x, dim=1) for x in (queries, pool))
+    """Return the index of each query's nearest row in the pool, by cosine. Zero rows are allowed."""
+    queries, pool = directions(queries), directions(pool)
     return search(queries - centre_of(pool), pool - centre_of(pool), 1)[:, 0]

@@ -11,7 +11,7 @@ SHRINKAGE = 0.01
 
 
 class Probe:
-    """Cross-validation over fixed folds of some states, for any number of labellings.
+    """A linear probe that is cross-validated over fixed folds, for any number of labellings.
 
     Each class is a Gaussian with one shared covariance, so the decision is linear. Nothing is tuned, nothing is random,
     and the costly part, the states' moments, serves every fold and every labelling.
@@ -24,7 +24,7 @@ class Probe:
         self._shrinkage = shrinkage
 
     def predict(self, labels: np.ndarray, only: int | None = None) -> np.ndarray:
-        """Each row's class, from a fit on the other folds, or -1 outside the fold `only`. Labels count from 0."""
+        """Predict each row's class from a fit on the other folds. With `only`, rows outside that fold get -1."""
         classes, given = int(labels.max()) + 1, torch.from_numpy(labels)
         counts = [given[places].bincount(minlength=classes) for places in self._places]
         sums = [
@@ -40,7 +40,7 @@ class Probe:
         return predicted.numpy()
 
     def regress(self, values: np.ndarray) -> np.ndarray:
-        """Each row's value, from a ridge regression on the other folds."""
+        """Predict each row's value from a ridge regression on the other folds."""
         given = torch.from_numpy(values).double()[:, None]
         crosses = [Moments.of(part, given[places]) for part, places in zip(self._states, self._places, strict=True)]
         whole, whole_cross, predicted = total(self._moments), total(crosses), torch.empty_like(given)
@@ -51,11 +51,12 @@ class Probe:
         return predicted[:, 0].numpy()
 
     def _shrunk(self, covariance: Tensor, moments: Moments) -> Tensor:
-        """Towards each column's own variance, so that the scale of a column does not matter."""
+        """Shrink a covariance towards each column's own variance, so that the scale of a column does not matter."""
         variances = moments.covariance.diagonal()
         return covariance + torch.where(variances > 1e-14 * moments.mean_x**2, self._shrinkage * variances, 1).diag()
 
     def _fit(self, moments: Moments, counts: Tensor, sums: Tensor) -> tuple[Tensor, Tensor]:
+        """Return the discriminant's weights and biases, from each class's count and sum of states."""
         means = sums / counts.clamp(min=1)[:, None] - moments.mean_x
         within = (moments.scatter - means.T @ (counts[:, None] * means)) / moments.n
         weights = torch.linalg.solve(self._shrunk(within, moments), means.T)
@@ -63,19 +64,35 @@ class Probe:
 
 
 def spearman(a: np.ndarray, b: np.ndarray) -> float:
-    """0 where a side is constant."""
+    """Return Spearman's rank correlation, or 0 if either side is constant."""
     return float(spearmanr(a, b).statistic) if np.ptp(a) and np.ptp(b) else 0.0
 
 
 def auc(scores: np.ndarray, members: np.ndarray) -> float:
-    """The mean over classes of how often a member outranks another row. Both are (rows, classes)."""
+    """Return the area under the ROC curve, averaged over classes. Both arguments are (rows, classes)."""
     inside = members.sum(0)
     pairs = inside * (len(members) - inside)
     wins = (rankdata(scores, axis=0) * members).sum(0) - inside * (inside + 1) / 2
     return float(np.mean(wins[pairs > 0] / pairs[pairs > 0])) if pairs.any() else np.nan
 
 
-def majority(labels: np.ndarray, folds: np.ndarray) -> np.ndarray:
-    """For each row, the commonest class of the other folds."""
-    guesses = {fold: np.bincount(labels[folds != fold]).argmax() for fold in np.unique(folds)}
-    return np.array([guesses[fold] for fold in folds])
+def largest_share(labels: np.ndarray) -> float:
+    """Return the share of the largest class: the best accuracy that a guess which ignores the states can have."""
+    return float(np.bincount(labels).max() / len(labels))
+
+
+def is_unbalanced(labels: np.ndarray) -> bool:
+    """Return whether the largest class is at least one and a half times the size of the smallest."""
+    sizes = np.unique(labels, return_counts=True)[1]
+    return bool(sizes.max() >= 1.5 * sizes.min())
+
+
+def accuracy(predicted: np.ndarray, labels: np.ndarray) -> float:
+    """Return the share of correct predictions."""
+    return float(np.mean(predicted == labels))
+
+
+def balanced_accuracy(predicted: np.ndarray, labels: np.ndarray) -> float:
+    """Return the mean recall of the classes that occur in `labels`."""
+    sizes = np.bincount(labels)
+    return float(np.mean(np.bincount(labels, predicted == labels)[sizes > 0] / sizes[sizes > 0]))

@@ -22,6 +22,7 @@ _WORTH_A_LAYOUT = 4  # blocks
 
 
 def suits_onednn(a: Tensor, b: Tensor, dtype: torch.dtype = torch.float32) -> bool:
+    """Return whether oneDNN can multiply these matrices, and whether they are large enough to gain from it."""
     return (
         _ONEDNN
         and all(type(x) in (Tensor, torch.nn.Parameter) and x.is_cpu and x.dtype == dtype for x in (a, b))
@@ -32,14 +33,14 @@ def suits_onednn(a: Tensor, b: Tensor, dtype: torch.dtype = torch.float32) -> bo
 
 
 def inner(a: Tensor, b: Tensor, bias: Tensor | None = None) -> Tensor:
-    """`a @ b.T + bias`: the inner product of every row of `a` with every row of `b`. It records no gradient."""
+    """Compute `a @ b.T + bias`, the inner products of all rows of `a` with all rows of `b`, without a gradient."""
     if suits_onednn(a, b):
         return _by_onednn(a, b, bias)
     return torch.nn.functional.linear(a, b, bias)
 
 
 def inner_each(blocks: Sequence[Tensor], b: Tensor, bias: Tensor) -> Iterator[Tensor]:
-    """`inner` of each block with `b`, which is put in oneDNN's own layout once and not for each."""
+    """Yield `inner` of each block with `b`, converting `b` to oneDNN's layout only once."""
     in_bfloat16 = BFLOAT16_IS_FAST and suits_onednn(blocks[0], b, torch.bfloat16)
     if not (in_bfloat16 or (len(blocks) >= _WORTH_A_LAYOUT and suits_onednn(blocks[0], b))):
         return (inner(a, b, bias) for a in blocks)

@@ -1,4 +1,4 @@
-"""Finding each query's nearest rows by blocked matrix products."""
+"""Find each query's nearest rows by blocked matrix products."""
 
 import torch
 from torch import Tensor
@@ -18,12 +18,12 @@ _BFLOAT16_STEP = 1.1 * 2**-8  # its rounding, and a tenth more for the float32 s
 
 
 def centre_of(x: Tensor) -> Tensor:
-    """A central point. Outliers do not move a median, and it is one of the values, so subtracting it is often exact."""
+    """Return a central point. A median resists outliers, and subtracting it is often exact."""
     return x[:: max(1, len(x) // 255)].median(0).values
 
 
 def nearest_in_half(queries: Tensor, pool: Tensor) -> Tensor:
-    """Each query's nearest row by a float16 product, for a GPU. Centre both sides before.
+    """Return each query's nearest row by a float16 product, for a GPU. Centre both sides first.
 
     Of two rows whose squared distances differ by under a thousandth of the squared lengths, it may take either.
     """
@@ -34,9 +34,9 @@ def nearest_in_half(queries: Tensor, pool: Tensor) -> Tensor:
 
 
 def search(queries: Tensor, pool: Tensor, k: int, lengths: Tensor | None = None) -> Tensor:
-    """Indices of the `k` Euclidean neighbours of each query, nearest first. Centre both sides before.
+    """Return the indices of each query's `k` Euclidean neighbours, nearest first. Centre both sides first.
 
-    Whoever searches for the same queries again and again may pass their `lengths`.
+    A caller that searches for the same queries many times may pass their `lengths`.
     """
     suits = BFLOAT16_IS_FAST and pool.is_cpu and pool.dtype == torch.float32 and len(queries) >= 4 * _TRIAL_QUERIES
     if not (suits and len(pool) >= max(_WORTH_SCREENING, 8 * _BUNDLE * _candidates(k))):
@@ -48,7 +48,7 @@ def search(queries: Tensor, pool: Tensor, k: int, lengths: Tensor | None = None)
 
 
 def screen(queries: Tensor, pool: Tensor, k: int) -> tuple[Tensor, Tensor]:
-    """The nearest of the candidates that a bfloat16 product picks, and for which queries no other row can be nearer.
+    """Search among candidates that a bfloat16 product picks, and mark the queries whose result is provably exact.
 
     It gives up after the first queries if most are unsure, as when many rows are equal.
     """
@@ -70,13 +70,14 @@ def screen(queries: Tensor, pool: Tensor, k: int) -> tuple[Tensor, Tensor]:
 
 
 def distances_to(queries: Tensor, pool: Tensor, indices: Tensor) -> Tensor:
-    """Of each query from its own rows of the pool, by plain differences."""
+    """Return each query's distances from the pool rows that `indices` lists for it, by plain differences."""
     step = max(1, _BLOCK_ENTRIES // (4 * indices.shape[1] * pool.shape[1]))
     blocks = zip(queries.split(step), indices.split(step), strict=True)
     return torch.cat([embedding(own, pool).sub_(block[:, None]).norm(dim=2) for block, own in blocks])
 
 
 def _candidates(k: int) -> int:
+    """Return how many candidates the screen keeps for `k` neighbours."""
     return max(32, 2 * k)
 
 
@@ -85,6 +86,7 @@ def _squared_lengths(rows: Tensor) -> Tensor:
 
 
 def _search_all(queries: Tensor, pool: Tensor, k: int, lengths: Tensor | None = None) -> Tensor:
+    """Search the whole pool. Queries whose float32 distances cancel too much are searched again in float64."""
     norms, step = _squared_lengths(pool), _block_rows(len(pool))
     squares = (queries.norm(dim=1) if lengths is None else lengths).square()
     left, right = (-2 * queries, pool) if len(queries) < len(pool) else (queries, -2 * pool)  # copy the smaller
@@ -98,12 +100,12 @@ def _search_all(queries: Tensor, pool: Tensor, k: int, lengths: Tensor | None = 
 
 
 def _block_rows(pool: int) -> int:
-    """Scores that stay in the cache, but 256 queries if memory allows: each block reads the whole pool again."""
+    """Return how many queries to score at once: few enough for the cache, but 256 if memory allows."""
     return max(64, min(BLOCK_ROWS, _BLOCK_ENTRIES // pool), min(256, _MOST_ENTRIES // pool))
 
 
 def _smallest(scores: Tensor, k: int) -> tuple[Tensor, Tensor]:
-    """`topk`, sooner. The k smallest of a row lie in the k bundles of columns whose minima are smallest."""
+    """Compute a faster `topk` of the smallest scores. They lie in the `k` bundles of columns with the lowest minima."""
     if k == 1:  # numpy's argmin is vectorised, and torch's is not
         first = torch.from_numpy(scores.numpy().argmin(1)) if scores.is_cpu else scores.argmin(1)
         return scores.gather(1, first[:, None]), first[:, None]

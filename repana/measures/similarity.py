@@ -1,4 +1,4 @@
-"""How alike two views of the same rows are."""
+"""Canonical correlation and CKA of two views of the same rows, from their covariances."""
 
 import warnings
 from dataclasses import dataclass
@@ -15,23 +15,33 @@ _RANK_CUT = 1e-10
 
 
 class ConstantStates(RepanaError):
+    """Raised when all rows of a view are equal."""
+
     def __init__(self) -> None:
         super().__init__("All rows of one view are the same, so no similarity is defined. Pass rows that vary.")
 
 
 def pwcca(x: Array, y: Array) -> float:
-    """Projection-weighted canonical correlation (Morcos et al. 2018) of `x` (n, a) and `y` (n, b), in [0, 1].
+    """Compute the projection-weighted canonical correlation of two views (Morcos et al. 2018).
 
     It is sum(alpha_i rho_i) / sum(alpha_i) over the canonical correlations rho_i, where alpha_i is the summed
     absolute inner product of the i-th canonical variate with the columns of `x`. **The weights come from `x`**, so
     it is not symmetric. Shifts, uniform scaling and any invertible map of `y` leave it unchanged; rotating `x` does
-    not. The PWCCA distance is 1 minus this. It warns below 20 rows a column, where noise scores high.
+    not. It warns below 20 rows per column, where noise scores high.
 
-    >>> x, y = [[2, 1], [2, -1], [-2, 1], [-2, -1]] * 10, [[1, 1], [1, -1], [-1, -1], [-1, 1]] * 10
-    >>> round(pwcca(x, y), 4), round(pwcca(y, x), 4)
-    (0.6667, 0.5)
+    Args:
+        x: (n, a) rows.
+        y: (n, b) another view of the same rows.
+
+    Returns:
+        A similarity in [0, 1]. The PWCCA distance is 1 minus this.
+
+    Example:
+        >>> x, y = [[2, 1], [2, -1], [-2, 1], [-2, -1]] * 10, [[1, 1], [1, -1], [-1, -1], [-1, 1]] * 10
+        >>> round(pwcca(x, y), 4), round(pwcca(y, x), 4)
+        (0.6667, 0.5)
     """
-    x, y = _paired(x, y)
+    x, y = paired_matrices(x, y)
     width = max(x.shape[1], y.shape[1])
     enough = f"{width} columns call for {ROWS_PER_DIMENSION * width} rows"
     if len(x) < width + 2:
@@ -45,22 +55,9 @@ def pwcca(x: Array, y: Array) -> float:
     return pwcca_both_ways(first, second, Moments.of(x, y).covariance)[0]
 
 
-def cka(x: Array, y: Array) -> float:
-    """Linear centred kernel alignment (Kornblith et al. 2019) of `x` (n, a) and `y` (n, b), in [0, 1].
-
-    It is |C_xy|^2 / (|C_xx| |C_yy|), in Frobenius norms of covariances. It is symmetric, and unchanged by shifts,
-    rotations and uniform scaling.
-
-    >>> round(cka([[1, 0], [0, 1], [-1, -1]], [[0, 5], [-5, 0], [5, -5]]), 4)
-    1.0
-    """
-    x, y = _paired(x, y)
-    return cka_of(Moments.of(x).covariance, Moments.of(y).covariance, Moments.of(x, y).covariance)
-
-
 @dataclass(frozen=True)
 class View:
-    """One side of a canonical correlation analysis, prepared once however many others it meets."""
+    """One side of a canonical correlation analysis, whitened once for any number of comparisons."""
 
     mean: Tensor
     covariance: Tensor
@@ -69,7 +66,7 @@ class View:
 
     @classmethod
     def of(cls, moments: Moments, precision: float) -> "View":
-        """`precision` is the relative rounding step of the values that the moments were taken from."""
+        """Whiten a view. `precision` is the relative rounding step of the values behind the moments."""
         covariance = moments.covariance
         variances = covariance.diagonal()
         # On the correlation matrix, a few huge columns cannot push real directions under the cut.
@@ -83,19 +80,20 @@ class View:
         return cls(moments.mean_x, covariance, scale[:, None] * directions[:, real] * eigenvalues[real].rsqrt())
 
     def weighted_mean(self, correlations: Tensor, variates: Tensor) -> float:
+        """Average canonical correlations, weighting each by how much of this view its variate accounts for."""
         weights = (self.covariance @ (self.whitener @ variates)).abs().sum(0)
         return min(1.0, float(weights @ correlations / weights.sum()))
 
 
 def pwcca_both_ways(x: View, y: View, cross: Tensor) -> tuple[float, float]:
-    """PWCCA weighted by `x`, and weighted by `y`, from their cross-covariance."""
+    """Return PWCCA weighted by `x`, and weighted by `y`, from their cross-covariance."""
     left, correlations, right = _canonical(x.whitener.T @ cross @ y.whitener)
     correlations = correlations.clamp(0, 1)
     return x.weighted_mean(correlations, left), y.weighted_mean(correlations, right)
 
 
 def _canonical(whitened: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-    """The thin SVD, as U, s, V. An eigendecomposition is twice as fast, and serves unless a correlation is near 0."""
+    """Return the thin SVD as U, s, V. An eigendecomposition is twice as fast, and is used unless some s is near 0."""
     if len(whitened) > whitened.shape[1]:
         return _canonical(whitened.T)[::-1]
     squares, left = torch.linalg.eigh(whitened @ whitened.T)
@@ -106,13 +104,14 @@ def _canonical(whitened: Tensor) -> tuple[Tensor, Tensor, Tensor]:
 
 
 def cka_of(xx: Tensor, yy: Tensor, xy: Tensor) -> float:
-    """Linear CKA from covariances."""
+    """Compute linear CKA from covariances."""
     if not (xx.any() and yy.any()):
         raise ConstantStates
     return min(1.0, float((xy.norm() / xx.norm()) * (xy.norm() / yy.norm())))
 
 
-def _paired(x: Array, y: Array) -> tuple[Tensor, Tensor]:
+def paired_matrices(x: Array, y: Array) -> tuple[Tensor, Tensor]:
+    """Convert two arrays to matrices on one device, and check that they have the same number of rows."""
     x, y = as_matrix(x, "x"), as_matrix(y, "y")
     if len(x) != len(y):
         raise RepanaError(f"x has {len(x)} rows and y has {len(y)}. Pass the same occurrences in the same order.")

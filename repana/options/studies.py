@@ -19,6 +19,10 @@ class StudyOptions(SeedOptions, WordNetOptions, total=False):
     """The options that can change a study's table."""
 
     standardize: Annotated[bool, Option("Scale each dimension to mean 0 and variance 1 before measuring.", False)]
+    keep_sinks: Annotated[
+        bool,
+        Option("Keep attention sinks, the tokens with a very large norm, in the studies of token states.", False),
+    ]
     types: Annotated[
         int | None,
         Option(

@@ -12,7 +12,7 @@ from repana.measures.jackknife import GROUPS
 from repana.modalities.base import Modality
 from repana.results.charts import Chart, Outcome
 from repana.store.thinning import Reading
-from repana.studies.options import OPTION_NAMES, SEED_AND_SCALING, Options
+from repana.studies.options import OPTION_NAMES, TOKEN_OPTIONS, Options
 from repana.studies.phrases import more_data, pooled_only
 from repana.studies.requirements import CONDITIONS, TOKEN_LAYERS, Cost, Need, Pooling, Preview
 from repana.studies.rows import Row
@@ -67,7 +67,7 @@ class Study:
     uses_model: bool = False
     """Whether it measures more when the model is available, although it does not need the model."""
     pooling: Pooling = Pooling.ENOUGH
-    options: tuple[str, ...] = SEED_AND_SCALING
+    options: tuple[str, ...] = TOKEN_OPTIONS
     """The options that it reads, directly or through helpers. Reading another raises an error."""
     options_without_words: tuple[str, ...] = ()
     """Further options that it reads for modalities other than text."""
@@ -79,6 +79,8 @@ class Study:
     """Raises `Skip` for reasons that can be foreseen before capture. It is called again before `compute`."""
     keep: Callable[[Subject], Any] | None = None
     """Takes something from the reference's live model, which the other models find in its `context.kept`."""
+    min_examples: int = MIN_DISTINCT_EXAMPLES
+    """The fewest distinct examples that it runs on."""
     cost: Cost = Cost.MEDIUM
     default: bool = True
     """Whether it runs when the user names no studies."""
@@ -159,7 +161,19 @@ class Study:
         except Skip as reason:
             return Outcome(subject.label, subject.stack.name, skipped=str(reason)), Findings()
         texts = tuple(findings.charts), tuple(findings.warnings), tuple(findings.omissions)
-        return Outcome(subject.label, subject.stack.name, *texts), findings
+        return Outcome(subject.label, subject.stack.name, *texts, notes=tuple(self._sample_notes(subject))), findings
+
+    def _sample_notes(self, subject: Subject) -> Iterator[str]:
+        """Yield notes on what was left out of the sample. They are equal in all studies, so a report shows one."""
+        if repeats := int(subject.columns.is_repeat.sum()):
+            noun = subject.modality.example
+            yield (
+                f"Repeats of an earlier {noun} are no new evidence, so studies measure each only once: "
+                f"{repeats:,} of {noun.count(len(subject.store.sentences))} are repeats."
+            )
+        drops_sinks = "keep_sinks" in self.options and not subject.options.keep_sinks
+        if drops_sinks and subject.sinks.found is not None and (note := subject.sinks.note()):
+            yield note
 
     def _visible_options(self, options: Options, modality: Modality) -> Options:
         """Return a view of the options that shows only this study's."""
@@ -191,9 +205,9 @@ class Study:
         """Raise `Skip` if the corpus is of the wrong modality or too small for an interval."""
         if not self.supports(preview.modality):
             raise Skip(f"It does not apply to a model of {preview.modality.name}.")
-        if preview.num_examples is not None and preview.num_examples < MIN_DISTINCT_EXAMPLES:
+        if preview.num_examples is not None and preview.num_examples < self.min_examples:
             raise Skip(
-                f"An interval needs {MIN_DISTINCT_EXAMPLES} different {preview.modality.example.plural}, "
+                f"An interval needs {self.min_examples} different {preview.modality.example.plural}, "
                 f"and there are {preview.num_examples}. {more_data()}"
             )
 

@@ -19,6 +19,8 @@ class Budget:
     """Tokens that are streamed for a PWCCA distance. Wide layers may get more."""
     cca_group_tokens: int = 4000
     """Tokens in each group for a PWCCA distance."""
+    shared_map_tokens: int = 30_000
+    """Tokens that the linear map between two layers is fitted on, for the null of change by group."""
     matrix_tokens: int = 20_480
     """Tokens or words for a layer-by-layer similarity matrix."""
     matrix_layers: int = 17

@@ -13,6 +13,8 @@ SEED = ("seed",)
 """The option behind `subject.draw`, `subject.rng` and the jackknife groups."""
 SEED_AND_SCALING = ("seed", "standardize")
 """The options of a study that also reads `subject.states`."""
+TOKEN_OPTIONS = (*SEED_AND_SCALING, "keep_sinks")
+"""The options of a study that also reads `subject.ordinary`."""
 
 
 class Options:

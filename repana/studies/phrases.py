@@ -18,3 +18,8 @@ def more_data() -> str:
 def pooled_only() -> str:
     """Return the reason for skipping an analysis of token states on a pooled store."""
     return f"The store holds pooled states only. Capture without {option('pool')}."
+
+
+def swapped_chance(modality: Modality) -> str:
+    """Return the caption sentence that explains a chance level from `Sampler.pairing`."""
+    return f"Chance is the same measure with whole {modality.example.plural} swapped on one side."

@@ -12,7 +12,7 @@ from typing import Any, TypeVar
 from repana._utils.errors import RepanaError
 from repana.options import split_list
 from repana.studies.base import Findings, Study
-from repana.studies.options import SEED_AND_SCALING
+from repana.studies.options import TOKEN_OPTIONS
 from repana.studies.requirements import Cost, Need, Pooling
 from repana.studies.subject import Subject
 
@@ -97,8 +97,8 @@ def register_study(
         name: The study's name: lower-case letters, digits and underscores.
         version: An integer to raise whenever the function's results change. With a version, a saved table is reused.
             Without one, the table is recomputed at each call.
-        options: The options of `analyze` that the function reads from `subject.options`, besides `seed` and
-            `standardize`.
+        options: The options of `analyze` that the function reads from `subject.options`, besides `seed`,
+            `standardize` and `keep_sinks`.
         parameters: Values of your own, which the function also reads from `subject.options`. Changing one recomputes
             the table.
         needs: What the study cannot run without, such as `"token_states"`, `"live_model"` or `"models"`.
@@ -131,14 +131,14 @@ def register_study(
     required = {_parse_choice(name, Need, need) for need in split_list(needs)}
     if required & {Need.HEAD, Need.PROPERTY_HEAD}:
         required.add(Need.LIVE_MODEL)
-    implied = (*SEED_AND_SCALING, "reference") if Need.REFERENCE in required or keep else SEED_AND_SCALING
+    implied = (*TOKEN_OPTIONS, "reference") if Need.REFERENCE in required or keep else TOKEN_OPTIONS
 
     def register(compute: Compute) -> Compute:
         STUDIES[name] = Study(
             name=name,
             compute=lambda subject: _validate_charts(name, compute(subject)),
             version=version or 0,
-            reusable=version is not None and not depends_on,
+            reusable=version is not None,
             options=tuple(dict.fromkeys((*implied, *split_list(options)))),
             parameters=dict(parameters or {}),
             needs=required,

@@ -1,6 +1,6 @@
 """The vocabulary in which a study declares what it needs, and what a planner knows before any capture."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from enum import StrEnum, auto
 from typing import Any
@@ -95,7 +95,7 @@ class Preview:
     """
 
     modality: Modality
-    options: Mapping[str, Any] | Any
+    options: Any
     layers: Sequence[Layer] | None = None
     has_model: bool = True
     pooled: bool = False

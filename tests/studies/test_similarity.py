@@ -9,7 +9,7 @@ from sklearn.neighbors import NearestNeighbors
 
 import repana
 from repana import measures
-from repana.measures.comparison import Pair, Prepared
+from repana.measures.comparison import SIMILARITIES, Pair, Prepared
 from tests import support
 from tests.support import cell, noise, planted_store, study
 
@@ -30,17 +30,17 @@ def test_each_measure_equals_its_textbook_form():
     for pair, other in ((Pair(*prepared), y), (Pair(*prepared, torch.from_numpy(order)), y[order])):
         kept = [PCA(0.99, svd_solver="full").fit_transform(view) for view in (x, other)]
         assert kept[0].shape[1] < 10
-        assert pair.svcca() == pytest.approx(np.cos(subspace_angles(*kept)).mean(), abs=1e-6)
+        assert SIMILARITIES["svcca"].compute(pair) == pytest.approx(np.cos(subspace_angles(*kept)).mean(), abs=1e-6)
         assert pair.pwcca == pytest.approx((measures.pwcca(x, other), measures.pwcca(other, x)), abs=1e-5)
-        assert pair.cka() == pytest.approx(measures.cka(x, other), abs=1e-6)
-        assert pair.debiased_cka() == pytest.approx(
+        assert SIMILARITIES["cka"].compute(pair) == pytest.approx(measures.cka(x, other), abs=1e-6)
+        assert SIMILARITIES["debiased_cka"].compute(pair) == pytest.approx(
             unbiased_hsic(x, other) / np.sqrt(unbiased_hsic(x, x) * unbiased_hsic(other, other)), abs=1e-6
         )
-        assert pair.procrustes() == pytest.approx(
+        assert SIMILARITIES["procrustes"].compute(pair) == pytest.approx(
             np.sqrt(1 - procrustes(np.pad(x, ((0, 0), (0, 4))), other)[2]), abs=1e-6
         )
     near = [NearestNeighbors(n_neighbors=20, metric="cosine").fit(view).kneighbors()[1] for view in (x, y)]
-    assert Pair(*prepared).neighbour_overlap() == pytest.approx(
+    assert SIMILARITIES["neighbour_overlap"].compute(Pair(*prepared)) == pytest.approx(
         np.mean([len({*a} & {*b}) for a, b in zip(*near, strict=True)]) / 20, abs=1e-3
     )
 

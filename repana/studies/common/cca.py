@@ -11,6 +11,7 @@ from torch import Tensor
 
 from repana._utils.errors import option
 from repana.measures import jackknife
+from repana.measures.arrays import safe_scale
 from repana.measures.moments import Moments, total
 from repana.measures.products import inner
 from repana.measures.similarity import ROWS_PER_DIMENSION, ConstantStates, View, pwcca_both_ways
@@ -25,7 +26,6 @@ _MIN_MATRIX_ROWS = 10_000
 _CHUNK_ROWS = 16_384
 
 Reader = Callable[[np.ndarray], Tensor]
-"""A function from row numbers to their states."""
 
 
 def min_rows(width: int) -> int:
@@ -75,23 +75,24 @@ class Side:
     """One of the two sets of states in a PWCCA distance, whitened once for each jackknife replicate."""
 
     read: Reader
+    """A function from indices into the sample to their states."""
     groups: Sequence[np.ndarray]
-    """The rows of each jackknife group."""
+    """The indices of each jackknife group."""
     replicates: list[View]
 
     @classmethod
-    def of(cls, read: Reader, groups: Sequence[np.ndarray], precision: float) -> "Side":
-        """Stream the states of each group from `read`, and whiten them."""
-        parts = [total(map(Moments.of, _stream(read, rows))) for rows in groups]
-        return cls(read, groups, [View.of(moments, precision) for moments in jackknife.over_sums(parts)])
+    def of(cls, subject: Subject, rows: np.ndarray, read: Reader) -> "Side":
+        """Stream the states of each jackknife group of `rows`, and whiten them. `read` takes indices into `rows`."""
+        group_of_row = subject.sampler.token_groups[rows]
+        groups = [np.flatnonzero(group_of_row == group) for group in range(jackknife.GROUPS)]
+        parts = [total(map(Moments.of, _stream(read, indices))) for indices in groups]
+        return cls(read, groups, [View.of(part, subject.states.precision) for part in jackknife.over_sums(parts)])
 
     @classmethod
-    def of_layer(cls, subject: Subject, layer: Layer, groups: Sequence[np.ndarray], components: int | None) -> "Side":
+    def of_layer(cls, subject: Subject, layer: Layer, rows: np.ndarray, components: int | None) -> "Side":
         """Build the side for a stored layer, and skip the study if the layer is constant."""
         with skipping_if_constant(layer):
-            return cls.of(
-                lambda rows: read_projected(subject, layer, rows, components), groups, subject.states.precision
-            )
+            return cls.of(subject, rows, lambda indices: read_projected(subject, layer, rows[indices], components))
 
     def paired(self, other: "Side") -> Iterator[tuple[View, View, Tensor]]:
         """Yield both sides' views and their cross-covariance, for each replicate."""
@@ -99,36 +100,37 @@ class Side:
         crosses = (cross.covariance for cross in jackknife.over_sums(parts))
         return zip(self.replicates, other.replicates, crosses, strict=True)
 
-    def shuffled(self, other: "Side", rng: np.random.Generator) -> tuple[View, View, Tensor]:
-        """Return both sides' views and their cross-covariance when the other side's rows are shuffled."""
-        rows, x_view, y_view = np.concatenate(self.groups), self.replicates[0], other.replicates[0]
-        mean_x, mean_y = x_view.mean.float(), y_view.mean.float()  # float32 is precise enough for sampling noise
-        chunks = zip(_stream(self.read, rows), _stream(other.read, rng.permutation(rows)), strict=True)
-        products = (inner((x.float() - mean_x).T.contiguous(), (y.float() - mean_y).T) for x, y in chunks)
-        return x_view, y_view, torch.stack(list(products)).double().sum(0) / (len(rows) - 1)
+    def shuffled(self, other: "Side", pairing: np.ndarray) -> tuple[View, View, Tensor]:
+        """Return both sides' views and their cross-covariance when index i meets the other side's `pairing[i]`."""
+        indices, x_view, y_view = np.concatenate(self.groups), self.replicates[0], other.replicates[0]
+        # float32 is precise enough for sampling noise, once the states are scaled so that products cannot overflow.
+        scale_x, scale_y = (safe_scale(view.covariance.diagonal().sqrt()) for view in (x_view, y_view))
+        products = (
+            inner(_centred(x, x_view, scale_x).T.contiguous(), _centred(y, y_view, scale_y).T)
+            for x, y in zip(_stream(self.read, indices), _stream(other.read, pairing[indices]), strict=True)
+        )
+        return x_view, y_view, torch.stack(list(products)).double().sum(0) / (scale_x * scale_y * (len(indices) - 1))
 
-    def distances(self, other: "Side", rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
-        """Return (2, replicates) distances, weighted by this side and by the other, and their two chance levels."""
-        similarities = [pwcca_both_ways(*replicate) for replicate in self.paired(other)]
-        return 1 - np.array(similarities).T, 1 - np.array(pwcca_both_ways(*self.shuffled(other, rng)))
+    def distances(self, other: "Side") -> np.ndarray:
+        """Return (2, replicates) distances, weighted by this side and by the other."""
+        return 1 - np.array([pwcca_both_ways(*replicate) for replicate in self.paired(other)]).T
 
-
-def distance_rows(
-    subject: Subject, layer: int, measure: str, x: Tensor, y: Tensor, rows: np.ndarray, **columns: Any
-) -> list[Row]:
-    """Return the result row for the distance between two in-memory states of `rows`, or none if one is constant."""
-    groups = split_by_group(subject.sampler.token_groups[rows], np.arange(len(rows)))
-    try:
-        first, second = (Side.of(states.__getitem__, groups, subject.states.precision) for states in (x, y))
-    except ConstantStates:
-        return []
-    distances, chance = first.distances(second, subject.rng("pairing"))
-    return [subject.row(layer, measure, distances[0], chance[0], len(rows), bounds=(0, 1), **columns)]
+    def chance_distances(self, other: "Side", pairing: np.ndarray) -> np.ndarray:
+        """Return the chance levels of the two distances."""
+        return 1 - np.array(pwcca_both_ways(*self.shuffled(other, pairing)))
 
 
-def split_by_group(groups: np.ndarray, rows: np.ndarray) -> list[np.ndarray]:
-    """Split rows into one array per jackknife group, given the group of each."""
-    return [rows[groups == group] for group in range(jackknife.GROUPS)]
+def distance_row(
+    subject: Subject, layer: int, measure: str, first: Side, second: Side, rows: np.ndarray, **columns: Any
+) -> Row:
+    """Return the result row for the distance between two sides of `rows`, weighted by the first."""
+    chance = first.chance_distances(second, subject.sampler.pairing(rows))[0]
+    return subject.row(layer, measure, first.distances(second)[0], chance, len(rows), bounds=(0, 1), **columns)
+
+
+def _centred(states: Tensor, view: View, scale: float) -> Tensor:
+    """Return the states in float32, minus their mean and times `scale`."""
+    return (states.float() - view.mean.float()).mul_(scale)
 
 
 def _stream(read: Reader, rows: np.ndarray) -> Iterator[Tensor]:

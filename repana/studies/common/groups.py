@@ -1,6 +1,6 @@
 """Groups tokens by frequency, part of speech or a user's column, in groups that a small corpus can fill."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import pairwise
 from typing import Any
@@ -10,7 +10,7 @@ import pandas as pd
 
 from repana.results.charts import Chart, Panel, file_name
 from repana.studies.base import Findings
-from repana.studies.phrases import bands, more_data
+from repana.studies.phrases import bands, more_data, swapped_chance
 from repana.studies.subject import Subject
 from repana.studies.subject.columns import sorted_counts
 
@@ -21,7 +21,6 @@ MAX_TAGS = 8
 MAX_COLUMN_GROUPS = 12
 MIN_ROWS_FOR_MEAN = 100
 _RESERVED_GROUPS = ("all", "tokens", "sentences", "special tokens")
-_SHUFFLED_CHANCE = "Chance is the same measure with one side's tokens shuffled."
 _CONTENT_TAGS = r"NOUN|PROPN|VERB|ADJ|ADV|NN|VB|JJ|RB"
 
 
@@ -56,19 +55,19 @@ class Grouping:
         self,
         subject: Subject,
         study: str,
-        panel: Panel,
+        panels: Sequence[Panel],
         caption: str,
         reading: str,
         sample: str,
-        chance: str = _SHUFFLED_CHANCE,
+        chance: str | None = None,
     ) -> Chart:
-        """Return a chart with one line for each group."""
+        """Return a chart with one line for each group. Its summary sentence is about the last panel."""
         return Chart(
             name=f"{study}_by_{self.name}",
             kind="groups",
-            title=f"{panel.title}, by {self.title}",
-            panels=(replace(panel, where=self.where),),
-            caption=f"{caption} {chance} {bands(subject.modality)}",
+            title=f"{panels[0].title}, by {self.title}",
+            panels=tuple(replace(panel, where=self.where) for panel in panels),
+            caption=f"{caption} {chance or swapped_chance(subject.modality)} {bands(subject.modality)}",
             reading=reading,
             sample=f"{self.note}; {sample}",
         )
@@ -105,6 +104,11 @@ def group_columns(subject: Subject) -> list[str]:
     """Return the `group_by` columns that this stack has. Conversations are grouped by role by default."""
     names = subject.options.group_by or (["role"] if subject.columns.is_chat else [])
     return [name for name in names if subject.columns.of_tokens(name) is not None]
+
+
+def type_counts(subject: Subject) -> pd.Series:
+    """Return the count of each token type among the ordinary rows, most frequent first."""
+    return sorted_counts(pd.Series(subject.columns.token_ids[subject.ordinary]))
 
 
 def token_classes(subject: Subject) -> np.ndarray | None:

@@ -1,5 +1,9 @@
 """Helpers for the studies that compare models."""
 
+from functools import reduce
+
+import numpy as np
+
 from repana.studies.subject import Subject
 
 
@@ -14,3 +18,8 @@ def mismatch(subject: Subject, other: Subject) -> str | None:
     if (subject.stack.width, subject.stack.num_layers) != (other.stack.width, other.stack.num_layers):
         return f"{other.label} has another width or depth"
     return None if subject.columns.has_same_tokens(other.columns) else f"{other.label} has other tokens"
+
+
+def shared_rows(*subjects: Subject) -> np.ndarray:
+    """Return the rows that are ordinary in all of some models with the same tokens. Their sinks may differ."""
+    return reduce(np.intersect1d, (subject.ordinary for subject in subjects))

@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 from torch import Tensor
 
+from repana.measures.arrays import safe_scale
 from repana.results.charts import Chart, Panel
 from repana.store.sites import Layer
 from repana.studies.base import Findings, Skip
@@ -32,6 +33,7 @@ def scatter_rows(subject: Subject, layer: Layer, method: str, states: Tensor, po
 
     from repana.measures.embedding import embed
 
+    states = states * safe_scale(states)
     embedded = embed(states.numpy(), method, subject.options.seed)
     shuffled = subject.rng("pairing").permutation(embedded)
     score, chance = (round(trustworthiness(states.numpy(), xy, n_neighbors=10), 3) for xy in (embedded, shuffled))

@@ -10,8 +10,8 @@ from torch import Tensor
 
 from repana._utils.errors import option
 from repana.corpus.readers.columns import SCORE_NAMES, SECOND_NAMES, find
-from repana.measures import jackknife
 from repana.results.charts import Panel
+from repana.results.estimates import Estimate, ties_with_best
 from repana.store.sites import Layer
 from repana.studies.base import Skip
 from repana.studies.rows import Row
@@ -85,16 +85,23 @@ class Pairs:
 
         def read(layer: Layer, pooling: str) -> tuple[Tensor, Tensor]:
             first = subject.states.pooled(layer, pooling)[sentences]
-            return first, subject.states.scale(layer, second.layer(layer, pool=pooling))
+            return first, subject.states.scale(layer, second.layer(layer, pool=pooling), pooling)
 
         texts = {"first": subject.columns.texts[sentences].to_numpy(), "second": second.sentences["text"]}
         return cls(sentences, pd.DataFrame(texts), read)
 
 
-def mark_ties(rows: list[Row]) -> list[Row]:
-    """Add the column `ties_best`: whether a row's paired difference from the best row could be zero."""
-    best = max(rows, key=lambda row: row["value"])["replicates"]
-    return [row | {"ties_best": jackknife.interval(best - row["replicates"])[0] <= 0} for row in rows]
+def mark_ties(rows: list[Row], *measures: str) -> list[Row]:
+    """Add the column `ties_best`: whether a paired test cannot tell a row from the best row of its measure.
+
+    If `measures` are named, the rows of other measures are returned unchanged.
+    """
+    marked = [dict(row) for row in rows]
+    for measure in measures or {row["measure"] for row in rows}:
+        if rivals := [row for row in marked if row["measure"] == measure]:
+            for row, tie in zip(rivals, ties_with_best([Estimate.from_row(row) for row in rivals]), strict=True):
+                row["ties_best"] = tie
+    return marked
 
 
 def pooling_panels(measure: str, axis: str, group: str, names: Iterable[str]) -> tuple[Panel, ...]:

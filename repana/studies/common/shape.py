@@ -1,11 +1,12 @@
 """Uniformity, singular values and their Gaussian baseline, computed in one way for every study that reports them."""
 
 import numpy as np
-import torch
 from torch import Tensor
 
 from repana.measures import geometry, jackknife
 from repana.measures.moments import Moments
+from repana.measures.noise import Noise
+from repana.modalities.base import Modality
 from repana.store.sites import Layer
 from repana.studies.common.state_samples import StateSample
 from repana.studies.subject import Subject
@@ -28,18 +29,15 @@ def allows_interval(groups: np.ndarray) -> bool:
     return len(np.unique(groups)) >= _MIN_GROUPS
 
 
-def gaussian_noise(subject: Subject, num_rows: int, width: int) -> Tensor:
-    """Return the standard normal states that give the chance level of every geometric measure."""
-    return torch.from_numpy(subject.rng("geometry noise").standard_normal((num_rows, width), dtype=np.float32))
+def noise_like(sample: StateSample, states: Tensor, chosen: np.ndarray | slice = slice(None)) -> Noise:
+    """Return the noise that gives the chance levels for the `chosen` ones of a sample's states."""
+    examples = np.arange(len(states)) if sample.examples is None else sample.examples
+    return Noise.like(states[chosen], examples[chosen])
 
 
-def noise_uniformity(subject: Subject, num_rows: int, width: int) -> float:
-    """Return the uniformity of Gaussian noise of this shape."""
-    key = "noise uniformity", num_rows, width
-    if key not in subject.cache:
-        noise = gaussian_noise(subject, num_rows, width).to(subject.states.device)
-        subject.cache[key] = float(geometry.uniformity_replicates(noise, np.zeros(num_rows, dtype=int))[0])
-    return subject.cache[key]
+def noise_chance(modality: Modality, extra: str = "") -> str:
+    """Return the caption sentence that explains the chance level. `extra` names what else the noise matches."""
+    return f"Chance is Gaussian noise of the same shape{extra} and correlation within {modality.example.plural}."
 
 
 def uniformity_replicates(

@@ -34,6 +34,8 @@ class StateSample:
     """Extra columns for its result rows."""
     pooling: str | None = None
     """How summary states were pooled."""
+    examples: np.ndarray | None = None
+    """The example of each token. Summary states have none, since no two share an example."""
 
 
 def state_samples(subject: Subject, pooling: str | None = None) -> list[StateSample]:
@@ -57,7 +59,8 @@ def state_samples(subject: Subject, pooling: str | None = None) -> list[StateSam
 
 def token_sample(subject: Subject, name: str, rows: np.ndarray, **details: Any) -> StateSample:
     """Return the sample that consists of the given token rows."""
-    return StateSample(name, lambda layer: subject.states(layer, rows), subject.sampler.token_groups[rows], **details)
+    groups, examples = subject.sampler.token_groups[rows], subject.columns.example_of_row[rows]
+    return StateSample(name, lambda layer: subject.states(layer, rows), groups, examples=examples, **details)
 
 
 def sampled_tokens(subject: Subject) -> np.ndarray:
@@ -67,7 +70,7 @@ def sampled_tokens(subject: Subject) -> np.ndarray:
 
 def distinct_examples(subject: Subject) -> np.ndarray:
     """Draw examples without repeats, since a repeated example would look like a collapse of the space."""
-    distinct = np.flatnonzero(~subject.store.sentences["text"].duplicated())
+    distinct = np.unique(subject.columns.original_of_example)
     return subject.draw(distinct, subject.budget.geometry_states, "geometry sentences")
 
 

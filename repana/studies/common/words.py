@@ -15,11 +15,17 @@ _POOLING_OF_SUBWORDS = {"first": "cls", "last": "last", "mean": "mean"}
 
 
 def word_table(subject: Subject) -> pd.DataFrame:
-    """Return the token table's row for each word's first subword, with the columns `row` and `subwords` (a count)."""
-    tokens = subject.tokens.assign(row=np.arange(len(subject.tokens))).iloc[subject.ordinary]
+    """Return the token table's row for each word's first subword, with the columns `row` and `subwords` (a count).
+
+    A word is left out if any of its subwords is left out as an attention sink.
+    """
+    tokens = subject.tokens.assign(row=np.arange(len(subject.tokens))).iloc[subject.columns.ordinary]
     tokens = tokens[tokens["word_index"] >= 0]
-    counts = tokens.groupby(["sentence", "word_index"])["row"].transform("max") - tokens["row"] + 1
-    return tokens.assign(subwords=counts).drop_duplicates(["sentence", "word_index"]).reset_index(drop=True)
+    by_word = tokens.assign(kept=np.isin(tokens["row"], subject.ordinary)).groupby(["sentence", "word_index"])
+    words = tokens.assign(subwords=by_word["row"].transform("max") - tokens["row"] + 1)[
+        by_word["kept"].transform("all")
+    ]
+    return words.drop_duplicates(["sentence", "word_index"]).reset_index(drop=True)
 
 
 def labelled_words(subject: Subject, column: str, purpose: str) -> pd.DataFrame:

@@ -8,11 +8,11 @@ from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
-import numpy as np
 import pandas as pd
 
 from repana._utils.errors import option
 from repana.results.charts import Chart
+from repana.results.estimates import Estimate
 from repana.results.run import Run
 from repana.store.sites import FINAL
 from repana.studies.base import Findings, Skip, Study
@@ -65,7 +65,7 @@ def _difference_row(subject: Subject, study: str, row: Row, reference_row: Row) 
     return subject.row(
         layer_of(row),
         row["measure"],
-        np.subtract(row["replicates"], reference_row["replicates"]),
+        (Estimate.from_row(row) - Estimate.from_row(reference_row)).replicates,
         chance=0,
         n=min(row["n"], reference_row["n"]),
         group=row["group"],
@@ -120,5 +120,4 @@ STUDY = Study(
     cost=Cost.LOW,
     accompanies=True,
     reads_all_tables=True,
-    reusable=False,
 )

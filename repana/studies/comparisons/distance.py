@@ -5,8 +5,8 @@ from collections.abc import Iterator
 from repana.results.charts import Chart, Panel
 from repana.studies.base import Findings, Skip, Study
 from repana.studies.common import cca
-from repana.studies.common.models import later_models, mismatch
-from repana.studies.phrases import bands
+from repana.studies.common.models import later_models, mismatch, shared_rows
+from repana.studies.phrases import bands, swapped_chance
 from repana.studies.requirements import TOKEN_LAYERS, Need
 from repana.studies.rows import Row
 from repana.studies.subject import Subject
@@ -20,15 +20,15 @@ def compute(subject: Subject) -> Findings:
             raise Skip(f"It needs models of one shape and tokenizer, and {reason}. See the similarity study.")
     if not others:
         raise Skip("No model comes after it.")
-    rows = subject.draw(subject.ordinary, subject.budget.cca_tokens, "distance")
+    rows = subject.draw(shared_rows(subject, *others), subject.budget.cca_tokens, "distance")
     components = cca.components_for(len(rows), subject.stack.width)
-    groups = cca.split_by_group(subject.sampler.token_groups[rows], rows)
+    pairing = subject.sampler.pairing(rows)
 
     def measure_layer(layer: int) -> Iterator[Row]:
-        side = cca.Side.of_layer(subject, layer, groups, components)
+        side = cca.Side.of_layer(subject, layer, rows, components)
         for other in (other for other in others if layer in other.layers):
-            other_side = cca.Side.of_layer(other, layer, groups, components)
-            distances, chance = side.distances(other_side, subject.rng("pairing"))
+            other_side = cca.Side.of_layer(other, layer, rows, components)
+            distances, chance = side.distances(other_side), side.chance_distances(other_side, pairing)
             row = subject.row(layer, "pwcca_distance", distances.mean(0), chance.mean(), len(rows), other.label, (0, 1))
             yield row | {"grouping": "model"}
 
@@ -38,7 +38,7 @@ def compute(subject: Subject) -> Findings:
         title="How far apart the models are",
         panels=(Panel("pwcca_distance", "Distance", "PWCCA distance", where=("grouping", "model")),),
         caption="PWCCA distance between a panel's model and the same layer of each later model, averaged over both "
-        f"directions. Chance is the same measure with one side's tokens shuffled. {bands(subject.modality)}",
+        f"directions. {swapped_chance(subject.modality)} {bands(subject.modality)}",
         reading="0 means that one model's states are a linear map of the other's. Two models that differ only in their "
         "training seed show how large the distance is without any other cause.",
         sample=f"{len(rows):,} tokens{cca.components_note(components)}.{subject.states.scaling_note}",
@@ -49,7 +49,7 @@ def compute(subject: Subject) -> Findings:
 STUDY = Study(
     name="distance",
     compute=compute,
-    version=1,
+    version=2,
     order=230,
     needs={*TOKEN_LAYERS, Need.MODELS},
     default=False,

@@ -8,17 +8,16 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-import torch
 
 from repana._utils.errors import option
-from repana.measures.displacement import cosine_distances, relative_distances
+from repana.measures.displacement import cosine_distances, relative_distances, with_chance
 from repana.results.charts import Chart, Panel
 from repana.store.sites import Layer
 from repana.studies.base import Findings, Skip, Study
 from repana.studies.common.groups import MIN_ROWS_FOR_MEAN, groupings
-from repana.studies.common.models import mismatch
+from repana.studies.common.models import mismatch, shared_rows
 from repana.studies.common.passages import passage
-from repana.studies.options import SEED_AND_SCALING
+from repana.studies.options import TOKEN_OPTIONS
 from repana.studies.phrases import bands
 from repana.studies.requirements import TOKEN_LAYERS, Cost, Need
 from repana.studies.subject import Subject
@@ -39,36 +38,39 @@ def compute(subject: Subject) -> Findings:
     sites = [layer for layer in subject.sites if layer in reference.sites]
     if not sites:
         raise Skip(f"It shares no layer with {reference.label}. Capture the same {option('layers')} of both.")
-    findings, special = Findings(), np.flatnonzero(subject.tokens["special"])
-    splits = list(groupings(subject, MIN_ROWS_FOR_MEAN, findings))
-    subsets: list[tuple[str, np.ndarray, dict[str, Any]]] = [("all", subject.ordinary, {})]
+    findings = Findings()
+    special = np.flatnonzero(subject.tokens["special"] & ~subject.columns.is_repeat[subject.columns.example_of_row])
+    ordinary = shared_rows(subject, reference)
+    splits = list(groupings(subject, MIN_ROWS_FOR_MEAN, findings, ordinary))
+    subsets: list[tuple[str, np.ndarray, dict[str, Any]]] = [("all", ordinary, {})]
     if len(special):
         subsets.append(("special tokens", special, {}))
     subsets += [(group, rows, grouping.columns) for grouping in splits for group, rows in grouping.rows.items()]
     for layer in subject.work.track(sites, "drift"):
-        distances = _token_distances(subject, reference, layer)
+        distances = _token_distances(subject, reference, layer, ordinary, special)
         for measure, (values, chance) in distances.items():
             for group, rows, columns in subsets:
                 row = subject.mean_row(layer, measure, rows, values[rows], chance[rows].mean(), group, **columns)
                 findings.rows.append(row | {"reference": reference.label})
     if any(row["value"] for row in findings.rows):
-        findings.examples = _most_moved_examples(subject, sites[-1], distances["relative_drift"][0])
+        findings.examples = _most_moved_examples(subject, sites[-1], ordinary, distances["relative_drift"][0])
     else:
         findings.warnings.append(
             f"no state differs from {reference.label}'s. Check that it is the checkpoint you meant."
         )
-    sample = f"{len(subject.ordinary):,} tokens, against {reference.label}.{subject.states.scaling_note}"
+    sample = f"{len(ordinary):,} tokens, against {reference.label}.{subject.states.scaling_note}"
     findings.charts.append(_chart(subject, bool(len(special)), sample))
     panel = Panel("relative_drift", "Drift", _AXIS, chance_aside=True)
     reading = "A higher line is a group whose states moved further."
-    findings.charts += [grouping.chart(subject, "drift", panel, _CAPTION, reading, sample) for grouping in splits]
+    chance = "Chance pairs each state with other tokens' states."
+    findings.charts += [one.chart(subject, "drift", [panel], _CAPTION, reading, sample, chance) for one in splits]
     return findings
 
 
-def _token_distances(subject: Subject, reference: Subject, layer: Layer) -> dict[str, np.ndarray]:
+def _token_distances(subject: Subject, reference: Subject, layer: Layer, *subsets: np.ndarray) -> dict[str, np.ndarray]:
     """Return, for each measure, (2, tokens) distances from the reference: of the same token, and of another token."""
     distances = {measure: np.zeros((2, len(subject.tokens))) for measure in _MEASURES}
-    for subset in (subject.ordinary, np.flatnonzero(subject.tokens["special"])):
+    for subset in subsets:
         shuffled = subject.draw(subset, len(subset), "pairing")
         for rows in np.array_split(shuffled, 1 + len(subset) // _CHUNK_ROWS) if len(subset) else ():
             # Both models get the reference's scaling. Separate scalings would hide a shift.
@@ -76,13 +78,13 @@ def _token_distances(subject: Subject, reference: Subject, layer: Layer) -> dict
                 reference.states.scale(layer, model.stack.rows(layer, rows)) for model in (reference, subject)
             )
             for measure, distance in _MEASURES.items():
-                distances[measure][:, rows] = torch.stack([distance(before, after), distance(before, after.roll(1, 0))])
+                distances[measure][:, rows] = with_chance(distance, before, after)
     return distances
 
 
-def _most_moved_examples(subject: Subject, layer: Layer, drift: np.ndarray) -> dict[str, Any]:
+def _most_moved_examples(subject: Subject, layer: Layer, rows: np.ndarray, drift: np.ndarray) -> dict[str, Any]:
     """List the examples with the highest mean drift, each with the passage around its most moved token."""
-    tokens = subject.tokens.assign(drift=drift).iloc[subject.ordinary]
+    tokens = subject.tokens.assign(drift=drift).iloc[rows]
     by_example, texts = tokens.groupby("sentence")["drift"], subject.columns.texts
     means: pd.Series = by_example.mean().sort_values(ascending=False, kind="stable")
     furthest = tokens.loc[by_example.idxmax()].set_index("sentence")
@@ -120,9 +122,9 @@ def _chart(subject: Subject, has_special: bool, sample: str) -> Chart:
 STUDY = Study(
     name="drift",
     compute=compute,
-    version=1,
+    version=2,
     order=240,
     needs={*TOKEN_LAYERS, Need.REFERENCE},
-    options=(*SEED_AND_SCALING, "reference", "group_by"),
+    options=(*TOKEN_OPTIONS, "reference", "group_by"),
     cost=Cost.LOW,
 )

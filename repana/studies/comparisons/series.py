@@ -3,21 +3,21 @@
 from collections.abc import Iterator
 from typing import Any
 
-import numpy as np
 import pandas as pd
 
 from repana._utils.errors import option
-from repana.measures.displacement import cosine_distances
-from repana.measures.similarity import cka_of, pwcca_both_ways
+from repana.measures.comparison import SIMILARITIES
+from repana.measures.displacement import cosine_distances, with_chance
 from repana.results.charts import Chart, Panel
 from repana.studies.base import Findings, Skip
 from repana.studies.common import cca
-from repana.studies.common.models import mismatch
+from repana.studies.common.models import mismatch, shared_rows
 from repana.studies.phrases import bands
 from repana.studies.rows import Row
 from repana.studies.subject import Subject
 
-_TITLES = {"pwcca": "PWCCA", "cka": "Linear CKA", "cosine": "Cosine"}
+_FROM_MOMENTS = {name: one.from_moments for name, one in SIMILARITIES.items() if one.from_moments}
+_TITLES = {name: SIMILARITIES[name].title for name in _FROM_MOMENTS} | {"cosine": "Cosine"}
 
 
 def compare_checkpoints(subject: Subject) -> Findings:
@@ -56,31 +56,27 @@ def compare_checkpoints(subject: Subject) -> Findings:
 def _existing_rows(subject: Subject, other: Subject, findings: Findings) -> list[Row]:
     """Return the rows that already compare two checkpoints, in either order, since the measures are symmetric."""
     run, labels = subject.context.run, {subject.label, other.label}
-    saved = run.table("similarity").to_dict("records") if run and run.done("similarity") else []
+    saved = [row for series in run.done("similarity") for row in run.replicates("similarity", series)] if run else []
     rows = [row for row in (*saved, *findings.rows) if {row["model"], row["other_model"]} == labels]
     return pd.DataFrame(rows).drop_duplicates(["layer", "measure"]).to_dict("records") if rows else []
 
 
 def _measure(subject: Subject, other: Subject) -> Iterator[Row]:
     """Yield the PWCCA, CKA and mean cosine between two checkpoints, for each layer that both have."""
-    rows = subject.draw(subject.ordinary, subject.budget.series_tokens, "similarity")
+    rows = subject.draw(shared_rows(subject, other), subject.budget.series_tokens, "similarity")
     components = cca.components_for(len(rows), subject.stack.width)
-    groups = cca.split_by_group(subject.sampler.token_groups[rows], np.arange(len(rows)))
     layers = [layer for layer in subject.layers if layer in other.layers]
     for layer in subject.work.track(layers, f"against {other.label}"):
         x, y = subject.states(layer, rows), other.states(layer, rows)
         with cca.skipping_if_constant(layer):
             first, second = (
-                cca.Side.of(cca.project(model, layer, states, components).__getitem__, groups, model.states.precision)
+                cca.Side.of(model, rows, cca.project(model, layer, states, components).__getitem__)
                 for model, states in ((subject, x), (other, y))
             )
-        pairings = [*first.paired(second), first.shuffled(second, subject.rng("pairing"))]
-        values = {
-            "pwcca": [sum(pwcca_both_ways(*pairing)) / 2 for pairing in pairings],
-            "cka": [cka_of(x_view.covariance, y_view.covariance, cross) for x_view, y_view, cross in pairings],
-        }
+        pairings = [*first.paired(second), first.shuffled(second, subject.sampler.pairing(rows))]
         columns: dict[str, Any] = {"other_stack": other.stack.name, "other_layer": layer}
-        for measure, (*replicates, chance) in values.items():
+        for measure, similarity in _FROM_MOMENTS.items():
+            *replicates, chance = (similarity(*pairing) for pairing in pairings)
             yield subject.row(layer, measure, replicates, chance, len(rows), bounds=(0, 1), **columns)
-        cosines, shuffled = (1 - cosine_distances(x, y.roll(shift, 0)).numpy() for shift in (0, 1))
+        cosines, shuffled = 1 - with_chance(cosine_distances, x, y).numpy()
         yield subject.mean_row(layer, "cosine", rows, cosines, shuffled.mean(), bounds=(-1, 1), **columns)

@@ -1,6 +1,6 @@
 """The `similarity` study: which layers of two models hold similar representations."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from functools import reduce
 from typing import Any
 
@@ -9,26 +9,17 @@ import pandas as pd
 import torch
 from torch import Tensor
 
-from repana.measures.comparison import OVERLAP_ROWS, Pair, Prepared
+from repana.measures.comparison import SIMILARITIES, Pair, Prepared
 from repana.results.charts import Chart, Panel
 from repana.studies.base import Findings, Skip, Study
 from repana.studies.common import cca
 from repana.studies.common.models import later_models
 from repana.studies.common.words import describe_words, word_states, word_table
 from repana.studies.comparisons.series import compare_checkpoints
-from repana.studies.options import SEED_AND_SCALING
+from repana.studies.options import TOKEN_OPTIONS
 from repana.studies.requirements import TOKEN_LAYERS, Need
 from repana.studies.rows import Row
 from repana.studies.subject import Subject
-
-_MEASURES: dict[str, tuple[str, Callable[[Pair], float]]] = {
-    "pwcca": ("PWCCA", lambda pair: float(np.mean(pair.pwcca))),
-    "svcca": ("SVCCA", Pair.svcca),
-    "cka": ("Linear CKA", Pair.cka),
-    "debiased_cka": ("Debiased CKA", Pair.debiased_cka),
-    "procrustes": ("Orthogonal Procrustes", Pair.procrustes),
-    "neighbour_overlap": ("Neighbour overlap", Pair.neighbour_overlap),
-}
 
 
 def compute(subject: Subject) -> Findings:
@@ -42,7 +33,7 @@ def compute(subject: Subject) -> Findings:
     shared = reduce(pd.Index.intersection, (table.index for table in tables.values())).sort_values()
     size = cca.matrix_rows(subject, max(model.stack.width for model in models))
     words = shared[subject.draw(np.arange(len(shared)), size, "similarity")]
-    shuffle = torch.from_numpy(subject.rng("pairing").permutation(len(words)))
+    shuffle = torch.from_numpy(subject.sampler.pairing(tables[subject].loc[words, "row"].to_numpy()))
 
     def prepare(model: Subject, layer: int) -> Prepared:
         components = cca.components_for(len(words), model.stack.width)
@@ -73,9 +64,10 @@ def _similarity_rows(
     """Yield every measure between each of the subject's layers and one layer of another model."""
     for layer, prepared in layers.items():
         pair, shuffled = Pair(prepared, other), Pair(prepared, other, shuffle)
-        for measure, (_, similarity) in _MEASURES.items():
-            n = min(len(shuffle), OVERLAP_ROWS) if measure == "neighbour_overlap" else len(shuffle)
-            yield subject.row(layer, measure, [similarity(pair)], similarity(shuffled), n, bounds=(-1, 1), **columns)
+        for name, similarity in SIMILARITIES.items():
+            n = min(len(shuffle), similarity.most_rows or len(shuffle))
+            value, chance = similarity.compute(pair), similarity.compute(shuffled)
+            yield subject.row(layer, name, [value], chance, n, bounds=(-1, 1), **columns)
 
 
 def _indexed_words(subject: Subject, models: list[Subject]) -> pd.DataFrame:
@@ -97,8 +89,8 @@ def _chart(subject: Subject, other: Subject, sample: str) -> Chart:
         kind="matrix",
         title=f"{subject.label} against {other.label}",
         panels=tuple(
-            Panel(measure, title, "Similarity", where=("other_model", other.label))
-            for measure, (title, _) in _MEASURES.items()
+            Panel(name, similarity.title, "Similarity", where=("other_model", other.label))
+            for name, similarity in SIMILARITIES.items()
         ),
         caption="Similarity of each layer of one model to each layer of the other, on the same "
         f"{subject.modality.unit.plural}, without intervals. PWCCA is averaged over both directions. The table gives "
@@ -114,9 +106,9 @@ def _chart(subject: Subject, other: Subject, sample: str) -> Chart:
 STUDY = Study(
     name="similarity",
     compute=compute,
-    version=1,
+    version=2,
     order=220,
     needs={*TOKEN_LAYERS, Need.MODELS},
-    options=(*SEED_AND_SCALING, "subwords"),
+    options=(*TOKEN_OPTIONS, "subwords"),
     references=("Morcos et al. 2018", "Raghu et al. 2017", "Kornblith et al. 2019"),
 )

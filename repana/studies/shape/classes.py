@@ -7,7 +7,7 @@ from repana.store.sites import Layer
 from repana.studies.base import Findings, Study
 from repana.studies.common.scatter import CLASS_COLUMN, MIN_POINTS, class_chart, plot_examples, scatter_rows
 from repana.studies.common.words import describe_words, word_states, word_table
-from repana.studies.options import SEED_AND_SCALING
+from repana.studies.options import TOKEN_OPTIONS
 from repana.studies.subject import Subject
 
 
@@ -37,10 +37,10 @@ def _add_word_plot(subject: Subject, layer: Layer, findings: Findings) -> None:
 STUDY = Study(
     name="classes",
     compute=compute,
-    version=1,
+    version=2,
     order=70,
     needs=(),
-    options=(*SEED_AND_SCALING, "pool", "label", "subwords"),
+    options=(*TOKEN_OPTIONS, "pool", "label", "subwords"),
     default=False,
     suites=("norms_pictures",),
     references=("van der Maaten and Hinton 2008",),

@@ -8,7 +8,7 @@ from repana.measures import jackknife
 from repana.results.charts import Chart, Panel
 from repana.studies.base import Findings, Study
 from repana.studies.common.state_samples import SAMPLE_TITLES, StateSample, describe_samples, state_samples
-from repana.studies.options import SEED_AND_SCALING
+from repana.studies.options import TOKEN_OPTIONS
 from repana.studies.phrases import bands
 from repana.studies.requirements import Cost, Pooling
 from repana.studies.rows import UNBOUNDED, Row
@@ -67,11 +67,11 @@ def _dimension_rows(subject: Subject, sample: StateSample) -> Iterator[Row]:
 STUDY = Study(
     name="dimensions",
     compute=compute,
-    version=1,
+    version=2,
     order=60,
     needs=(),
     pooling=Pooling.PARTIAL,
-    options=(*SEED_AND_SCALING, "pool"),
+    options=(*TOKEN_OPTIONS, "pool"),
     cost=Cost.LOW,
     default=False,
     suites=("norms_pictures",),

@@ -5,11 +5,13 @@ from collections.abc import Iterator
 
 import numpy as np
 import pandas as pd
+import torch
 from torch import Tensor
 
 from repana._utils.errors import option
 from repana.measures import geometry, jackknife
 from repana.measures.arrays import unit_rows
+from repana.measures.noise import Noise
 from repana.results.charts import Chart, Panel
 from repana.store.sites import FINAL, Layer
 from repana.store.thinning import Reading
@@ -24,7 +26,7 @@ from repana.studies.common.state_samples import (
     summary_pooling,
     token_sample,
 )
-from repana.studies.options import SEED_AND_SCALING
+from repana.studies.options import TOKEN_OPTIONS
 from repana.studies.phrases import bands, more_data
 from repana.studies.requirements import Cost, Pooling
 from repana.studies.rows import Row
@@ -32,7 +34,6 @@ from repana.studies.subject import Subject
 
 TOP_DIMENSIONS = 3
 DOMINANT_SHARE = 0.5
-_CHANCE = "Chance is Gaussian noise of the same shape."
 _BOUNDS = {
     "uniformity": shape.UNIFORMITY_BOUNDS,
     "mean_cosine": (-1, 1),
@@ -98,7 +99,7 @@ def _measure(subject: Subject, samples: list[StateSample], layer: Layer) -> Find
         count, is_first = int(nonzero.sum()), None if sample.is_first is None else sample.is_first[nonzero]
         values = _statistics(states[nonzero].to(subject.states.device), sample.groups[nonzero], is_first)
         values["uniformity"] = shape.uniformity_replicates(subject, sample, layer, states)
-        noise = _noise_statistics(subject, sample.name, count, states.shape[1], is_first)
+        noise = _noise_statistics(subject, shape.noise_like(sample, states, nonzero), is_first)
         findings.rows += [row | sample.columns for row in _scalar_rows(subject, layer, sample, values, noise, count)]
         if not sample.columns:  # groups get no spectrum
             findings.rows += _spectrum_rows(subject, layer, sample, values, noise, count)
@@ -120,21 +121,21 @@ def _statistics(states: Tensor, groups: np.ndarray, is_first: np.ndarray | None)
         "mean_squared_norm": np.array([(spectra[0] ** 2).sum()]),
     }
     if is_first is not None:
-        squares = states.norm(dim=1).double().square().cpu().numpy()
+        squares = states.norm(dim=1, dtype=torch.float64).square().cpu().numpy()
         parts = [np.array([squares[mask & is_first].sum(), squares[mask].sum()]) for mask in masks]
         sums = np.array(list(jackknife.over_sums(parts))[:count])
         values["first_position_share"] = sums[:, 0] / sums[:, 1]
     return values
 
 
-def _noise_statistics(subject: Subject, name: str, count: int, width: int, is_first: np.ndarray | None) -> Statistics:
-    """Return every measure of Gaussian noise of a sample's shape. The result is cached, as most layers share it."""
-    key = "geometry noise", name, count, width
-    if key not in subject.cache:
-        noise = shape.gaussian_noise(subject, count, width).to(subject.states.device)
-        uniformity = np.array([shape.noise_uniformity(subject, count, width)])
-        subject.cache[key] = _statistics(noise, np.zeros(count, dtype=int), is_first) | {"uniformity": uniformity}
-    return subject.cache[key]
+def _noise_statistics(subject: Subject, noise: Noise, is_first: np.ndarray | None) -> Statistics:
+    """Return the chance level of every measure. Those with no closed form are measured on a draw of the noise."""
+    states = noise.draw(subject.rng("geometry noise")).to(subject.states.device)
+    exact = {"uniformity": noise.uniformity(), "mean_cosine": noise.mean_cosine()}
+    if is_first is not None:
+        exact["first_position_share"] = float(is_first.mean())
+    drawn = _statistics(states, np.zeros(len(states), dtype=int), None)
+    return drawn | {measure: np.array([value]) for measure, value in exact.items()}
 
 
 def _scalar_rows(
@@ -186,11 +187,11 @@ def _group_chart(subject: Subject, grouping: Grouping) -> Chart:
     return grouping.chart(
         subject,
         "geometry",
-        Panel("uniformity", "Uniformity", "Uniformity"),
+        [Panel("uniformity", "Uniformity", "Uniformity")],
         caption=f"{shape.UNIFORMITY_DEFINITION}.",
         reading="A lower line is a group whose states spread more evenly.",
         sample=f"{size:,} tokens in each group.{subject.states.scaling_note}",
-        chance=_CHANCE,
+        chance=shape.noise_chance(subject.modality),
     )
 
 
@@ -205,7 +206,7 @@ def _charts(subject: Subject, table: pd.DataFrame, sample: str) -> Iterator[Char
         names = ("tokens", "sentences")
         return [Panel(measure, f"{title}, {_sample_title(subject, name)}", axis, name) for name in names]
 
-    chance = f"{_CHANCE} {bands(subject.modality)}"
+    chance = f"{shape.noise_chance(subject.modality)} {bands(subject.modality)}"
     yield Chart(
         name="geometry_uniformity",
         kind="curves",
@@ -240,8 +241,8 @@ def _charts(subject: Subject, table: pd.DataFrame, sample: str) -> Iterator[Char
         kind="spectrum",
         title="The singular values",
         panels=with_rows(*for_both_samples("singular_value", "Spectrum", "Singular value")),
-        caption=f"The {shape.SPECTRUM_LENGTH} largest singular values of each layer's states, without centring. Chance "
-        f"is Gaussian noise of the same shape and total norm. {bands(subject.modality)}",
+        caption=f"The {shape.SPECTRUM_LENGTH} largest singular values of each layer's states, without centring. "
+        f"{shape.noise_chance(subject.modality, ', total norm')} {bands(subject.modality)}",
         reading="A flat line means that all directions are used equally, and a steep line that few are used. The "
         "height grows with the norm and the number of states, so compare slopes. The first value usually reflects the "
         "mean state.",
@@ -252,11 +253,11 @@ def _charts(subject: Subject, table: pd.DataFrame, sample: str) -> Iterator[Char
 STUDY = Study(
     name="geometry",
     compute=compute,
-    version=1,
+    version=2,
     order=110,
     needs=(),
     pooling=Pooling.FOR_EXAMPLE_LABELS,
-    options=(*SEED_AND_SCALING, "group_by"),
+    options=(*TOKEN_OPTIONS, "group_by"),
     reads=reads,
     cost=Cost.LOW,
     references=("Wang and Isola 2020", "Roy and Vetterli 2007"),

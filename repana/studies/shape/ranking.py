@@ -7,12 +7,10 @@ so the differences of their replicates are replicates of the difference.
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
-import numpy as np
-
 from repana._utils.errors import option
-from repana.measures import jackknife
 from repana.modalities.base import Modality
 from repana.results.charts import Chart, Panel
+from repana.results.estimates import Estimate, pairs_among
 from repana.store.sites import FINAL
 from repana.studies.base import Findings, Skip, Study
 from repana.studies.common.shape import UNIFORMITY_TITLES
@@ -23,7 +21,6 @@ from repana.studies.rows import Row, RowBuilder, layer_of
 from repana.studies.subject import Subject
 
 _RANKED_MEASURES = ("uniformity", "centred_uniformity")
-_ROUNDING = 1e-6
 
 
 @dataclass(frozen=True)
@@ -59,8 +56,8 @@ class Leaderboard:
             panels=(Panel("uniformity", "Summary states at the output", "Uniformity", "sentences"),),
             caption="Lower is more uniform. Chance is Gaussian noise, which reaches the lower bound for its width. "
             f"{bands(self.modality)}",
-            reading="A difference is clear if its paired interval excludes 0, which can happen even when the two bands "
-            "overlap. The intervals are not corrected for the number of comparisons.",
+            reading="A difference is clear if a paired test shows it, which can happen even when the two bands "
+            "overlap. The test allows for the number of pairs of models.",
         )
         findings, bound = Findings(rows, [chart]), rows[0]["bound"]
         bounds = {row["bound"] for of_model in self.rows.values() for row in of_model if "bound" in row}
@@ -106,7 +103,8 @@ class Leaderboard:
         for row in (row for row in self.rows[model] if row["measure"] in _RANKED_MEASURES):
             ranked = sorted([row, *self._counterparts(row)], key=lambda row: (row["value"], position(row["model"])))
             rank = [other["model"] for other in ranked].index(model) + 1
-            clear = [self._difference(row, other)["clear"] for other in ranked[rank:]]
+            mine, comparisons = Estimate.from_row(row), pairs_among(len(ranked))
+            clear = [Estimate.from_row(other).exceeds(mine, comparisons) for other in ranked[rank:]]
             columns = {key: value for key, value in row.items() if key != "replicates"}
             yield columns | {"rank": rank, "clearly_ahead_of": sum(clear), "ties_next": bool(clear) and not clear[0]}
 
@@ -122,20 +120,18 @@ class Leaderboard:
 
     def _difference(self, row: Row, other: Row) -> Row:
         """Return the row for one value minus another, with a paired interval if both have the same replicates."""
-        if len(row["replicates"]) == len(other["replicates"]) > 0:
-            low, high = jackknife.interval(np.subtract(row["replicates"], other["replicates"]))
-        else:
-            low, high = row["low"] - other["high"], row["high"] - other["low"]
+        mine, theirs = Estimate.from_row(row), Estimate.from_row(other)
+        difference = mine - theirs
         return RowBuilder(row["model"], row["stack"], self.blocks[row["model"]]).from_interval(
             layer_of(row),
             row["measure"],
-            {"value": row["value"] - other["value"], "low": low, "high": high},
+            {"value": row["value"] - other["value"], "low": difference.low, "high": difference.high},
             chance=0,
             n=row["n"],
             group=row["group"],
             other_model=other["model"],
             other_layer=other["layer"],
-            clear=low > _ROUNDING or high < -_ROUNDING,
+            clear=mine.differs_from(theirs),
         )
 
 
@@ -153,7 +149,7 @@ def _declare(method: Callable[[Leaderboard, str], Findings], order: int) -> Stud
     return Study(
         name=method.__name__,
         compute=lambda subject: method(Leaderboard.of(subject), subject.label),
-        version=1,
+        version=2,
         order=order,
         needs={Need.MODELS},
         options=(),
@@ -162,7 +158,6 @@ def _declare(method: Callable[[Leaderboard, str], Findings], order: int) -> Stud
         suites=("norms", "rankings"),
         depends_on=("uniformity",),
         every_model=True,
-        reusable=False,
         references=("Chen et al. 2023",),
     )
 

@@ -10,7 +10,7 @@ from repana.results.charts import Chart, Panel
 from repana.studies.base import Findings, Study
 from repana.studies.common import shape
 from repana.studies.common.state_samples import SAMPLE_TITLES, StateSample, describe_samples, state_samples
-from repana.studies.options import SEED_AND_SCALING
+from repana.studies.options import TOKEN_OPTIONS
 from repana.studies.phrases import bands
 from repana.studies.requirements import Cost, Pooling
 from repana.studies.rows import Row
@@ -36,7 +36,7 @@ def compute(subject: Subject) -> Findings:
             for measure, (suffix, axis) in _TITLES_AND_AXES.items()
         ),
         caption=f"Up to {shape.SPECTRUM_LENGTH} singular values of the states. The smallest is left out, because a "
-        "layer norm removes one direction. Chance is Gaussian noise of the same shape and total norm. "
+        f"layer norm removes one direction. {shape.noise_chance(subject.modality, ', total norm')} "
         f"{bands(subject.modality)}",
         reading="A higher tail means that more directions are in use. Raw values also grow with the norm of the "
         "states; the ratio to the largest value does not.",
@@ -49,13 +49,17 @@ def _spectrum_rows(subject: Subject, sample: StateSample) -> Iterator[Row]:
     """Yield a row for each raw, centred and relative singular value of a sample."""
     layer = subject.sites[-1]
     states = sample.read(layer)
-    noise = _singular_values(shape.gaussian_noise(subject, *states.shape), np.zeros(len(states)))[0]
+    drawn = shape.noise_like(sample, states).draw(subject.rng("geometry noise"))
+    noises = [_singular_values(side, np.zeros(len(states)))[0] for side in (drawn, drawn - drawn.mean(0))]
     raw, centred = _singular_values(states, sample.groups), _singular_values(states - states.mean(0), sample.groups)
     with np.errstate(invalid="ignore"):
         relative = np.nan_to_num(raw / raw[:, :1])
     # The noise is rescaled to the same total norm as the states.
-    chances = [noise * np.linalg.norm(spectra[0]) / np.linalg.norm(noise) for spectra in (raw, centred)]
-    chances.append(noise / noise[0])
+    chances = [
+        noise * np.linalg.norm(spectra[0]) / np.linalg.norm(noise)
+        for spectra, noise in zip((raw, centred), noises, strict=True)
+    ]
+    chances.append(noises[0] / noises[0][0])
     count = min(shape.SPECTRUM_LENGTH, min(states.shape) - 1)
     for measure, spectra, chance in zip(_TITLES_AND_AXES, (raw, centred, relative), chances, strict=True):
         for index, replicates in enumerate(spectra.T[:count]):
@@ -70,11 +74,11 @@ def _singular_values(states: Tensor, groups: np.ndarray) -> np.ndarray:
 STUDY = Study(
     name="spectrum",
     compute=compute,
-    version=1,
+    version=2,
     order=50,
     needs=(),
     pooling=Pooling.PARTIAL,
-    options=(*SEED_AND_SCALING, "pool"),
+    options=(*TOKEN_OPTIONS, "pool"),
     cost=Cost.LOW,
     default=False,
     suites=("norms_pictures",),

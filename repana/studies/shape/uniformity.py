@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from repana.measures import geometry, jackknife
-from repana.measures.displacement import cosine_distances
+from repana.measures.displacement import cosine_distances, with_chance
 from repana.results.charts import Chart, Panel
 from repana.store.sites import Layer
 from repana.studies.base import Findings, Skip, Study
@@ -21,7 +21,7 @@ from repana.studies.common.state_samples import (
     state_samples,
     summary_pooling,
 )
-from repana.studies.options import SEED_AND_SCALING
+from repana.studies.options import TOKEN_OPTIONS
 from repana.studies.phrases import bands
 from repana.studies.requirements import Pooling
 from repana.studies.rows import Row
@@ -29,6 +29,7 @@ from repana.studies.subject import Subject
 
 POSITIVE_SCORE = 0.8
 """A pair is positive from this share of the highest score: 4 out of 5, as in Gao et al. (2021)."""
+_FLOAT32_ERROR = 100 * torch.finfo(torch.float32).eps  # what rounding can add up to in a forward pass
 _VARIANTS: dict[str, Callable[[Tensor], Tensor]] = {
     "uniformity": lambda states: states,
     "centred_uniformity": lambda states: states - states.mean(0),
@@ -40,9 +41,8 @@ def compute(subject: Subject) -> Findings:
     """Measure the uniformity of token and summary states in each layer, and alignment if the corpus has pairs."""
     samples, findings = state_samples(subject, subject.options.pool), Findings()
     for sample in samples:
-        chance = shape.noise_uniformity(subject, len(sample.groups), subject.stack.width)
         title = f"uniformity of {SAMPLE_TITLES[sample.name].lower()}"
-        findings.rows += subject.work.collect_rows(subject.sites, title, partial(_measure, subject, sample, chance))
+        findings.rows += subject.work.collect_rows(subject.sites, title, partial(_measure, subject, sample))
     findings.charts.append(_uniformity_chart(subject, samples, findings.rows))
     try:
         _add_alignment(subject, findings)
@@ -51,16 +51,19 @@ def compute(subject: Subject) -> Findings:
     return findings
 
 
-def _measure(subject: Subject, sample: StateSample, chance: float, layer: Layer) -> Iterator[Row]:
+def _measure(subject: Subject, sample: StateSample, layer: Layer) -> Iterator[Row]:
     """Yield a row for each variant of uniformity. Constant states are not centred, as only rounding would remain."""
     states = sample.read(layer)
-    varies = bool(states.std(0).norm() > 100 * subject.states.precision * states.mean(0).norm())
+    std, mean = torch.std_mean(states.double(), dim=0)
+    varies = bool(std.norm() > max(subject.states.precision, _FLOAT32_ERROR) * mean.norm())
     bound = geometry.uniformity_bound(subject.stack.width)
     for measure in _VARIANTS if varies else ["uniformity"]:
         transformed = _VARIANTS[measure](states)
         groups = sample.groups[shape.nonzero_rows(transformed)]
         if shape.allows_interval(groups):
             replicates = shape.uniformity_replicates(subject, sample, layer, transformed, measure)
+            noise = shape.noise_like(sample, transformed, shape.nonzero_rows(transformed))
+            chance = noise.uniformity(centred=measure != "uniformity")
             yield subject.row(
                 layer, measure, replicates, chance, len(groups), sample.name, shape.UNIFORMITY_BOUNDS, bound=bound
             )
@@ -80,8 +83,8 @@ def _uniformity_chart(subject: Subject, samples: list[StateSample], rows: list[R
             if (measure, group) in measured
         ),
         caption=f"{shape.UNIFORMITY_DEFINITION}. Centred states have their mean subtracted first, and standardised "
-        "states also have each dimension scaled to variance 1. Chance is Gaussian noise, which reaches the lower bound "
-        f"for its width. {bands(subject.modality)}",
+        "states also have each dimension scaled to variance 1. "
+        f"{shape.noise_chance(subject.modality)} It lies at the lower bound for the width. {bands(subject.modality)}",
         reading="Lower is more uniform, and 0 means that all states point the same way. If a gap between two models "
         "closes after centring, it came from a shared offset, which subtracting the mean removes without any training. "
         f"[CLS] is the same for every {subject.modality.example} until the first attention layer.",
@@ -98,7 +101,7 @@ def _add_alignment(subject: Subject, findings: Findings) -> None:
     groups = subject.sampler.example_groups[pairs.sentences[chosen]]
     for layer in subject.sites:
         first, second = (side[torch.from_numpy(chosen)] for side in pairs.read(layer, pooling))
-        paired, shuffled = (2 * cosine_distances(first, second.roll(shift, 0)).numpy() for shift in (0, 1))
+        paired, shuffled = 2 * with_chance(cosine_distances, first, second).numpy()
         replicates = jackknife.over_rows(np.mean, groups, paired)
         findings.rows.append(
             subject.row(layer, "alignment", replicates, shuffled.mean(), len(paired), "sentences", (0, 4))
@@ -142,12 +145,12 @@ def _positive_pairs(subject: Subject) -> tuple[Pairs, np.ndarray, str]:
 STUDY = Study(
     name="uniformity",
     compute=compute,
-    version=1,
+    version=2,
     order=40,
     needs=(),
     uses_model=True,
     pooling=Pooling.PARTIAL,
-    options=(*SEED_AND_SCALING, "pool", "label", "pair"),
+    options=(*TOKEN_OPTIONS, "pool", "label", "pair"),
     default=False,
     suites=("norms",),
     references=("Wang and Isola 2020", "Gao et al. 2021"),

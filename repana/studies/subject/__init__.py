@@ -22,6 +22,7 @@ from repana.studies.requirements import Preview
 from repana.studies.rows import NON_NEGATIVE, Row, RowBuilder
 from repana.studies.subject.columns import Columns
 from repana.studies.subject.sampling import Sampler
+from repana.studies.subject.sinks import Sinks
 from repana.studies.subject.states import States
 from repana.studies.subject.work import Work
 
@@ -54,6 +55,7 @@ class Subject:
         layers: The numbered ones among them.
         columns: The token table, the sentence table and their labels.
         sampler: Random streams, samples, jackknife groups and folds.
+        sinks: The attention sinks, which are found on first use.
         states: Reads hidden states. Call it as `states(layer, rows)`.
         results: Builds result rows. `row` is its most used method.
         work: Runs loops under a progress bar, on workers if there are any.
@@ -81,7 +83,8 @@ class Subject:
         self.budget = budget or default_budget()
         self.columns = Columns(store, stack)
         self.sampler = Sampler(self.columns, lambda: self.options)
-        self.states = States(store, stack, self.sampler, self.budget, lambda: self.options, device)
+        self.sinks = Sinks(store, stack, self.columns)
+        self.states = States(store, stack, self.sampler, self.sinks, self.budget, lambda: self.options, device)
         self.results = RowBuilder(label, stack.name, stack.num_layers - 1)
         self.work = Work(workers or Workers(), f"{label} {stack.name}" if len(store.stacks) > 1 else label)
         self.replay: Replay | None = None
@@ -93,7 +96,7 @@ class Subject:
     def __reduce__(self) -> tuple[Any, ...]:
         """Send a worker the store and the options, but not the live model, the context or any cached states."""
         place = self.label, self.store, self.stack.name, self.sites
-        return _reopen, (*place, self.options, self.states.device_name, self.budget)
+        return _reopen, (*place, self.options, self.states.device_name, self.budget, self.sinks.found)
 
     @property
     def tokens(self) -> pd.DataFrame:
@@ -102,8 +105,8 @@ class Subject:
 
     @property
     def ordinary(self) -> np.ndarray:
-        """The rows that are not special tokens."""
-        return self.columns.ordinary
+        """The rows that token studies read: no special tokens, repeated examples or, by default, attention sinks."""
+        return self.sinks.ordinary_rows(self.options.keep_sinks)
 
     @property
     def series(self) -> Series:
@@ -136,7 +139,7 @@ class Subject:
 
     def preview(self) -> Preview:
         """Return the facts that a study's checks are based on."""
-        distinct = self.store.sentences["text"].nunique()
+        distinct = len(np.unique(self.columns.original_of_example))
         has_model, pooled = self.replay is not None, bool(self.stack.poolings)
         return Preview(self.modality, self.options, self.sites, has_model, pooled, distinct)
 
@@ -155,7 +158,16 @@ class Subject:
 
 
 def _reopen(
-    label: str, store: Store, stack: str, sites: list[Layer], options: Options, device: str, budget: Budget
+    label: str,
+    store: Store,
+    stack: str,
+    sites: list[Layer],
+    options: Options,
+    device: str,
+    budget: Budget,
+    sinks: np.ndarray | None,
 ) -> Subject:
     """Rebuild a subject on a worker."""
-    return Subject(label, store, store.stack(stack), sites, options, device=device, budget=budget)
+    subject = Subject(label, store, store.stack(stack), sites, options, device=device, budget=budget)
+    subject.sinks.found = sinks
+    return subject

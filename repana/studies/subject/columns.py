@@ -7,7 +7,9 @@ import pandas as pd
 
 from repana._utils.errors import option
 from repana.extraction.token_tables import TOKEN_COLUMNS
+from repana.modalities import modality_named
 from repana.store.reader import StackStates, Store
+from repana.store.sinks import lacks_sinks
 
 
 class Columns:
@@ -47,9 +49,29 @@ class Columns:
         return self.examples["text" if self.is_first_stack else "target"]
 
     @cached_property
+    def original_of_example(self) -> np.ndarray:
+        """For each example, the number of the first one that gave this stack the same input."""
+        is_tokenized = (
+            modality_named(self._store.domain).has_words and self._store.manifest["model"]["name"] != "arrays"
+        )
+        inputs = self.examples["text"].tolist()
+        if is_tokenized or not self.is_first_stack:  # texts that differ, as in case, may still give the same tokens
+            ids = np.split(self.token_ids, np.bincount(self.example_of_row, minlength=len(inputs)).cumsum()[:-1])
+            inputs = [(own.tobytes(), self.is_first_stack or text) for own, text in zip(ids, inputs, strict=True)]
+        first: dict[object, int] = {}
+        return np.array([first.setdefault(key, number) for number, key in enumerate(inputs)])
+
+    @cached_property
+    def is_repeat(self) -> np.ndarray:
+        """Whether each example repeats an earlier one. Studies leave repeats out, as they add no evidence."""
+        if lacks_sinks(self._store):  # its rows were chosen with the repeats among them
+            return np.zeros(len(self.examples), dtype=bool)
+        return self.original_of_example != np.arange(len(self.examples))
+
+    @cached_property
     def ordinary(self) -> np.ndarray:
-        """The rows that are not special tokens."""
-        return np.flatnonzero(~self.tokens["special"].to_numpy())
+        """The rows that are neither special tokens nor in a repeated example. Attention sinks are among them."""
+        return np.flatnonzero(~self.tokens["special"].to_numpy() & ~self.is_repeat[self.example_of_row])
 
     @cached_property
     def token_ids(self) -> np.ndarray:
@@ -73,7 +95,7 @@ class Columns:
     def class_column(self, labels: tuple[str, ...]) -> str | None:
         """Return the first of `labels` that labels whole examples, or else the corpus's default label."""
         names = (*labels, self._store.manifest["corpus"].get("label"), "label")
-        return next((name for name in names if name in self.examples and not self.is_word_label(name)), None)
+        return next((name for name in names if name and name in self.examples and not self.is_word_label(name)), None)
 
     def of_examples(self, name: str) -> pd.Series:
         """Return a column of the sentence table, by the name that it has in the user's file."""

@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 
 from repana.measures import jackknife
+from repana.measures.shuffles import swap_blocks
 from repana.studies.options import Options
 from repana.studies.subject.columns import Columns
 
@@ -25,6 +26,10 @@ class Sampler:
     def draw(self, rows: np.ndarray, most: int, purpose: str) -> np.ndarray:
         """Return up to `most` of the rows, in random order."""
         return self.rng(purpose).permutation(rows)[:most]
+
+    def pairing(self, rows: np.ndarray, purpose: str = "pairing") -> np.ndarray:
+        """Return a permutation of the indices of `rows` that swaps whole examples, for a chance level."""
+        return swap_blocks(self.columns.example_of_row[rows], self.rng(purpose))
 
     @property
     def example_groups(self) -> np.ndarray:

@@ -13,6 +13,7 @@ from repana.store.sites import Layer
 from repana.studies.budget import Budget
 from repana.studies.options import Options
 from repana.studies.subject.sampling import Sampler
+from repana.studies.subject.sinks import Sinks
 
 
 class States:
@@ -23,42 +24,43 @@ class States:
         store: Store,
         stack: StackStates,
         sampler: Sampler,
+        sinks: Sinks,
         budget: Budget,
         options: Callable[[], Options],
         device: str,
     ) -> None:
         self._stack, self._sampler, self._budget, self._options = stack, sampler, budget, options
-        self.device_name = device
+        self._sinks, self.device_name = sinks, device
         self.precision: float = store.manifest["precision"]
         """The relative rounding error of the stored states."""
         self._axes: dict[Layer, Tensor] = {}
-        self._scalings: dict[Layer, tuple[Tensor, Tensor]] = {}
+        self._scalings: dict[tuple[Layer, str | None], tuple[Tensor, Tensor]] = {}
 
     def __call__(self, layer: Layer, rows: np.ndarray) -> Tensor:
         return self.scale(layer, self._stack.rows(layer, rows))
 
     def pooled(self, layer: Layer, pooling: str) -> Tensor:
         """Return (examples, width) states, pooled by `mean`, `cls` or `last`."""
-        return self.scale(layer, self._stack.layer(layer, pool=pooling))
+        return self.scale(layer, self._stack.layer(layer, pool=pooling), pooling)
 
-    def scale(self, layer: Layer, states: Tensor) -> Tensor:
-        """Standardise each dimension by the layer's mean and variance, if the option `standardize` is set."""
+    def scale(self, layer: Layer, states: Tensor, pooling: str | None = None) -> Tensor:
+        """Standardise each dimension by the layer's mean and variance, if the option `standardize` is set.
+
+        Pooled states use the statistics of their own `pooling`, which every kind of store can provide.
+        """
         if not self._options().standardize:
             return states
-        if layer not in self._scalings:
-            if self._stack.poolings:
-                sample = self._stack.layer(layer, pool=self._stack.poolings[0])
-            else:
-                sample = self._stack.rows(layer, self.scaling_rows)
+        if (layer, pooling) not in self._scalings:
+            sample = self._stack.layer(layer, pool=pooling) if pooling else self._stack.rows(layer, self.scaling_rows)
             std, mean = torch.std_mean(sample, dim=0)
-            self._scalings[layer] = mean, torch.where(std > self.precision * mean.abs(), std, 1)
-        mean, std = self._scalings[layer]
+            self._scalings[layer, pooling] = mean, torch.where(std > self.precision * mean.abs(), std, 1)
+        mean, std = self._scalings[layer, pooling]
         return (states - mean).div_(std)
 
     @property
     def scaling_rows(self) -> np.ndarray:
         """The rows that `scale` estimates means and variances from."""
-        return self._sampler.draw(self._sampler.columns.ordinary, self._budget.scaling_tokens, "scaling")
+        return self._sampler.draw(self._ordinary, self._budget.scaling_tokens, "scaling")
 
     @property
     def scaling_note(self) -> str:
@@ -77,12 +79,17 @@ class States:
     def axes_rows(self) -> np.ndarray:
         """The rows that `principal_axes` is estimated from."""
         count = max(self._budget.axes_tokens, 2 * self._stack.width)
-        return self._sampler.draw(self._sampler.columns.ordinary, count, "principal axes")
+        return self._sampler.draw(self._ordinary, count, "principal axes")
 
     @property
     def device(self) -> torch.device:
         """The device on which this process computes large matrix products."""
         return measuring_device(self.device_name)
+
+    @property
+    def _ordinary(self) -> np.ndarray:
+        """The same rows as `Subject.ordinary`."""
+        return self._sinks.ordinary_rows(self._options().keep_sinks)
 
     def leave_gpu(self) -> None:
         """Compute on the CPU from now on."""

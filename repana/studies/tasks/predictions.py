@@ -32,10 +32,10 @@ _TITLES_AND_AXES = {
     "kl_divergence": ("KL from the reference", _NATS),
     "top1_agreement": ("Top-1 agreement", _SHARE),
 }
-_CHANCE = "Chance pairs each prediction with another token."
+_CHANCE = "Chance scores each token against the predictions for other tokens."
 
 Scores = dict[str, np.ndarray]
-"""For each measure, a (2, tokens) array: its value for each token, and its value when paired with another token."""
+"""For each measure, a (2, tokens) array: its value for each token, and its mean with other tokens' predictions."""
 
 
 @dataclass(frozen=True)
@@ -111,8 +111,10 @@ def _targets(subject: Subject) -> np.ndarray:
     """Draw the rows whose token is predicted."""
     most = subject.budget.prediction_tokens
     if not subject.stack.causal:
-        return subject.draw(subject.ordinary, min(most, round(MASK_RATE * len(subject.ordinary))), "masks")
-    with_context = subject.ordinary[subject.tokens["position"].to_numpy()[subject.ordinary] > 0]
+        return subject.draw(
+            subject.columns.ordinary, min(most, round(MASK_RATE * len(subject.columns.ordinary))), "masks"
+        )
+    with_context = subject.columns.ordinary[subject.tokens["position"].to_numpy()[subject.columns.ordinary] > 0]
     return subject.draw(with_context, most, "predictions")
 
 
@@ -138,24 +140,31 @@ def _score(
 ) -> Scores:
     """Score each prediction against its true token, and against the reference's prediction if there is one.
 
-    The rows are in random order, so rolling them by one gives the chance level.
+    The rows are in random order, so the other predictions in a row's chunk give its chance level.
     """
     chunk_size = max(2, LOGITS // head(states[:1]).shape[1])
     chunks = list(torch.arange(len(labels)).tensor_split(max(1, len(labels) // chunk_size)))
     parts = defaultdict(list)
     for chunk in subject.work.track(chunks, progress_title) if progress_title else chunks:
         log_p = head(states[chunk]).log_softmax(1)
-        predicted, truth = log_p.argmax(1), torch.stack([labels[chunk], labels[chunk].roll(1)]).to(log_p.device)
-        parts["loss"].append(-log_p.gather(1, truth.T).T)
-        parts["top1_accuracy"].append(predicted == truth)
+        predicted, truth = log_p.argmax(1), labels[chunk].to(log_p.device)
+        of_others = (log_p.sum(0) - log_p).div_(len(chunk) - 1)
+        parts["loss"].append(-torch.cat([side.gather(1, truth[:, None]).T for side in (log_p, of_others)]))
+        parts["top1_accuracy"].append(_matches(predicted, truth, log_p.shape[1]))
         if reference is not None:
             log_q = reference.head(reference.top[chunk]).to(log_p.device).log_softmax(1)
-            q, expected = log_q.exp(), log_q.argmax(1)
+            q = log_q.exp()
             # A token that a head rules out has a logit of minus infinity, which gives NaN here.
-            divergences = [(q * (log_q - side)).nan_to_num_(nan=0).sum(1) for side in (log_p, log_p.roll(1, 0))]
+            divergences = [(q * (log_q - side)).nan_to_num_(nan=0).sum(1) for side in (log_p, of_others)]
             parts["kl_divergence"].append(torch.stack(divergences))
-            parts["top1_agreement"].append(predicted == torch.stack([expected, expected.roll(1)]))
+            parts["top1_agreement"].append(_matches(predicted, log_q.argmax(1), log_p.shape[1]))
     return {measure: torch.cat(values, dim=1).cpu().double().numpy() for measure, values in parts.items()}
+
+
+def _matches(predicted: Tensor, expected: Tensor, vocabulary: int) -> Tensor:
+    """Return (2, rows) shares: whether a row's prediction is its expected token, and how often other rows' are."""
+    own = (predicted == expected).float()
+    return torch.stack([own, (predicted.bincount(minlength=vocabulary)[expected] - own) / (len(own) - 1)])
 
 
 def _mean_rows(
@@ -210,11 +219,12 @@ def _chart(subject: Subject, grouping: Grouping | None, measures: list[str], sam
 STUDY = Study(
     name="predictions",
     compute=compute,
-    version=1,
+    version=2,
     order=190,
     needs={Need.TOKEN_STATES, Need.LIVE_MODEL, Need.HEAD},
     options=(*SEED, "reference", "group_by"),
     reads=reads,
     keep=load_predictor,
+    min_examples=1,
     references=("nostalgebraist 2020",),
 )

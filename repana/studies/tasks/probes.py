@@ -1,6 +1,6 @@
 """The `probes` study: the best layer for a label, by a linear probe with a control task (Hewitt and Liang 2019)."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -9,20 +9,20 @@ import pandas as pd
 from repana._utils.errors import option
 from repana.corpus.wordnet import SUPERSENSE
 from repana.measures import jackknife
-from repana.measures.probing import Probe, majority
+from repana.measures.probing import Probe, accuracy, balanced_accuracy, is_unbalanced, largest_share
 from repana.results.charts import Chart, Panel
 from repana.store.sites import Layer
 from repana.store.thinning import Reading
 from repana.studies.base import Findings, Skip, Study
 from repana.studies.common import sentences
 from repana.studies.common.words import MIN_PROBE_WORDS, describe_words, labelled_words, subword_rows, word_states
-from repana.studies.options import SEED_AND_SCALING
+from repana.studies.options import TOKEN_OPTIONS
 from repana.studies.phrases import more_data, pooled_only
 from repana.studies.requirements import Cost, Pooling, Preview
 from repana.studies.rows import Row
 from repana.studies.subject import Subject
 from repana.studies.subject.columns import stored_label, tagging_hint
-from repana.studies.tasks.sentence_probes import probe_examples
+from repana.studies.tasks.sentence_probes import BALANCED_NOTE, probe_examples
 
 _DEFAULT_LABELS = ("upos", "ccg", SUPERSENSE)
 
@@ -107,47 +107,37 @@ def _probe_words(subject: Subject, label: str, chart_name: str, findings: Findin
     types, distinct_types = pd.factorize(words["word"])
     controls = subject.rng("control task").choice(truth, (len(distinct_folds), len(distinct_types)))[:, types]
 
-    def accuracy(predicted: np.ndarray, labels: np.ndarray) -> np.ndarray:
-        return jackknife.over_folds(np.mean, folds, predicted == labels)
+    held_out = fold_index, np.arange(len(words))
+    unbalanced = is_unbalanced(truth)
+    chances = {"accuracy": largest_share(truth)} | ({"balanced_accuracy": 1 / len(classes)} if unbalanced else {})
+    chances["control_accuracy"] = float(np.mean([largest_share(control) for control in controls]))
+    chances["selectivity"] = chances["accuracy"] - chances["control_accuracy"]
+    shared: dict[str, Any] = {"n": len(words), "group": label, "labels": subject.columns.label_source(label)}
 
-    def control_accuracy(predict: Callable[[np.ndarray, int], np.ndarray]) -> np.ndarray:
-        predicted = np.stack([predict(control, fold) for fold, control in enumerate(controls)])
-        held_out = fold_index, np.arange(len(words))
-        return accuracy(predicted[held_out], controls[held_out])
-
-    def score_layer(layer: Layer) -> tuple[np.ndarray, np.ndarray]:
+    def score_layer(layer: Layer) -> Iterator[Row]:
         probe = Probe(word_states(subject, layer, words), folds)
-        return accuracy(probe.predict(truth), truth), control_accuracy(probe.predict)
+        predicted = probe.predict(truth)
+        predicted_controls = np.stack([probe.predict(control, fold) for fold, control in enumerate(controls)])
+        scores = {
+            "accuracy": jackknife.over_folds(accuracy, folds, predicted, truth),
+            "balanced_accuracy": jackknife.over_folds(balanced_accuracy, folds, predicted, truth),
+            "control_accuracy": jackknife.over_folds(accuracy, folds, predicted_controls[held_out], controls[held_out]),
+        }
+        scores["selectivity"] = scores["accuracy"] - scores["control_accuracy"]
+        for measure, chance in chances.items():
+            bounds = (-1, 1) if measure == "selectivity" else (0, 1)
+            yield subject.row(layer, measure, scores[measure], chance, bounds=bounds, **shared)
 
-    scores = dict(zip(subject.sites, subject.work.map(subject.sites, f"probes for {label}", score_layer), strict=True))
-    chance = accuracy(majority(truth, folds), truth)[0]
-    control_chance = control_accuracy(lambda labels, _: majority(labels, folds))[0]
-    findings.rows += _word_rows(subject, label, scores, chance, control_chance, len(words))
+    rows = subject.work.collect_rows(subject.sites, f"probes for {label}", score_layer)
+    findings.rows += sentences.mark_ties(rows, "accuracy", "balanced_accuracy")
     sample = (
         f"{describe_words(subject, len(words))}, in {len(classes):,} classes{subject.columns.label_source_note(label)}"
         f"{sentences.folds_note(subject.options.split_by)}."
     )
-    findings.charts.append(_chart(subject, chart_name, label, len(distinct_folds), sample))
+    findings.charts.append(_chart(subject, chart_name, label, len(distinct_folds), sample, unbalanced))
 
 
-def _word_rows(
-    subject: Subject,
-    label: str,
-    scores: dict[Layer, tuple[np.ndarray, np.ndarray]],
-    chance: float,
-    control_chance: float,
-    n: int,
-) -> Iterator[Row]:
-    """Yield each layer's accuracy, control accuracy and selectivity, from the replicates of the first two."""
-    shared: dict[str, Any] = {"n": n, "group": label, "labels": subject.columns.label_source(label)}
-    rows = [subject.row(layer, "accuracy", scores[layer][0], chance, bounds=(0, 1), **shared) for layer in scores]
-    for row, (layer, (real, control)) in zip(sentences.mark_ties(rows), scores.items(), strict=True):
-        yield row
-        yield subject.row(layer, "control_accuracy", control, control_chance, bounds=(0, 1), **shared)
-        yield subject.row(layer, "selectivity", real - control, chance - control_chance, bounds=(-1, 1), **shared)
-
-
-def _chart(subject: Subject, name: str, label: str, num_folds: int, sample: str) -> Chart:
+def _chart(subject: Subject, name: str, label: str, num_folds: int, sample: str, unbalanced: bool) -> Chart:
     """Return the chart of a word-level probe."""
     unit = subject.modality.unit
     return Chart(
@@ -158,10 +148,16 @@ def _chart(subject: Subject, name: str, label: str, num_folds: int, sample: str)
             Panel("accuracy", f"Probe for {label}", "Accuracy", label),
             Panel("control_accuracy", "Control task", "Accuracy", label),
             Panel("selectivity", "Probe minus control", "Selectivity", label),
+            *(
+                [Panel("balanced_accuracy", "Classes weighted equally", "Balanced accuracy", label)]
+                if unbalanced
+                else []
+            ),
         ),
         caption=f"Accuracy of a linear discriminant on held-out {subject.modality.example.plural}, in {num_folds} "
         f"folds. The control task gives each {unit} type a random label, drawn again for each fold. Chance is the "
-        "majority class. Bands are 95% jackknife intervals over the folds.",
+        f"share of the largest class.{BALANCED_NOTE if unbalanced else ''} "
+        "Bands are 95% jackknife intervals over the folds.",
         reading="Use the most accurate layer, or any that ties with it. The control task can be solved only by "
         f"recognising the {unit}. Where control accuracy is high, the probe may be accurate for that reason alone; "
         "selectivity is the accuracy that remains.",
@@ -172,12 +168,12 @@ def _chart(subject: Subject, name: str, label: str, num_folds: int, sample: str)
 STUDY = Study(
     name="probes",
     compute=compute,
-    version=1,
+    version=2,
     order=140,
     needs=(),
     uses_model=True,
     pooling=Pooling.FOR_EXAMPLE_LABELS,
-    options=(*SEED_AND_SCALING, "label", "subwords", "split_by", "pair"),
+    options=(*TOKEN_OPTIONS, "label", "subwords", "split_by", "pair"),
     reads=reads,
     check=check,
     cost=Cost.LOW,

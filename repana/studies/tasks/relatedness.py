@@ -63,7 +63,7 @@ def _chart(subject: Subject, label: str, num_pairs: int) -> Chart:
 STUDY = Study(
     name="relatedness",
     compute=compute,
-    version=1,
+    version=2,
     order=170,
     needs={Need.SCORED_PAIRS, Need.LANGUAGE, Need.LIVE_MODEL},
     options=(*SEED_AND_SCALING, "label", "pair"),

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from repana.measures import jackknife
-from repana.measures.displacement import cosine_distances
+from repana.measures.displacement import cosine_distances, with_chance
 from repana.measures.moments import Moments
 from repana.measures.neighbours import nearest_cosine
 from repana.measures.similarity import cka_of
@@ -16,6 +16,7 @@ from repana.store.sites import Layer
 from repana.studies.base import Findings, Skip, Study
 from repana.studies.common import sentences
 from repana.studies.common.sentences import MIN_EXAMPLES, Pairs
+from repana.studies.options import SEED_AND_SCALING
 from repana.studies.phrases import bands, more_data
 from repana.studies.requirements import Cost, Need
 from repana.studies.rows import Row
@@ -57,7 +58,7 @@ def _cosine_rows(
     for group, is_hit in hits.items():
         replicates = jackknife.over_rows(np.mean, groups, is_hit.numpy())
         yield subject.row(layer, f"{prefix}retrieval_accuracy", replicates, 1 / n, n, group, (0, 1))
-    cosines, shuffled = (1 - cosine_distances(source, target.roll(shift, 0)).double().numpy() for shift in (0, 1))
+    cosines, shuffled = 1 - with_chance(cosine_distances, source, target).double().numpy()
     replicates = jackknife.over_rows(np.mean, groups, cosines)
     yield subject.row(layer, f"{prefix}translation_cosine", replicates, shuffled.mean(), n, bounds=(-1, 1))
 
@@ -110,9 +111,10 @@ def _charts(subject: Subject, sample: str) -> Iterator[Chart]:
 STUDY = Study(
     name="retrieval",
     compute=compute,
-    version=1,
+    version=2,
     order=180,
     needs={Need.TRANSLATIONS, Need.LANGUAGE, Need.LIVE_MODEL},
+    options=SEED_AND_SCALING,
     cost=Cost.LOW,
     references=("Kornblith et al. 2019",),
 )

@@ -16,7 +16,7 @@ from repana.store.sites import Layer
 from repana.studies.base import Findings, Skip, Study
 from repana.studies.common.sentences import folds_note, mark_ties
 from repana.studies.common.words import MIN_PROBE_WORDS, describe_words, labelled_words, word_states
-from repana.studies.options import SEED_AND_SCALING
+from repana.studies.options import TOKEN_OPTIONS
 from repana.studies.phrases import more_data
 from repana.studies.requirements import TOKEN_LAYERS, Need
 from repana.studies.rows import Row
@@ -142,10 +142,10 @@ def _chart(subsets: list[str], sample: str) -> Chart:
 STUDY = Study(
     name="senses",
     compute=compute,
-    version=1,
+    version=2,
     order=150,
     needs={*TOKEN_LAYERS, Need.SUPERSENSES, Need.LANGUAGE},
     uses_model=True,
-    options=(*SEED_AND_SCALING, "subwords", "split_by", "test_on"),
+    options=(*TOKEN_OPTIONS, "subwords", "split_by", "test_on"),
     references=("Levine et al. 2020 (SenseBERT)",),
 )

@@ -9,7 +9,15 @@ import torch
 
 from repana._utils.errors import option
 from repana.measures import jackknife
-from repana.measures.probing import SHRINKAGE, Probe, majority, spearman
+from repana.measures.probing import (
+    SHRINKAGE,
+    Probe,
+    accuracy,
+    balanced_accuracy,
+    is_unbalanced,
+    largest_share,
+    spearman,
+)
 from repana.results.charts import Chart, file_name
 from repana.store.sites import Layer
 from repana.studies.base import Findings, Skip
@@ -21,6 +29,8 @@ from repana.studies.subject import Subject
 
 MAX_NUMERIC_CLASSES = 20
 """A numeric column with more distinct values than this may be a quantity."""
+BALANCED_NOTE = " Balanced accuracy is the mean recall of the classes, and its chance is 1 over their number."
+_STATISTICS = {"spearman": spearman, "accuracy": accuracy, "balanced_accuracy": balanced_accuracy}
 _CLASS_COLUMN_NAME = re.compile(r"label|class|categor|intent|topic|target|(^|_)id$", re.IGNORECASE)
 
 
@@ -32,19 +42,20 @@ def probe_examples(subject: Subject, label: str, findings: Findings) -> None:
     pairs, split_by = Pairs.of(subject, column) if column else None, subject.options.split_by
     examples = pairs.sentences if pairs else np.arange(len(subject.columns.texts))
     values = subject.columns.of_examples(label)[examples].replace([np.inf, -np.inf], np.nan)
-    usable = values.notna().to_numpy()
-    if split_by:  # a repeat in another fold would be both trained and tested on
-        usable = usable & ~(pairs.texts if pairs else subject.columns.texts).duplicated().to_numpy()
+    usable = values.notna().to_numpy(copy=True)
+    texts = pairs.texts if pairs else pd.DataFrame({"original": subject.columns.original_of_example})
+    usable[usable] = ~texts[usable].duplicated().to_numpy()  # a repeat is no new evidence
     chosen = subject.draw(np.flatnonzero(usable), subject.budget.probe_examples, "probes")
     values, folds = values.iloc[chosen], subject.sampler.folds(split_by)[examples[chosen]]
     is_quantity = _is_quantity(label, values, findings)
     _check_sample(subject, values, folds, is_quantity)
     if is_quantity:
-        truth = values.to_numpy(float, copy=True)
-        measure, statistic, chance, bounds = "spearman", spearman, 0.0, (-1, 1)
+        truth, chances, bounds = values.to_numpy(float, copy=True), {"spearman": 0.0}, (-1, 1)
     else:
-        truth = pd.factorize(values, sort=True)[0]
-        measure, statistic, chance, bounds = "accuracy", _accuracy, _accuracy(majority(truth, folds), truth), (0, 1)
+        truth, bounds = pd.factorize(values, sort=True)[0], (0, 1)
+        chances = {"accuracy": largest_share(truth)}
+        if is_unbalanced(truth):
+            chances["balanced_accuracy"] = 1 / values.nunique()
 
     def score_layer(layer: Layer) -> Iterator[Row]:
         for pooling in sentences.poolings(subject):
@@ -56,20 +67,16 @@ def probe_examples(subject: Subject, label: str, findings: Findings) -> None:
             # With few examples per dimension, the covariance needs more shrinkage.
             probe = Probe(features, folds, max(SHRINKAGE, features.shape[1] / len(features)))
             predicted = probe.regress(truth) if is_quantity else probe.predict(truth)
-            replicates = jackknife.over_folds(statistic, folds, predicted, truth)
-            yield subject.row(layer, measure, replicates, chance, len(truth), label, bounds, pooling=pooling)
+            for measure, chance in chances.items():
+                replicates = jackknife.over_folds(_STATISTICS[measure], folds, predicted, truth)
+                yield subject.row(layer, measure, replicates, chance, len(truth), label, bounds, pooling=pooling)
 
     findings.rows += sentences.mark_ties(subject.work.collect_rows(subject.sites, f"probes for {label}", score_layer))
     sample = f"{len(truth):,} pairs (as |u − v| and u × v)" if pairs else subject.modality.example.count(len(truth))
     if not is_quantity:
         sample += f" in {values.nunique():,} classes"
     sample += f"{sentences.folds_note(split_by)}."
-    findings.charts.append(_chart(subject, label, measure, len(np.unique(folds)), sample))
-
-
-def _accuracy(predicted: np.ndarray, truth: np.ndarray) -> float:
-    """Return the share of correct predictions."""
-    return float(np.mean(predicted == truth))
+    findings.charts.append(_chart(subject, label, list(chances), len(np.unique(folds)), sample))
 
 
 def _is_quantity(label: str, values: pd.Series, findings: Findings) -> bool:
@@ -102,19 +109,23 @@ def _check_sample(subject: Subject, values: pd.Series, folds: np.ndarray, is_qua
         raise Skip(f"Cross-validation needs three groups or more. Choose another {option('split_by')}.")
 
 
-def _chart(subject: Subject, label: str, measure: str, num_folds: int, sample: str) -> Chart:
-    """Return the chart of an example-level probe, with a panel for each pooling."""
-    method, axis, chance = {
-        "accuracy": ("Accuracy of a linear discriminant", "Accuracy", "the majority class"),
-        "spearman": ("Spearman correlation of a ridge regression", "Spearman correlation", "no correlation"),
-    }[measure]
+def _chart(subject: Subject, label: str, measures: list[str], num_folds: int, sample: str) -> Chart:
+    """Return the chart of an example-level probe, with a panel for each measure and pooling."""
+    method, chance = {
+        "accuracy": ("Accuracy of a linear discriminant", "the share of the largest class"),
+        "spearman": ("Spearman correlation of a ridge regression", "no correlation"),
+    }[measures[0]]
+    axes = {"accuracy": "Accuracy", "balanced_accuracy": "Balanced accuracy", "spearman": "Spearman correlation"}
+    poolings = sentences.poolings(subject)
     return Chart(
         name=f"probes_{file_name(label)}",
         kind="best_layer",
         title=f"Which layer makes the best embedding for {label}",
-        panels=sentences.pooling_panels(measure, axis, label, sentences.poolings(subject)),
-        caption=f"{method} on held-out {subject.modality.example.plural}, in {num_folds} folds. Chance is {chance}. "
-        "Bands are 95% jackknife intervals over the folds.",
+        panels=tuple(
+            panel for name in measures for panel in sentences.pooling_panels(name, axes[name], label, poolings)
+        ),
+        caption=f"{method} on held-out {subject.modality.example.plural}, in {num_folds} folds. Chance is {chance}."
+        f"{BALANCED_NOTE if 'balanced_accuracy' in measures else ''} Bands are 95% jackknife intervals over the folds.",
         reading="Use the best layer and pooling, or any that ties with it. The best of many scores is slightly "
         "optimistic, so expect a little less on new data.",
         sample=sample,

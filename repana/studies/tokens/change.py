@@ -7,20 +7,19 @@ import numpy as np
 import torch
 
 from repana._utils.errors import option
-from repana.measures.comparison import Pair, Prepared
+from repana.measures.comparison import SIMILARITIES, Pair, Prepared
 from repana.measures.similarity import ROWS_PER_DIMENSION
 from repana.results.charts import Chart, Panel
 from repana.store.thinning import Reading
 from repana.studies.base import Findings, Skip, Study
 from repana.studies.common import cca
-from repana.studies.common.groups import Grouping, groupings
-from repana.studies.options import SEED_AND_SCALING
-from repana.studies.phrases import bands
+from repana.studies.common.groups import groupings
+from repana.studies.options import TOKEN_OPTIONS
+from repana.studies.phrases import bands, swapped_chance
 from repana.studies.requirements import Preview
 from repana.studies.rows import Row
 from repana.studies.subject import Subject
-
-_CAPTION = "PWCCA distance between each layer and the analysed layer below it, weighted by the lower one."
+from repana.studies.tokens.change_by_group import CAPTION, add_groups, group_samples
 
 
 def check(preview: Preview) -> None:
@@ -38,8 +37,7 @@ def compute(subject: Subject) -> Findings:
     if len(contextual) < 2:
         findings.omissions.append(f"groups, which need two layers above layer 0. Add some to {option('layers')}.")
     else:
-        for grouping in groupings(subject, cca.min_rows(width), findings):
-            _add_groups(subject, grouping, contextual, findings)
+        add_groups(subject, list(groupings(subject, cca.min_rows(width), findings)), contextual, rows, findings)
     _add_matrices(subject, rows[: cca.matrix_rows(subject, width)], findings)
     return findings
 
@@ -49,7 +47,7 @@ def reads(subject: Subject) -> Iterator[Reading]:
     yield Reading(subject.layers, sample_rows(subject))
     yield Reading(subject.layers, subject.states.axes_rows)
     for grouping in groupings(subject, cca.min_rows(subject.stack.width), Findings()):
-        yield from (Reading(subject.layers, rows) for rows in _group_rows(subject, grouping).values())
+        yield from (Reading(subject.layers, rows) for rows in group_samples(subject, grouping).values())
 
 
 def sample_rows(subject: Subject) -> np.ndarray:
@@ -58,23 +56,18 @@ def sample_rows(subject: Subject) -> np.ndarray:
     return subject.draw(subject.ordinary, most, "change")
 
 
-def _group_rows(subject: Subject, grouping: Grouping) -> dict[str, np.ndarray]:
-    """Draw equally many rows from each group."""
-    return grouping.equal_samples(subject, subject.budget.cca_group_tokens, "change by group")
-
-
 def _add_consecutive_layers(subject: Subject, rows: np.ndarray, findings: Findings) -> None:
     """Add the rows and the chart for the distance between each layer and the one below it."""
     components = cca.components_for(len(rows), subject.stack.width)
-    groups = cca.split_by_group(subject.sampler.token_groups[rows], rows)
+    pairing = subject.sampler.pairing(rows)
     previous: dict[int, cca.Side] = {}  # the upper layer of one step is the lower layer of the next
 
     def measure_step(step: tuple[int, int]) -> Iterator[Row]:
         lower, upper = step
-        below = previous.get(lower) or cca.Side.of_layer(subject, lower, groups, components)
+        below = previous.get(lower) or cca.Side.of_layer(subject, lower, rows, components)
         previous.clear()
-        previous[upper] = cca.Side.of_layer(subject, upper, groups, components)
-        both_ways = below.distances(previous[upper], subject.rng("pairing"))
+        previous[upper] = cca.Side.of_layer(subject, upper, rows, components)
+        both_ways = below.distances(previous[upper]), below.chance_distances(previous[upper], pairing)
         for measure, distances, chance in zip(("pwcca_distance", "pwcca_distance_reversed"), *both_ways, strict=True):
             yield subject.row(upper, measure, distances, chance, len(rows), bounds=(0, 1), other_layer=lower)
 
@@ -84,41 +77,13 @@ def _add_consecutive_layers(subject: Subject, rows: np.ndarray, findings: Findin
         kind="curves",
         title="How much each block changes the states",
         panels=(Panel("pwcca_distance", "Change from the layer below", "PWCCA distance", log=True),),
-        caption=f"{_CAPTION} Chance is the same measure with one layer's tokens shuffled. {bands(subject.modality)}",
+        caption=f"{CAPTION} {swapped_chance(subject.modality)} {bands(subject.modality)}",
         reading="0 means that the new states are a linear map of the old ones, so rotation and scale do not count as "
         "change. Peaks mark the blocks that change the states most. The level depends on the width and the number of "
         "tokens, so compare it only where those agree. The axis is logarithmic unless a distance is 0.",
         sample=f"{len(rows):,} tokens{cca.components_note(components)}.{subject.states.scaling_note}",
     )
     findings.charts.append(chart)
-
-
-def _add_groups(subject: Subject, grouping: Grouping, layers: list[int], findings: Findings) -> None:
-    """Add the rows and the chart for the change between consecutive layers within each group."""
-    size, samples = grouping.common_size(subject.budget.cca_group_tokens), _group_rows(subject, grouping)
-    components = cca.components_for(size, subject.stack.width)
-
-    def measure_group(group: str) -> Iterator[Row]:
-        rows = samples[group]
-        states = ((layer, cca.read_projected(subject, layer, rows, components)) for layer in layers)
-        for (lower, x), (upper, y) in pairwise(states):
-            yield from cca.distance_rows(
-                subject, upper, "pwcca_distance", x, y, rows, group=group, other_layer=lower, **grouping.columns
-            )
-
-    if result_rows := subject.work.collect_rows(list(samples), f"change by {grouping.title}", measure_group):
-        chart = grouping.chart(
-            subject,
-            "change",
-            Panel("pwcca_distance", "Change", "PWCCA distance", log=True),
-            caption=_CAPTION,
-            reading="A higher line is a group whose states the blocks change more. All groups of a model have the same "
-            "number of tokens and the same components, so they can be compared with each other, but not with the "
-            "figure for all tokens.",
-            sample=f"{size:,} tokens in each group{cca.components_note(components)}.{subject.states.scaling_note}",
-        )
-        findings.rows += result_rows
-        findings.charts.append(chart)
 
 
 def _add_matrices(subject: Subject, rows: np.ndarray, findings: Findings) -> None:
@@ -129,19 +94,19 @@ def _add_matrices(subject: Subject, rows: np.ndarray, findings: Findings) -> Non
         layer: Prepared.of(cca.read_projected(subject, layer, rows, components), subject.states.precision)
         for layer in layers
     }
-    shuffle = torch.from_numpy(subject.rng("pairing").permutation(n))
+    similarities = {name: one for name, one in SIMILARITIES.items() if one.within_model}
+    shuffle = torch.from_numpy(subject.sampler.pairing(rows))
     for a, b in subject.work.track(list(combinations_with_replacement(layers, 2)), "change, all pairs"):
         pair, shuffled = Pair(prepared[a], prepared[b]), Pair(prepared[a], prepared[b], shuffle)
+        scores = {name: (one.both_ways(pair), one.both_ways(shuffled)) for name, one in similarities.items()}
         for side, (layer, other) in enumerate(dict.fromkeys([(a, b), (b, a)])):
-            findings.rows += [
-                subject.row(layer, "pwcca", [pair.pwcca[side]], shuffled.pwcca[side], n, other_layer=other),
-                subject.row(layer, "cka", [pair.cka()], shuffled.cka(), n, other_layer=other),
-            ]
+            for name, (values, chances) in scores.items():
+                findings.rows.append(subject.row(layer, name, [values[side]], chances[side], n, other_layer=other))
     chart = Chart(
         name="change_matrix",
         kind="matrix",
         title="Which layers are similar",
-        panels=(Panel("pwcca", "PWCCA", "Similarity"), Panel("cka", "Linear CKA", "Similarity")),
+        panels=tuple(Panel(name, one.title, "Similarity") for name, one in similarities.items()),
         caption="Similarity of each pair of layers, without intervals. PWCCA is weighted by the row's layer. "
         "The table gives each cell's chance level.",
         reading="Bright squares along the diagonal are runs of layers with similar representations. PWCCA counts every "
@@ -155,9 +120,9 @@ def _add_matrices(subject: Subject, rows: np.ndarray, findings: Findings) -> Non
 STUDY = Study(
     name="change",
     compute=compute,
-    version=1,
+    version=2,
     order=90,
-    options=(*SEED_AND_SCALING, "group_by"),
+    options=(*TOKEN_OPTIONS, "group_by"),
     reads=reads,
     check=check,
     references=("Voita et al. 2019", "Morcos et al. 2018", "Kornblith et al. 2019"),

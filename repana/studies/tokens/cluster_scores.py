@@ -7,7 +7,7 @@ import numpy as np
 
 from repana.measures.clustering import Read, cluster
 from repana.measures.information import entropy, mutual_information
-from repana.studies.phrases import bands
+from repana.studies.phrases import bands, swapped_chance
 from repana.studies.rows import Row
 from repana.studies.subject import Subject
 
@@ -29,8 +29,8 @@ class ClusterSettings:
 def method_caption(subject: Subject) -> str:
     """Return the caption sentences that explain the estimator."""
     return (
-        "Plug-in mutual information between a state's k-means cluster and a token. Chance is the same measure with the "
-        f"tokens shuffled, and the ceiling is their entropy. {bands(subject.modality)}"
+        f"Plug-in mutual information between a state's k-means cluster and a token. {swapped_chance(subject.modality)} "
+        f"The ceiling is the tokens' entropy. {bands(subject.modality)}"
     )
 
 
@@ -58,18 +58,8 @@ def score_clusters(
         known = all_labels >= 0
         clusters, label = clustering.labels.cpu().numpy()[known], all_labels[known]
         replicates = subject.replicates(mutual_information, rows[known], clusters, label)
-        # A class belongs to a whole example, so it is shuffled among examples and not among tokens.
-        units = subject.columns.example_of_row[rows[known]] if measure == "class" else np.arange(len(label))
-        chance = _shuffled_information(clusters, label, units, subject.rng("information shuffles"))
+        pairings = (subject.sampler.pairing(rows[known], f"information {number}") for number in range(_SHUFFLES))
+        chance = float(np.mean([mutual_information(clusters, label[pairing]) for pairing in pairings]))
         ceiling = {"ceiling": entropy(label), "saturated": bool(replicates[0] >= SATURATED * entropy(label))}
         row = subject.row(layer, measure, replicates, chance, len(label))
         yield row | ceiling | asdict(settings) | {"clusters_used": clustering.clusters_used}
-
-
-def _shuffled_information(
-    clusters: np.ndarray, labels: np.ndarray, units: np.ndarray, rng: np.random.Generator
-) -> float:
-    """Return the mean mutual information when labels are shuffled among units, whose rows share one label."""
-    _, first_rows, unit_of_row = np.unique(units, return_index=True, return_inverse=True)
-    shuffles = (rng.permutation(labels[first_rows])[unit_of_row] for _ in range(_SHUFFLES))
-    return float(np.mean([mutual_information(clusters, shuffled) for shuffled in shuffles]))

@@ -7,19 +7,22 @@ import numpy as np
 import pandas as pd
 
 from repana._utils.errors import RepanaError, option
+from repana.measures.displacement import relative_distances, with_chance
 from repana.measures.jackknife import GROUPS
+from repana.measures.similarity import ConstantStates
 from repana.results.charts import Chart, Panel
 from repana.store.thinning import Reading
 from repana.studies.base import MIN_DISTINCT_EXAMPLES, Findings, Skip, Study
 from repana.studies.common import cca
 from repana.studies.common.groups import groupings
-from repana.studies.options import SEED_AND_SCALING
-from repana.studies.phrases import bands, more_data
+from repana.studies.options import TOKEN_OPTIONS
+from repana.studies.phrases import bands, more_data, swapped_chance
 from repana.studies.requirements import TOKEN_LAYERS, Cost, Need, Preview
 from repana.studies.rows import Row
 from repana.studies.subject import Subject
 
 _MIN_HIDDEN_TOKENS = 5 * GROUPS
+_LENGTH_BAND = 1.2  # lengths within this ratio count as equal
 
 
 def check(preview: Preview) -> None:
@@ -43,17 +46,22 @@ def compute(subject: Subject) -> Findings:
         kind="curves",
         title="How much a token influences the others",
         panels=(Panel("influence", "Influence of any token", "PWCCA distance", log=True),),
-        caption=f"{caption} Chance is the same measure with one side's tokens shuffled. {bands(subject.modality)}",
+        caption=f"{caption} {swapped_chance(subject.modality)} {bands(subject.modality)}",
         reading="Peaks are the blocks that rely most on single tokens of the context. Values are small, because one "
         f"token is a small part of {example.with_article}. 0 means no influence, and the chance level means that the "
         "altered states are unrelated to the original ones.",
         sample=sample,
     )
     findings.charts.append(chart)
-    panel = Panel("influence", "Influence", "PWCCA distance", log=True)
+    panels = [
+        Panel("influence", "Influence", "PWCCA distance", log=True),
+        Panel("relative_shift", "Relative shift", "Relative shift of the others", log=True, chance_aside=True),
+    ]
+    caption += " The relative shift is the mean distance that they move, divided by their norm."
     reading = (
-        f"A higher line is a group that has more effect on the rest of the {example}. In a causal model only later "
-        f"tokens can be affected, so groups that end {example.with_article} score low."
+        f"A higher line is a group that has more effect on the rest of the {example}. The PWCCA distance also depends "
+        "on how many token types a group has, and the relative shift does not. In a causal model only later tokens "
+        f"can be affected, so groups that end {example.with_article} score low."
     )
     for grouping in groupings(subject, _MIN_HIDDEN_TOKENS, findings):
         title = f"influence by {grouping.title}"
@@ -62,7 +70,7 @@ def compute(subject: Subject) -> Findings:
         except Skip as reason:
             findings.omissions.append(f"groups by {grouping.title}. {reason}")
         else:
-            findings.charts.append(grouping.chart(subject, "influence", panel, caption, reading, sample))
+            findings.charts.append(grouping.chart(subject, "influence", panels, caption, reading, sample))
     return findings
 
 
@@ -93,16 +101,25 @@ def _measure_groups(
 ) -> str:
     """Add rows for the groups that are large enough, all at one sample size, and return a description of the sample."""
     needed = cca.min_rows(subject.stack.width)
+
+    def is_enough(affected: pd.Series) -> bool:
+        return affected.sum() >= needed and len(affected) >= MIN_DISTINCT_EXAMPLES
+
     candidates = {group: _tokens_to_hide(subject, rows) for group, rows in groups.items()}
-    candidates = {
-        group: affected
-        for group, affected in candidates.items()
-        if affected.sum() >= needed and len(affected) >= MIN_DISTINCT_EXAMPLES
-    }
+    candidates = {group: affected for group, affected in candidates.items() if is_enough(affected)}
     if len(candidates) < min(2, len(groups)):
         raise Skip(f"PWCCA needs {needed:,} other tokens around the hidden ones. {more_data()}")
     if left_out := [group for group in groups if group not in candidates]:
         findings.omissions.append(f"{', '.join(left_out)}, around which there are too few tokens. {more_data()}")
+    matched = match_lengths(candidates)
+    if are_matched := all(map(is_enough, matched.values())):
+        candidates = matched
+    else:
+        findings.warnings.append(
+            f"in {progress_title}, too few {subject.modality.example.plural} of the groups have similar lengths to "
+            f"match them. A token has less influence in a longer {subject.modality.example}, which may explain a "
+            "difference between the groups."
+        )
     size = min(subject.budget.influence_tokens, *(int(affected.sum()) for affected in candidates.values()))
     components = cca.components_for(size, subject.stack.width)
     for group in subject.work.track(list(candidates), progress_title):
@@ -113,6 +130,7 @@ def _measure_groups(
     sample = f"{size:,} {'later' if _later_only(subject) else 'other'} tokens"
     if len(groups) > 1:
         sample += " in each group"
+        sample += f", from {subject.modality.example.plural} of matched lengths" if are_matched else ""
     sample += f"{cca.components_note(components)}."
     if subject.stack.causal:
         sample += " The first token, which is often an attention sink, is never hidden."
@@ -134,10 +152,26 @@ def _tokens_to_hide(subject: Subject, rows: np.ndarray) -> pd.Series:
     return picks["affected"].iloc[np.argsort(example_order[picks["sentence"]])]
 
 
+def match_lengths(candidates: dict[str, pd.Series]) -> dict[str, pd.Series]:
+    """Select and order each group's tokens so that the i-th of every group affects a similar number of others.
+
+    One token is a smaller part of a longer example, so groups that occur in examples of different lengths would differ
+    for that reason alone. The lengths follow those of the smallest group.
+    """
+    slots = {}
+    for group, affected in candidates.items():
+        band = (np.log(affected) // np.log(_LENGTH_BAND)).astype(int)
+        slots[group] = pd.MultiIndex.from_arrays([band, band.groupby(band).cumcount()])
+    shared = min(slots.values(), key=len)
+    for own in slots.values():
+        shared = shared[shared.isin(own)]
+    return {group: affected.iloc[slots[group].get_indexer(shared)] for group, affected in candidates.items()}
+
+
 def _influence_rows(
     subject: Subject, layers: list[int], hidden: np.ndarray, size: int, components: int | None, columns: dict[str, Any]
 ) -> Iterator[Row]:
-    """Hide the given rows, and yield each layer's PWCCA distance on `size` of the other tokens."""
+    """Hide the given rows, and yield each layer's PWCCA distance and relative shift on `size` of the other tokens."""
     assert subject.replay is not None
     try:
         rows, states = subject.replay.with_hidden(hidden, layers)
@@ -147,9 +181,19 @@ def _influence_rows(
     hidden_row = pd.Series(hidden, example[hidden])[example[rows]].to_numpy()
     is_affected = (rows > hidden_row if _later_only(subject) else rows != hidden_row) & np.isin(rows, subject.ordinary)
     chosen = subject.draw(np.flatnonzero(is_affected), size, "other tokens")
+    sample = rows[chosen]
     for layer, pair in states.items():
-        x, y = (cca.project(subject, layer, subject.states.scale(layer, side[chosen]), components) for side in pair)
-        yield from cca.distance_rows(subject, layer, "influence", x, y, rows[chosen], **columns)
+        original, altered = (subject.states.scale(layer, side[chosen]) for side in pair)
+        try:
+            first, second = (
+                cca.Side.of(subject, sample, cca.project(subject, layer, side, components).__getitem__)
+                for side in (original, altered)
+            )
+        except ConstantStates:
+            continue
+        yield cca.distance_row(subject, layer, "influence", first, second, sample, **columns)
+        shifts, chance = with_chance(relative_distances, original, altered).double().numpy()
+        yield subject.mean_row(layer, "relative_shift", sample, shifts, chance.mean(), **columns)
 
 
 def _later_only(subject: Subject) -> bool:
@@ -160,10 +204,10 @@ def _later_only(subject: Subject) -> bool:
 STUDY = Study(
     name="influence",
     compute=compute,
-    version=1,
+    version=2,
     order=120,
     needs={*TOKEN_LAYERS, Need.LIVE_MODEL},
-    options=(*SEED_AND_SCALING, "later_only", "group_by"),
+    options=(*TOKEN_OPTIONS, "later_only", "group_by"),
     reads=reads,
     check=check,
     cost=Cost.HIGH,

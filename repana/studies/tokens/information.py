@@ -9,10 +9,10 @@ from repana.measures.clustering import method_for
 from repana.results.charts import Chart, Panel
 from repana.store.thinning import Reading
 from repana.studies.base import Findings, Skip, Study
-from repana.studies.common.groups import token_classes
+from repana.studies.common.groups import token_classes, type_counts
 from repana.studies.common.masking import mask_id
-from repana.studies.options import SEED_AND_SCALING
-from repana.studies.phrases import bands, more_data
+from repana.studies.options import TOKEN_OPTIONS
+from repana.studies.phrases import bands, more_data, swapped_chance
 from repana.studies.rows import Row
 from repana.studies.subject import Subject
 from repana.studies.tokens.cluster_scores import (
@@ -23,6 +23,7 @@ from repana.studies.tokens.cluster_scores import (
     score_clusters,
 )
 from repana.studies.tokens.replaced_tokens import add_replaced_tokens
+from repana.studies.tokens.token_variance import add_token_variance
 
 CLUSTERS_PER_TYPE = 3
 _TYPE_COUNTS = (1000, 500, 200, 100, 50, 20, 10, 5)  # round numbers, so that similar runs get the same settings
@@ -34,7 +35,7 @@ def compute(subject: Subject) -> Findings:
     if not subject.modality.has_token_types:
         return _score_token_labels(subject)
     types, clusters = choose_sizes(subject)
-    frequent = subject.columns.frequencies.index[:types]
+    frequent = type_counts(subject).index[:types]
     eligible, rows = sample_rows(subject, types, clusters)
     settings, findings = _cluster_settings(subject, len(rows), types, clusters), Findings()
     labels = {"input_token": subject.columns.token_ids[rows]}
@@ -53,6 +54,7 @@ def compute(subject: Subject) -> Findings:
         scored = (labels["next_token"] >= 0).sum()
         sample += f"; the next token is scored on the {scored:,} that are followed by a frequent token"
     findings.charts.append(_chart(subject, list(labels), f"{sample}.{subject.states.scaling_note}"))
+    add_token_variance(subject, rows, labels, types, findings)
     if mask_id(subject) is not None:
         add_replaced_tokens(subject, eligible, frequent.to_numpy(), settings, findings)
     elif subject.store.manifest["model"]["kind"] == "masked":
@@ -73,7 +75,7 @@ def choose_sizes(subject: Subject) -> tuple[int, int]:
     The user's choice comes first. Otherwise reuse the first model's number of types, so that curves are comparable, or
     take the most types whose clusters the corpus can fill.
     """
-    frequencies, earlier = subject.columns.frequencies, subject.context.earlier_rows
+    frequencies, earlier = type_counts(subject), subject.context.earlier_rows
     occurrences, types = frequencies.cumsum().to_numpy(), subject.options.types
     if types is None and len(earlier):
         types = int(earlier["types"].iloc[0])
@@ -95,7 +97,7 @@ def choose_sizes(subject: Subject) -> tuple[int, int]:
 
 def sample_rows(subject: Subject, types: int, clusters: int) -> tuple[np.ndarray, np.ndarray]:
     """Return all rows of the most frequent types, and the sample of them that is clustered."""
-    is_frequent = np.isin(subject.columns.token_ids[subject.ordinary], subject.columns.frequencies.index[:types])
+    is_frequent = np.isin(subject.columns.token_ids[subject.ordinary], type_counts(subject).index[:types])
     eligible = subject.ordinary[is_frequent]
     return eligible, subject.draw(eligible, subject.budget.tokens_per_cluster * clusters, "information")
 
@@ -170,9 +172,8 @@ def _score_token_labels(subject: Subject) -> Findings:
         kind="curves",
         title=f"What {token.with_article}'s state says about its labels",
         panels=tuple(Panel(measure, titles[measure], AXIS) for measure in labels),
-        caption="Plug-in mutual information between a state's k-means cluster and a label. Chance is the same measure "
-        f"with the labels shuffled (classes among whole {example.plural}), and the ceiling is their entropy. "
-        f"{bands(subject.modality)}",
+        caption="Plug-in mutual information between a state's k-means cluster and a label. "
+        f"{swapped_chance(subject.modality)} The ceiling is the labels' entropy. {bands(subject.modality)}",
         reading=f"A rise means that the layer groups its {token.plural} more by that label. With few {example.plural}, "
         f"clusters that follow single {example.plural} appear to encode the class, so compare with the chance level.",
         sample=f"{token.count(len(rows))} in {clusters:,} clusters{_METHOD_NOTES[settings.method]}."
@@ -198,7 +199,7 @@ def _chart(subject: Subject, measures: list[str], sample: str) -> Chart:
         reading="A drop means that the layer groups its states less by token identity and more by something else. It "
         "does not mean that the token could not be recovered. Compare each value with its chance level, which is far "
         "from zero, and compare only runs with the same numbers of types and clusters. An open marker is within 1% of "
-        "the ceiling, where differences cannot show; use fewer clusters to move away from it.",
+        "the ceiling, where differences cannot show. The share of variance has no such limit.",
         sample=sample,
     )
 
@@ -206,10 +207,10 @@ def _chart(subject: Subject, measures: list[str], sample: str) -> Chart:
 STUDY = Study(
     name="information",
     compute=compute,
-    version=1,
+    version=2,
     order=80,
     uses_model=True,
-    options=(*SEED_AND_SCALING, "types", "clusters", "kmeans"),
+    options=(*TOKEN_OPTIONS, "types", "clusters", "kmeans"),
     options_without_words=("label",),
     reads=reads,
     matches_first_model=True,

@@ -7,7 +7,9 @@ import pandas as pd
 import torch
 from torch import Tensor
 
+from repana.measures.arrays import directions
 from repana.studies.base import Skip
+from repana.studies.common.groups import type_counts
 from repana.studies.phrases import more_data
 from repana.studies.subject import Subject
 
@@ -35,7 +37,7 @@ class Pool:
 
 def contrastive_pools(subject: Subject) -> list[Pool]:
     """Return pools in which one type's occurrences are mixed with nine times as many of its closest types."""
-    counts, budget = subject.columns.frequencies, subject.budget
+    counts, budget = type_counts(subject), subject.budget
     size = int(np.clip(counts.iloc[:_CANDIDATE_TYPES].min() if len(counts) else 0, 10, budget.neighbour_occurrences))
     types = counts.index[counts >= size].to_numpy()[:2000]
     if len(types) <= CONTRASTIVE_TYPES:
@@ -44,7 +46,7 @@ def contrastive_pools(subject: Subject) -> list[Pool]:
             f"{more_data()}"
         )
     occurrences = _rows_by_type(subject, subject.ordinary)
-    vectors = torch.nn.functional.normalize(_type_embeddings(subject, types, occurrences), dim=1)
+    vectors = directions(_type_embeddings(subject, types, occurrences))
     rng = subject.rng("contrastive pools")
     pools = []
     for main in rng.permutation(len(types))[: budget.neighbour_types]:

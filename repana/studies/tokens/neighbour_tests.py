@@ -23,7 +23,10 @@ from repana.studies.tokens.neighbour_pools import (
 )
 
 _SHARE = "Share of neighbours"
-_METHOD = "Neighbours are found by cosine, and all types count equally. Chance is the score of random neighbours."
+_METHOD = (
+    "Neighbours are found by cosine, and all types count equally. Chance is the score of random neighbours, with the "
+    "same share from the token's own sentence."
+)
 
 
 @dataclass(frozen=True)

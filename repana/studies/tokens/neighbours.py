@@ -24,7 +24,8 @@ def compute(subject: Subject) -> Findings:
     findings = Findings()
     tests = available_tests(subject, findings)
     chances = [
-        {measure: _chance(test.pools, measure, values) for measure, values in test.values.items()} for test in tests
+        {name: [_chance(subject, pool, name, values) for pool in test.pools] for name, values in test.values.items()}
+        for test in tests
     ]
 
     def score_layer(layer: int) -> Iterator[Row]:
@@ -47,16 +48,18 @@ def reads(subject: Subject) -> Iterator[Reading]:
         yield from (Reading(subject.layers, pool.rows) for pool in test.pools)
 
 
-def _score(subject: Subject, layer: int, test: NeighbourTest, chance: dict[str, float]) -> Iterator[Row]:
+def _score(subject: Subject, layer: int, test: NeighbourTest, chance: dict[str, list[np.ndarray]]) -> Iterator[Row]:
     """Yield a row for each measure of a test: the mean over pools of how queries compare with their neighbours.
 
     A query and its neighbour both come from the sample, so the jackknife drops their pair with either one's group.
     """
     by_pool: dict[str, list[np.ndarray]] = {measure: [] for measure in test.values}
-    groups = subject.sampler.token_groups
+    groups, examples = subject.sampler.token_groups, subject.columns.example_of_row
+    own_shares = []
     for pool, states in _read_pools(subject, layer, test.pools):
         nearest = pool.rows[nearest_others(states, pool.k, pool.queries).cpu().numpy()]
         queries = pool.rows[pool.queries, None]
+        own_shares.append((examples[queries] == examples[nearest]).mean(1))
         pairs = groups[queries], groups[nearest]
         counts = jackknife.over_listed_pairs(*pairs)
         for measure, values in test.values.items():
@@ -64,11 +67,15 @@ def _score(subject: Subject, layer: int, test: NeighbourTest, chance: dict[str, 
             by_pool[measure].append(np.where(counts > 0, sums / counts.clip(min=1), sums[0] / counts[0]))
     for measure, scores in by_pool.items():
         replicates, is_share = np.mean(scores, axis=0), measure != "position"
+        expected = [
+            (share * own + (1 - share) * other).mean()
+            for share, (own, other) in zip(own_shares, chance[measure], strict=True)
+        ]
         yield subject.row(
             layer,
             measure,
             replicates,
-            chance[measure],
+            float(np.mean(expected)),
             sum(len(pool.queries) for pool in test.pools),
             bounds=(0, 1 if is_share else np.inf),
             saturated=bool(is_share and replicates[0] >= SATURATED),
@@ -90,23 +97,21 @@ def _compare(measure: str, a: np.ndarray, b: np.ndarray) -> np.ndarray:
     return np.abs(a - b) if measure == "position" else a == b
 
 
-def _chance(pools: list[Pool], measure: str, values: np.ndarray) -> float:
-    """Return the exact expected score if neighbours were drawn at random from each pool."""
-    means = []
-    for pool in pools:
-        queries = values[pool.rows[pool.queries]]
-        with_all, with_self = (
-            _compare(measure, queries[:, None], values[pool.rows]),
-            _compare(measure, queries, queries),
-        )
-        means.append((with_all.sum() - with_self.sum()) / (len(queries) * (len(pool.rows) - 1)))
-    return float(np.mean(means))
+def _chance(subject: Subject, pool: Pool, measure: str, values: np.ndarray) -> np.ndarray:
+    """Return each query's expected score with a random neighbour from its own example, and from any other.
+
+    Tokens of one example are alike in both their states and their labels, so the two cases have different chances.
+    """
+    queries, examples = pool.rows[pool.queries, None], subject.columns.example_of_row
+    scores, is_own = _compare(measure, values[queries], values[pool.rows]), examples[queries] == examples[pool.rows]
+    masks = is_own & (queries != pool.rows), ~is_own
+    return np.array([scores.sum(1, where=mask) / mask.sum(1).clip(min=1) for mask in masks])
 
 
 STUDY = Study(
     name="neighbours",
     compute=compute,
-    version=1,
+    version=2,
     order=100,
     options_without_words=("label",),
     reads=reads,

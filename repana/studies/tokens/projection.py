@@ -14,7 +14,7 @@ from repana.studies.common.groups import group_columns, group_names
 from repana.studies.common.masking import MASK_RATE, mask_id
 from repana.studies.common.scatter import MIN_POINTS, TRUSTWORTHINESS, plot_examples, scatter_rows
 from repana.studies.common.words import word_table
-from repana.studies.options import SEED_AND_SCALING
+from repana.studies.options import TOKEN_OPTIONS
 from repana.studies.phrases import more_data
 from repana.studies.requirements import Cost
 from repana.studies.rows import Row
@@ -130,10 +130,10 @@ def _chart(method: str, colour: str, colour_title: str, sample: str) -> Chart:
 STUDY = Study(
     name="projection",
     compute=compute,
-    version=1,
+    version=2,
     order=130,
     uses_model=True,
-    options=(*SEED_AND_SCALING, "words", "group_by"),
+    options=(*TOKEN_OPTIONS, "words", "group_by"),
     options_without_words=("label", "pool"),
     reads=reads,
     cost=Cost.HIGH,

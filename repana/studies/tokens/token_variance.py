@@ -1,0 +1,58 @@
+"""The part of the `information` study that needs no clustering: the share of variance that a token explains."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from repana.measures.explained_variance import ClassSums
+from repana.results.charts import Chart, Panel
+from repana.studies.base import Findings
+from repana.studies.phrases import bands, swapped_chance
+from repana.studies.rows import Row
+from repana.studies.subject import Subject
+
+_MEASURES = {"input_token": ("input_variance", "Input token"), "next_token": ("next_variance", "Next token")}
+_CHUNK_ROWS = 8192
+
+
+def add_token_variance(
+    subject: Subject, rows: np.ndarray, labels: dict[str, np.ndarray], types: int, findings: Findings
+) -> None:
+    """Add the rows and the chart for the variance that each labelling of `rows` explains. A label of -1 is missing."""
+    order = subject.stack.stored_order(rows)
+    rows, codes, swapped = rows[order], {}, {}
+    for name, values in labels.items():
+        measure, known = _MEASURES[name][0], values[order] >= 0
+        codes[measure], swapped[measure] = np.full((2, len(rows)), -1)
+        codes[measure][known] = np.unique(values[order][known], return_inverse=True)[1]
+        swapped[measure][known] = codes[measure][known][subject.sampler.pairing(rows[known])]
+    groups = subject.sampler.token_groups[rows]
+
+    def measure_layer(layer: int) -> Iterator[Row]:
+        centre = subject.states(layer, rows[:100]).mean(0)
+        sums = {
+            name: (ClassSums(own.max() + 1, centre), ClassSums(own.max() + 1, centre, 1)) for name, own in codes.items()
+        }
+        for chunk in np.array_split(np.arange(len(rows)), 1 + len(rows) // _CHUNK_ROWS):
+            states = subject.states(layer, rows[chunk])
+            for name, (real, null) in sums.items():
+                real.add(states, codes[name][chunk], groups[chunk])
+                null.add(states, swapped[name][chunk], np.zeros(len(chunk), dtype=int))
+        for name, (real, null) in sums.items():
+            count = (codes[name] >= 0).sum()
+            yield subject.row(layer, name, real.replicates(), null.replicates()[0], count, bounds=(-1, 1))
+
+    findings.rows += subject.work.collect_rows(subject.layers, "variance by token", measure_layer)
+    chart = Chart(
+        name="information_variance",
+        kind="curves",
+        title="How much of the variance the token explains",
+        panels=tuple(Panel(*_MEASURES[name], "Share of the variance") for name in labels),
+        caption="The variance between token types, divided by the total variance, and adjusted for the number of types "
+        f"as R² is. {swapped_chance(subject.modality)} {bands(subject.modality)}",
+        reading="1 means that the token alone determines the state. This needs no clustering, and keeps moving where "
+        "mutual information is at its ceiling. It follows the directions with the most variance, so a few very large "
+        "dimensions can dominate it.",
+        sample=f"{len(rows):,} occurrences of the {types:,} most frequent tokens.{subject.states.scaling_note}",
+    )
+    findings.charts.append(chart)
