@@ -1,1 +1,1 @@
-"""The recipes, benchmarks and trials. They run from a checkout, and may use repana's internals."""
+"""Experiments, benchmarks and statistical trials. They run from a checkout, and may use repana's internals."""

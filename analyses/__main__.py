@@ -1,7 +1,9 @@
-"""python -m analyses [RECIPE] [--recompute]: redraws the committed figures from their tables, or measures them anew."""
+"""Redraw the committed figures from their tables, or recompute the tables first.
+
+Usage: python -m analyses [RECIPE] [--recompute]
+"""
 
 import argparse
-import re
 import tomllib
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ProcessPoolExecutor
@@ -13,11 +15,11 @@ from typing import Any
 from analyses import bmt, evolution, pretrained, pretraining, sepnorm
 from analyses.request import Request
 from data_prep.prepare import language_pair
-from repana._utils.errors import RepanaError, ending_in_one_line
+from repana._utils.errors import RepanaError, ending_in_one_line, option
 from repana.training.keys import KEYS
 
 RECIPES = {"pretrained": pretrained, "evolution": evolution, "sepnorm": sepnorm, "bmt": bmt, "pretraining": pretraining}
-_FLAGS_OF = {
+_RECIPES_ACCEPTING = {
     "files": ("evolution", "bmt"),
     "set": ("evolution", "sepnorm", "bmt", "pretraining"),
     "comparisons": ("sepnorm",),
@@ -26,20 +28,22 @@ ROOT = Path(__file__).parent.parent
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
+    """Run the command line."""
     parser = _parser()
     options = parser.parse_args(arguments)
-    for flag, recipes in _FLAGS_OF.items():
+    for flag, recipes in _RECIPES_ACCEPTING.items():
         if getattr(options, flag) and options.recipe not in recipes:
-            parser.error(f"--{flag} is not for every recipe. Name {' or '.join(recipes)}.")
-    with ending_in_one_line("analyses"), _in_our_flags():
+            parser.error(f"--{flag} does not apply to every recipe. Name {' or '.join(recipes)}.")
+    with ending_in_one_line("analyses"), _folder_hints():
         folders = {}
         for name in [options.recipe] if options.recipe else RECIPES:
-            files, languages = [(a, b) for a, b in options.files], language_pair(options.languages)
-            changes, comparisons = dict(map(_change, options.set)), options.comparisons.replace(",", " ").split()
+            files, languages = [(source, target) for source, target in options.files], language_pair(options.languages)
+            changes = dict(map(_parse_assignment, options.set))
+            comparisons = options.comparisons.replace(",", " ").split()
             request = Request(name, options.preset, options.runs, files, languages, changes, comparisons)
             is_committed = options.preset == "small" and request.is_plain
-            usual = ROOT / "figures" if is_committed else options.runs / f"figures-{options.preset}"
-            folders[name] = (options.figures or usual) / name
+            default_root = ROOT / "figures" if is_committed else options.runs / f"figures-{options.preset}"
+            folders[name] = (options.figures or default_root) / name
             if not (options.recipe or options.recompute or folders[name].exists()):
                 print(f"{name}: has no tables in {folders.pop(name)}. --recompute makes them.")
             if options.recompute:
@@ -50,16 +54,18 @@ def main(arguments: Sequence[str] | None = None) -> None:
 
 
 @contextmanager
-def _in_our_flags() -> Iterator[None]:
+def _folder_hints() -> Iterator[None]:
+    """Replace the hint of an error about an occupied output folder, because this program has no `--out`."""
     try:
         yield
     except RepanaError as error:
-        fix = "Choose another --runs or --figures, or delete it."
-        raise RepanaError(re.sub("Choose another --out.*", fix, str(error))) from None
+        if not error.hint.startswith(f"Choose another {option('out')}"):
+            raise
+        raise RepanaError(error.message, hint="Choose another --runs or --figures, or delete it.") from None
 
 
 def _redraw(folders: dict[str, Path]) -> None:
-    """The first recipe in this process, and meanwhile each other in one of its own."""
+    """Redraw each recipe's figures and claims in parallel: the first in this process, and the others in their own."""
     first, *others = folders
     with ProcessPoolExecutor(mp_context=get_context("spawn")) as pool:
         jobs = [pool.submit(RECIPES[name].redraw, folders[name]) for name in others]
@@ -70,28 +76,30 @@ def _redraw(folders: dict[str, Path]) -> None:
 
 
 def _parser() -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser(prog="python -m analyses", description="Regenerates the figures under figures/.")
+    """Build the argument parser."""
+    parser = argparse.ArgumentParser(prog="python -m analyses", description="Regenerate the figures under figures/.")
     add = parser.add_argument
-    add("recipe", nargs="?", choices=RECIPES, help="all of them if not given")
-    add("--recompute", action="store_true", help="run the models, going on from any earlier try")
+    add("recipe", nargs="?", choices=RECIPES, help="by default, all of them")
+    add("--recompute", action="store_true", help="train and measure the models, resuming any earlier run")
     add("--preset", choices=("smoke", "small", "paper"), default="small")
-    add("--runs", type=Path, default=ROOT / "runs", help="where the models, the states and the reports go")
-    add("--figures", type=Path, help="where the tables and figures go; figures/ for the small preset")
+    add("--runs", type=Path, default=ROOT / "runs", help="the folder for models, states and reports")
+    add("--figures", type=Path, help="the folder for tables and figures; figures/ for the small preset")
     add("--files", nargs=2, action="append", default=[], metavar=("SOURCE", "TARGET"), help="aligned text to train on")
-    add("--languages", default="en,de", metavar="en,de", help="those of --files")
-    add("--set", action="append", default=[], metavar="KEY=VALUE", help="a key of repana train, for every model")
-    add("--comparisons", default="", metavar="NAME,...", help="only these of sepnorm, such as images,esol")
+    add("--languages", default="en,de", metavar="en,de", help="the languages of --files")
+    add("--set", action="append", default=[], metavar="KEY=VALUE", help="set a key of repana train for every model")
+    add("--comparisons", default="", metavar="NAME,...", help="run only these sepnorm comparisons, such as images,esol")
     return parser
 
 
-def _change(given: str) -> tuple[str, Any]:
-    key, _, value = given.partition("=")
+def _parse_assignment(text: str) -> tuple[str, Any]:
+    """Parse the KEY=VALUE argument of --set. The value is read as TOML, or else as plain text."""
+    key, _, value = text.partition("=")
     key = key.strip().replace("-", "_")
     if key not in KEYS or not value:
-        raise RepanaError(f"--set {given}: not a key of repana train with its value. Write it like steps=5000.")
+        raise RepanaError(f"--set {text}: not a key of repana train with a value.", hint="Write it like steps=5000.")
     try:
         return key, tomllib.loads(f"value = {value}")["value"]
-    except tomllib.TOMLDecodeError:  # the shell takes the quotes off text
+    except tomllib.TOMLDecodeError:  # the shell removes the quotes around strings
         return key, value
 
 

@@ -1,4 +1,7 @@
-"""python -m analyses.examples NAME: makes an input of the manual's examples, under runs/examples."""
+"""Create the inputs of the manual's examples under runs/examples.
+
+Usage: python -m analyses.examples NAME
+"""
 
 import argparse
 import json
@@ -16,11 +19,12 @@ BASE = "distilbert/distilbert-base-uncased"
 
 
 def genres(out: Path) -> None:
-    write_text(out / "genres.csv", _genres("dev", "test").to_csv(index=False))
+    """Write genres.csv: sentences with their genre and document."""
+    write_text(out / "genres.csv", _genre_table("dev", "test").to_csv(index=False))
 
 
 def chats(out: Path) -> None:
-    """Requests for translations, with their answers."""
+    """Write chats.jsonl: conversations that ask for a German translation, with the answers."""
     lines = []
     for pair in load_corpus("multi30k:val").read():
         turns = {"user": f"Translate into German: {pair.text}", "assistant": pair.target}
@@ -29,12 +33,12 @@ def chats(out: Path) -> None:
 
 
 def lora(out: Path) -> None:
-    """Teaches the top two of DistilBERT's six blocks to tell genres apart."""
+    """Train a LoRA adapter on the top two of DistilBERT's six blocks to classify genres."""
     import peft
     import transformers as hf
 
     hf.set_seed(0)
-    table, tokenizer = _genres("train").sample(1600, random_state=0), hf.AutoTokenizer.from_pretrained(BASE)
+    table, tokenizer = _genre_table("train").sample(1600, random_state=0), hf.AutoTokenizer.from_pretrained(BASE)
     labels, names = pd.factorize(table["genre"])
     config = peft.LoraConfig(task_type="SEQ_CLS", target_modules=["q_lin", "v_lin"], layers_to_transform=[4, 5])
     model = peft.get_peft_model(
@@ -52,14 +56,18 @@ def lora(out: Path) -> None:
     trainer.save_model()
 
 
-def _genres(*splits: str) -> pd.DataFrame:
-    """The sentences of UD English-EWT, whose ids start with their genre and document."""
-    paths = (path for split in splits for own in catalogue()["ud-ewt"].paths("ud-ewt", split) for path in own)
+def _genre_table(*splits: str) -> pd.DataFrame:
+    """Return the sentences of UD English-EWT, with the genre and document taken from their ids."""
+    paths = (path for split in splits for group in catalogue()["ud-ewt"].paths("ud-ewt", split) for path in group)
     texts = ("\n".join(line for _, line in TextFile.open(path).lines()) for path in paths)
-    found = [sentence.metadata for text in texts for sentence in conllu.parse(text, fields=["id"])]
-    ids = pd.Series([one["sent_id"] for one in found]).str
+    metadata = [sentence.metadata for text in texts for sentence in conllu.parse(text, fields=["id"])]
+    ids = pd.Series([sentence["sent_id"] for sentence in metadata]).str
     return pd.DataFrame(
-        {"text": [one["text"] for one in found], "genre": ids.partition("-")[0], "document": ids.rpartition("-")[0]}
+        {
+            "text": [sentence["text"] for sentence in metadata],
+            "genre": ids.partition("-")[0],
+            "document": ids.rpartition("-")[0],
+        }
     )
 
 

@@ -1,4 +1,4 @@
-"""An experiment's published folder: tables of numbers, and a record of how they came about."""
+"""Write an experiment's published folder: its result tables, figures, claims and record."""
 
 import shutil
 from collections.abc import Iterable, Mapping
@@ -18,6 +18,7 @@ EXPERIMENT = FolderFormat("experiment", "experiment.json", version=1)
 
 
 def publish(folder: Path, record: dict[str, Any], results: Mapping[str, pd.DataFrame]) -> None:
+    """Replace the folder's record and result tables, and delete its outdated figures."""
     with locked(folder):
         EXPERIMENT.write(folder, record)
         for part in ("results", "figures"):
@@ -27,6 +28,7 @@ def publish(folder: Path, record: dict[str, Any], results: Mapping[str, pd.DataF
 
 
 def present(folder: Path, figures: Iterable[tuple[str, Figure | None]], claims: Iterable[Claim]) -> None:
+    """Save an experiment's figures, stamped with its preset, and the verdicts on its claims."""
     stamp = EXPERIMENT.read(folder)["stamp"]
     with drawing.paper_style():
         for name, figure in figures:
@@ -37,8 +39,8 @@ def present(folder: Path, figures: Iterable[tuple[str, Figure | None]], claims: 
 
 
 def precision() -> str:
-    """Training is mixed on a CPU too, if it multiplies bfloat16 natively. Models are measured in float32 either way."""
-    import torch  # redrawing need not wait for it
+    """Return the training precision: "bf16" on a CPU with native bfloat16, else "auto". Measurement is in float32."""
+    import torch  # imported here so that redrawing stays fast
 
     return "bf16" if not torch.cuda.is_available() and torch.cpu.get_capabilities().get("avx512_bf16") else "auto"
 

@@ -1,6 +1,6 @@
-"""Three pretrained models, one for each objective, against the claims of Voita, Sennrich and Titov (2019).
+"""Test the claims of Voita, Sennrich and Titov (2019) on three pretrained models, one for each objective.
 
-They differ in data, size and tokenizer as well as in objective, so this is an observation and not an experiment.
+The models also differ in data, size and tokenizer, so this is an observation and not a controlled experiment.
 """
 
 import shutil
@@ -42,7 +42,7 @@ PRESETS: dict[str, dict[str, Any]] = {
 
 
 def compute(request: Request, folder: Path) -> None:
-    """Copies the run's record and tables to `folder`. Its states and its passages of the corpus stay behind."""
+    """Compare the models, and copy the run's record and tables (not its states or corpus excerpts) to `folder`."""
     RUN.check_usable(folder, overwrite=False)
     options: Any = {"only": STUDIES} | PRESETS[request.preset]
     run = repana.compare(CHECKPOINTS, out=request.work, **options)
@@ -60,19 +60,22 @@ def curves_of(run: Run) -> Curves:
 
 
 def redraw(folder: Path) -> None:
+    """Redraw the figures and recompute the verdicts from the tables in `folder`."""
     run = repana.open_run(folder)
     write_figures(run)
     write_claims(folder / "claims.csv", claims(curves_of(run)))
 
 
 def claims(curve: Curves) -> Iterator[Claim]:
-    yield from _information(curve)
-    yield from _across_models(curve)
+    """Yield every claim that is tested on the pretrained models."""
+    yield from _information_claims(curve)
+    yield from _claims_across_models(curve)
     for model in (LM, MLM, MT):
-        yield from _within_each(curve, model)
+        yield from _claims_within_model(curve, model)
 
 
-def _information(curve: Curves) -> Iterator[Claim]:
+def _information_claims(curve: Curves) -> Iterator[Claim]:
+    """Yield the claims about mutual information with the input and output tokens."""
     figure = "information"
     yield Claim(f"{LM} never regains the input token", figure, lambda: never_rises(curve(LM, "input_token"), grace=2))
     yield Claim(f"{MT} never regains the input token", figure, lambda: never_rises(curve(MT, "input_token"), grace=2))
@@ -88,7 +91,8 @@ def _information(curve: Curves) -> Iterator[Claim]:
     )
 
 
-def _across_models(curve: Curves) -> Iterator[Claim]:
+def _claims_across_models(curve: Curves) -> Iterator[Claim]:
+    """Yield the claims about how the objectives differ in change and in neighbours."""
     yield Claim(f"{MT} changes less and less with depth", "change", lambda: never_rises(curve(MT, "pwcca_distance")))
     yield Claim(
         f"{MLM} changes more again in its last block", "change", lambda: rises(curve(MLM, "pwcca_distance")[-2:])
@@ -103,8 +107,8 @@ def _across_models(curve: Curves) -> Iterator[Claim]:
     yield Claim(f"{LM} gains the right token", figure, lambda: rises(curve(LM, "right_token")[1:]))
 
 
-def _within_each(curve: Curves, model: str) -> Iterator[Claim]:
-    """The paper's layers 1 and 3 of 6 are read as the first layer and the middle one."""
+def _claims_within_model(curve: Curves, model: str) -> Iterator[Claim]:
+    """Yield the claims that apply to every model. The paper's layers 1 and 3 of 6 become the first and middle."""
     yield Claim(f"{model} loses position", "neighbours_context", lambda: rises(curve(model, "position")[1:]))
     yield Claim(
         f"{model} changes frequent tokens more than rare ones, in the middle",

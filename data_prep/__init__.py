@@ -1,1 +1,1 @@
-"""From raw parallel text to cleaned, deduplicated and split corpora. Run `python -m data_prep --help`."""
+"""Clean, deduplicate and split raw parallel text. Run `python -m data_prep --help`."""

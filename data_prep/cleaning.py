@@ -1,4 +1,4 @@
-"""Which pairs are fit to train on, and when two sentences count as the same."""
+"""Normalize sentences, filter out bad pairs, and detect duplicates."""
 
 import hashlib
 import re
@@ -11,28 +11,35 @@ _NOT_A_LETTER = re.compile(r"[\W_]+")
 
 @dataclass(frozen=True)
 class Limits:
+    """The length limits for a sentence pair."""
+
     min_words: int = 1
     max_words: int = 100
     max_ratio: float = 3.0
 
     def fault(self, source: str, target: str) -> str | None:
-        """Why a cleaned pair is dropped, if it is. Words are counted on the source, as some scripts have no spaces."""
+        """Return the reason to drop a cleaned pair, or None to keep it.
+
+        Words are counted only in the source, because some scripts have no spaces.
+        """
         words = source.count(" ") + 1
         if not (any(map(str.isalpha, source)) and any(map(str.isalpha, target))):
             return "no letters"
         if not self.min_words <= words <= self.max_words:
             return "too short" if words < self.min_words else "too long"
-        # In bytes, which evens out scripts, and with slack for short sentences.
+        # Compare lengths in bytes, which vary less between scripts than characters. The 10 gives short sentences slack.
         short, long = sorted(len(side.encode()) + 10 for side in (source, target))
-        return "unequal lengths" if long > self.max_ratio * short else "untranslated" if source == target else None
+        if long > self.max_ratio * short:
+            return "unequal lengths"
+        return "untranslated" if source == target else None
 
 
 def clean(text: str) -> str:
-    """Composed, on one line, with single spaces and without invisible characters."""
+    """Normalize text to NFC, remove invisible characters, and collapse all whitespace to single spaces."""
     return " ".join(unicodedata.normalize("NFC", _INVISIBLE.sub("", text)).split())
 
 
 def key(text: str) -> int:
-    """The same for sentences that differ only in case, spacing or punctuation, as tokenised copies do."""
+    """Return a 64-bit hash that ignores case, spacing and punctuation, so that tokenized copies of a sentence match."""
     letters = _NOT_A_LETTER.sub("", text.casefold())
     return int.from_bytes(hashlib.blake2b(letters.encode(), digest_size=8).digest())

@@ -1,4 +1,4 @@
-"""Streams parallel corpora twice: once for the keys of their sentences, and once to write the splits."""
+"""Prepare a parallel corpus in two streaming passes: one to hash its sentences, and one to write the splits."""
 
 import hashlib
 import re
@@ -8,7 +8,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, TextIO
 
 import numpy as np
 
@@ -41,6 +41,8 @@ Source = str | tuple[str, str]
 
 @dataclass(frozen=True)
 class Plan:
+    """What to prepare: the sources, the filters, the sizes of the held-out splits, and the corpora to exclude."""
+
     sources: Sequence[Source]
     languages: tuple[str, str] = ("en", "de")
     limits: Limits = field(default_factory=Limits)
@@ -50,65 +52,77 @@ class Plan:
     credit: str = "the user's own files, under their own terms"
 
 
-def language_pair(given: str) -> tuple[str, str]:
-    if not (found := re.fullmatch(r"([\w-]+),(?!\1$)([\w-]+)", given)):
-        raise RepanaError(f"--languages {given}: not two different codes. Write them like en,fr.")
-    return found[1], found[2]
+def language_pair(text: str) -> tuple[str, str]:
+    """Parse two language codes, such as "en,de"."""
+    if not (match := re.fullmatch(r"([\w-]+),(?!\1$)([\w-]+)", text)):
+        raise RepanaError(f"--languages {text}: not two different codes.", hint="Write them like en,fr.")
+    return match[1], match[2]
 
 
 def prepare(plan: Plan, out: Path, overwrite: bool = False) -> dict[str, Any]:
-    """Writes `SPLIT.LANGUAGE` files and their manifest, which it returns. Finished work is not done again."""
+    """Write `SPLIT.LANGUAGE` files and a manifest into `out`, unless they are up to date. Return the manifest."""
     PREPARED.check_usable(out, overwrite)
-    corpora, excluded = [_load(source) for source in plan.sources], [load_corpus(name) for name in plan.exclude]
+    corpora = [_load_parallel(source) for source in plan.sources]
+    excluded = [load_corpus(name) for name in plan.exclude]
     identity = {name: value for name, value in asdict(plan).items() if name != "credit"} | {
         "sources": [corpus.sha256 for corpus in corpora],
         "exclude": [corpus.sha256 for corpus in excluded],
     }
     earlier = PREPARED.resume(out, identity, overwrite)
-    if earlier and earlier["files"] and all(_hash(out / name) == sha256 for name, sha256 in earlier["files"].items()):
+    if (
+        earlier
+        and earlier["files"]
+        and all(_file_hash(out / name) == sha256 for name, sha256 in earlier["files"].items())
+    ):
         return earlier
 
     dropped: Counter[str] = Counter()
-    keys = array("Q", (key(side) for pair in _pairs(corpora, plan.limits, "Reading", dropped) for side in pair))
-    texts = (text for corpus in excluded for one in corpus.read() for text in (one.text, one.target) if text)
+    keys = array("Q", (key(side) for pair in _clean_pairs(corpora, plan.limits, "Reading", dropped) for side in pair))
+    texts = (text for corpus in excluded for pair in corpus.read() for text in (pair.text, pair.target) if text)
     reserved = np.array([key(clean(text)) for text in texts], dtype=np.uint64)
-    fate, fates = assign(np.frombuffer(keys, np.uint64).reshape(-1, 2), reserved, plan.sizes, plan.seed)
-    counts = dict(zip(fates, np.bincount(fate, minlength=len(fates)).tolist(), strict=True))
+    assignment, outcomes = assign(np.frombuffer(keys, np.uint64).reshape(-1, 2), reserved, plan.sizes, plan.seed)
+    counts = dict(zip(outcomes, np.bincount(assignment, minlength=len(outcomes)).tolist(), strict=True))
     if not counts[TRAIN]:
         raise RepanaError(
-            f"{corpora[0].name}: of {sum(one.size for one in corpora):,} pairs, {len(fate):,} are fit to use, and none "
-            "is left to train on. Lower --test, --valid, --analysis or --min-words, or add text."
+            f"{corpora[0].name}: of {sum(corpus.size for corpus in corpora):,} pairs, {len(assignment):,} are usable, "
+            "and none is left to train on.",
+            hint="Lower --test, --valid, --analysis or --min-words, or add text.",
         )
     splits = [TRAIN, *plan.sizes]
     names = [[f"{split}.{language}" for language in plan.languages] for split in splits]
     with PREPARED.claim(out, identity, overwrite):
         PREPARED.write(out, {"identity": identity, "files": {}})
-        words = _write(
-            _pairs(corpora, plan.limits, "Writing", Counter()), fate, [[out / n for n in two] for two in names]
-        )
+        paths = [[out / name for name in pair_of_files] for pair_of_files in names]
+        words = _write_splits(_clean_pairs(corpora, plan.limits, "Writing", Counter()), assignment, paths)
         manifest = {
             "identity": identity,
-            "sources": [_describe(corpus, plan.credit) for corpus in corpora],
-            "excluded": [_describe(corpus, plan.credit) for corpus in excluded],
+            "sources": [_describe_corpus(corpus, plan.credit) for corpus in corpora],
+            "excluded": [_describe_corpus(corpus, plan.credit) for corpus in excluded],
             "splits": {split: {"pairs": counts[split], "source_words": words[n]} for n, split in enumerate(splits)},
             "dropped": {**dropped, **{name: count for name, count in counts.items() if name not in splits}},
-            "files": {name: _hash(out / name) for two in names for name in two},
+            "files": {name: _file_hash(out / name) for pair_of_files in names for name in pair_of_files},
         }
         PREPARED.write(out, manifest)
     return manifest
 
 
-def _load(source: Source) -> Corpus:
+def _load_parallel(source: Source) -> Corpus:
+    """Load a source, and check that it has translations."""
     corpus = (
         load_corpus(source) if isinstance(source, str) else load_corpus(source[0], target=source[1], format="lines")
     )
     if not corpus.parallel:
-        raise RepanaError(f"{corpus.name}: has no translations. Give two aligned files with --files SOURCE TARGET.")
+        raise RepanaError(
+            f"{corpus.name}: has no translations.", hint="Give two aligned files with --files SOURCE TARGET."
+        )
     return corpus
 
 
-def _pairs(corpora: Sequence[Corpus], limits: Limits, work: str, dropped: Counter[str]) -> Iterator[tuple[str, str]]:
-    with progress(work, sum(corpus.size for corpus in corpora)) as advance:
+def _clean_pairs(
+    corpora: Sequence[Corpus], limits: Limits, description: str, dropped: Counter[str]
+) -> Iterator[tuple[str, str]]:
+    """Yield the cleaned pairs that pass `limits`, and count the others in `dropped` by reason."""
+    with progress(description, sum(corpus.size for corpus in corpora)) as advance:
         for corpus in corpora:
             for number, sentence in enumerate(corpus.read(), start=1):
                 pair = clean(sentence.text), clean(sentence.target or "")
@@ -116,23 +130,22 @@ def _pairs(corpora: Sequence[Corpus], limits: Limits, work: str, dropped: Counte
                     dropped[fault] += 1
                 else:
                     yield pair
-                if not number % 1000:
+                if number % 1000 == 0:
                     advance(1000)
             advance(corpus.size % 1000)
 
 
-def _write(pairs: Iterator[tuple[str, str]], fate: np.ndarray, paths: list[list[Path]]) -> list[int]:
-    """Returns each split's number of source words."""
+def _write_splits(pairs: Iterator[tuple[str, str]], assignment: np.ndarray, paths: list[list[Path]]) -> list[int]:
+    """Write each pair to the files of its assigned split. Return the number of source words in each split."""
     words = [0] * len(paths)
-    with ExitStack() as held:
-        files = [
-            [
-                held.enter_context(held.enter_context(replacing(p)).open("w", encoding="utf-8", newline="\n"))
-                for p in two
-            ]
-            for two in paths
-        ]
-        for pair, split in zip(pairs, fate.tobytes(), strict=True):
+    with ExitStack() as open_files:
+
+        def open_atomically(path: Path) -> TextIO:
+            temporary = open_files.enter_context(replacing(path))
+            return open_files.enter_context(temporary.open("w", encoding="utf-8", newline="\n"))
+
+        files = [[open_atomically(path) for path in pair_of_files] for pair_of_files in paths]
+        for pair, split in zip(pairs, assignment.tobytes(), strict=True):
             if split < len(files):
                 words[split] += pair[0].count(" ") + 1
                 for file, side in zip(files[split], pair, strict=True):
@@ -140,13 +153,15 @@ def _write(pairs: Iterator[tuple[str, str]], fate: np.ndarray, paths: list[list[
     return words
 
 
-def _describe(corpus: Corpus, users_credit: str) -> dict[str, Any]:
+def _describe_corpus(corpus: Corpus, users_credit: str) -> dict[str, Any]:
+    """Return a corpus's manifest entry, with its credit from the catalogue, or else the user's."""
     entry = catalogue().get(corpus.name.partition(":")[0])
     credit = entry.credit if entry else users_credit
     return {"name": corpus.name, "sentences": corpus.size, "sha256": corpus.sha256, "credit_and_licence": credit}
 
 
-def _hash(path: Path) -> str | None:
+def _file_hash(path: Path) -> str | None:
+    """Return a file's SHA-256, or None if it does not exist."""
     if not path.is_file():
         return None
     with path.open("rb") as file:

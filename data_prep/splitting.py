@@ -1,4 +1,4 @@
-"""Assigning pairs to splits from the keys of their two sentences alone."""
+"""Assign sentence pairs to splits, using only the hashes of their sentences."""
 
 from collections.abc import Mapping
 
@@ -9,27 +9,36 @@ DUPLICATE, RESERVED, LEAKING = "duplicate", "in a tagged corpus", "shares a sent
 
 
 def assign(keys: np.ndarray, reserved: np.ndarray, sizes: Mapping[str, int], seed: int) -> tuple[np.ndarray, list[str]]:
-    """For each row of the (pairs, 2) `keys`, an index into the returned fates: a split, or why the pair is dropped.
+    """Assign each pair to a split, or to a reason for dropping it.
 
-    A held-out split has one pair for each of its source sentences. Any other pair that shares a sentence with it, in
-    either language, is dropped.
+    A held-out split has no repeated source sentence. Any other pair that shares a sentence with it, in either language,
+    is dropped.
+
+    Args:
+        keys: (pairs, 2) hashes of the source and target sentences.
+        reserved: Hashes of sentences that must not appear in any split.
+        sizes: The number of pairs in each held-out split.
+        seed: The seed for drawing those pairs.
+
+    Returns:
+        For each pair an index into the list of outcomes, and that list: the splits, then the reasons.
     """
-    fates = [TRAIN, *sizes, DUPLICATE, RESERVED, LEAKING]
-    fate = np.zeros(len(keys), dtype=np.uint8)
+    outcomes = [TRAIN, *sizes, DUPLICATE, RESERVED, LEAKING]
+    assignment = np.zeros(len(keys), dtype=np.uint8)
     order = np.lexsort(keys.T)
-    fate[order[1:][(keys[order[1:]] == keys[order[:-1]]).all(1)]] = fates.index(DUPLICATE)
-    fate[(fate == 0) & _among(keys, reserved)] = fates.index(RESERVED)
+    assignment[order[1:][(keys[order[1:]] == keys[order[:-1]]).all(1)]] = outcomes.index(DUPLICATE)
+    assignment[(assignment == 0) & _has_sentence_in(keys, reserved)] = outcomes.index(RESERVED)
     rng = np.random.default_rng(seed)
     for name, size in sizes.items():
-        drawn = rng.permutation(np.flatnonzero(fate == 0))[: 3 * size]
+        drawn = rng.permutation(np.flatnonzero(assignment == 0))[: 3 * size]
         chosen = drawn[np.sort(np.unique(keys[drawn, 0], return_index=True)[1])][:size]
-        fate[chosen] = fates.index(name)
-        fate[(fate == 0) & _among(keys, keys[chosen].ravel())] = fates.index(LEAKING)
-    return fate, fates
+        assignment[chosen] = outcomes.index(name)
+        assignment[(assignment == 0) & _has_sentence_in(keys, keys[chosen].ravel())] = outcomes.index(LEAKING)
+    return assignment, outcomes
 
 
-def _among(keys: np.ndarray, others: np.ndarray) -> np.ndarray:
-    """Whether either sentence of each pair is one of `others`. Unlike np.isin, it never sorts a copy of the keys."""
+def _has_sentence_in(keys: np.ndarray, others: np.ndarray) -> np.ndarray:
+    """Return whether either sentence of each pair is in `others`. Unlike `np.isin`, this never copies all keys."""
     others = np.sort(others)
     if not len(others):
         return np.zeros(len(keys), dtype=bool)

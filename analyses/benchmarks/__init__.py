@@ -1,1 +1,1 @@
-"""Each benchmark times repana beside a peer, in one run, and checks that their answers agree."""
+"""Benchmarks that time repana against other implementations, and check that the results agree."""

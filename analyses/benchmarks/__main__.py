@@ -1,4 +1,4 @@
-"""python -m analyses.benchmarks: prints the tables in docs/performance.md."""
+"""Print the tables of docs/performance.md. Usage: python -m analyses.benchmarks [BENCHMARK ...]"""
 
 import argparse
 import platform
@@ -17,54 +17,64 @@ from repana.corpus.load import load_corpus
 from repana.store.reader import Store
 
 Tables = Iterator[tuple[str, Iterable[dict[str, str]]]]
-_MEASURES = {work.__name__: work for work in (measures.kmeans, measures.pwcca, measures.neighbours)}
+_MEASURES = {function.__name__: function for function in (measures.kmeans, measures.pwcca, measures.neighbours)}
 
 
 def _measures(options: argparse.Namespace) -> Tables:
-    store = _states(options)
+    """Time k-means, PWCCA and nearest neighbours."""
+    store = _capture_states(options)
     rows = (_MEASURES[name](store, options.repeats) for name in options.measures)
     yield f"States of {options.states} on {options.text}", chain.from_iterable(rows)
 
 
 def _curves(options: argparse.Namespace) -> Tables:
-    yield "Mutual information with the input token, in nats", measures.information_curves(_states(options))
+    """Compare the information curves that two k-means methods give."""
+    yield "Mutual information with the input token, in nats", measures.information_curves(_capture_states(options))
 
 
-def _states(options: argparse.Namespace) -> Store:
-    """Kept, since capturing them takes minutes."""
+def _capture_states(options: argparse.Namespace) -> Store:
+    """Capture the states to benchmark on, or reuse them from an earlier run."""
     return repana.capture(options.states, options.text, options.runs / "benchmark-states", max_tokens=measures.TOKENS)
 
 
 def _capture(options: argparse.Namespace) -> Tables:
+    """Time capturing hidden states."""
     texts = [sentence.text for sentence in load_corpus(options.corpus).read()]
     yield f"Capture of {options.corpus}", (capture.measure(name, texts, options.repeats) for name in options.models)
 
 
 def _analyze(options: argparse.Namespace) -> Tables:
+    """Time a whole analysis."""
     yield f"Analysis of {options.corpus}", whole.measure(options.models[0], options.corpus, options.repeats)
 
 
 def _binary(options: argparse.Namespace) -> Tables:
+    """Time one-bit layers and models."""
     yield f"A layer of {binary.INPUTS} x {binary.OUTPUTS}", binary.products(options.repeats)
     yield "Models of 3 + 2 blocks", binary.models(options.repeats)
 
 
 def _growth(options: argparse.Namespace) -> Tables:
+    """Measure time and memory as the corpus grows."""
     yield f"repana analyze {options.models[0]} on {options.text}", scale.growth(options.models[0], options.text)
 
 
 def _paper(_: argparse.Namespace) -> Tables:
+    """Measure time and memory at the sample size of Voita et al. (2019)."""
     yield "information on one layer of synthetic states", scale.papers_size()
 
 
-_WORKS: dict[str, Callable[[argparse.Namespace], Tables]] = {
-    work.__name__[1:]: work for work in (_measures, _curves, _capture, _analyze, _binary, _growth, _paper)
+_BENCHMARKS: dict[str, Callable[[argparse.Namespace], Tables]] = {
+    function.__name__[1:]: function for function in (_measures, _curves, _capture, _analyze, _binary, _growth, _paper)
 }
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
-    parser = argparse.ArgumentParser(prog="python -m analyses.benchmarks", description="Times repana beside its peers.")
-    parser.add_argument("works", nargs="*", help=f"some of {', '.join(_WORKS)}; usually the first four")
+    """Run the command line."""
+    parser = argparse.ArgumentParser(
+        prog="python -m analyses.benchmarks", description="Time repana against other tools."
+    )
+    parser.add_argument("works", nargs="*", help=f"some of {', '.join(_BENCHMARKS)}; by default the first four")
     parser.add_argument("--models", nargs="+", default=["distilbert/distilgpt2", "distilbert/distilbert-base-uncased"])
     parser.add_argument("--corpus", default="ud-ewt:dev", help="for capture and analyze")
     parser.add_argument("--states", default="google-t5/t5-small", help="the model for measures and curves")
@@ -73,15 +83,15 @@ def main(arguments: Sequence[str] | None = None) -> None:
     parser.add_argument("--runs", type=Path, default=Path("runs"))
     parser.add_argument("--repeats", type=int, default=3, choices=range(1, 21), metavar="N")
     options = parser.parse_args(arguments)
-    for name in set(options.works) - _WORKS.keys():
-        parser.error(f"{name}: not one of {', '.join(_WORKS)}")
+    for name in set(options.works) - _BENCHMARKS.keys():
+        parser.error(f"{name}: not one of {', '.join(_BENCHMARKS)}")
     print(
         f"Medians of {options.repeats}: {platform.machine()} ({torch.backends.cpu.get_cpu_capability()}), "
         f"{torch.get_num_threads()} threads, torch {torch.__version__}"
     )
     with ending_in_one_line("benchmarks"), threadpool_limits(torch.get_num_threads()):
-        for name in options.works or list(_WORKS)[:4]:
-            for title, rows in _WORKS[name](options):
+        for name in options.works or list(_BENCHMARKS)[:4]:
+            for title, rows in _BENCHMARKS[name](options):
                 show_table(title, rows)
 
 

@@ -1,4 +1,4 @@
-"""One-bit layers and models beside float ones. The weights are random, which changes no time."""
+"""Time one-bit layers and models against float ones. The weights are random, which does not affect speed."""
 
 from collections.abc import Callable, Iterator
 from functools import partial
@@ -21,7 +21,10 @@ _LENGTH, _SENTENCES = 12, 16
 
 
 def products(repeats: int) -> Iterator[dict[str, str]]:
-    """The packed layer's time takes in finding and packing the inputs' signs, the bounds and the bias."""
+    """Yield the time of one linear layer, as float32 and packed, for several batch sizes.
+
+    The packed time includes binarizing and packing the inputs, scaling, and adding the bias.
+    """
     config = ReferenceConfig(binarisation=SCHEMES["bmt-6"].as_json())
     simulated, packed = SimulatedLinear(config, "ffn", INPUTS, OUTPUTS), PackedLinear(config, "ffn", INPUTS, OUTPUTS)
     packed.load_state_dict(simulated.packed_state())
@@ -42,6 +45,7 @@ def products(repeats: int) -> Iterator[dict[str, str]]:
 
 
 def models(repeats: int) -> Iterator[dict[str, str]]:
+    """Yield the time of a training step and of decoding, for float, simulated and packed models."""
     for width in WIDTHS:
         shape = {"hidden_size": width, "intermediate_size": 4 * width, "num_hidden_layers": 3, "decoder_layers": 2}
         built = {
@@ -52,7 +56,7 @@ def models(repeats: int) -> Iterator[dict[str, str]]:
             )
             for name in ("float-plain", "float", "bmt-1", "bmt-6")
         }
-        steps = in_turn({name: _step(model) for name, model in built.items()}, repeats).medians
+        steps = in_turn({name: _make_training_step(model) for name, model in built.items()}, repeats).medians
         built |= {f"{name}, packed": packed_copy(built[name])[0] for name in ("bmt-1", "bmt-6")}
         decoded = in_turn({name: partial(_decode, model.eval()) for name, model in built.items()}, repeats).medians
         for name in built:
@@ -65,8 +69,8 @@ def models(repeats: int) -> Iterator[dict[str, str]]:
             }
 
 
-def _step(model: Any) -> Callable[[], None]:
-    """On 768 tokens a side."""
+def _make_training_step(model: Any) -> Callable[[], None]:
+    """Return a function that takes one optimizer step on 768 source and 768 target tokens."""
     optimizer, ids = torch.optim.Adam(model.parameters(), fused=True), torch.randint(3, 4000, (64, _LENGTH))
 
     def step() -> None:
@@ -79,7 +83,7 @@ def _step(model: Any) -> Callable[[], None]:
 
 @torch.no_grad()
 def _decode(model: Any) -> None:
-    """Greedily, and always as many tokens."""
+    """Decode a fixed number of tokens greedily."""
     ids = torch.full((_SENTENCES, _LENGTH), 3).cumsum(1)
     with fast_products(ids.device):
         model.generate(

@@ -1,4 +1,4 @@
-"""Capture against the loop that people usually write."""
+"""Time `repana.capture` against a typical `output_hidden_states` loop."""
 
 import tempfile
 from collections.abc import Callable, Sequence
@@ -18,13 +18,14 @@ PRODUCTS, _SIDE = 40, 2048
 
 
 def load(name: str) -> tuple[Any, Any]:
+    """Load a float32 model and a tokenizer that can pad."""
     model, tokenizer = AutoModel.from_pretrained(name, dtype=torch.float32).eval(), AutoTokenizer.from_pretrained(name)
     tokenizer.pad_token = tokenizer.pad_token or tokenizer.eos_token
     return model, tokenizer
 
 
 def hidden_states_loop(model: Any, tokenizer: Any, texts: Sequence[str]) -> list[Tensor]:
-    """Every layer's states without padding, kept in memory."""
+    """Collect every layer's non-padding states in memory, batch by batch, as a typical script does."""
     batches = []
     with torch.inference_mode():
         for start in range(0, len(texts), BATCH):
@@ -35,15 +36,18 @@ def hidden_states_loop(model: Any, tokenizer: Any, texts: Sequence[str]) -> list
 
 
 def measure(name: str, texts: Sequence[str], repeats: int) -> dict[str, str]:
-    """Both sides start from a loaded model and strings. repana's time includes hashing, tables and the disk."""
+    """Return one table row that compares repana with the loop, unsorted and sorted by length.
+
+    All start from a loaded model and strings. repana's time includes hashing, building tables and writing to disk.
+    """
     model, tokenizer = load(name)
     with tempfile.TemporaryDirectory() as folder:
         contenders: dict[str, Callable[[Sequence[str]], Any]] = {
-            "usual": lambda some: hidden_states_loop(model, tokenizer, some),
-            "sorted": lambda some: hidden_states_loop(
-                model, tokenizer, sorted(some, key=lambda text: len(tokenizer(text).input_ids))
+            "usual": lambda batch: hidden_states_loop(model, tokenizer, batch),
+            "sorted": lambda batch: hidden_states_loop(
+                model, tokenizer, sorted(batch, key=lambda text: len(tokenizer(text).input_ids))
             ),
-            "repana": lambda some: repana.capture(model, some, folder, tokenizer=tokenizer, overwrite=True),
+            "repana": lambda batch: repana.capture(model, batch, folder, tokenizer=tokenizer, overwrite=True),
             "products": lambda _: large_products(),
         }
         timed = in_turn(contenders, repeats, given=texts, warm_up=texts[: 2 * BATCH])
@@ -51,7 +55,11 @@ def measure(name: str, texts: Sequence[str], repeats: int) -> dict[str, str]:
     require(difference < TOLERANCE, f"{name}: repana's states differ from the loop's by {difference:.1e}.")
     usual, by_length, ours, products = timed.medians.values()
     tokens = len(timed.answers["usual"][0])
-    weights = sum(one.numel() for name, one in model.named_parameters() if one.ndim == 2 and name not in _tables(model))
+    weights = sum(
+        weight.numel()
+        for name, weight in model.named_parameters()
+        if weight.ndim == 2 and name not in _embedding_weight_names(model)
+    )
     rate = 2 * PRODUCTS * _SIDE**3 / products
     return {
         "Model": name,
@@ -66,17 +74,19 @@ def measure(name: str, texts: Sequence[str], repeats: int) -> dict[str, str]:
 
 
 def large_products() -> None:
-    """They take their turns too, since the machine's speed drifts."""
+    """Run large matrix products, to measure the machine's peak rate under the same load as the benchmark."""
     a, b = torch.randn(2, _SIDE, _SIDE)
     for _ in range(PRODUCTS):
         inner(a, b)
 
 
-def _tables(model: Any) -> set[str]:
+def _embedding_weight_names(model: Any) -> set[str]:
+    """Return the names of the embedding tables, which take no matrix product."""
     return {f"{name}.weight" for name, module in model.named_modules() if isinstance(module, torch.nn.Embedding)}
 
 
 def _largest_difference(store: Any, expected: list[Tensor]) -> float:
+    """Return the largest relative difference between any state in `store` and its expected value."""
     layers = [*range(store.num_layers - 1), "final"]
     pairs = zip(map(store.layer, layers), expected, strict=True)
     return max(float(((ours - theirs).norm(dim=1) / theirs.norm(dim=1)).max()) for ours, theirs in pairs)

@@ -1,4 +1,4 @@
-"""k-means, PWCCA and nearest neighbours on captured states, each beside its peers."""
+"""Time k-means, PWCCA and nearest neighbours on captured states against other libraries."""
 
 from collections.abc import Iterator
 
@@ -12,20 +12,20 @@ from repana.measures.search import centre_of
 from repana.store.reader import Store
 
 ROWS, CLUSTERS = 330_000, 4000
-TYPES, TOKENS = 1000, 480_000  # so many tokens hold enough of so many types
+TYPES, TOKENS = 1000, 480_000  # enough tokens to give ROWS occurrences of the most frequent types
 PAIRED_ROWS, QUERIES, NEIGHBOURS = 69_000, 5000, 50
-_WARM_UP = 20  # a warm-up has this many times fewer rows
+_WARM_UP = 20  # a warm-up run uses every 20th row
 
 
 def kmeans(store: Store, repeats: int) -> Iterator[dict[str, str]]:
-    """The slower peers take many minutes, and run once."""
-    x = store.stack().rows(store.num_layers // 2, _common_rows(store)).numpy()
+    """Yield the time and inertia of k-means against each peer. The slower peers take minutes, so they run only once."""
+    x = store.stack().rows(store.num_layers // 2, _frequent_type_rows(store)).numpy()
     works = {
-        f"scikit-learn, {peers.ITERATIONS} of Lloyd's iterations": lambda one: peers.lloyd(*one).inertia_,
-        "scikit-learn, mini-batch": lambda one: peers.minibatch(*one).inertia_,
-        f"faiss, {peers.ITERATIONS} iterations": lambda one: peers.faiss_inertia(*one),
+        f"scikit-learn, {peers.ITERATIONS} of Lloyd's iterations": lambda problem: peers.lloyd(*problem).inertia_,
+        "scikit-learn, mini-batch": lambda problem: peers.minibatch(*problem).inertia_,
+        f"faiss, {peers.ITERATIONS} iterations": lambda problem: peers.faiss_inertia(*problem),
     }
-    ours = {OURS: lambda one: measures.kmeans(one[0], one[1], method="split").inertia}
+    ours = {OURS: lambda problem: measures.kmeans(problem[0], problem[1], method="split").inertia}
     warm_up = x[::_WARM_UP].copy(), max(2, CLUSTERS // _WARM_UP)
     timed = in_turn(works | ours, repeats, (x, CLUSTERS), warm_up, once=list(works)[1:])
     for peer in works:
@@ -34,14 +34,17 @@ def kmeans(store: Store, repeats: int) -> Iterator[dict[str, str]]:
 
 
 def information_curves(store: Store) -> Iterator[dict[str, str]]:
-    """Whether splitting draws the curve that as many of Lloyd's iterations do as the peer takes, from k-means++."""
-    rows, before = _common_rows(store), None
+    """Yield each layer's mutual information with the input token, by repana's "split" k-means and by Lloyd's.
+
+    Lloyd's algorithm starts from k-means++, and runs for as many iterations as the peers do.
+    """
+    rows, before = _frequent_type_rows(store), None
     tokens = store.tokens["token_id"].to_numpy()[rows]
     for layer in range(store.num_layers):
         x = store.stack().rows(layer, rows)
         split, centred = measures.kmeans(x, CLUSTERS, method="split"), x.sub_(centre_of(x))
         centroids, labels = lloyd(centred, seeds(centred, CLUSTERS, np.random.default_rng(0)), peers.ITERATIONS)
-        theirs, ours = (measures.mutual_information(own, tokens) for own in (labels, split.labels))
+        theirs, ours = (measures.mutual_information(assignment, tokens) for assignment in (labels, split.labels))
         inertia = float(squared_errors(centred, centroids, labels).sum())
         step, before = "" if before is None else f"{ours - theirs - before:+.3f}", ours - theirs
         yield {
@@ -54,6 +57,7 @@ def information_curves(store: Store) -> Iterator[dict[str, str]]:
 
 
 def pwcca(store: Store, repeats: int) -> Iterator[dict[str, str]]:
+    """Yield the time of PWCCA against a numpy implementation, after checking that they agree."""
     rows, peer = _shuffled_rows(store)[:PAIRED_ROWS], "numpy, QR and SVD in float64"
     x, y = (store.stack().rows(store.num_layers // 2 + step, rows).numpy() for step in (-1, 0))
     works = {peer: lambda pair: peers.pwcca(*pair), OURS: lambda pair: measures.pwcca(*pair)}
@@ -64,38 +68,42 @@ def pwcca(store: Store, repeats: int) -> Iterator[dict[str, str]]:
 
 
 def neighbours(store: Store, repeats: int) -> Iterator[dict[str, str]]:
+    """Yield the time of exact nearest-neighbour search against each peer, after checking that they agree."""
     x = store.stack().rows(store.num_layers // 2, _shuffled_rows(store)[: QUERIES + PAIRED_ROWS]).numpy()
     queries, pool = x[:QUERIES], x[QUERIES:]
     works = {
-        "scikit-learn, brute force": lambda some: peers.brute_neighbours(some, pool, NEIGHBOURS),
-        "faiss, flat index": lambda some: peers.flat_neighbours(some, pool, NEIGHBOURS),
+        "scikit-learn, brute force": lambda batch: peers.brute_neighbours(batch, pool, NEIGHBOURS),
+        "faiss, flat index": lambda batch: peers.flat_neighbours(batch, pool, NEIGHBOURS),
     }
-    ours = {OURS: lambda some: measures.nearest_neighbours(some, pool, NEIGHBOURS).indices}
+    ours = {OURS: lambda batch: measures.nearest_neighbours(batch, pool, NEIGHBOURS).indices}
     timed = in_turn(works | ours, repeats, queries, queries[::_WARM_UP])
-    cosines = {name: _cosines(queries, pool, found) for name, found in timed.answers.items()}
+    cosines = {name: _sorted_cosines(queries, pool, indices) for name, indices in timed.answers.items()}
     for peer in works:
-        # Repeated passages give equal states, of which either may be taken.
+        # Repeated passages give equal states, so compare cosines instead of indices.
         difference = np.abs(cosines[OURS] - cosines[peer]).max()
         require(difference < 1e-5, f"repana's neighbours differ from those of {peer}, by {difference:.1e} in cosine.")
         work = f"{NEIGHBOURS} neighbours of {len(queries):,} in {_shape(pool)}"
         yield timed.row(work, peer, f"the same, up to ties of {difference:.0e}")
 
 
-def _cosines(queries: np.ndarray, pool: np.ndarray, found: np.ndarray) -> np.ndarray:
+def _sorted_cosines(queries: np.ndarray, pool: np.ndarray, indices: np.ndarray) -> np.ndarray:
+    """Return each query's sorted cosines with the neighbours that were found for it."""
     pool = peers.unit(pool.astype(float))
-    return np.sort([pool[own] @ query for query, own in zip(peers.unit(queries.astype(float)), found, strict=True)])
+    return np.sort([pool[row] @ query for query, row in zip(peers.unit(queries.astype(float)), indices, strict=True)])
 
 
 def _shuffled_rows(store: Store) -> np.ndarray:
+    """Return the rows of all non-special tokens in a fixed random order."""
     return np.random.default_rng(0).permutation(np.flatnonzero(~store.tokens["special"]))
 
 
-def _common_rows(store: Store) -> np.ndarray:
-    """Of the commonest types, as the information study takes them."""
+def _frequent_type_rows(store: Store) -> np.ndarray:
+    """Return a sample of rows of the most frequent token types, as the `information` study uses."""
     rows = _shuffled_rows(store)
     tokens = store.tokens["token_id"].iloc[rows]
     return rows[tokens.isin(tokens.value_counts().index[:TYPES])][:ROWS]
 
 
 def _shape(x: np.ndarray) -> str:
+    """Format a matrix's shape for a table."""
     return f"{len(x):,} × {x.shape[1]}"

@@ -1,4 +1,4 @@
-"""Time and peak memory as the work grows, each in a process of its own. It needs Linux."""
+"""Measure time and peak memory as the work grows, each in a new process. This works only on Linux."""
 
 import subprocess
 import sys
@@ -21,11 +21,13 @@ _COMMAND = "import sys; from repana.cli import main; code = main(); print(open('
 
 
 def growth(name: str, corpus: str) -> Iterator[dict[str, str]]:
+    """Yield the cost of a default analysis at each corpus size."""
     for size in SIZES:
         yield {"Tokens": f"{size:,}"} | _analyze(name, "--corpus", corpus, "--max-tokens", str(size))
 
 
 def papers_size() -> Iterator[dict[str, str]]:
+    """Yield the cost of the `information` study on one synthetic layer of the size used by Voita et al. (2019)."""
     with tempfile.TemporaryDirectory() as folder:
         store = _synthetic_store(Path(folder))
         cost = _analyze(str(store), "--only", "information", "--types", str(TYPES), "--clusters", str(CLUSTERS))
@@ -33,7 +35,7 @@ def papers_size() -> Iterator[dict[str, str]]:
 
 
 def _synthetic_store(folder: Path) -> Path:
-    """Types by Zipf's law. A state is its type's vector, plus that of the type before it, plus noise."""
+    """Write a store of Zipf-distributed tokens. A state is its type's vector plus the previous type's plus noise."""
     rng, odds = np.random.default_rng(0), 1 / np.arange(1, TYPES + 1)
     types, vectors = rng.choice(TYPES, ROWS, p=odds / odds.sum()), rng.standard_normal((2, TYPES, WIDTH), np.float32)
     states = np.lib.format.open_memmap(folder / "states.npy", "w+", np.float32, (ROWS, WIDTH))
@@ -45,6 +47,7 @@ def _synthetic_store(folder: Path) -> Path:
 
 
 def _analyze(*arguments: str) -> dict[str, str]:
+    """Run `repana analyze` in a new process, and return its time and peak memory."""
     with tempfile.TemporaryDirectory() as out:
         start = time.perf_counter()
         command = [sys.executable, "-c", _COMMAND, "analyze", *arguments, "--out", out]

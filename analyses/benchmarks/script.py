@@ -1,4 +1,4 @@
-"""Five studies as a plain script on transformers, numpy and scikit-learn. Each interval is a loop of refits."""
+"""Five studies written as a plain script with numpy and scikit-learn, refitting for each jackknife replicate."""
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -23,7 +23,7 @@ Result = tuple[str, str, int | str, list[float]]
 
 @dataclass(frozen=True)
 class Sample:
-    """Which tokens each study reads. They are repana's, so that the tables can agree."""
+    """The rows that each study uses. They are repana's own samples, so that the results can be compared."""
 
     groups: np.ndarray
     token_ids: np.ndarray
@@ -36,6 +36,7 @@ class Sample:
 
 
 def table(layers: dict[int | str, np.ndarray], sample: Sample) -> pd.DataFrame:
+    """Run the five studies, and return their values with 95% intervals."""
     rows = []
     for study, measure, layer, (value, *left_out) in _results(layers, sample):
         half = t.ppf(0.975, len(left_out) - 1) * np.sqrt((len(left_out) - 1) * np.var(left_out))
@@ -44,12 +45,13 @@ def table(layers: dict[int | str, np.ndarray], sample: Sample) -> pd.DataFrame:
 
 
 def _results(layers: dict[int | str, np.ndarray], sample: Sample) -> Iterator[Result]:
+    """Yield the result of every study at every layer."""
     numbered = [layer for layer in layers if isinstance(layer, int)]
     for layer in numbered:
         rows = sample.information
         clusters = KMeans(sample.clusters, random_state=0).fit_predict(layers[layer][rows])
-        found = _jackknife(mutual_info_score, sample.groups[rows], clusters, sample.token_ids[rows])
-        yield "information", "input_token", layer, found
+        replicates = _jackknife(mutual_info_score, sample.groups[rows], clusters, sample.token_ids[rows])
+        yield "information", "input_token", layer, replicates
         for test in sample.tests:
             yield from _neighbours(layer, layers[layer], test, sample.groups)
     for lower, upper in pairwise(numbered):
@@ -57,21 +59,18 @@ def _results(layers: dict[int | str, np.ndarray], sample: Sample) -> Iterator[Re
         yield "change", "pwcca_distance", upper, _jackknife(_pwcca_distance, sample.groups[sample.change], x, y)
     for site, states in layers.items():
         for measure, statistic in (("uniformity", _uniformity), ("effective_rank", _effective_rank)):
-            yield (
-                "geometry",
-                measure,
-                site,
-                _jackknife(statistic, sample.groups[sample.geometry], states[sample.geometry]),
-            )
+            replicates = _jackknife(statistic, sample.groups[sample.geometry], states[sample.geometry])
+            yield "geometry", measure, site, replicates
         yield "probes", "accuracy", site, _probe(states, sample.words, sample.groups)
 
 
 def _jackknife(statistic: Callable[..., Any], groups: np.ndarray, *columns: np.ndarray) -> list[float]:
-    return [float(statistic(*(own[groups != group] for own in columns))) for group in (-1, *np.unique(groups))]
+    """Return a statistic on all rows, followed by its value with each group left out."""
+    return [float(statistic(*(column[groups != group] for column in columns))) for group in (-1, *np.unique(groups))]
 
 
 def _pwcca_distance(x: np.ndarray, y: np.ndarray) -> float:
-    """A layer norm empties one direction, which a QR alone would fill with rounding noise."""
+    """Return 1 - PWCCA, ignoring null directions. A layer norm creates one, which QR would fill with noise."""
     bases = []
     for side in (x, y):
         basis, triangle = np.linalg.qr(side - side.mean(0, dtype=np.float64))
@@ -84,16 +83,19 @@ def _pwcca_distance(x: np.ndarray, y: np.ndarray) -> float:
 
 
 def _uniformity(x: np.ndarray) -> float:
+    """Return the log of the mean Gaussian potential over pairs of distinct unit vectors."""
     units = peers.unit(x)
     total = np.exp(4 * (units @ units.T) - 4).sum(dtype=np.float64) - len(x)
     return float(np.log(total / (len(x) * (len(x) - 1))))
 
 
 def _effective_rank(x: np.ndarray) -> float:
+    """Return the exponential of the entropy of the normalized singular values."""
     return float(np.exp(entropy(np.linalg.svd(x, compute_uv=False))))
 
 
 def _neighbours(layer: int, states: np.ndarray, test: Any, groups: np.ndarray) -> Iterator[Result]:
+    """Yield the agreement of each token with its nearest neighbours, for each measure of a neighbour test."""
     scores: dict[str, list[list[float]]] = {measure: [] for measure in test.values}
     for pool in test.pools:
         queries = pool.rows[pool.queries]
@@ -108,6 +110,7 @@ def _neighbours(layer: int, states: np.ndarray, test: Any, groups: np.ndarray) -
 
 
 def _probe(states: np.ndarray, words: pd.DataFrame, groups: np.ndarray) -> list[float]:
+    """Return the cross-validated accuracy of a linear probe for parts of speech, with its replicates."""
     x = np.array([states[row : row + size].mean(0) for row, size in zip(words["row"], words["subwords"], strict=True)])
     probe = make_pipeline(StandardScaler(), LinearDiscriminantAnalysis(solver="lsqr", shrinkage=0.01))
     folds, tags = groups[words["row"]], pd.factorize(words["upos"])[0]

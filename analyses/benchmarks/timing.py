@@ -1,4 +1,4 @@
-"""Timing contenders in turn, so that a slow spell of the machine hits all alike."""
+"""Time several implementations in alternation, so that machine load affects them equally."""
 
 import time
 from collections.abc import Callable, Collection, Mapping
@@ -12,19 +12,24 @@ OURS = "repana"
 
 @dataclass(frozen=True)
 class Timed:
+    """The seconds of each repeat, and the last result, of each implementation."""
+
     seconds: dict[str, list[float]]
     answers: dict[str, Any]
 
     @cached_property
     def medians(self) -> dict[str, float]:
-        return {name: median(own) for name, own in self.seconds.items()}
+        """The median seconds of each implementation."""
+        return {name: median(times) for name, times in self.seconds.items()}
 
     def speed_up(self, peer: str) -> str:
+        """Format how many times faster repana is than `peer`, with the range over repeats."""
         ratios = [theirs / ours for theirs, ours in zip(self.seconds[peer], self.seconds[OURS], strict=False)]
         spread = f" ({min(ratios):.1f} to {max(ratios):.1f})" if len(ratios) > 1 else ""
         return f"{self.medians[peer] / self.medians[OURS]:.1f}{spread}"
 
     def row(self, work: str, peer: str, quality: str) -> dict[str, str]:
+        """Return a table row that compares repana with `peer`."""
         return {
             "Work": work,
             "Peer": peer,
@@ -36,26 +41,36 @@ class Timed:
 
 
 def in_turn(
-    works: Mapping[str, Callable[..., Any]],
+    functions: Mapping[str, Callable[..., Any]],
     repeats: int,
     given: Any = None,
     warm_up: Any = None,
     warms_up: bool = True,
     once: Collection[str] = (),
 ) -> Timed:
-    """Each is called with `given`, if there is that. A first round, on `warm_up`, is not counted."""
-    seconds: dict[str, list[float]] = {name: [] for name in works}
+    """Time each function `repeats` times, taking turns.
+
+    Args:
+        functions: The implementations, by name.
+        repeats: The number of timed rounds.
+        given: The argument to call them with. If None, they get none.
+        warm_up: The argument for an untimed first round.
+        warms_up: Whether to run that round.
+        once: The names of functions that are timed only once.
+    """
+    seconds: dict[str, list[float]] = {name: [] for name in functions}
     answers = {}
-    for turn in range(-warms_up, repeats):
+    for turn in range(-1 if warms_up else 0, repeats):
         argument = warm_up if turn < 0 else given
-        for name in (name for name in works if turn < 1 or name not in once):
+        for name in (name for name in functions if turn < 1 or name not in once):
             start = time.perf_counter()
-            answers[name] = works[name]() if argument is None else works[name](argument)
-            seconds[name] += [time.perf_counter() - start] * (turn >= 0)
+            answers[name] = functions[name]() if argument is None else functions[name](argument)
+            if turn >= 0:
+                seconds[name].append(time.perf_counter() - start)
     return Timed(seconds, answers)
 
 
-def require(is_right: bool, complaint: str) -> None:
-    """A wrong answer gets no time."""
-    if not is_right:
-        raise SystemExit(complaint)
+def require(condition: bool, message: str) -> None:
+    """Exit with `message` unless `condition` holds, so that no time is reported for a wrong result."""
+    if not condition:
+        raise SystemExit(message)

@@ -1,4 +1,4 @@
-"""`repana analyze` against a plain script, from a model's name to the tables."""
+"""Time `repana analyze` against a plain script, from loading the model to the result tables."""
 
 import tempfile
 from collections.abc import Iterator
@@ -21,35 +21,39 @@ from repana.studies.subject import Subject
 from repana.studies.tokens import change, information
 from repana.studies.tokens.neighbour_tests import available_tests
 
-# The first three rest on k-means' start, on ties and on the form of shrinkage. The others are exact.
+# The first three depend on the k-means start, on ties and on the form of shrinkage. The others differ only by rounding.
 TOLERANCES = {"information": 0.05, "neighbours": 0.02, "probes": 0.02, "change": 1e-4, "geometry": 1e-3}
 _PEER = "a plain script"
 _GROUPS = ("all", "tokens", "upos")
 
 
 def measure(name: str, corpus: str, repeats: int) -> Iterator[dict[str, str]]:
-    """repana also measures by group, between all layers, by chance and on a control task, and the script does not."""
+    """Yield one table row that compares repana with the script, after checking that their results agree.
+
+    repana does more work: it also computes results by group, between all layers, at chance and on a control task.
+    """
     with tempfile.TemporaryDirectory() as folder:
-        store = repana.capture(name, corpus, Path(folder) / "states")  # which is the warm-up too
-        sites = [*range(store.num_layers - 1), FINAL]  # those that transformers gives
+        store = repana.capture(name, corpus, Path(folder) / "states")  # this also serves as the warm-up
+        sites = [*range(store.num_layers - 1), FINAL]  # the states that transformers returns
         sample, texts = _sample(store), list(store.sentences["text"])
         options = {"only": list(TOLERANCES), "layers": sites, "max_tokens": 0, "overwrite": True}
 
-        def plainly() -> pd.DataFrame:
+        def run_script() -> pd.DataFrame:
             states = capture.hidden_states_loop(*capture.load(name), texts)
-            return script.table({site: own.numpy() for site, own in zip(sites, states, strict=True)}, sample)
+            return script.table({site: layer.numpy() for site, layer in zip(sites, states, strict=True)}, sample)
 
-        def ours() -> dict[str, pd.DataFrame]:
+        def run_repana() -> dict[str, pd.DataFrame]:
             return dict(execute([Source.of(name)], corpus, Path(folder) / "run", options, report=False).results)
 
-        timed = in_turn({_PEER: plainly, OURS: ours}, repeats, warms_up=False)
+        timed = in_turn({_PEER: run_script, OURS: run_repana}, repeats, warms_up=False)
     differences = _differences(timed.answers[_PEER], timed.answers[OURS])
-    for study, most in TOLERANCES.items():
-        require(differences[study] < most, f"The tables of {study} differ by {differences[study]:.1e}.")
+    for study, tolerance in TOLERANCES.items():
+        require(differences[study] < tolerance, f"The tables of {study} differ by {differences[study]:.1e}.")
     yield timed.row(f"Five studies of {name}, {len(store.tokens):,} tokens", _PEER, f"within {differences.max():.0e}")
 
 
 def _sample(store: Store) -> script.Sample:
+    """Return the rows that repana's studies would sample from `store`, for the script to use."""
     require("upos" in store.tokens, "The corpus has no parts of speech. Choose one that has, such as ud-ewt:dev.")
     subject = Subject("model", store, store.stack(), store.layers, {})
     types, clusters = information.choose_sizes(subject)
@@ -67,7 +71,7 @@ def _sample(store: Store) -> script.Sample:
 
 
 def _differences(theirs: pd.DataFrame, results: dict[str, pd.DataFrame]) -> pd.Series:
-    """Each study's largest, in a value or an end of its interval, and relative for numbers above 1."""
+    """Return each study's largest difference in a value or upper bound. It is relative for values above 1."""
     ours = pd.concat(table.assign(study=study) for study, table in results.items())
     ours = ours[ours["group"].isin(_GROUPS)]
     ours = ours.assign(layer=ours["layer"].astype(object).where(ours["site"] != FINAL, FINAL))

@@ -1,4 +1,4 @@
-"""One-bit translation models: the experiments of Zhang et al. (2023), and what binarising does to the states."""
+"""One-bit translation models: the experiments of Zhang et al. (2023), and how binarization changes the states."""
 
 from pathlib import Path
 
@@ -10,11 +10,13 @@ from analyses.request import Request
 
 
 def compute(request: Request, folder: Path) -> None:
-    from analyses.bmt.experiment import conduct  # redrawing need not wait for transformers
+    """Train and measure the models, and write the tables to `folder`."""
+    from analyses.bmt.experiment import conduct  # imported here so that redrawing stays fast
 
     conduct(request, folder)
 
 
 def redraw(folder: Path) -> None:
+    """Redraw the figures and recompute the verdicts from the tables in `folder`."""
     tables = Tables(folder)
     present(folder, figures(tables), claims(tables))

@@ -1,4 +1,4 @@
-"""The figures, drawn by repana's own charts."""
+"""The figures of the quantization experiment."""
 
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
@@ -14,11 +14,12 @@ from analyses.bmt.tables import DOMAINS, IN_DOMAIN, Tables
 from repana.report.figures import canvas, drawing
 from repana.results.charts import Panel, Plot
 
-_NATS = "Nats a token"
+_NATS = "Nats per token"
 _LOSS, _BLEU = Panel("loss", "Loss", _NATS, IN_DOMAIN), Panel("bleu", "Beam of 4", "BLEU", "beam")
 
 
 def figures(tables: Tables) -> Iterator[tuple[str, Figure | None]]:
+    """Yield each figure with its file name. A figure is None if its models were not trained."""
     results, quality = tables.results, tables.over_seeds()
     inflation = Panel("variance", "A binarised product", "Variance", log=True, across="Width D")
     yield "inflation", _draw(results["inflation"], "overlay", results["inflation"]["model"].unique(), inflation)
@@ -41,12 +42,15 @@ def figures(tables: Tables) -> Iterator[tuple[str, Figure | None]]:
             *against,
         ),
     )
-    yield "scaling", _scaling(tables) if "scaling" in results else None
+    yield "scaling", _draw_scaling(tables) if "scaling" in results else None
 
     searches = quality[quality["group"].isin(["greedy", "beam", "MBR"])].assign(kind="search")
     judges = (
         Panel(measure, title, axis, where=("kind", "search"))
-        for measure, title, axis in (("bleu", "The judge", "BLEU"), ("chrf", "MBR's own utility", "chrF"))
+        for measure, title, axis in (
+            ("bleu", "Independent score", "BLEU"),
+            ("chrf", "The score that MBR maximizes", "chrF"),
+        )
     )
     yield "decoding", _draw(searches, "dots", THRICE, *judges)
     bands = quality[quality["group"].str.contains(", up to")].sort_values("index", kind="stable")
@@ -56,7 +60,7 @@ def figures(tables: Tables) -> Iterator[tuple[str, Figure | None]]:
         for search in ("beam", "MBR")
         for measure, title, axis in (
             ("bleu", "Quality", "BLEU"),
-            ("length_ratio", "Length", "Share of the references'"),
+            ("length_ratio", "Length", "Ratio to reference length"),
         )
     )
     yield "length", _draw(bands, "overlay", THRICE, *by_length)
@@ -72,10 +76,10 @@ def figures(tables: Tables) -> Iterator[tuple[str, Figure | None]]:
         Panel("uniformity", "Uniformity of tokens", "Uniformity", "tokens", chance_aside=True),
         Panel("pwcca_distance", "Distance from float", "PWCCA distance", FLOAT, chance_aside=True),
     )
-    # The distances from float are among float's own rows, with the other model as their group.
-    distant = encoders["measure"].eq("pwcca_distance") & encoders["model"].eq(FLOAT)
+    # Distances from the float model are stored in its rows, with the other model as the group. Swap the two.
+    is_distance = encoders["measure"].eq("pwcca_distance") & encoders["model"].eq(FLOAT)
     encoders = encoders.assign(
-        model=encoders["model"].mask(distant, encoders["group"]), group=encoders["group"].mask(distant, FLOAT)
+        model=encoders["model"].mask(is_distance, encoders["group"]), group=encoders["group"].mask(is_distance, FLOAT)
     )
     yield "representations", _draw(encoders.assign(seeds=1), "curves", THRICE, *panels)
     projections = (
@@ -85,17 +89,17 @@ def figures(tables: Tables) -> Iterator[tuple[str, Figure | None]]:
     yield "variance", _draw(results["variance"].assign(seeds=1), "curves", THRICE, *projections)
 
 
-def _scaling(tables: Tables) -> Figure:
-    """Loss against the weights of one stack, with the other as in the base model, and the fitted law."""
+def _draw_scaling(tables: Tables) -> Figure:
+    """Plot loss against the size of one stack, with the other stack fixed, together with the fitted law."""
     quality, fits = tables.results["quality"].query("measure == 'loss' and seed == 0"), tables.results["scaling"]
     figure, panels = canvas.grid(4, height=2.3)
     for axes, (domain, side) in zip(panels, ((domain, side) for domain in DOMAINS for side in (0, 1)), strict=True):
-        told = []
+        exponents = []
         for index, name in enumerate((FLOAT, WEIGHTS)):
-            own = quality[quality["model"].str.fullmatch(rf"{name}(, \d+\+\d+)?") & (quality["group"] == domain)]
-            weights, look = own[["encoder_weights", "decoder_weights"]].to_numpy(float), canvas.look(index)
+            model_rows = quality[quality["model"].str.fullmatch(rf"{name}(, \d+\+\d+)?") & (quality["group"] == domain)]
+            weights, look = model_rows[["encoder_weights", "decoder_weights"]].to_numpy(float), canvas.look(index)
             varied = weights[:, 1 - side] == weights[0, 1 - side]
-            x, rows = weights[varied, side] / 1e6, own[varied]
+            x, rows = weights[varied, side] / 1e6, model_rows[varied]
             axes.vlines(x, rows["low"], rows["high"], color=look["color"], alpha=0.3, linewidth=4)
             axes.plot(x, rows["value"], linestyle="", **look)
             fit = (
@@ -106,9 +110,9 @@ def _scaling(tables: Tables) -> Figure:
             sizes = np.ones((50, 2))
             sizes[:, side] = np.linspace(x.min(), x.max(), 50) / x[0]
             axes.plot(sizes[:, side] * x[0], scaling.predicted(fit["value"].to_numpy(), sizes), color=look["color"])
-            told.append(f"{name}: p = {canvas.estimate(fit.iloc[1 + side])}")
+            exponents.append(f"{name}: p = {canvas.estimate(fit.iloc[1 + side])}")
         axes.set(
-            title="\n".join([domain.capitalize(), *told]),
+            title="\n".join([domain.capitalize(), *exponents]),
             xlabel=f"Millions of weights, {('encoder', 'decoder')[side]}",
             ylabel=_NATS,
         )
@@ -120,13 +124,12 @@ def _scaling(tables: Tables) -> Figure:
 
 
 def _draw(table: pd.DataFrame, kind: str, labels: Iterable[str], *panels: Panel) -> Figure | None:
-    """Models that were trained once are marked so."""
-    firsts = table.drop_duplicates("model").set_index("model")
-    names = {
-        (label, firsts["stack"][label]): label
-        + " (one seed)" * ("seeds" in firsts and int(firsts["seeds"][label]) == 1)
-        for label in labels
-        if label in firsts.index
-    }
+    """Draw the models `labels` as a chart of the given kind, marking those that have only one seed."""
+    first_rows = table.drop_duplicates("model").set_index("model")
+    names = {}
+    for label in labels:
+        if label in first_rows.index:
+            has_one_seed = "seeds" in first_rows and int(first_rows["seeds"][label]) == 1
+            names[label, first_rows["stack"][label]] = f"{label} (one seed)" if has_one_seed else label
     plot = Plot.of_table(table, kind, panels, names)
     return drawing.draw(plot) if plot.chart.panels else None

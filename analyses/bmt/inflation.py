@@ -1,4 +1,4 @@
-"""The variance of a binarised product against its width, at initialisation."""
+"""Measure how the variance of a binarized matrix product grows with its width, at initialization."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -14,17 +14,21 @@ _SIDE = 128
 
 
 def inflation_rows() -> Iterator[dict[str, Any]]:
-    """Inputs have variance 1 and weights 1 / width. Each interval is over independent draws of both."""
+    """Yield the output variance of each kind of product at each width, with an interval over random draws.
+
+    Inputs have variance 1, and weights have variance 1 / width.
+    """
     generator = torch.Generator().manual_seed(0)
     for width in WIDTHS:
         draws = [_variances(*torch.randn(2, _SIDE, width, generator=generator)) for _ in range(jackknife.GROUPS)]
-        about = {"measure": "variance", "index": width, "n": len(draws) * _SIDE**2}
-        yield about | {"model": "theory, fixed bound", "value": width * BOUND**4 / 16}
+        common = {"measure": "variance", "index": width, "n": len(draws) * _SIDE**2}
+        yield common | {"model": "theory, fixed bound", "value": width * BOUND**4 / 16}
         for name in draws[0]:
-            yield about | {"model": name} | jackknife.estimate(jackknife.over_values([one[name] for one in draws]))
+            yield common | {"model": name} | jackknife.estimate(jackknife.over_values([draw[name] for draw in draws]))
 
 
 def _variances(inputs: torch.Tensor, weights: torch.Tensor) -> dict[str, float]:
+    """Return the output variance of the float product and of each kind of binarized product."""
     root = inputs.shape[1] ** 0.5
     fixed, dynamic = (quantize(inputs, 1, bound) @ quantize(weights / root, 1, bound).T for bound in (BOUND, 0))
     products = {

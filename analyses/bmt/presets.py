@@ -11,7 +11,7 @@ THRICE = (FLOAT, WEIGHTS, "bmt-6")
 TABLE = ("float-plain", FLOAT, *(f"bmt-{number}" for number in range(1, 9)))
 DISTILLED = tuple(f"{name}, distilled" for name in (FLOAT, WEIGHTS))
 NARROW = ("float, quarter width", "4-bit, half width")
-"""As many bits in their matrices as bmt-1, with float counted as 16."""
+"""Models whose matrices take as many bits as those of bmt-1, counting a float as 16 bits."""
 # Variance inflates only under a fixed bound. At 2, every level is 1 or -1.
 _FFN = {"variant": "bmt-2", "bound": 2.0}
 _OUTPUT = {"variant": FLOAT, "binary_weights": "output", "binary_inputs": "output", "bound": 2.0}
@@ -28,24 +28,26 @@ ABLATIONS: dict[str, dict[str, Any]] = {
 
 @dataclass(frozen=True)
 class Preset:
+    """The data, training settings and sample sizes for one size of the experiment."""
+
     corpora: tuple[str, ...]
-    """Empty, if the user must bring them."""
+    """Empty if the user must supply the text."""
     limits: Limits
     held_out: Mapping[str, int]
     training: Mapping[str, Any]
     depths: tuple[tuple[int, int], ...]
-    """Of encoder and decoder, for the scaling law, beside those of `training`."""
+    """Further (encoder, decoder) depths to train for the scaling law."""
     samples: int = 32
     seeds: int = 3
     other_domain: str = "multi30k:val"
     treebank: str = "ud-ewt"
     tokens: int = 50_000
     only: tuple[str, ...] = ()
-    """The models to train, if not all."""
+    """The models to train. If empty, all are trained."""
 
 
 def arms(preset: Preset, training: Mapping[str, Any]) -> Iterator[tuple[str, dict[str, Any]]]:
-    """Each model's label and its own keys. A teacher is given by its label."""
+    """Yield each model's label and the recipe keys that are specific to it. A teacher is named by its label."""
     width = training.get("width", 128)
     yield from ((name, {"variant": name, "seed": seed}) for seed in range(preset.seeds) for name in THRICE)
     yield from ((name, {"variant": name}) for name in (*TABLE, "4-bit", "8-bit") if name not in THRICE)
@@ -83,7 +85,7 @@ PRESETS = {
         corpora=("tatoeba-manythings",),
         limits=Limits(max_words=10),
         held_out={"test": 1000, "valid": 1000, "analysis": 10},
-        # So short a run does not overfit.
+        # A run this short does not overfit, so it needs no regularization.
         training={
             "layers": 3,
             "decoder_layers": 2,

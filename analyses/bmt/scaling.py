@@ -1,4 +1,4 @@
-"""Fitting loss = alpha * encoder^-p_e * decoder^-p_d + floor, where sizes are relative to a base model."""
+"""Fit the scaling law loss = alpha * encoder^-p_e * decoder^-p_d + floor, with sizes relative to a base model."""
 
 from typing import Any
 
@@ -10,21 +10,27 @@ FEWEST_SIZES = 7
 
 
 def predicted(parameters: np.ndarray, sizes: np.ndarray) -> Any:
-    """`sizes` is (models, 2)."""
+    """Return the loss that the law predicts for (models, 2) relative encoder and decoder sizes."""
     return parameters[0] * (sizes ** -parameters[1:3]).prod(1) + parameters[3]
 
 
 def fit(sizes: np.ndarray, losses: np.ndarray, resamples: int = 300) -> np.ndarray:
-    """The least-squares parameters, none negative, and then those of each resampling of the residuals."""
+    """Fit the law by non-negative least squares, and bootstrap its residuals.
+
+    Returns:
+        (1 + resamples, 4) parameters: the fit, followed by the fit to each resample.
+    """
 
     def solve(targets: np.ndarray, start: np.ndarray) -> Any:
-        return least_squares(lambda own: predicted(own, sizes) - targets, start, bounds=(0, np.inf), max_nfev=200)
+        return least_squares(
+            lambda parameters: predicted(parameters, sizes) - targets, start, bounds=(0, np.inf), max_nfev=200
+        )
 
     starts = (np.array([(1 - share) * losses.mean(), 0.2, 0.2, share * losses.mean()]) for share in (0.1, 0.5, 0.9))
-    best = min((solve(losses, start) for start in starts), key=lambda found: found.cost).x
+    best = min((solve(losses, start) for start in starts), key=lambda solution: solution.cost).x
     curve, rng = predicted(best, sizes), np.random.default_rng(0)
-    # With four parameters for so few models, the residuals are far smaller than the errors, and their size is itself
-    # uncertain. Each resampling therefore draws a size too, which makes the interval Student's.
+    # With four parameters and so few models, the residuals understate the errors, and their scale is itself uncertain.
+    # Each resample therefore also draws a scale, which gives a Student's t interval.
     freedom = len(losses) - len(PARAMETERS)
     spreads = np.sqrt(len(losses) / rng.chisquare(freedom, resamples))
     draws = (curve + spread * rng.choice(losses - curve, len(losses)) for spread in spreads)
@@ -32,6 +38,6 @@ def fit(sizes: np.ndarray, losses: np.ndarray, resamples: int = 300) -> np.ndarr
 
 
 def estimate(values: np.ndarray) -> dict[str, float]:
-    """From one column of `fit`."""
+    """Return the value and the 95% percentile interval of one column of `fit`'s result."""
     low, high = np.quantile(values[1:], [0.025, 0.975])
     return {"value": values[0], "low": low, "high": high}

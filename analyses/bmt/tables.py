@@ -1,4 +1,4 @@
-"""The published tables."""
+"""Read the published tables of the quantization experiment."""
 
 from pathlib import Path
 
@@ -15,13 +15,14 @@ DOMAINS = (IN_DOMAIN, "out of domain")
 
 
 class Tables:
-    """`quality` has a row for each model, seed, measure and group. A score has its jackknife `replicates` too."""
+    """The experiment's tables. `quality` has one row per model, seed, measure and group, with jackknife replicates."""
 
     def __init__(self, folder: Path) -> None:
         self.folder, self.record = folder, EXPERIMENT.read(folder)
         self.results = {name: read_table(folder / "results" / f"{name}.csv") for name in self.record["tables"]}
 
     def rows(self, model: str, measure: str, group: str) -> pd.DataFrame:
+        """Return a model's quality rows, indexed by seed. Raise `LookupError` if it was not measured."""
         table = self.results["quality"]
         rows = table[(table["model"] == model) & (table["measure"] == measure) & (table["group"] == group)]
         if rows.empty:
@@ -29,10 +30,11 @@ class Tables:
         return rows.set_index("seed")
 
     def over_seeds(self) -> pd.DataFrame:
+        """Return the quality table averaged over seeds."""
         return over_seeds(self.results["quality"], ["model", "measure", "group"])
 
     def difference(self, a: str, b: str, measure: str = "loss", group: str = IN_DOMAIN) -> Point:
-        """Paired over seeds if both have several, and otherwise over the sentences, for the first seed."""
+        """Return model `a` minus model `b`: paired by seed if both have several, and otherwise by sentence."""
         first, second = (self.rows(model, measure, group) for model in (a, b))
         name = f"{measure} of {a} minus that of {b}"
         if min(len(first), len(second)) > 1:

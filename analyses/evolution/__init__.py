@@ -10,11 +10,13 @@ from analyses.request import Request
 
 
 def compute(request: Request, folder: Path) -> None:
-    from analyses.evolution.experiment import conduct  # redrawing need not wait for transformers
+    """Train and measure the models, and write the tables to `folder`."""
+    from analyses.evolution.experiment import conduct  # imported here so that redrawing stays fast
 
     conduct(request, folder)
 
 
 def redraw(folder: Path) -> None:
+    """Redraw the figures and recompute the verdicts from the tables in `folder`."""
     tables = Tables(folder)
     present(folder, figures(tables), claims(tables))

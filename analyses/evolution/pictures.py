@@ -1,4 +1,4 @@
-"""What a t-SNE picture shows, as a number that a claim can be tested on."""
+"""Summarize a t-SNE plot as a number, so that claims about it can be tested."""
 
 import numpy as np
 import pandas as pd
@@ -10,26 +10,26 @@ from repana.results.estimates import Estimate
 
 
 def sorting(table: pd.DataFrame, model: str, layer: int, column: str, masked: bool = False) -> Point:
-    """How far the nearest points share a point's `column`: 0 is chance, and 1 is always.
+    """Measure how well a plot groups its points by `column`, from 0 (chance) to 1 (neighbours always agree).
 
-    The points that are judged are the `masked` ones or the others, always among the others. The interval covers the
-    choice of points, and not t-SNE's own luck.
+    Either the `masked` points or the unmasked ones are scored, and neighbours are always unmasked. The interval covers
+    the sampling of points, but not variation between t-SNE seeds.
     """
     points = table[(table["model"] == model) & (table["layer"] == layer)].dropna(subset=column)
-    hidden = points["masked"].eq(True).to_numpy()
-    judged, values = hidden == masked, points[column].to_numpy()
-    unlike = np.abs(values[:, None] - values) if column == "position" else values[:, None] != values
-    among = judged[:, None] & ~hidden
-    if not unlike[among].any():
+    is_masked = points["masked"].eq(True).to_numpy()
+    scored, values = is_masked == masked, points[column].to_numpy()
+    differences = np.abs(values[:, None] - values) if column == "position" else values[:, None] != values
+    eligible = scored[:, None] & ~is_masked
+    if not differences[eligible].any():
         raise LookupError(column)
-    near = np.zeros_like(among)
-    np.put_along_axis(near, nearest_points(points, among=~hidden), True, 1)
-    replicates = 1 - _mean_over(near & among, unlike) / _mean_over(among, unlike)
-    name = f"{model} sorting of {'masked ' * masked}points by {column} at layer {layer}:"
+    near = np.zeros_like(eligible)
+    np.put_along_axis(near, nearest_points(points, among=~is_masked), True, 1)
+    replicates = 1 - _pair_mean_replicates(near & eligible, differences) / _pair_mean_replicates(eligible, differences)
+    name = f"{model} sorting of {'masked ' if masked else ''}points by {column} at layer {layer}:"
     return Point(name, Estimate.from_replicates(replicates))
 
 
-def _mean_over(pairs: np.ndarray, values: np.ndarray) -> np.ndarray:
-    """Replicates. A pair leaves with either of its points, since two near points are each other's evidence."""
+def _pair_mean_replicates(pairs: np.ndarray, values: np.ndarray) -> np.ndarray:
+    """Return jackknife replicates of the mean over `pairs`. A pair is left out if either point is."""
     first, second = (side % jackknife.GROUPS for side in pairs.nonzero())
     return jackknife.over_listed_pairs(first, second, values[pairs]) / jackknife.over_listed_pairs(first, second)

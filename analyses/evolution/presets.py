@@ -9,15 +9,17 @@ from data_prep.cleaning import Limits
 
 @dataclass(frozen=True)
 class Preset:
+    """The data, training settings and sample sizes for one size of the experiment."""
+
     corpora: tuple[str, ...]
-    """Empty, if the user must bring them."""
+    """Empty if the user must supply the text."""
     limits: Limits
     held_out: Mapping[str, int]
     training: Mapping[str, Any]
     mlm_steps: int
     """MLM learns from 15% of the tokens, and so may need more steps than the others."""
     tokens: int
-    """Of the held-out text, for all studies but `information`, which reads the whole of it."""
+    """The number of held-out tokens for each study except `information`, which uses all. 0 also means all."""
     treebank: str = "ud-ewt"
     treebank_tokens: int = 0
     supertags: str = "pmb-ccg"
@@ -40,7 +42,7 @@ PRESETS = {
         corpora=("tatoeba-manythings", "tatoeba-challenge", "multi30k", "wmt-newstest"),
         limits=Limits(min_words=5),
         held_out={"test": 2000, "valid": 2000, "analysis": 12_000},
-        # So short a run does not overfit, and learns most from many small steps at a rate that ends at 0.
+        # A run this short does not overfit. It learns most from many small steps, with the rate decaying to 0.
         training={
             "max_length": 128,
             "dropout": 0.0,
@@ -53,7 +55,7 @@ PRESETS = {
         },
         mlm_steps=6000,
         tokens=0,
-        information={"kmeans": "lloyd"},  # just large enough to be split otherwise
+        information={"kmeans": "lloyd"},  # at this size, the automatic choice would be "split"
     ),
     "paper": Preset(
         corpora=(),

@@ -1,4 +1,4 @@
-"""The published tables."""
+"""Read the published tables of the experiment on objectives."""
 
 from pathlib import Path
 
@@ -14,6 +14,8 @@ PAIRS = ((MT, MLM), (MT, LM), (LM, MLM))
 
 
 class Tables:
+    """The experiment's record, result tables and training losses."""
+
     def __init__(self, folder: Path) -> None:
         self.folder, self.record = folder, EXPERIMENT.read(folder)
         self.results = {name: read_table(folder / "results" / f"{name}.csv") for name in self.record["samples"]}

@@ -1,4 +1,4 @@
-"""Pretraining design: depth, the embedding's rank, examples, masking and senses, each in a controlled experiment."""
+"""Controlled experiments on pretraining design: depth, embedding rank, example grouping, masking and senses."""
 
 from pathlib import Path
 
@@ -10,11 +10,13 @@ from analyses.request import Request
 
 
 def compute(request: Request, folder: Path) -> None:
-    from analyses.pretraining.experiment import conduct  # redrawing need not wait for transformers
+    """Train and measure the models, and write the tables to `folder`."""
+    from analyses.pretraining.experiment import conduct  # imported here so that redrawing stays fast
 
     conduct(request, folder)
 
 
 def redraw(folder: Path) -> None:
+    """Redraw the figures and recompute the verdicts from the tables in `folder`."""
     tables = Tables(folder)
     present(folder, figures(tables), claims(tables))

@@ -1,4 +1,4 @@
-"""The figures, drawn by repana's own charts."""
+"""The figures of the pretraining experiments."""
 
 from collections.abc import Iterator
 
@@ -22,8 +22,8 @@ KNOWN_MODELS = {
     "GPT-3 175B": (96, 12288),
     "Jurassic-1 178B": (76, 13824),
 }
-"""Depth and width, as their papers give them."""
-_NATS = "Nats a token"
+"""The depth and width of well-known models, from their papers."""
+_NATS = "Nats per token"
 _LM = tuple(Panel("loss", f"Loss on {name}", _NATS, name) for name in ("books", "wikitext-2"))
 _MASKS = tuple(Panel("loss", f"Loss, masks of {kind}", _NATS, f"books, {kind}") for kind in ("tokens", "spans", "PMI"))
 _SENSES = Panel("sense_accuracy", "Probe, ambiguous words", "Accuracy", "ambiguous")
@@ -45,7 +45,7 @@ _OUTCOMES = {
         Panel("sense_accuracy", "Probe on semcor", "Accuracy"),
         _SENSES,
         Panel("sense_accuracy", "Probe on streusle", "Accuracy", "test"),
-        Panel("predicted_sense_accuracy", "Own guess, ambiguous", "Accuracy", "ambiguous"),
+        Panel("predicted_sense_accuracy", "Sense head, ambiguous", "Accuracy", "ambiguous"),
         Panel("same_supersense", "Embedding table", "Neighbours of one sense"),
         _MASKS[0],
     ),
@@ -53,36 +53,27 @@ _OUTCOMES = {
 _BY_LAYER = (
     Panel("accuracy", "Probe for part of speech", "Accuracy", "upos", chance_aside=True),
     Panel("effective_rank", "Effective rank", "Dimensions", "tokens", chance_aside=True),
-    Panel("cka", "Like the first arm", "CKA with another seed", chance_aside=True),
+    Panel("cka", "Similarity to the first arm", "CKA with another seed", chance_aside=True),
 )
 
 
 def figures(tables: Tables) -> Iterator[tuple[str, Figure]]:
-    yield (
-        "depth_law",
-        depth.draw(
-            {name: (depth_width_law.count_block_parameters(*shape), shape[0]) for name, shape in KNOWN_MODELS.items()}
-        ),
-    )
+    """Yield each figure with its file name."""
+    known = {name: (depth_width_law.count_block_parameters(*shape), shape[0]) for name, shape in KNOWN_MODELS.items()}
+    yield "depth_law", depth.draw(known)
+    shapes = tables.record["shapes"]
+    labels = {label: f"{layers} × {width}" for label, (layers, width) in shapes.items() if label != "untrained"}
     for experiment, panels in _OUTCOMES.items():
         table = tables.of(experiment)
-        labels = {
-            label: f"{layers} × {width}"
-            for label, (layers, width) in tables.record["shapes"].items()
-            if label != "untrained"
-        }
-        # An untrained model's loss is the chance level, and would squeeze the others together.
-        yield (
-            experiment,
-            _draw(table[(table["model"] != "untrained") | (table["measure"] != "loss")], "models", labels, panels),
-        )
-        yield (
-            f"{experiment}_representations",
-            _draw(table[~table["model"].isin(BASELINES)], "curves", labels, _BY_LAYER),
-        )
+        # An untrained model's loss is at the chance level, and would compress the axis.
+        outcomes = table[(table["model"] != "untrained") | (table["measure"] != "loss")]
+        yield experiment, _draw(outcomes, "models", labels, panels)
+        by_layer = table[~table["model"].isin(BASELINES)]
+        yield f"{experiment}_representations", _draw(by_layer, "curves", labels, _BY_LAYER)
 
 
 def _draw(table: pd.DataFrame, kind: str, labels: dict[str, str], panels: tuple[Panel, ...]) -> Figure:
+    """Draw every model in `table` as a chart of the given kind. `labels` overrides some of their names."""
     blocks = table.groupby(["model", "stack"], sort=False)["layer"].max().to_dict()
     names = {series: labels.get(series[0], series[0]) for series in blocks}
     return drawing.draw(Plot.of_table(table, kind, panels, names, blocks))

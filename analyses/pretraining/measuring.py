@@ -1,4 +1,4 @@
-"""What each experiment measures of a model."""
+"""The measurements that the pretraining experiments make on each model."""
 
 from collections.abc import Iterator
 from pathlib import Path
@@ -27,13 +27,15 @@ from repana.training.objectives.masking import Masker
 from repana.training.objectives.token_targets import IGNORED, OBJECTIVES, Noise, make_batch
 
 STATES = "treebank/states/model"
-_KEPT = ("accuracy", "effective_rank", "sense_accuracy", "same_supersense", "spearman")
+_PUBLISHED_MEASURES = ("accuracy", "effective_rank", "sense_accuracy", "same_supersense", "spearman")
 
 
 def measure(experiment: str, model: Path, texts: Texts, folder: Path) -> pd.DataFrame:
+    """Return all result rows for one model of an experiment. Intermediate runs are written under `folder`."""
+
     def study(name: str, corpus: Corpus, **options: Any) -> pd.DataFrame:
         run = execute([Source("model", model)], corpus, folder / name, options | {"overwrite": True}, report=False)
-        return pd.concat(run.results.values()).query("measure in @_KEPT")
+        return pd.concat(run.results.values()).query("measure in @_PUBLISHED_MEASURES")
 
     tokens = texts.preset.tokens
     tables = [study("treebank", texts.treebank, only="probes,geometry", max_tokens=tokens)]
@@ -44,30 +46,33 @@ def measure(experiment: str, model: Path, texts: Texts, folder: Path) -> pd.Data
         table = study(name, pairs, only="relatedness", layers="final", max_tokens=0)
         tables.append(table.query("pooling == 'mean'").assign(group=name))
     with reader_of(model) as reader:
-        rows, rng = list(_losses(reader, texts)), np.random.default_rng(0)
+        rows, rng = list(_loss_rows(reader, texts)), np.random.default_rng(0)
         if experiment == "masking":
             rows += shortcut_rows(reader, shuffled(texts.valid), texts.collocations, texts.preset.pairs // 3, rng)
         if experiment == "examples":
-            rows += gain_rows(reader, *_related(texts.valid), rng)
+            rows += gain_rows(reader, *_related_pairs(texts.valid), rng)
         stack: Any = reader.checkpoint.model.encoder
     if stack.config.senses in ("loss", "both"):
         tables.append(repana.senses(model, "streusle").results.assign(measure="predicted_sense_accuracy"))
-    sizes = sum(one.numel() for name, one in stack.named_parameters() if name.startswith("embed_"))
+    sizes = sum(weight.numel() for name, weight in stack.named_parameters() if name.startswith("embed_"))
     return pd.concat([*tables, pd.DataFrame(rows)], ignore_index=True).assign(embedding_parameters=sizes)
 
 
 def frequency_rows(model: Path, texts: Texts) -> Iterator[dict[str, Any]]:
-    """The loss of guessing each token by its frequency in training, which is what a masked model learns first."""
+    """Yield the loss of predicting tokens from their training frequency, which a masked model learns first."""
     with reader_of(model) as reader:
         tokenizer = reader.checkpoint.tokenizer
         ids = (np.concatenate(tokenizer(part, verbose=False)["input_ids"]) for part in windows(texts.train))
         counts = 1 + np.bincount(np.concatenate(list(ids)), minlength=len(tokenizer))
-        for row in _losses(reader, texts, np.log(counts.sum() / counts)):
+        for row in _loss_rows(reader, texts, np.log(counts.sum() / counts)):
             yield row | {"model": FREQUENCIES, "experiment": "masking", "seed": 0}
 
 
-def _losses(reader: Reader, texts: Texts, surprisals: np.ndarray | None = None) -> Iterator[dict[str, Any]]:
-    """Every arm meets the same masks of every kind, since its own training loss cannot be compared."""
+def _loss_rows(reader: Reader, texts: Texts, surprisals: np.ndarray | None = None) -> Iterator[dict[str, Any]]:
+    """Yield the model's loss on each corpus under each kind of mask, or that of fixed per-token `surprisals`.
+
+    All arms are evaluated on the same masks, because their own training losses are not comparable.
+    """
     tokenizer = reader.checkpoint.tokenizer
     objectives = {"": OBJECTIVES["lm"]}
     if not reader.causal:
@@ -78,45 +83,44 @@ def _losses(reader: Reader, texts: Texts, surprisals: np.ndarray | None = None) 
         ids = [
             ids for ids in tokenizer(sentences, verbose=False)["input_ids"] if len(ids) <= tokenizer.model_max_length
         ]
-        owners = np.repeat(np.arange(len(ids)), [len(one) for one in ids])
-        joined = passages(Examples.of(np.concatenate(ids), owners), tokenizer.model_max_length)
+        sentence_of_token = np.repeat(np.arange(len(ids)), [len(sentence) for sentence in ids])
+        joined = passages(Examples.of(np.concatenate(ids), sentence_of_token), tokenizer.model_max_length)
         order = np.random.default_rng(0).permutation(len(joined.lengths))
         examples = joined.take(order[joined.lengths[order].cumsum() <= 2 * texts.preset.tokens])
         for masks, objective in objectives.items():
             batch = make_batch(objective, [examples], Noise(np.random.default_rng(0), len(tokenizer)))
-            shown = [row[real].numpy() for row, real in zip(batch["input_ids"], batch["attention_mask"], strict=True)]
-            places = [np.flatnonzero(row != IGNORED) for row in batch["labels"].numpy()]
-            labels = [row[own] for row, own in zip(batch["labels"].numpy(), places, strict=True)]
-            counts = np.array([len(own) for own in places])
+            inputs = [row[real].numpy() for row, real in zip(batch["input_ids"], batch["attention_mask"], strict=True)]
+            positions = [np.flatnonzero(row != IGNORED) for row in batch["labels"].numpy()]
+            labels = [row[indices] for row, indices in zip(batch["labels"].numpy(), positions, strict=True)]
+            counts = np.array([len(indices) for indices in positions])
             if surprisals is None:
-                totals = reader.losses(shown, places, labels, f"Loss on {name}{masks}")
+                totals = reader.losses(inputs, positions, labels, f"Loss on {name}{masks}")
             else:
-                totals = np.array([surprisals[own].sum() for own in labels])
+                totals = np.array([surprisals[indices].sum() for indices in labels])
             means = totals / counts.clip(min=1)
             passage = np.arange(len(counts)).repeat(counts)
             yield mean_row(reader, "loss", means[passage], passage, np.log(len(tokenizer)), name + masks)
 
 
-def _related(sentences: list[str]) -> tuple[list[str], list[str]]:
+def _related_pairs(sentences: list[str]) -> tuple[list[str], list[str]]:
+    """Return up to 500 random sentences, and the nearest TF-IDF neighbour of each."""
     nearest = find_related(sentences, sentences, 1).rows[:, 0]
-    found = np.random.default_rng(0).permutation(np.flatnonzero(nearest >= 0))[:500]
-    return [sentences[row] for row in found], [sentences[row] for row in nearest[found]]
+    chosen = np.random.default_rng(0).permutation(np.flatnonzero(nearest >= 0))[:500]
+    return [sentences[row] for row in chosen], [sentences[row] for row in nearest[chosen]]
 
 
 def tfidf_rows(texts: Texts) -> Iterator[dict[str, Any]]:
-    """The retriever's own score on the pairs."""
+    """Yield the Spearman correlation of TF-IDF cosine with the pair scores, as a baseline."""
     for name, corpus in texts.scored_pairs.items():
-        pairs, column = list(corpus.read()), next(one for one in corpus.fields if "score" in one)
-        sides = [one.text for one in pairs], [one.fields[second_side(corpus)] for one in pairs]
+        pairs, column = list(corpus.read()), next(field for field in corpus.fields if "score" in field)
+        sides = [pair.text for pair in pairs], [pair.fields[second_side(corpus)] for pair in pairs]
         _, first, second = tfidf([*sides[0], *sides[1]], *sides)
-        cosines, scores = (
-            np.asarray(first.multiply(second).sum(1))[:, 0],
-            np.array([one.fields[column] for one in pairs]),
-        )
+        cosines = np.asarray(first.multiply(second).sum(1))[:, 0]
+        scores = np.array([pair.fields[column] for pair in pairs])
         groups = pd.factorize(np.array(sides[0]))[0] % jackknife.GROUPS
         replicates = jackknife.over_rows(spearman, groups, cosines, scores)
         numbers = jackknife.estimate(replicates)
-        place = {
+        location = {
             "model": TFIDF,
             "stack": "encoder",
             "site": "final",
@@ -124,4 +128,4 @@ def tfidf_rows(texts: Texts) -> Iterator[dict[str, Any]]:
             "seed": 0,
             "experiment": "examples",
         }
-        yield place | {"measure": "spearman", "group": name, "chance": 0, "n": len(pairs)} | numbers
+        yield location | {"measure": "spearman", "group": name, "chance": 0, "n": len(pairs)} | numbers

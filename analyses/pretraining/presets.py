@@ -12,23 +12,25 @@ DEPTHS, RANKS = ("middle", "shallow", "deep"), ("full rank", "rank d/4", "rank d
 
 @dataclass(frozen=True)
 class Preset:
+    """The data, training settings and sample sizes for one size of the experiments."""
+
     training: Mapping[str, Any]
     books: tuple[str, ...] = ()
-    """Those to train on, if not all others."""
+    """The books to train on. If empty, all that are not held out."""
     held_out: tuple[str, ...] = ("1342", "215", "36", "120", "2814")
     seeds: int = 3
     continued: float = 0.5
-    """The steps of the arms that go on from a base model, as a share of the others'."""
+    """How long arms that continue from a base model train, as a fraction of the base model's training."""
     tokens: int = 20_000
-    """Of each corpus that a model is measured on."""
+    """The number of tokens to measure on, per corpus."""
     pairs: int = 1500
     anchors: int = 3000
     arms: int = 4
-    """The most of an experiment."""
+    """The maximum number of arms per experiment."""
 
 
 def experiments(training: Mapping[str, Any]) -> dict[str, dict[str, dict[str, Any]]]:
-    """Each experiment's arms and their own keys. The others are compared with the first."""
+    """Return each experiment's arms with their recipe keys. The first arm is the baseline."""
     layers, width = training["layers"], training["width"]
     budget = {"objective": "lm", "params": 12 * layers * width**2, "width": None}
     designs = {
@@ -68,7 +70,7 @@ PRESETS = {
         anchors=100,
         arms=2,
     ),
-    # So short a run sees no token twice, and does not overfit.
+    # A run this short sees no token twice, so it does not overfit.
     "small": Preset(
         _COMMON
         | {"vocabulary": 8000, "layers": 6, "width": 128, "heads": 4, "max_length": 128, "dropout": 0.0}

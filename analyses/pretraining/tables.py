@@ -1,4 +1,4 @@
-"""The published table."""
+"""Read the published table of the pretraining experiments."""
 
 from pathlib import Path
 
@@ -10,20 +10,21 @@ from repana.results.tables import read_table
 
 
 class Tables:
-    """`measures` has a row for each experiment, arm, seed, layer, measure and group."""
+    """The experiments' record, and `measures`: one row per experiment, arm, seed, layer, measure and group."""
 
     def __init__(self, folder: Path) -> None:
         self.folder, self.record = folder, EXPERIMENT.read(folder)
         self.measures = read_table(folder / "results" / "measures.csv")
 
     def of(self, experiment: str) -> pd.DataFrame:
+        """Return one experiment's rows, averaged over seeds."""
         table = self.measures[self.measures["experiment"] == experiment]
         return over_seeds(table, ["model", "site", "layer", "measure", "group"])
 
     def difference(self, experiment: str, a: str, b: str, measure: str, group: str) -> Point:
-        """At the output, paired over the seeds."""
+        """Return arm `a` minus arm `b` at the last layer, paired by seed. Raise `LookupError` with only one seed."""
         table = self.measures.query("experiment == @experiment and measure == @measure and group == @group")
-        if measure == "same_supersense":  # its chance level rises if words merely gather by part of speech
+        if measure == "same_supersense":  # its chance level rises if words merely cluster by part of speech
             table = table.assign(value=table["value"] - table["chance"])
         # `final` sorts after the blocks.
         last = table.sort_values(["site", "layer"]).groupby(["model", "seed"])["value"].last()

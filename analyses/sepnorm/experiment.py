@@ -1,4 +1,4 @@
-"""Train, measure, publish. Each stage goes on from wherever an earlier try stopped."""
+"""Train and measure the norm variants of each comparison. Every stage resumes if interrupted."""
 
 from collections.abc import Iterator
 from pathlib import Path
@@ -16,33 +16,38 @@ from data_prep.prepare import Plan, prepare
 from repana.results.run import Run
 from repana.results.tables import read_table
 
-TAIL = 0.75  # of the ranks that are drawn; the last ones are lost to any layer norm
-_OURS = ("objective", "norm", "seed", "out", "uniformity", "uniformity_on")
-_FILES = ("corpus", "valid", "init")
+TAIL = 0.75  # where the spectrum's tail is read, as a fraction of the ranks; any layer norm removes the last ones
+_FIXED_KEYS = ("objective", "norm", "seed", "out", "uniformity", "uniformity_on")
+_PATH_KEYS = ("corpus", "valid", "init")
 
 
 def conduct(request: Request, folder: Path) -> None:
+    """Run the comparisons, and write their tables to `folder`."""
     preset = PRESETS[request.preset]
     EXPERIMENT.check_usable(folder, overwrite=False)
-    request.refuse_changes(_OURS)
+    request.refuse_changes(_FIXED_KEYS)
     for name in set(request.comparisons) - preset.comparisons.keys():
-        raise repana.RepanaError(f"--comparisons: there is no {name!r}. Choose from: {', '.join(preset.comparisons)}.")
+        raise repana.RepanaError(
+            f"--comparisons: there is no {name!r}.", hint=f"Choose from: {', '.join(preset.comparisons)}."
+        )
     runs, comparisons = {}, {}
     for name in request.comparisons or preset.comparisons:
-        given: dict[str, Any] = {**preset.comparisons[name], **request.changes}
-        options = _with_own_mlm(given, preset, request.work) if given.get("init") == OUR_MLM else given
+        arguments: dict[str, Any] = {**preset.comparisons[name], **request.changes}
+        options = _with_own_mlm(arguments, preset, request.work) if arguments.get("init") == OUR_MLM else arguments
         runs[name] = repana.train_norms(out=request.work / name, seeds=preset.seeds, measured_layers="final", **options)
-        recipe = {key: value for key, value in runs[name].record["options"].items() if key not in _FILES}
-        comparisons[name] = given | {"recipe": recipe, "judged_on": runs[name].record["corpus"]}
+        recipe = {key: value for key, value in runs[name].record["options"].items() if key not in _PATH_KEYS}
+        comparisons[name] = arguments | {"recipe": recipe, "judged_on": runs[name].record["corpus"]}
     versions = next(iter(runs.values())).record["versions"]
     record = {"stamp": request.stamp, "versions": versions, "seeds": preset.seeds, "comparisons": comparisons}
-    parts = {name: dict(_published(run)) for name, run in runs.items()}
-    results = {table: pd.concat([own[table].assign(comparison=name) for name, own in parts.items()]) for table in NAMES}
+    parts = {name: dict(_published_tables(run)) for name, run in runs.items()}
+    results = {
+        table: pd.concat([tables[table].assign(comparison=name) for name, tables in parts.items()]) for table in NAMES
+    }
     publish(folder, record, results)
 
 
-def _with_own_mlm(given: dict[str, Any], preset: Preset, work: Path) -> dict[str, Any]:
-    """Without supervision, SimCSE goes on with the text that the MLM has read."""
+def _with_own_mlm(arguments: dict[str, Any], preset: Preset, work: Path) -> dict[str, Any]:
+    """Train the preset's MLM, and return `arguments` with it as `init`. Unsupervised SimCSE reuses its text."""
     prepare(
         Plan(preset.mlm_corpora, limits=Limits(max_words=40), sizes=dict.fromkeys(("test", "valid", "analysis"), 500)),
         work / "data",
@@ -51,11 +56,12 @@ def _with_own_mlm(given: dict[str, Any], preset: Preset, work: Path) -> dict[str
     mlm = repana.train(
         objective="mlm", cls=True, valid=work / "data" / "valid.en", out=work / "mlm", **text, **preset.mlm
     )
-    return (text if given["objective"] == "simcse" and "corpus" not in given else {}) | given | {"init": mlm}
+    reuses_text = arguments["objective"] == "simcse" and "corpus" not in arguments
+    return (text if reuses_text else {}) | arguments | {"init": mlm}
 
 
-def _published(run: Run) -> Iterator[tuple[str, pd.DataFrame]]:
-    """The large tables are cut down to what the figures and the claims read."""
+def _published_tables(run: Run) -> Iterator[tuple[str, pd.DataFrame]]:
+    """Yield a run's tables by name, with the large ones reduced to the rows that figures and claims use."""
     yield from ((name, run.table(name)) for name in ("uniformity", "score", "speed"))
     yield "spectrum", run.table("spectrum").query("measure == 'singular_value' and model in @PICTURED")
     yield "dimensions", run.table("dimensions").query("measure == 'mean' and model in @PICTURED")

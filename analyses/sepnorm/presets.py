@@ -1,4 +1,4 @@
-"""The three sizes of the experiment. A comparison is the arguments of one `repana.train_norms`."""
+"""The three sizes of the experiment. Each comparison is given as the arguments of `repana.train_norms`."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -15,6 +15,8 @@ OUR_MLM = "our own MLM"
 
 @dataclass(frozen=True)
 class Preset:
+    """The comparisons and the number of seeds for one size of the experiment."""
+
     comparisons: Mapping[str, Mapping[str, Any]]
     seeds: int
     mlm: Mapping[str, Any] = field(default_factory=dict)
@@ -25,19 +27,21 @@ class Preset:
 def variants(
     norms: Sequence[str], swept: Sequence[str] = (), weights: Sequence[float] = WEIGHTS, on: Sequence[str] = ("cls",)
 ) -> dict[str, dict[str, Any]]:
-    """The `swept` norms come again with each weight of the uniformity loss."""
+    """Return recipe keys by label: for `norms`, and for each `swept` norm with each uniformity weight and target."""
     arms: dict[str, dict[str, Any]] = {Variant.parse(norm).label: {"norm": norm} for norm in norms}
     for norm, target, weight in ((norm, target, weight) for norm in swept for target in on for weight in weights):
-        label = f"{Variant.parse(norm).label}, λ={weight:g}" + f" on {target}" * (target != "cls")
+        label = f"{Variant.parse(norm).label}, λ={weight:g}" + ("" if target == "cls" else f" on {target}")
         arms[label] = {"norm": norm, "uniformity": weight, "uniformity_on": target}
     return arms
 
 
 def _molecules(name: str, norms: Sequence[str], **keys: Any) -> dict[str, Any]:
+    """Return a comparison on a MoleculeNet data set."""
     return {"domain": "molecules", "corpus": f"moleculenet:{name}", "variants": variants(norms), **keys}
 
 
 def _text(init: str, norms: Sequence[str], supervised: bool, **keys: Any) -> dict[str, Any]:
+    """Return a comparison that fine-tunes `init` with SimCSE."""
     objective = "simcse-supervised" if supervised else "simcse"
     return {"domain": "text", "objective": objective, "init": init, "variants": variants(norms), **keys}
 

@@ -29,7 +29,7 @@ def test_the_smoke_preset_goes_from_raw_files_to_figures_across_an_interruption(
             raise KeyboardInterrupt
         return train(**options)
 
-    with monkeypatch.context() as patch, pytest.raises(SystemExit, match="same command goes on"):
+    with monkeypatch.context() as patch, pytest.raises(SystemExit, match="same command again"):
         patch.setattr(repana, "train", interrupted)
         main(command)
     weights = tmp_path / "evolution-smoke/models/mt/model.safetensors"
@@ -56,15 +56,15 @@ def test_sorting_is_1_for_clusters_and_0_for_noise():
     kind = np.arange(400) % 4
     table = pd.DataFrame({"model": "MT", "layer": 1, "masked": False, "type": kind, "y": rng.random(400)})
     assert sorting(table.assign(x=10 * kind), "MT", 1, "type").value == 1
-    mixed = sorting(table.assign(x=rng.random(400)), "MT", 1, "type")
+    mixed = sorting(table.assign(x=rng.random(400)), "MT", 1, "type").estimate
     assert mixed.low < 0 < mixed.high < 0.05
 
 
 def test_the_interval_of_sorting_accounts_for_mutual_nearest_neighbours():
     rng, table = np.random.default_rng(0), pd.DataFrame({"model": "MT", "layer": 1, "masked": [False] * 150})
     noise = (table.assign(type=rng.integers(4, size=150), x=rng.random(150), y=rng.random(150)) for _ in range(100))
-    found = [sorting(one, "MT", 1, "type") for one in noise]
-    assert np.mean([one.low < 0 < one.high for one in found]) >= 0.93
+    estimates = [sorting(points, "MT", 1, "type").estimate for points in noise]
+    assert np.mean([estimate.low < 0 < estimate.high for estimate in estimates]) >= 0.93
 
 
 @pytest.mark.parametrize(
