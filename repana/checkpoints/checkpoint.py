@@ -2,7 +2,7 @@
 
 import json
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import asdict, dataclass
 from functools import partial
 from pathlib import Path
@@ -14,6 +14,8 @@ from repana._utils.errors import RepanaError, option
 from repana._utils.files import existing
 from repana.checkpoints import adapters, hashes
 from repana.checkpoints.address import Address
+from repana.checkpoints.embedder import Embedder, add_lower_casing, is_live_embedder, load_embedder, split_live_embedder
+from repana.checkpoints.embedder_settings import EmbedderSettings, locate_transformer
 from repana.checkpoints.failures import explaining_failures
 from repana.checkpoints.loading import DEFAULT_PLACEMENT, SAFE_WEIGHTS, Loaded, Placement, load_model, load_processor
 from repana.checkpoints.model_classes import note_on_tokenizer_code
@@ -47,6 +49,8 @@ class Checkpoint:
     """Loads the same files with another class of transformers, such as one with a head. None for a live model."""
     notes: tuple[str, ...] = ()
     """What the user should know about how it was loaded."""
+    embedder: Embedder | None = None
+    """The settings and further modules of a sentence-transformers model."""
 
     @property
     def domain(self) -> str:
@@ -81,10 +85,11 @@ def label_of(source: CheckpointSource) -> str:
 def check_reachable(source: CheckpointSource, tokenizer: Any, allow_pickle: bool) -> str | None:
     """Check that a checkpoint's files exist and may be read, without loading it. Return its commit on the hub."""
     if isinstance(source, nn.Module):
-        if tokenizer is None and (modality := modality_of(source)).needs_processor(source):
+        needs_tokenizer = tokenizer is None and not is_live_embedder(source)
+        if needs_tokenizer and (modality := modality_of(source)).needs_processor(source):
             raise RepanaError(f"A live model needs its {modality.processor_name}.", hint="Pass tokenizer=.")
         return None
-    address = Address.parse(source)
+    address = locate_transformer(Address.parse(source))
     config_file = _config_file(address)
     if adapter := adapters.find(address):
         adapter.check(allow_pickle)
@@ -125,23 +130,25 @@ def load_checkpoint(
     if isinstance(source, nn.Module):
         if placement != DEFAULT_PLACEMENT:
             raise RepanaError("dtype and device_map say how to load files, and this model is live.", "Leave them out.")
-        name = getattr(source, "name_or_path", "") or type(source).__name__
-        return Checkpoint(
-            label_of(source), name, *_tower_and_processor(source, domain, tokenizer, None, trust_remote_code)
-        )
+        return _live_checkpoint(source, tokenizer, domain, trust_remote_code)
 
-    address = processor_address = Address.parse(source)
+    embedder = load_embedder(Address.parse(source), trust_remote_code, allow_pickle)
+    settings = embedder.settings if embedder else EmbedderSettings()
+    address = processor_address = locate_transformer(Address.parse(source))
     if adapter := adapters.find(address):
         loaded, load_as = adapter.load_body(trust_remote_code, placement), lambda _: adapter.load(trust_remote_code)
         if not address.file("tokenizer.json", "tokenizer_config.json"):
             processor_address = adapter.base
     else:
-        loaded = load_model(address, None, trust_remote_code=trust_remote_code, **asdict(placement))
+        changes = {**settings.config_changes, **asdict(placement)}
+        loaded = load_model(address, None, trust_remote_code=trust_remote_code, **changes)
         # In the files' own type, the weights are memory-mapped and not copied.
         load_as = partial(load_model, address, dtype="auto", trust_remote_code=trust_remote_code)
     tower, processor, modality = _tower_and_processor(
-        loaded.model, domain, tokenizer, processor_address, trust_remote_code
+        loaded.model, domain, tokenizer, processor_address, trust_remote_code, settings.tokenizer_options
     )
+    if settings.lower_case and tokenizer is None and modality.has_words:
+        add_lower_casing(processor)
     loaded = loaded.restricted_to(tower)
     return Checkpoint(
         address.label,
@@ -154,7 +161,19 @@ def load_checkpoint(
         loaded.unexpected,
         load_as,
         loaded.notes + (() if trust_remote_code else note_on_tokenizer_code(processor)),
+        embedder,
     )
+
+
+def _live_checkpoint(model: nn.Module, tokenizer: Any, domain: str | None, trust_remote_code: bool) -> Checkpoint:
+    """Wrap a live model. A `SentenceTransformer` gives its Transformer, and its own tokenizer by default."""
+    label, embedder = label_of(model), None
+    if is_live_embedder(model):
+        model, own_tokenizer, embedder = split_live_embedder(model)
+        tokenizer = own_tokenizer if tokenizer is None else tokenizer
+    name = getattr(model, "name_or_path", "") or type(model).__name__
+    parts = _tower_and_processor(model, domain, tokenizer, None, trust_remote_code, {})
+    return Checkpoint(label, name, *parts, embedder=embedder)
 
 
 def adapt_corpus(source: Any, corpus: Corpus) -> Corpus:
@@ -178,17 +197,23 @@ def _raw_config(source: Any) -> dict[str, Any]:
     """Return the content of a checkpoint's `config.json`, or that of a live model's configuration."""
     if not isinstance(source, str | os.PathLike):
         return config.to_dict() if (config := config_of(source)) else {}
-    address = Address.parse(source)
+    address = locate_transformer(Address.parse(source))
     with explaining_failures(address.name, "model"):
         return dict(json.loads(_config_file(address).read_bytes()))
 
 
 def _tower_and_processor(
-    model: nn.Module, domain: str | None, processor: Any, address: Address | None, trust_remote_code: bool
+    model: nn.Module,
+    domain: str | None,
+    processor: Any,
+    address: Address | None,
+    trust_remote_code: bool,
+    options: Mapping[str, Any],
 ) -> tuple[nn.Module, Any, Modality]:
     """Return the part of the model to run, its tokenizer or featurizer, and their modality.
 
-    `processor` is an object or a name that the user gave. Without it, the processor is loaded from `address`.
+    `processor` is an object or a name that the user gave. Without it, the processor is loaded from `address`, with
+    `options`.
     """
     modality = modality_of(model, domain)
     tower = modality.find_tower(model)
@@ -198,7 +223,9 @@ def _tower_and_processor(
     elif isinstance(processor, str | os.PathLike):
         processor = load_processor(modality, os.fspath(processor), trust_remote_code=trust_remote_code)
     elif processor is None and address is not None:
-        processor = load_processor(modality, address.name, **address.location, trust_remote_code=trust_remote_code)
+        processor = load_processor(
+            modality, address.name, **address.location, **options, trust_remote_code=trust_remote_code
+        )
     return tower, modality.wrap_processor(processor, tower), modality
 
 

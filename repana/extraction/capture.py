@@ -19,15 +19,17 @@ from repana.checkpoints.checkpoint import Checkpoint
 from repana.corpus.sentence import Corpus, Sentence
 from repana.extraction import behaviour, store_metadata
 from repana.extraction.batching import Examples, plan_shards
+from repana.extraction.model_pooling import ModelPooling, require_model_pooling
 from repana.extraction.network import Network
 from repana.extraction.reruns.head import Head
 from repana.extraction.reruns.replay import Replay
 from repana.extraction.shard_writer import FeaturizedCorpus, OpenNetwork, ShardWriter, read_examples
 from repana.extraction.token_tables import write_tables
 from repana.extraction.tokenization import chat
+from repana.extraction.tokenization.conditioning import Conditioning
 from repana.extraction.tokenization.encoder import Encoder
 from repana.modalities.featurizer import Featurizer
-from repana.options import POOLINGS
+from repana.options import MODEL_POOLING, POOLINGS
 from repana.store.layout import shard_file
 from repana.store.manifest import STORE, build_manifest
 from repana.store.reader import Store
@@ -55,6 +57,10 @@ class Capture:
     thinning: Callable[[Store], dict[str, Kept]] | None = None
     """Chooses the states to keep, given a store that has only its tables."""
 
+    def __post_init__(self) -> None:
+        if MODEL_POOLING in self.poolings:
+            require_model_pooling(self.checkpoint, len(self.network.stacks))
+
     @property
     def layers(self) -> dict[str, list[Layer]]:
         """The layers at which the residual stream is captured, by stack."""
@@ -76,6 +82,8 @@ class Capture:
             "pooling": self.poolings,
             "dtype": self.dtype,
             **({"chat_template": chat.hash_template(self.checkpoint.tokenizer)} if self.corpus.chat else {}),
+            **({"conditioning": self._conditioning.identity} if self._conditioning.identity else {}),
+            **({"embedding": self._model_pooling.identity} if self._model_pooling else {}),
         }
 
     @cached_property
@@ -135,7 +143,8 @@ class Capture:
             f"{self.corpus.name}, {column}",
             lambda: (Sentence(str(text), fields={"sentence": row}) for row, text in texts.items()),
         )
-        return self._capture_companion(store, corpus, column, list(POOLINGS))
+        encoder = self.encoder.reversed() if column == "target" and isinstance(self.encoder, Encoder) else self.encoder
+        return replace(self, encoder=encoder)._capture_companion(store, corpus, column, list(POOLINGS))
 
     def _capture_companion(self, store: Store, corpus: Corpus, name: str, poolings: list[str]) -> Store:
         """Run another corpus through the first stack, into the folder `STORE+NAME` next to `store`."""
@@ -171,9 +180,16 @@ class Capture:
             precision=network.precision,
             poolings=self.poolings,
             dtype=self.dtype,
-            notes=[*notes, *store_metadata.model_notes(checkpoint), *store_metadata.missing_site_notes(network)],
+            notes=[
+                *self._input_notes,
+                *notes,
+                *store_metadata.model_notes(checkpoint),
+                *store_metadata.missing_site_notes(network),
+            ],
         )
         manifest["behaviour"] = self.signature
+        if self._model_pooling:
+            manifest["embedding"] = self._model_pooling.entry
         writer.record_tables(manifest)
 
     def _require_same_behaviour(self, writer: StoreWriter) -> None:
@@ -211,6 +227,7 @@ class Capture:
             is_chat=self.corpus.chat,
             featurized=self._featurized,
             kept=kept,
+            model_pooling=self._model_pooling,
         )
         remaining = np.concatenate(list(missing.values()))
         size, tokens = write_shard.stored_bytes(examples, remaining), int(lengths[remaining].sum())
@@ -223,6 +240,19 @@ class Capture:
                 finished[file] = entry
                 writer.record_shards([finished[name] for name in plan if name in finished], len(finished) == len(plan))
                 advance(int(lengths[chosen].sum()))
+
+    @property
+    def _conditioning(self) -> Conditioning:
+        return self.encoder.conditioning if isinstance(self.encoder, Encoder) else Conditioning()
+
+    @cached_property
+    def _model_pooling(self) -> ModelPooling | None:
+        return ModelPooling.of(self.checkpoint, self.encoder, self.corpus.chat)
+
+    @property
+    def _input_notes(self) -> list[str]:
+        """Notes on what is added to each text, and on the model's own embedding."""
+        return [*self._conditioning.notes, *(self._model_pooling.notes if self._model_pooling else ())]
 
     @property
     def _stack_names(self) -> list[str]:

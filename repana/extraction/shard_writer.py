@@ -16,13 +16,15 @@ from torch import Tensor
 from repana._utils.files import reading
 from repana.corpus.sentence import Sentence
 from repana.extraction.batching import Examples, FeaturizedExamples
+from repana.extraction.model_pooling import ModelPooling
 from repana.extraction.network import Network
 from repana.extraction.tokenization import chat
 from repana.modalities.featurizer import Featurizer
+from repana.options import MODEL_POOLING
 from repana.store import pooling
 from repana.store.layout import tokens_file
 from repana.store.shards import DTYPES, FileEntry, describe_shard, states_key, write_shard
-from repana.store.sites import Site
+from repana.store.sites import BLOCK, Site
 from repana.store.thinning import Kept
 
 OpenNetwork = Callable[[], AbstractContextManager[Network]]
@@ -49,6 +51,8 @@ class ShardWriter:
     featurized: FeaturizedCorpus | None
     kept: dict[str, Kept] | None
     """The states to keep in a thin store. None keeps all."""
+    model_pooling: ModelPooling | None
+    """Set for a sentence-transformers model, whose own embedding is stored in addition to anything else."""
     _resources: ExitStack = field(default_factory=ExitStack)
 
     def __call__(self, shard: tuple[str, np.ndarray]) -> FileEntry:
@@ -67,12 +71,20 @@ class ShardWriter:
             else:
                 rows = len(chosen) * len(self.poolings) or inputs.lengths[chosen].sum()
             values += int(rows) * sum(site.width for site in sites)
+        values += len(chosen) * sum(site.width for site in self._embedded_sites if MODEL_POOLING not in self.poolings)
         return values * DTYPES[self.dtype].itemsize
 
     @property
     def _written_sites(self) -> dict[str, list[Site]]:
         """Each stack's sites, without those that a thin store drops."""
         return {stack: self.kept[stack].sites if self.kept else sites for stack, sites in self.sites.items()}
+
+    @property
+    def _embedded_sites(self) -> list[Site]:
+        """The sites of the first stack at which the model's own embedding is stored."""
+        if self.model_pooling is None or not self.model_pooling.is_stored:
+            return []
+        return [site for site in next(iter(self._written_sites.values())) if site.kind == BLOCK]
 
     @cached_property
     def _network(self) -> Network:
@@ -89,27 +101,51 @@ class ShardWriter:
         with reading(path):
             return torch.from_numpy(pq.read_table(path, columns=["role"])["role"].to_numpy() != chat.TEMPLATE)
 
+    def _run(self, chosen: np.ndarray) -> tuple[dict[tuple[str, Site], list[Tensor]], dict[str, Tensor]]:
+        """Return each batch's token states by stack and site, and the model's own embeddings by tensor name."""
+        first, wanted = self._network.stacks[0], dict(self._written_sites)
+        if self.model_pooling and self._embedded_sites:
+            wanted[first.name] = [*wanted[first.name], *map(Site, self.model_pooling.layers_to_read(first))]
+        batches: dict[tuple[str, Site], list[Tensor]] = defaultdict(list)
+        embeddings: dict[str, list[Tensor]] = defaultdict(list)
+        for batch, states in self._network.states(self._examples, chosen, wanted):
+            for stack, sites in self._written_sites.items():
+                for site in sites:
+                    batches[stack, site].append(states[stack, site])
+            if self.model_pooling and self._embedded_sites:
+                ids = self._examples[0].take(chosen[batch])
+                by_layer = {site.layer: states[first.name, site] for site in wanted[first.name] if site.kind == BLOCK}
+                for site in self._embedded_sites:
+                    key = states_key(first.name, site, MODEL_POOLING)
+                    embeddings[key].append(self.model_pooling.embed(first, site.layer, by_layer, ids))
+        return batches, {key: torch.cat(parts) for key, parts in embeddings.items()}
+
+    def _counted_tokens(self, inputs: Examples, chosen: np.ndarray) -> Tensor | None:
+        """Return which of the chosen examples' tokens take part in pooling, or None if all do."""
+        if self.is_chat:
+            return self._is_message_token[inputs.rows(chosen)]
+        if self.model_pooling and inputs is self._examples[0]:
+            return self.model_pooling.counted_tokens(inputs.lengths[chosen])
+        return None
+
     def _shard_tensors(self, chosen: np.ndarray) -> dict[str, Tensor]:
         """Run the chosen examples, and return their states and row indices under the names that a shard uses."""
-        batches: dict[tuple[str, Site], list[Tensor]] = defaultdict(list)
-        for _, states_by_site in self._network.states(self._examples, chosen, self._written_sites):
-            for key, states in states_by_site.items():
-                batches[key].append(states)
-
-        tensors = {"sentences": torch.from_numpy(chosen.copy())}
+        batches, tensors = self._run(chosen)
+        tensors["sentences"] = torch.from_numpy(chosen.copy())
         for (stack, sites), inputs in zip(self._written_sites.items(), self._examples, strict=True):
             rows, lengths = inputs.rows(chosen), torch.from_numpy(inputs.lengths[chosen])
             kept = self.kept[stack] if self.kept else None
             kept_rows = torch.from_numpy(kept.rows[rows]) if kept else slice(None)
             if not self.poolings:
                 tensors |= {f"{stack}/rows": torch.from_numpy(rows)[kept_rows], f"{stack}/lengths": lengths}
-            counted = self._is_message_token[rows] if self.is_chat else None
+            counted = self._counted_tokens(inputs, chosen)
             if counted is not None:
                 tensors[f"{stack}/counted"] = counted
             for site in sites:
                 states = torch.cat(batches.pop((stack, site)))
                 for method in kept.poolings if kept else self.poolings:
-                    tensors[states_key(stack, site, method)] = pooling.pool(states, lengths, method, counted)
+                    if method != MODEL_POOLING:
+                        tensors[states_key(stack, site, method)] = pooling.pool(states, lengths, method, counted)
                 if not self.poolings:
                     tensors[states_key(stack, site)] = states[kept_rows]
         return tensors

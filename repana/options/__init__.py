@@ -21,13 +21,22 @@ from repana.options.declaration import (
     split_list,
     take,
 )
-from repana.options.groups import POOLINGS, SITES, CorpusSource, InputOptions, ReadingOptions, TaggingOptions
+from repana.options.groups import (
+    MODEL_POOLING,
+    POOLINGS,
+    SITES,
+    CorpusSource,
+    InputOptions,
+    ReadingOptions,
+    TaggingOptions,
+)
 from repana.options.studies import RunOptions, StudyOptions
 
 OPTIONS = declarations(RunOptions)
 """The options of a run, by name."""
 
 __all__ = [
+    "MODEL_POOLING",
     "OPTIONS",
     "POOLINGS",
     "SITES",

@@ -5,6 +5,7 @@ from typing import Annotated, Any
 
 from repana.options.declaration import Folder, Names, Option
 from repana.options.groups import (
+    MODEL_POOLING,
     POOLINGS,
     CorpusSource,
     DeviceOptions,
@@ -52,7 +53,7 @@ class CaptureOptions(InputOptions, SiteOptions, OverwriteOptions, total=False):
             (),
             panel="Output",
             metavar="HOW,...",
-            choices=POOLINGS,
+            choices=(*POOLINGS, MODEL_POOLING),
             is_list=True,
         ),
     ]

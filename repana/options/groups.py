@@ -9,6 +9,8 @@ from repana.options.declaration import Folder, Names, Option, split_list
 CorpusSource = str | os.PathLike[str] | Iterable[Any]
 
 POOLINGS = ("mean", "cls", "last")
+MODEL_POOLING = "model"
+"""The pooling that gives a sentence-transformers model's own embedding."""
 SITES = {
     "block": "the residual stream between the blocks",
     "attention": "what a block's attention adds to the stream",
@@ -124,7 +126,9 @@ class OverwriteOptions(TypedDict, total=False):
     ]
 
 
-class InputOptions(ReadingOptions, SeedOptions, TokenizerOptions, DeviceOptions, TrustOptions, total=False):
+class InputOptions(
+    ReadingOptions, LanguageOptions, SeedOptions, TokenizerOptions, DeviceOptions, TrustOptions, total=False
+):
     """How to sample the corpus, load the model and capture its states."""
 
     target: Annotated[

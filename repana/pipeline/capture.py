@@ -22,9 +22,11 @@ from repana.extraction.inspection import inspect, refuse_unloaded_weights
 from repana.extraction.network import Network
 from repana.extraction.sampling import sample
 from repana.extraction.sublayers import find_sites
+from repana.extraction.tokenization.conditioning import choose_conditioning
 from repana.extraction.tokenization.encoder import Encoder
-from repana.options import Folder, InputOptions, Names, check_names, resolve
-from repana.options.groups import SiteOptions
+from repana.modalities.featurizer import Featurizer
+from repana.options import Folder, InputOptions, Names, check_names, declarations, resolve
+from repana.options.groups import LanguageOptions, SiteOptions
 from repana.pipeline.options import Inputs
 from repana.store.manifest import STORE
 from repana.store.pooling import parse_poolings
@@ -87,8 +89,7 @@ def planned_capture(
         network = inspect(checkpoint, inputs.blocks, corpus.parallel)
         refuse_unloaded_weights(checkpoint, network)
         network = find_sites(checkpoint, network, kinds)
-        featurizer = checkpoint.featurizer
-        encoder = featurizer.with_limit(inputs.max_length) if featurizer else Encoder.of(checkpoint, inputs.max_length)
+        encoder = _choose_encoder(checkpoint, corpus, inputs)
         chosen_layers = choose_layers(layers, network.layers(), checkpoint.label, among_others)
         sites = choose_sites(kinds, chosen_layers, network.sites(), checkpoint.label)
         sampled = sample(corpus, encoder, inputs.max_tokens, inputs.seed)
@@ -116,6 +117,18 @@ def _load(source: CheckpointSource, inputs: Inputs, domain: str) -> Checkpoint:
     """Load the checkpoint, taking its tower for the modality `domain` if it has several."""
     trust: dict[str, Any] = {"trust_remote_code": inputs.trust_remote_code, "allow_pickle": inputs.allow_pickle}
     return load_checkpoint(source, inputs.tokenizer, placement=inputs.placement, domain=domain, **trust)
+
+
+def _choose_encoder(checkpoint: Checkpoint, corpus: Corpus, inputs: Inputs) -> Encoder | Featurizer:
+    """Return what splits the examples into tokens. For text, it also adds the language codes and the prefix."""
+    requested = {name: getattr(inputs, name) for name in declarations(LanguageOptions)}
+    if checkpoint.featurizer is None:
+        return Encoder.of(checkpoint, inputs.max_length, choose_conditioning(checkpoint, corpus, **requested))
+    if given := [option(name) for name, value in requested.items() if value]:
+        raise RepanaError(
+            f"{given[0]}: applies to text, and {checkpoint.name} reads {checkpoint.domain}.", "Remove it."
+        )
+    return checkpoint.featurizer.with_limit(inputs.max_length)
 
 
 def _target_device(source: CheckpointSource, inputs: Inputs) -> torch.device | None:

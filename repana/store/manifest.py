@@ -18,6 +18,16 @@ STORE = FolderFormat(
 SHARD_BYTES = 1 << 27
 
 
+class EmbeddingEntry(TypedDict):
+    """How a sentence-transformers model turns the first stack's token states into a sentence embedding."""
+
+    steps: str
+    stored: bool
+    """Whether the shards hold the result for each layer, as the pooling `model`."""
+    default_pooling: str | None
+    """The pooling that studies use by default: a plain one if that differs from the embedding only in length."""
+
+
 class ModelEntry(TypedDict):
     """The model that the states come from. A modality may add keys of its own, such as the `grid` of patches."""
 
@@ -80,6 +90,7 @@ class Manifest(TypedDict):
     behaviour: NotRequired[Any]
     """The model's signature from `repana.extraction.behaviour`, which must also agree, up to rounding."""
     model: ModelEntry
+    embedding: NotRequired[EmbeddingEntry]
     corpus: CorpusEntry
     stacks: list[StackEntry]
     rows: str

@@ -6,16 +6,18 @@ import torch
 from torch import Tensor
 
 from repana._utils.errors import RepanaError
-from repana.options import POOLINGS
+from repana.options import MODEL_POOLING, POOLINGS
+
+_CHOICES = (*POOLINGS, MODEL_POOLING)
 
 
 def parse_poolings(choice: str | Iterable[str] | None) -> list[str]:
     """Return the poolings in a list or comma-separated string, in their standard order."""
     names = [name.strip() for name in (choice.split(",") if isinstance(choice, str) else choice or [])]
     for name in names:
-        if name not in POOLINGS:
-            raise RepanaError(f"There is no pooling {name!r}.", hint=f"Choose from: {', '.join(POOLINGS)}.")
-    return [name for name in POOLINGS if name in names]
+        if name not in _CHOICES:
+            raise RepanaError(f"There is no pooling {name!r}.", hint=f"Choose from: {', '.join(_CHOICES)}.")
+    return [name for name in _CHOICES if name in names]
 
 
 def pool(states: Tensor, lengths: Tensor, how: str, counted: Tensor | None = None) -> Tensor:

@@ -13,7 +13,7 @@ from torch import Tensor
 
 from repana._utils.errors import RepanaError, option
 from repana._utils.files import LOCK, delete_files, reading
-from repana.options import SITES
+from repana.options import MODEL_POOLING, SITES
 from repana.store import pooling
 from repana.store.layout import EMBEDDINGS_FILE, SENTENCES_FILE, tokens_file
 from repana.store.manifest import STORE, Manifest, StackEntry, sites_of
@@ -142,7 +142,8 @@ class Store:
         Args:
             layer: 0 for the first block's input, i for block i's output, or "final" for the output after the last
                 norm. A negative number counts back from the last block.
-            pool: "mean", "cls" or "last", to get one state for each sentence.
+            pool: "mean", "cls" or "last", to get one state for each sentence. For a sentence-transformers model,
+                "model" gives its own embedding, which in the layer "final" equals that of `encode()`.
             stack: "encoder" or "decoder". The default is the first stack.
             site: "block" for the residual stream, or another of the `sites` that were captured inside block i.
 
@@ -187,6 +188,9 @@ class StackStates:
         self.width = entry["width"]
         self.has_cls = entry["has_cls"]
         self.final_is_last = entry["final_is_last"]
+        embedding = store.manifest.get("embedding") if entry is store.manifest["stacks"][0] else None
+        self.default_pooling = embedding["default_pooling"] if embedding else None
+        self.extra_poolings = [MODEL_POOLING] if embedding and embedding["stored"] else []
 
     @cached_property
     def tokens(self) -> pd.DataFrame:
@@ -198,7 +202,12 @@ class StackStates:
         if pool is None:
             return self.rows(layer, np.arange(self._token_count), site=site)
         pooling.parse_poolings([pool])
-        if self.poolings and pool not in self.poolings:
+        if pool == MODEL_POOLING and (pool not in self.extra_poolings or site != BLOCK):
+            raise RepanaError(
+                f"{self._store.path}: holds no embedding of the model's own at the {site} site of the {self.name}.",
+                hint="Only the blocks of a sentence-transformers model have one, if its modules loaded. See the notes.",
+            )
+        if self.poolings and pool not in (*self.poolings, *self.extra_poolings):
             raise RepanaError(
                 f"{self._store.path}: holds only {', '.join(self.poolings)} pooling.", hint=f"Capture with {pool}."
             )

@@ -6,9 +6,10 @@ from typing import Any
 
 from repana._utils.errors import RepanaError, option
 from repana.checkpoints.checkpoint import Checkpoint
+from repana.checkpoints.embedder_settings import EmbedderSettings
 from repana.checkpoints.structure import config_of, has_decoder_input
 from repana.corpus.sentence import Corpus
-from repana.extraction.tokenization import languages
+from repana.extraction.tokenization import chat, languages
 from repana.extraction.tokenization.languages import matching_codes
 
 _SOURCE, _TARGET = "source_lang", "target_lang"
@@ -30,7 +31,7 @@ class Conditioning:
     @property
     def identity(self) -> dict[str, str]:
         """The settings that apply, for a store's identity. It is empty if the text reaches the model unchanged."""
-        names = ("prefix", "source_code", "target_code", "template_suffix")
+        names = ("prefix", "source_code", "target_code", "reverse_prefix", "template_suffix")
         return {name: value for name in names if (value := getattr(self, name))}
 
     def reversed(self) -> "Conditioning":
@@ -62,6 +63,8 @@ def choose_conditioning(
     request = _Request(checkpoint, corpus, {_SOURCE: source_lang, _TARGET: target_lang}, prefix, translating)
     if codes := languages.language_code_ids(checkpoint.tokenizer):
         chosen = _with_language_codes(request, codes)
+    elif checkpoint.embedder and not translating:
+        chosen = _with_prompt(request, checkpoint.embedder.settings)
     elif tags := languages.target_language_tags(checkpoint.tokenizer):
         chosen = _with_target_tag(request, tags)
     elif has_decoder_input(checkpoint.model) and (tasks := languages.translation_prefixes(config_of(checkpoint.model))):
@@ -184,6 +187,19 @@ def _with_task_prefix(request: _Request, tasks: dict[tuple[str, str], str]) -> C
             f"({choices}). Set them with {option(_SOURCE)} and {option(_TARGET)}, or give {option('prefix')}."
         )
     return Conditioning(tasks[source, target], reverse_prefix=tasks.get((target, source)), notes=tuple(notes))
+
+
+def _with_prompt(request: _Request, settings: EmbedderSettings) -> Conditioning:
+    """Use the prompt and the chat template that `encode()` of sentence-transformers would."""
+    prompt = settings.default_prompt if request.prefix is None else request.prefix
+    notes = _unused_language_notes(request)
+    if settings.prompts and request.prefix is None and not prompt:
+        prompts = ", ".join(f"{text!r} ({name})" for name, text in settings.prompts.items())
+        notes += (f"The model has no default prompt, so none is added. {option('prefix')} can give one of: {prompts}.",)
+    if settings.chat_options is None:
+        return Conditioning(prompt, notes=notes)
+    before, after = chat.text_around_message(request.checkpoint.tokenizer, prompt, **settings.chat_options)
+    return Conditioning(before, template_suffix=after, notes=notes)
 
 
 def _unused_language_notes(request: _Request) -> tuple[str, ...]:

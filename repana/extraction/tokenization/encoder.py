@@ -16,6 +16,8 @@ from repana.extraction.tokenization.languages import using_codes
 from repana.modalities.tokens import Encoded, Token
 
 _NO_LIMIT = 1_000_000  # tokenizers without a limit declare a huge one
+_MIN_KEPT_CHARACTERS = 100_000
+_MAX_CHARACTERS_PER_TOKEN = 100
 _START_WITH_LAST_LABEL = ("mbart", "plbart")
 
 
@@ -29,6 +31,8 @@ class Encoder:
     decoder_start: int | None
     """The decoder's first token. None means the last token of the labels, which for mBART-25 is the language code."""
     conditioning: Conditioning = field(default_factory=Conditioning)
+    truncates_left: bool = False
+    """Whether a long text loses its start, and not its end."""
 
     @classmethod
     def of(
@@ -36,16 +40,19 @@ class Encoder:
     ) -> "Encoder":
         """Build the encoder for a checkpoint.
 
-        Without `conditioning` it is the plain tokenizer. With it, the length limit and the lower-casing of a
-        sentence-transformers model apply too, and `max_length` replaces that limit.
+        Without `conditioning` it is the plain tokenizer. With it, a sentence-transformers model also truncates as
+        its `encode()` does, and `max_length` replaces that limit.
         """
         tokenizer, config = checkpoint.tokenizer, structure.config_of(checkpoint.model)
-        tokenizer_limit = tokenizer.model_max_length
+        tokenizer_limit, truncates_left = tokenizer.model_max_length, False
+        if conditioning is not None and checkpoint.embedder:
+            tokenizer_limit = max_length or checkpoint.embedder.settings.max_length or tokenizer_limit
+            truncates_left = tokenizer.truncation_side == "left"
         limits = (structure.position_limit(checkpoint.model), tokenizer_limit, max_length)
         limit = min((int(limit) for limit in limits if limit and limit < _NO_LIMIT), default=None)
         rotates_labels = getattr(config, "model_type", None) in _START_WITH_LAST_LABEL
         start = None if rotates_labels else structure.decoder_start(checkpoint.model)
-        encoder = cls(tokenizer, limit, start, conditioning or Conditioning())
+        encoder = cls(tokenizer, limit, start, conditioning or Conditioning(), truncates_left)
         if encoder.conditioning.prefix and limit and not any(t.end for t in encoder.sources(["a"])[0].tokens):
             raise RepanaError(
                 f"{checkpoint.name}: the prefix leaves no room for text within the limit of {limit} tokens.",
@@ -66,13 +73,16 @@ class Encoder:
     def sources(self, texts: Sequence[str]) -> list[Encoded]:
         """Tokenize texts with their prefix and language code. Those tokens are special, and have no offsets."""
         prefix, suffix = self.conditioning.prefix, self.conditioning.template_suffix
-        framed = [f"{prefix}{text}{suffix or ''}" for text in texts]
+        heads = [self._shortened(text) for text in texts]
+        tokenized = self._tokenize([f"{prefix}{head}{suffix or ''}" for head in heads], "text", suffix is None)
         encoded = []
-        for text, (tokens, added) in zip(texts, self._tokenize(framed, "text", suffix is None), strict=True):
+        for text, head, (tokens, added) in zip(texts, heads, tokenized, strict=True):
             if prefix or suffix:
-                tokens = [_relative_to_text(token, prefix, text) for token in tokens]
+                tokens = [_relative_to_text(token, prefix, head) for token in tokens]
+            if suffix:
                 added = [token.special and not token.end for token in tokens]
-            encoded.append(self._truncate(tokens, added))
+            kept, cut, _ = self._truncate(tokens, added)
+            encoded.append(Encoded(kept, cut or len(head) < len(text)))
         return encoded
 
     def targets(self, texts: Sequence[str]) -> list[Encoded]:
@@ -94,6 +104,12 @@ class Encoder:
             return 0
         ids = self.tokenizer(self.conditioning.prefix)["input_ids"]
         return len(ids) - 1 if ids and ids[-1] in self.tokenizer.all_special_ids else len(ids)
+
+    def _shortened(self, text: str) -> str:
+        """Drop what lies far beyond the length limit, so that tokenizing a huge text takes bounded memory."""
+        if self.limit is None or self.truncates_left:
+            return text
+        return text[: max(_MIN_KEPT_CHARACTERS, _MAX_CHARACTERS_PER_TOKEN * self.limit)]
 
     def _encode_conversation(self, sentence: Sentence) -> Encoded:
         """Tokenize a conversation. Offsets refer to the sentence's text, which is the same under every template."""
@@ -162,9 +178,12 @@ class Encoder:
         return {token_id: piece for piece, token_id in self.tokenizer.get_vocab().items()}
 
     def _truncate(self, tokens: list[Token], added: Sequence[int]) -> Encoded:
-        """Drop the end of the text to fit the limit, but keep the tokens that were added after the text."""
+        """Drop one end of the text to fit the limit, but keep the tokens that were added around the text."""
         if self.limit is None or len(tokens) <= self.limit:
             return Encoded(tokens, False)
+        if self.truncates_left:
+            opening = next((count for count, is_added in enumerate(added) if not is_added), 0)
+            return Encoded(tokens[:opening] + tokens[len(tokens) - self.limit + opening :], True)
         closing = next((count for count, is_added in enumerate(reversed(added)) if not is_added), 0)
         return Encoded(tokens[: max(0, self.limit - closing)] + tokens[len(tokens) - closing :], True)
 
