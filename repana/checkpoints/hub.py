@@ -28,6 +28,8 @@ def fetch_first(name: str, revision: str | None, files: Sequence[str], required:
         except RemoteEntryNotFoundError:
             continue
         except LocalEntryNotFoundError as error:
+            if _status(error) == 404:  # a mirror reports an absent file without the hub's own error code
+                continue
             # The client has already retried, so the other files are looked up in the cache alone.
             entries = [try_to_load_from_cache(name, other, revision=revision) for other in files]
             if cached := [entry for entry in entries if isinstance(entry, str)]:
