@@ -100,11 +100,6 @@ def nested_configs(config: Any) -> Iterator[Any]:
             yield from nested_configs(getattr(config, name, None))
 
 
-def domain_of(model: nn.Module) -> str:
-    """Return the name of the modality that a model reads."""
-    return modality_of(model).name
-
-
 def has_decoder_input(model: nn.Module) -> bool:
     """Return whether the model is an encoder-decoder that still has its decoder."""
     config = config_of(model)

@@ -49,12 +49,15 @@ def show_run(run: "Run", studies: Sequence[str] | None = None) -> None:
 
 def show_store(store: "Store") -> None:
     """Print a store's notes, and the size and layers of each stack."""
+    from repana.modalities import modality_named
+
     for note in store.notes:
         show_item("note", note)
-    noun = store.manifest["model"].get("domain", "text").replace("text", "sentences")
+    modality = modality_named(store.domain)
+    examples = modality.example.count(len(store.sentences))
     for stack in map(store.stack, store.stacks):
         layers = ", ".join(map(str, stack.layers)) or "none"
-        show_item(stack.name, f"{len(stack.tokens):,} tokens of {len(store.sentences):,} {noun}; layers {layers}.")
+        show_item(stack.name, f"{modality.token.count(len(stack.tokens))} of {examples}; layers {layers}.")
     for warning in store.warnings:
         show_item("warning", warning)
     show_path("Store", store.path)

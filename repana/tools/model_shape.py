@@ -12,7 +12,6 @@ from torch import Tensor
 
 from repana._utils.errors import RepanaError, option
 from repana._utils.files import existing
-from repana.checkpoints import structure
 from repana.checkpoints.address import Address
 from repana.checkpoints.architecture_summary import Blueprint
 from repana.checkpoints.checkpoint import check_reachable
@@ -20,6 +19,7 @@ from repana.checkpoints.loading import load_tokenizer
 from repana.measures.arrays import all_finite
 from repana.measures.geometry import effective_rank, singular_values
 from repana.measures.moments import Moments
+from repana.modalities import modality_of
 from repana.specs import depth_width_law
 
 RANK_TOLERANCE = 1e-5
@@ -135,7 +135,7 @@ def _architecture_notes(architecture: Blueprint) -> Iterator[str]:
         "has experts": architecture.has_experts,
         "shares its blocks' weights": architecture.shares_blocks,
         "has an encoder and a decoder, whose blocks are counted together": len(architecture.stacks) > 1,
-        "does not read text": structure.domain_of(architecture.model) != "text",
+        "does not read text": not modality_of(architecture.model).has_words,
     }
     for difference, applies in differences.items():
         if applies:

@@ -82,22 +82,23 @@ def groupings(
     """
     rows = subject.ordinary if rows is None else rows
     if subject.modality.has_words:
-        yield from _usable([by_frequency(subject, min_rows, rows)], min_rows, findings)
+        yield from _usable(subject, [by_frequency(subject, min_rows, rows)], min_rows, findings)
         if by_tag := _by_part_of_speech(subject, min_rows, rows):
-            yield from _usable([by_tag], min_rows, findings)
+            yield from _usable(subject, [by_tag], min_rows, findings)
         else:
             hint = subject.columns.tagging_hint("ud-ewt")
             findings.omissions.append(f"groups by part of speech, because the words have no tags. {hint}")
     elif usual := subject.modality.token_grouping(subject.tokens):
         groups = _largest_groups(usual.groups.iloc[rows], min_rows, MAX_TAGS)
         grouping = Grouping(usual.name, usual.name, groups, "the largest groups", {"grouping": usual.name})
-        yield from _usable([grouping], min_rows, findings)
+        yield from _usable(subject, [grouping], min_rows, findings)
     yield from column_groupings(subject, min_rows, findings, rows)
 
 
 def column_groupings(subject: Subject, min_rows: int, findings: Findings, rows: np.ndarray) -> Iterator[Grouping]:
     """Like `groupings`, for the user's columns only."""
-    return _usable([_by_column(subject, name, min_rows, rows) for name in group_columns(subject)], min_rows, findings)
+    candidates = [_by_column(subject, name, min_rows, rows) for name in group_columns(subject)]
+    return _usable(subject, candidates, min_rows, findings)
 
 
 def group_columns(subject: Subject) -> list[str]:
@@ -146,11 +147,12 @@ def by_frequency(subject: Subject, min_rows: int, rows: np.ndarray) -> Grouping:
     return Grouping("frequency", "frequency", groups, f"{note}, by rank in this sample", {"grouping": "frequency"})
 
 
-def _usable(candidates: Iterable[Grouping], min_rows: int, findings: Findings) -> Iterator[Grouping]:
+def _usable(subject: Subject, candidates: Iterable[Grouping], min_rows: int, findings: Findings) -> Iterator[Grouping]:
     """Yield the groupings that have at least two groups, and record the others as omissions."""
     for grouping in candidates:
         if len(grouping.rows) < 2:
-            findings.omissions.append(f"groups by {grouping.title}, which need {min_rows:,} tokens each. {more_data()}")
+            needed = subject.modality.token.count(min_rows)
+            findings.omissions.append(f"groups by {grouping.title}, which need {needed} each. {more_data()}")
         else:
             yield grouping
 

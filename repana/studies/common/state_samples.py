@@ -44,7 +44,8 @@ def state_samples(subject: Subject, pooling: str | None = None) -> list[StateSam
     if not subject.stack.poolings:
         rows = sampled_tokens(subject)
         is_first = subject.tokens["position"].to_numpy()[rows] == 0
-        details = {"description": f"{len(rows):,} tokens", "is_first": is_first if 0 < is_first.mean() < 1 else None}
+        description = subject.modality.token.count(len(rows))
+        details = {"description": description, "is_first": is_first if 0 < is_first.mean() < 1 else None}
         samples.append(token_sample(subject, "tokens", rows, **details))
     chosen, examples = summary_pooling(subject, pooling), distinct_examples(subject)
     summaries = StateSample(

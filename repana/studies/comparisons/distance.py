@@ -41,7 +41,7 @@ def compute(subject: Subject) -> Findings:
         f"directions. {swapped_chance(subject.modality)} {bands(subject.modality)}",
         reading="0 means that one model's states are a linear map of the other's. Two models that differ only in their "
         "training seed show how large the distance is without any other cause.",
-        sample=f"{len(rows):,} tokens{cca.components_note(components)}.{subject.states.scaling_note}",
+        sample=f"{subject.modality.token.count(len(rows))}{cca.components_note(components)}.{subject.states.scaling_note}",
     )
     return Findings(subject.work.collect_rows(subject.layers, "distance", measure_layer), [chart])
 

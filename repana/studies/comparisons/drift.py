@@ -26,7 +26,6 @@ LISTED_EXAMPLES = 20
 _CHUNK_ROWS = 8192
 _MEASURES = {"relative_drift": relative_distances, "cosine_drift": cosine_distances}
 _AXIS = "Relative drift"
-_CAPTION = "The distance between a token's state and its state in the reference, divided by the norm of the latter."
 
 
 def compute(subject: Subject) -> Findings:
@@ -58,12 +57,15 @@ def compute(subject: Subject) -> Findings:
         findings.warnings.append(
             f"no state differs from {reference.label}'s. Check that it is the checkpoint you meant."
         )
-    sample = f"{len(ordinary):,} tokens, against {reference.label}.{subject.states.scaling_note}"
+    sample = f"{subject.modality.token.count(len(ordinary))}, against {reference.label}.{subject.states.scaling_note}"
     findings.charts.append(_chart(subject, bool(len(special)), sample))
     panel = Panel("relative_drift", "Drift", _AXIS, chance_aside=True)
     reading = "A higher line is a group whose states moved further."
-    chance = "Chance pairs each state with other tokens' states."
-    findings.charts += [one.chart(subject, "drift", [panel], _CAPTION, reading, sample, chance) for one in splits]
+    caption, chance = (
+        _definition(subject),
+        f"Chance pairs each state with those of other {subject.modality.token.plural}.",
+    )
+    findings.charts += [one.chart(subject, "drift", [panel], caption, reading, sample, chance) for one in splits]
     return findings
 
 
@@ -88,17 +90,26 @@ def _most_moved_examples(subject: Subject, layer: Layer, rows: np.ndarray, drift
     by_example, texts = tokens.groupby("sentence")["drift"], subject.columns.texts
     means: pd.Series = by_example.mean().sort_values(ascending=False, kind="stable")
     furthest = tokens.loc[by_example.idxmax()].set_index("sentence")
-    listed = []
+    modality, listed = subject.modality, []
     for example, mean in means[~texts[means.index].duplicated().to_numpy()][:LISTED_EXAMPLES].items():
         text, token = texts[example], furthest.loc[example]
-        listed.append(
-            {"sentence": example, "drift": mean, "text": text, "passage": passage(text, token.start, token.end)}
-        )
-    return {"layer": layer, "typical": float(means.median()), "sentences": listed}
+        shown = passage(text, token.start, token.end) if modality.is_written else [f"{text}, ", token.token, ""]
+        listed.append({"sentence": example, "drift": mean, "text": text, "passage": shown})
+    nouns = {"example": str(modality.example), "examples": modality.example.plural, "token": str(modality.token)}
+    return {"layer": layer, "typical": float(means.median()), "sentences": listed, "nouns": nouns}
+
+
+def _definition(subject: Subject) -> str:
+    """Return the caption sentence that defines the relative drift."""
+    return (
+        f"The distance between {subject.modality.token.with_article}'s state and its state in the reference, divided "
+        "by the norm of the latter."
+    )
 
 
 def _chart(subject: Subject, has_special: bool, sample: str) -> Chart:
     """Return the chart of drift by layer."""
+    token = subject.modality.token
     panels = [
         Panel("relative_drift", "Distance moved", _AXIS),
         Panel("cosine_drift", "Change of direction", "1 − cosine"),
@@ -110,11 +121,11 @@ def _chart(subject: Subject, has_special: bool, sample: str) -> Chart:
         kind="curves",
         title="How far the states have moved",
         panels=tuple(replace(panel, chance_aside=True) for panel in panels),
-        caption=f"{_CAPTION} The change of direction is 1 minus their cosine. Chance pairs each state with another "
-        f"token's. {bands(subject.modality)}",
+        caption=f"{_definition(subject)} The change of direction is 1 minus their cosine. Chance pairs each state with "
+        f"another {token}'s. {bands(subject.modality)}",
         reading="0 means identical states, as in the layers below the lowest trained block. A layer inherits the drift "
-        "of those below it. A shift that all tokens share counts here, but not in the similarity study. Models that "
-        "were not trained from the same weights are at chance, however similarly they behave.",
+        f"of those below it. A shift that all {token.plural} share counts here, but not in the similarity study. "
+        "Models that were not trained from the same weights are at chance, however similarly they behave.",
         sample=sample,
     )
 

@@ -47,7 +47,7 @@ def compare_checkpoints(subject: Subject) -> Findings:
         reading="A layer has settled when its similarity to the last checkpoint is near 1. PWCCA and CKA ignore "
         "rotation, and the cosine does not. Similarity to the previous checkpoint also depends on the number of steps "
         "between them.",
-        sample=f"{size:,} tokens{cca.components_note(components)}.{subject.states.scaling_note}",
+        sample=f"{subject.modality.token.count(size)}{cca.components_note(components)}.{subject.states.scaling_note}",
     )
     findings.charts.append(chart)
     return findings

@@ -157,8 +157,8 @@ def _spectrum_rows(
 
 
 def _sample_title(subject: Subject, name: str) -> str:
-    """Return what captions call a sample. Tables call the examples `sentences` in every modality."""
-    return subject.modality.example.plural if name == "sentences" else name
+    """Return what captions call a sample. Tables call them `sentences` and `tokens` in every modality."""
+    return subject.modality.example.plural if name == "sentences" else subject.modality.token.plural
 
 
 def _dominance_warnings(subject: Subject, table: pd.DataFrame) -> Iterator[str]:
@@ -166,8 +166,8 @@ def _dominance_warnings(subject: Subject, table: pd.DataFrame) -> Iterator[str]:
     hint = f" Compare with {option('standardize', True)}, which gives every dimension the same weight."
     effects = {
         "top_variance_share": f"the {TOP_DIMENSIONS} largest dimensions hold up to {{share}} of the variance",
-        "first_position_share": f"the first token of each {subject.modality.example} holds up to {{share}} of the "
-        "states' squared norm",
+        "first_position_share": f"the first {subject.modality.token} of each {subject.modality.example} holds up to "
+        "{share} of the states' squared norm",
     }
     for measure, effect in effects.items():
         rows = table[(table["measure"] == measure) & (table["group"] == "tokens")]
@@ -190,7 +190,7 @@ def _group_chart(subject: Subject, grouping: Grouping) -> Chart:
         [Panel("uniformity", "Uniformity", "Uniformity")],
         caption=f"{shape.UNIFORMITY_DEFINITION}.",
         reading="A lower line is a group whose states spread more evenly.",
-        sample=f"{size:,} tokens in each group.{subject.states.scaling_note}",
+        sample=f"{subject.modality.token.count(size)} in each group.{subject.states.scaling_note}",
         chance=shape.noise_chance(subject.modality),
     )
 
@@ -207,6 +207,8 @@ def _charts(subject: Subject, table: pd.DataFrame, sample: str) -> Iterator[Char
         return [Panel(measure, f"{title}, {_sample_title(subject, name)}", axis, name) for name in names]
 
     chance = f"{shape.noise_chance(subject.modality)} {bands(subject.modality)}"
+    token = subject.modality.token
+    cls_note = f" [CLS] is the same for every {example} until the first attention layer, so it starts at 0."
     yield Chart(
         name="geometry_uniformity",
         kind="curves",
@@ -217,8 +219,8 @@ def _charts(subject: Subject, table: pd.DataFrame, sample: str) -> Iterator[Char
         ),
         caption=f"{shape.UNIFORMITY_DEFINITION}. The mean cosine is over the same pairs. {chance}",
         reading="Uniformity is 0 when all states point the same way, and approaches −4 when they cover the sphere. A "
-        "high mean cosine means that they share a direction, which centring would remove. [CLS] is the same for every "
-        f"{example} until the first attention layer, so it starts at 0.",
+        "high mean cosine means that they share a direction, which centring would remove."
+        + (cls_note if subject.columns.has_cls else ""),
         sample=sample,
     )
     yield Chart(
@@ -231,8 +233,8 @@ def _charts(subject: Subject, table: pd.DataFrame, sample: str) -> Iterator[Char
             Panel("first_position_share", "First position", "Share of the squared norm", "tokens"),
         ),
         caption="The effective rank is the exponential of the entropy of the singular values, without centring. The "
-        f"shares belong to the dimensions with the most variance, and to the first token of each {example}. {chance}",
-        reading="Where a share approaches 1, a few dimensions or the first token dominate all distances, and the "
+        f"shares belong to the dimensions with the most variance, and to the first {token} of each {example}. {chance}",
+        reading=f"Where a share approaches 1, a few dimensions or the first {token} dominate all distances, and the "
         "effective rank drops. The other directions may still hold as much information as before.",
         sample=sample,
     )

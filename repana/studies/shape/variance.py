@@ -50,7 +50,8 @@ def compute(subject: Subject) -> Findings:
         reading="Where the variance is far from 1, a norm or a scale factor has to correct it. A value above chance "
         "means that the weights are aligned with their inputs. Special tokens are included, and one with very large "
         "states can dominate.",
-        sample=f"{lengths[examples].sum():,} tokens of {subject.modality.example.count(len(examples))}.",
+        sample=f"{subject.modality.token.count(lengths[examples].sum())} of "
+        f"{subject.modality.example.count(len(examples))}.",
     )
     return Findings(rows, [chart])
 

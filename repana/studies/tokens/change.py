@@ -80,8 +80,9 @@ def _add_consecutive_layers(subject: Subject, rows: np.ndarray, findings: Findin
         caption=f"{CAPTION} {swapped_chance(subject.modality)} {bands(subject.modality)}",
         reading="0 means that the new states are a linear map of the old ones, so rotation and scale do not count as "
         "change. Peaks mark the blocks that change the states most. The level depends on the width and the number of "
-        "tokens, so compare it only where those agree. The axis is logarithmic unless a distance is 0.",
-        sample=f"{len(rows):,} tokens{cca.components_note(components)}.{subject.states.scaling_note}",
+        f"{subject.modality.token.plural}, so compare it only where those agree. The axis is logarithmic unless a "
+        "distance is 0.",
+        sample=f"{subject.modality.token.count(len(rows))}{cca.components_note(components)}.{subject.states.scaling_note}",
     )
     findings.charts.append(chart)
 
@@ -112,7 +113,7 @@ def _add_matrices(subject: Subject, rows: np.ndarray, findings: Findings) -> Non
         reading="Bright squares along the diagonal are runs of layers with similar representations. PWCCA counts every "
         "direction. CKA follows the directions with the most variance, so a few very large dimensions can make it 1 or "
         "0 by themselves. Where the two disagree, see the geometry study.",
-        sample=f"{n:,} tokens{cca.components_note(components)}.{subject.states.scaling_note}",
+        sample=f"{subject.modality.token.count(n)}{cca.components_note(components)}.{subject.states.scaling_note}",
     )
     findings.charts.append(chart)
 

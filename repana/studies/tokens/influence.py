@@ -35,21 +35,22 @@ def compute(subject: Subject) -> Findings:
     """Measure the effect of hiding one token from attention, for any token and for each group of tokens."""
     findings = Findings()
     layers = _blocks_with_attention(subject, findings)
-    example = subject.modality.example
+    example, token = subject.modality.example, subject.modality.token
     caption = (
-        f"One token of {example.with_article} is hidden from the other tokens' attention, in one block only. The value "
-        "is the PWCCA distance between the other tokens' original and altered states, weighted by the original ones."
+        f"One {token} of {example.with_article} is hidden from the attention of the other {token.plural}, in one block "
+        "only. The value is the PWCCA distance between their original and altered states, weighted by the original "
+        "ones."
     )
     sample = _measure_groups(subject, layers, {"all": subject.ordinary}, "influence", {}, findings)
     chart = Chart(
         name="influence",
         kind="curves",
-        title="How much a token influences the others",
-        panels=(Panel("influence", "Influence of any token", "PWCCA distance", log=True),),
+        title=f"How much {token.with_article} influences the others",
+        panels=(Panel("influence", f"Influence of any {token}", "PWCCA distance", log=True),),
         caption=f"{caption} {swapped_chance(subject.modality)} {bands(subject.modality)}",
-        reading="Peaks are the blocks that rely most on single tokens of the context. Values are small, because one "
-        f"token is a small part of {example.with_article}. 0 means no influence, and the chance level means that the "
-        "altered states are unrelated to the original ones.",
+        reading=f"Peaks are the blocks that rely most on single {token.plural} of the context. Values are small, "
+        f"because one {token} is a small part of {example.with_article}. 0 means no influence, and the chance level "
+        "means that the altered states are unrelated to the original ones.",
         sample=sample,
     )
     findings.charts.append(chart)
@@ -58,11 +59,13 @@ def compute(subject: Subject) -> Findings:
         Panel("relative_shift", "Relative shift", "Relative shift of the others", log=True, chance_aside=True),
     ]
     caption += " The relative shift is the mean distance that they move, divided by their norm."
-    reading = (
-        f"A higher line is a group that has more effect on the rest of the {example}. The PWCCA distance also depends "
-        "on how many token types a group has, and the relative shift does not. In a causal model only later tokens "
-        f"can be affected, so groups that end {example.with_article} score low."
-    )
+    reading = f"A higher line is a group that has more effect on the rest of the {example}."
+    if subject.modality.has_token_types:
+        reading += (
+            f" The PWCCA distance also depends on how many {token} types a group has, and the relative shift does not."
+        )
+    if subject.stack.causal:
+        reading += f" Only later {token.plural} can be affected, so groups that end {example.with_article} score low."
     for grouping in groupings(subject, _MIN_HIDDEN_TOKENS, findings):
         title = f"influence by {grouping.title}"
         try:
@@ -100,7 +103,7 @@ def _measure_groups(
     findings: Findings,
 ) -> str:
     """Add rows for the groups that are large enough, all at one sample size, and return a description of the sample."""
-    needed = cca.min_rows(subject.stack.width)
+    needed, token = cca.min_rows(subject.stack.width), subject.modality.token
 
     def is_enough(affected: pd.Series) -> bool:
         return affected.sum() >= needed and len(affected) >= MIN_DISTINCT_EXAMPLES
@@ -108,16 +111,18 @@ def _measure_groups(
     candidates = {group: _tokens_to_hide(subject, rows) for group, rows in groups.items()}
     candidates = {group: affected for group, affected in candidates.items() if is_enough(affected)}
     if len(candidates) < min(2, len(groups)):
-        raise Skip(f"PWCCA needs {needed:,} other tokens around the hidden ones. {more_data()}")
+        raise Skip(f"PWCCA needs {needed:,} other {token.plural} around the hidden ones. {more_data()}")
     if left_out := [group for group in groups if group not in candidates]:
-        findings.omissions.append(f"{', '.join(left_out)}, around which there are too few tokens. {more_data()}")
+        findings.omissions.append(
+            f"{', '.join(left_out)}, which have too few {token.plural} around them. {more_data()}"
+        )
     matched = match_lengths(candidates)
     if are_matched := all(map(is_enough, matched.values())):
         candidates = matched
     else:
         findings.warnings.append(
             f"in {progress_title}, too few {subject.modality.example.plural} of the groups have similar lengths to "
-            f"match them. A token has less influence in a longer {subject.modality.example}, which may explain a "
+            f"match them. One {token} has less influence in a longer {subject.modality.example}, which may explain a "
             "difference between the groups."
         )
     size = min(subject.budget.influence_tokens, *(int(affected.sum()) for affected in candidates.values()))
@@ -127,7 +132,7 @@ def _measure_groups(
         hidden = candidates[group].index[:count].to_numpy()
         extra = {"group": group, "hidden": len(hidden), **columns}
         findings.rows += _influence_rows(subject, layers, hidden, size, components, extra)
-    sample = f"{size:,} {'later' if _later_only(subject) else 'other'} tokens"
+    sample = f"{size:,} {'later' if _later_only(subject) else 'other'} {token.plural}"
     if len(groups) > 1:
         sample += " in each group"
         sample += f", from {subject.modality.example.plural} of matched lengths" if are_matched else ""

@@ -118,18 +118,18 @@ def _cross_example_test(subject: Subject) -> NeighbourTest:
         values[Panel("class", "Same class", _SHARE)], rows = classes, rows[classes[rows] >= 0]
     if not values:
         raise Skip(f"The corpus has no labels. {subject.modality.missing_label_hint()}")
-    pools, example = cross_example_pools(subject, rows), subject.modality.example
+    pools, example, token = cross_example_pools(subject, rows), subject.modality.example, subject.modality.token
     chart = Chart(
         name="neighbours",
         kind="curves",
         title="What nearby states have in common",
         panels=tuple(values),
-        caption=f"Each pool has one token of each {example}, so neighbours come from other {example.plural}. They are "
-        "found by cosine, and chance is the score of random neighbours. A numeric label is cut at its quartiles. "
-        f"{bands(subject.modality)}",
+        caption=f"Each pool has one {token} of each {example}, so neighbours come from other {example.plural}. "
+        "They are found by cosine, and chance is the score of random neighbours. A numeric label is cut at its "
+        f"quartiles. {bands(subject.modality)}",
         reading="A share above chance means that the layer's space is organised by that label. It does not test what a "
         "probe could extract.",
-        sample=_describe_pools(subject, pools, f"tokens in {len(pools)} pools"),
+        sample=_describe_pools(subject, pools, f"{token.plural} in {len(pools)} pools"),
     )
     return NeighbourTest(pools, {panel.measure: codes for panel, codes in values.items()}, chart)
 

@@ -106,7 +106,7 @@ def _adapt_to_objective(corpus: Corpus, recipe: Recipe, target_key: str) -> Corp
         raise RepanaError(
             f"{corpus.name}: has no translations, which mt needs.", hint=f"Give them with {option(target_key)}."
         )
-    if recipe.domain != "molecules":
+    if recipe.objective != "property":
         return corpus
     corpus, label = as_molecules(corpus), _find_target_column(corpus, recipe.label)
     return replace(corpus, label=label, notes=(*corpus.notes, f"{corpus.name}: the column to predict is {label}."))

@@ -20,9 +20,10 @@ from repana.training.recipe import Recipe
 MIN_HELD_OUT = 10
 _KEYS_AFFECTING_EXAMPLES = ("objective", "init", "max_length", "batch_size", "image_size", "patch_size", "mask_ratio")
 _TASKS: dict[str, Callable[[Recipe, Corpus, Corpus], ExampleTask[Any]]] = {
-    "text": SimCSETask,
-    "images": MaskedAutoencoderTask,
-    "molecules": PropertyTask,
+    "simcse": SimCSETask,
+    "simcse-supervised": SimCSETask,
+    "mae": MaskedAutoencoderTask,
+    "property": PropertyTask,
 }
 
 
@@ -48,7 +49,7 @@ class TrainingData:
         key = tuple(getattr(recipe, name) for name in _KEYS_AFFECTING_EXAMPLES)
         self._check_sizes(*(part.size for part in self.parts))
         if key not in self._tasks:
-            self._tasks[key] = _TASKS[recipe.domain](recipe, *self.parts)
+            self._tasks[key] = _TASKS[recipe.objective](recipe, *self.parts)
         task = copy.copy(self._tasks[key])
         task.recipe = recipe
         self._check_sizes(len(task.train), len(task.valid))
