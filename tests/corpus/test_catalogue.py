@@ -3,8 +3,10 @@ import gzip
 import hashlib
 import io
 import os
+import tarfile
 import threading
 import zipfile
+from collections import Counter
 from dataclasses import replace
 from http.server import BaseHTTPRequestHandler, HTTPServer
 from pathlib import Path
@@ -90,12 +92,32 @@ def test_an_unknown_split_lists_the_known_ones():
         load_corpus("ud-ewt:valid")
 
 
+def spoken_digits():
+    """Return the content of each recording in the local archive, by file name."""
+    with tarfile.open(Path(os.environ["REPANA_DATA"]) / "spoken-digits" / "recordings-0-9.tar.gz") as archive:
+        return {Path(member.name).name: archive.extractfile(member).read() for member in archive if member.isfile()}
+
+
+@needs_data
+def test_spoken_digits_are_the_same_from_the_archive_and_from_single_files(tmp_path, monkeypatch):
+    corpus = load_corpus("spoken-digits")
+    counts = Counter((clip.fields["digit"], clip.fields["speaker"]) for clip in corpus.read())
+    assert (corpus.label, len(counts), set(counts.values())) == ("digit", 60, {10})
+    (tmp_path / "spoken-digits").mkdir()
+    for name, content in spoken_digits().items():
+        (tmp_path / "spoken-digits" / name).write_bytes(content)
+    monkeypatch.setenv("REPANA_DATA", str(tmp_path))
+    assert load_corpus("spoken-digits").sha256 == corpus.sha256
+
+
 @needs_data
 def test_addresses_and_checksums_are_the_published_ones():
     with (Path(os.environ["REPANA_DATA"]) / "SOURCES.tsv").open() as sources:
         published = {row["url"]: row["sha256"] for row in csv.DictReader(sources, delimiter="\t")}
     with (Path(os.environ["REPANA_DATA"]) / "semcor" / "MEMBERS.tsv").open() as members:
         published |= {row["url"]: row["sha256"] for row in csv.DictReader(members, delimiter="\t")}
+    for name, content in spoken_digits().items():  # the archive holds the upstream files unchanged
+        published[catalogue()["spoken-digits"].files[name][0]] = hashlib.sha256(content).hexdigest()
     for entry in catalogue().values():
         for file in [file for group in entry.splits.values() for file in group] or entry.files:
             url, sha256, *_ = entry.files[file]
