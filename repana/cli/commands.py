@@ -57,7 +57,8 @@ _WITH_TRAIN = [
 
 @app.callback(invoke_without_command=True)
 def overview(
-    context: typer.Context, version: Annotated[bool, typer.Option("--version", help="Show the version.")] = False
+    context: typer.Context,
+    version: Annotated[bool, typer.Option("--version", metavar="", help="Show the version.")] = False,
 ) -> None:
     """Measure what each layer of a Transformer holds and does.
 
@@ -91,7 +92,7 @@ def norms(
     checkpoints: Annotated[
         list[str] | None, typer.Argument(metavar="A B ...", help="Two or more checkpoints. The first is the baseline.")
     ] = None,
-    train: Annotated[bool, typer.Option("--train", help="Train norm variants, and compare those.")] = False,
+    train: Annotated[bool, typer.Option("--train", metavar="", help="Train norm variants, and compare those.")] = False,
     **options: Any,
 ) -> None:
     """Rank checkpoints, or newly trained norm variants, by the uniformity of their states.
@@ -181,7 +182,9 @@ def advise(
     out: Annotated[
         str | None, typer.Option(metavar="FOLDER", help="The folder for the plot. One under runs/ by default.")
     ] = None,
-    as_json: Annotated[bool, typer.Option("--json", help="Print JSON, and draw the plot only with --out.")] = False,
+    as_json: Annotated[
+        bool, typer.Option("--json", metavar="", help="Print JSON, and draw the plot only with --out.")
+    ] = False,
     **options: Any,
 ) -> None:
     """Recommend a depth and width for a size, and report a checkpoint's bottlenecks."""

@@ -15,6 +15,7 @@ from repana.options import Option
 
 _PANEL_ORDER = ("Corpus", "Studies", "Training", "Model")
 """These panels come first in `--help`. The others follow in the order of their first option."""
+_PLACEHOLDERS = {int: "N", float: "X", bool: ""}  # A switch takes no value, though typer would show "<bool>".
 
 
 def flags_of(function: Callable[..., Any], panel: str | None = None) -> list[Option]:
@@ -67,7 +68,7 @@ def _parameter(declared: Option) -> inspect.Parameter:
     information = typer.Option(
         name,
         help=re.sub(r"`(\w+)`", lambda match: flag(match[1]), declared.description),
-        metavar=declared.metavar or ("N" if kind is int else None),
+        metavar=declared.metavar or _PLACEHOLDERS.get(kind),
         rich_help_panel=declared.panel,
     )
     return inspect.Parameter(

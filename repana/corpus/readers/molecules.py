@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from repana._utils.errors import RepanaError
+from repana._utils.errors import RepanaError, option
 from repana.corpus.readers.columns import SMILES, find
 from repana.corpus.sentence import Corpus, Sentence, skipped_note
 
@@ -45,7 +45,8 @@ def as_molecules(corpus: Corpus) -> Corpus:
     if len(faults) > corpus.size / 2:
         raise RepanaError(
             f"{corpus.name}: {len(faults):,} of {corpus.size:,} entries are not SMILES, such as "
-            f"{next(iter(faults.values()))}. Name the column of SMILES with --text-column."
+            f"{next(iter(faults.values()))}.",
+            hint=f"Name the column of SMILES with {option('text_column')}.",
         )
     cause = f"that rdkit cannot read, or of over {MOST_ATOMS} atoms"
     return replace(
