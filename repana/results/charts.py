@@ -2,11 +2,13 @@
 
 import re
 import zlib
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
 import pandas as pd
+
+from repana.options import SITES
 
 Series = tuple[str, str]
 """A model's label and the name of one of its stacks: what one line of a figure shows."""
@@ -82,6 +84,7 @@ class Chart:
         caption: What is plotted.
         reading: How to interpret the figure.
         sample: The sample size, and any settings that were chosen to suit it.
+        site: The kind of site whose rows it shows. repana sets it when it runs a study on several sites.
 
     Example:
         >>> panel = Panel("length", "Length of the states", "Euclidean norm")
@@ -96,6 +99,7 @@ class Chart:
     caption: str
     reading: str
     sample: str = ""
+    site: str = "block"
 
     @classmethod
     def from_json(cls, content: dict[str, Any]) -> "Chart":
@@ -170,9 +174,17 @@ class Plot:
 
 
 def gather(
-    outcomes: Iterable[Outcome], table: pd.DataFrame, names: dict[Series, str], blocks: dict[Series, int], stamp: str
+    outcomes: Sequence[Outcome], table: pd.DataFrame, names: dict[Series, str], blocks: dict[Series, int], stamp: str
 ) -> list[Plot]:
-    """Merge the outcomes' charts by name, so that each plot has the panels of all models."""
+    """Merge the outcomes' charts by name, so that each plot has the panels of all models.
+
+    Each site inside the blocks is drawn like a stack of its own, so every kind of chart shows the sites side by side.
+    """
+    sites = [site for site in SITES if any(chart.site == site for outcome in outcomes for chart in outcome.charts)]
+    if sites not in ([], ["block"]):
+        table = _sites_as_stacks(table, sites)
+        names = {_at_site(series, site): f"{name}, {site}" for site in SITES for series, name in names.items()}
+        blocks = {_at_site(series, site): depth for site in SITES for series, depth in blocks.items()}
     plots: dict[str, Plot] = {}
     for outcome in outcomes:
         for chart in outcome.charts:
@@ -180,6 +192,20 @@ def gather(
             plots[chart.name] = replace(
                 plot,
                 chart=replace(plot.chart, panels=tuple(dict.fromkeys(plot.chart.panels + chart.panels))),
-                samples={**plot.samples, outcome.series: chart.sample},
+                samples={**plot.samples, _at_site(outcome.series, chart.site): chart.sample},
             )
     return list(plots.values())
+
+
+def _at_site(series: Series, site: str) -> Series:
+    """Return the series under which a stack's rows for one kind of site are drawn."""
+    model, stack = series
+    return series if site == "block" else (model, f"{stack} {site}")
+
+
+def _sites_as_stacks(table: pd.DataFrame, sites: Sequence[str]) -> pd.DataFrame:
+    """Move the kind of each site inside the blocks from the column `site` into the names of the stacks."""
+    is_inside = table["site"].isin(sites) & (table["site"] != "block")
+    stacks = [column for column in ("stack", "other_stack") if column in table]
+    renamed = {column: table[column].mask(is_inside, table[column] + " " + table["site"]) for column in stacks}
+    return table.assign(**renamed, site=table["site"].mask(is_inside, "block"))

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from repana.measures import jackknife
-from repana.store.sites import FINAL, Layer
+from repana.store.sites import BLOCK, FINAL, Layer
 
 Row = dict[str, Any]
 Replicates = Sequence[float] | np.ndarray
@@ -30,6 +30,8 @@ class RowBuilder:
     stack: str
     blocks: int
     """The number of blocks, which is the `layer` of rows about the stack's output."""
+    site: str = BLOCK
+    """The kind of site that the rows are about."""
 
     def row(
         self,
@@ -63,7 +65,7 @@ class RowBuilder:
         return {
             "model": self.model,
             "stack": self.stack,
-            "site": FINAL if layer == FINAL else "block",
+            "site": FINAL if layer == FINAL else self.site,
             "layer": self.blocks if layer == FINAL else layer,
             "measure": measure,
             "group": group,

@@ -21,7 +21,7 @@ from repana.extraction.reruns.attention_knockout import AttentionKnockout
 from repana.extraction.reruns.head import Head
 from repana.measures.arrays import all_finite
 from repana.store.reader import Store
-from repana.store.sites import Layer
+from repana.store.sites import BLOCK, Layer, Site
 
 _TRIAL_LENGTH = 16
 
@@ -43,6 +43,8 @@ class Replay:
     capture_corpus: Callable[[Corpus], Store]
     """Captures the first stack's token states on another corpus."""
     encoder: Any
+    site: str = BLOCK
+    """The kind of site at which `with_tokens` reads states."""
 
     @property
     def stack(self) -> Stack:
@@ -61,12 +63,14 @@ class Replay:
         inputs = [altered if examples is original else examples for examples in self.examples]
         result_row = np.full(len(original.ids), -1)
         result_row[rows] = np.arange(len(rows))
-        states = {layer: torch.empty(len(rows), stack.width) for layer in layers}
+        known = {site: site for site in self.network.sites()[stack.name]}  # These have their widths.
+        sites = [known[Site(layer, self.site)] for layer in layers]
+        states = {site.layer: torch.empty(len(rows), site.width) for site in sites}
         sentences = np.unique(original.example_of(rows))
-        for batch, batch_states in self.network.states(inputs, sentences, {stack.name: layers}):
+        for batch, batch_states in self.network.states(inputs, sentences, {stack.name: sites}):
             targets = torch.from_numpy(result_row[original.rows(sentences[batch])])
-            for layer in layers:
-                states[layer][targets[targets >= 0]] = batch_states[stack.name, layer][targets >= 0]
+            for site in sites:
+                states[site.layer][targets[targets >= 0]] = batch_states[stack.name, site][targets >= 0]
         return states
 
     @cached_property
