@@ -10,7 +10,7 @@ import torch
 from threadpoolctl import threadpool_limits
 
 import repana
-from analyses.benchmarks import binary, capture, measures, scale, whole
+from analyses.benchmarks import binary, capture, measures, reading, scale, whole
 from analyses.markdown import show_table
 from repana._utils.errors import ending_in_one_line
 from repana.corpus.load import load_corpus
@@ -59,13 +59,21 @@ def _growth(options: argparse.Namespace) -> Tables:
     yield f"repana analyze {options.models[0]} on {options.text}", scale.growth(options.models[0], options.text)
 
 
+def _reading(options: argparse.Namespace) -> Tables:
+    """Time reading a large corpus and drawing a sample from it."""
+    texts = [sentence.text for sentence in load_corpus(options.corpus).read()]
+    title = f"A sample of {reading.TOKENS:,} tokens from {reading.MEGABYTES} MB of {options.corpus}, repeated"
+    yield title, reading.measure(options.models[0], texts, options.repeats)
+
+
 def _paper(_: argparse.Namespace) -> Tables:
     """Measure time and memory at the sample size of Voita et al. (2019)."""
     yield "information on one layer of synthetic states", scale.papers_size()
 
 
 _BENCHMARKS: dict[str, Callable[[argparse.Namespace], Tables]] = {
-    function.__name__[1:]: function for function in (_measures, _curves, _capture, _analyze, _binary, _growth, _paper)
+    function.__name__[1:]: function
+    for function in (_measures, _curves, _capture, _analyze, _binary, _growth, _reading, _paper)
 }
 
 
@@ -76,7 +84,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
     )
     parser.add_argument("works", nargs="*", help=f"some of {', '.join(_BENCHMARKS)}; by default the first four")
     parser.add_argument("--models", nargs="+", default=["distilbert/distilgpt2", "distilbert/distilbert-base-uncased"])
-    parser.add_argument("--corpus", default="ud-ewt:dev", help="for capture and analyze")
+    parser.add_argument("--corpus", default="ud-ewt:dev", help="for capture, analyze and reading")
     parser.add_argument("--states", default="google-t5/t5-small", help="the model for measures and curves")
     parser.add_argument("--text", default="books", help="the corpus for measures, curves and growth")
     parser.add_argument("--measures", nargs="+", choices=_MEASURES, default=list(_MEASURES))
