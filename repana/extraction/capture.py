@@ -168,7 +168,7 @@ class Capture:
             return
         writer.restart()
         checkpoint, network = self.checkpoint, self.network
-        notes = write_tables(writer.folder, self.corpus, self.encoder, checkpoint.modality, self._stack_names)
+        notes, warnings = write_tables(writer.folder, self.corpus, self.encoder, checkpoint.modality, self._stack_names)
         examples = self._read_examples(writer.folder)
         store_metadata.write_embeddings(writer.folder, network, examples)
         manifest = build_manifest(
@@ -186,6 +186,7 @@ class Capture:
                 *store_metadata.model_notes(checkpoint),
                 *store_metadata.missing_site_notes(network),
             ],
+            warnings=warnings,
         )
         manifest["behaviour"] = self.signature
         if self._model_pooling:

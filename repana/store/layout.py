@@ -15,6 +15,8 @@ CONTENT_FILES = (
 )
 """Glob patterns for every file that a store can hold besides its manifest."""
 
+SOURCE_ROW = "source_row"
+"""The column of the sentence table that gives each example's row in its source, counted from 0."""
 TOKEN_COLUMNS = {
     "sentence": pa.int64(),
     "position": pa.int64(),

@@ -58,7 +58,7 @@ def test_words_match_the_corpus_under_any_tokenizer(capture, request, kind):
 def test_a_word_with_no_tokens_is_counted_and_shifts_no_tag(capture):
     store = capture([[("red", "ADJ"), ("\u200b", "SYM"), ("fox", "NOUN")]], support.tokenizer())
     assert words(store) == [("red", "ADJ"), ("fox", "NOUN")]
-    assert store.manifest["notes"] == ["Words with no token of their own, and so with no rows: 1."]
+    assert "Left out 1 of 3 words, such as '\\u200b'" in store.notes[-1] and "33% of the words" in store.warnings[0]
 
 
 @pytest.mark.parametrize(("family", "limit"), [("bert", 32), ("roberta", 31), ("gpt2", 32), ("bart", 32)])
@@ -68,7 +68,8 @@ def test_the_length_limit_comes_from_the_model_and_truncation_is_reported(captur
     assert store.tokens.groupby("sentence").size().tolist() == [limit, 4]
     assert store.tokens["token"][limit - 1] == "[SEP]"
     assert words(store)[-2:] == [("red", "ADJ"), ("saw", "VERB")]
-    assert f"cut at the limit of {limit} tokens: 1." in store.notes[-1]
+    assert store.manifest["notes"] == [f"Cut 1 sentence at the limit of {limit} tokens."]
+    assert "lies beyond the length limit" in store.warnings[0]
 
 
 def test_plain_text_has_words_and_an_unknown_token_is_not_special(tmp_path):
