@@ -6,7 +6,10 @@ from collections import Counter
 from collections.abc import Collection, Hashable
 from typing import Any
 
+import numpy as np
 import pandas as pd
+
+from repana.corpus.batch import to_json
 
 _TEXT_MARKERS = frozenset(
     {"", "-", "--", "?", "na", "n/a", "#n/a", "nan", "<na>", "null", "unlabeled", "unlabelled", "no label", "no_label"}
@@ -74,9 +77,18 @@ def parse_label_lists(values: Collection[Hashable]) -> dict[Any, frozenset[str]]
     return None
 
 
-def without_markers(column: pd.Series) -> pd.Series:
-    """Return a column of sentence labels with each marker for "no label" replaced by a missing value."""
-    return column.mask(column.isin(no_label_markers(column.dropna().unique().tolist())))
+def as_labels(column: pd.Series) -> pd.Series:
+    """Return a column of sentence labels in which markers for "no label" are missing, and lists of labels are sorted.
+
+    >>> as_labels(pd.Series(["b|a", "a|b", "a", "N/A"])).dropna().tolist()
+    ['["a", "b"]', '["a", "b"]', '["a"]']
+    """
+    if column.dtype == object:  # a store of arrays keeps lists as they were given
+        column = column.map(lambda value: to_json(value.tolist()) if isinstance(value, np.ndarray) else value)
+    column = column.mask(column.isin(no_label_markers(column.dropna().unique().tolist())))
+    if (lists := parse_label_lists(column.dropna().unique().tolist())) is None:
+        return column
+    return column.map({text: to_json(sorted(labels)) for text, labels in lists.items()})
 
 
 def without_tag_markers(column: pd.Series) -> pd.Series:

@@ -39,16 +39,20 @@ class Probe:
             predicted[places] = ((self._states[fold] - training.mean_x) @ weights + bias).argmax(1)
         return predicted.numpy()
 
-    def regress(self, values: np.ndarray) -> np.ndarray:
-        """Predict each row's value from a ridge regression on the other folds."""
-        given = torch.from_numpy(values).double()[:, None]
+    def regress(self, values: np.ndarray, intercept: bool = True) -> np.ndarray:
+        """Predict each row's value, or each of its several values, from a ridge regression on the other folds.
+
+        The intercept is the mean of the other folds, which is low where the fold's own mean is high. Leave it out to
+        rank the rows of all folds together without that bias.
+        """
+        given = torch.from_numpy(values).double().reshape(len(values), -1)
         crosses = [Moments.of(part, given[places]) for part, places in zip(self._states, self._places, strict=True)]
         whole, whole_cross, predicted = total(self._moments), total(crosses), torch.empty_like(given)
         for fold, places in enumerate(self._places):
             training, cross = whole - self._moments[fold], whole_cross - crosses[fold]
             weights = torch.linalg.solve(self._shrunk(training.covariance, training), cross.covariance)
-            predicted[places] = (self._states[fold] - training.mean_x) @ weights + cross.mean_y
-        return predicted[:, 0].numpy()
+            predicted[places] = (self._states[fold] - training.mean_x) @ weights + (cross.mean_y if intercept else 0)
+        return predicted.numpy().reshape(values.shape)
 
     def _shrunk(self, covariance: Tensor, moments: Moments) -> Tensor:
         """Shrink a covariance towards each column's own variance, so that the scale of a column does not matter."""

@@ -11,7 +11,7 @@ import pytest
 
 from repana import RepanaError
 from repana.corpus import batch
-from repana.corpus.labels import label_indicators, without_markers
+from repana.corpus.labels import as_labels, label_indicators
 from repana.corpus.load import load_corpus
 from repana.corpus.readers import textfile
 from tests.support import sentences, write
@@ -180,7 +180,7 @@ def test_other_values_are_not_lists_of_labels(cells):
     ],
 )
 def test_a_marker_for_no_label_is_missing_and_noted(values, missing):
-    assert without_markers(pd.Series(values)).isna().sum() == missing
+    assert as_labels(pd.Series(values)).isna().sum() == missing
     note = load_corpus(pd.DataFrame({"text": TEXTS[: len(values)], "label": values})).notes[-1]
     assert (f"1 missing (1 marked {values[-1]!r})" in note) == bool(missing)
 

@@ -6,6 +6,7 @@ from dataclasses import replace
 from itertools import chain, groupby
 
 from repana._utils.errors import option
+from repana.corpus.labels import no_tag_markers
 from repana.corpus.readers.columns import Columns, find, numbered
 from repana.corpus.readers.textfile import TextFile
 from repana.corpus.sentence import Reader, Sentence
@@ -119,7 +120,8 @@ def _are_tags(tags: Sequence[str], words: Sequence[str], may_repeat: bool) -> bo
 
 def _usual_name(tags: Set[str]) -> str | None:
     """Return the usual name of a well-known tag set: upos, xpos, chunk or ner."""
-    if all(map(_SPAN_TAG.fullmatch, tags - {"", "_"})) and tags - {"", "_"}:
+    tags = tags - set(no_tag_markers(tags))
+    if tags and all(map(_SPAN_TAG.fullmatch, tags)):
         return "chunk" if tags & _CHUNK_TAGS else "ner"
     return "upos" if len(tags & _UNIVERSAL_TAGS) > 1 else "xpos" if len(tags & _PENN_TAGS) > 1 else None
 

@@ -5,6 +5,7 @@ import pandas as pd
 import torch
 from torch import Tensor
 
+from repana.corpus.labels import without_tag_markers
 from repana.extraction.batching import spanned
 from repana.store.pooling import pool
 from repana.store.sites import Layer
@@ -31,7 +32,8 @@ def word_table(subject: Subject) -> pd.DataFrame:
 def labelled_words(subject: Subject, column: str, purpose: str) -> pd.DataFrame:
     """Draw the rows of the word table that a probe for a column is fitted on."""
     words = word_table(subject)
-    return words.iloc[subject.draw(np.flatnonzero(words[column].notna()), subject.budget.probe_words, purpose)]
+    labelled = np.flatnonzero(without_tag_markers(words[column]).notna())
+    return words.iloc[subject.draw(labelled, subject.budget.probe_words, purpose)]
 
 
 def subword_rows(words: pd.DataFrame) -> np.ndarray:

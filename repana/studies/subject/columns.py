@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 
 from repana._utils.errors import option
+from repana.corpus.labels import as_labels, without_tag_markers
 from repana.extraction.token_tables import TOKEN_COLUMNS
 from repana.modalities import modality_named
 from repana.store.reader import StackStates, Store
@@ -92,20 +93,25 @@ class Columns:
         """Return the id of the token `step` positions after each row, or -1 outside the example."""
         return self.tokens.groupby("sentence")["token_id"].shift(-step, fill_value=-1).to_numpy()
 
+    @property
+    def default_label(self) -> str | None:
+        """The label that the corpus itself suggests, such as the last column of a CoNLL file."""
+        return self._store.manifest["corpus"].get("label")
+
     def class_column(self, labels: tuple[str, ...]) -> str | None:
         """Return the first of `labels` that labels whole examples, or else the corpus's default label."""
-        names = (*labels, self._store.manifest["corpus"].get("label"), "label")
+        names = (*labels, self.default_label, "label")
         return next((name for name in names if name and name in self.examples and not self.is_word_label(name)), None)
 
     def of_examples(self, name: str) -> pd.Series:
-        """Return a column of the sentence table, by the name that it has in the user's file."""
+        """Return a column of the sentence table, by its name in the user's file. Markers for "no label" are missing."""
         renamed = name in ("text", "target") and f"{name}_" in self.examples
-        return self.examples[f"{name}_" if renamed else name]
+        return as_labels(self.examples[f"{name}_" if renamed else name])
 
     def of_tokens(self, name: str) -> pd.Series | None:
         """Return a value for each row, from either table, or None if neither has the column."""
         if self.is_word_label(name):
-            return self.tokens[stored_label(name)]
+            return without_tag_markers(self.tokens[stored_label(name)])
         if name in self.examples:
             return self.of_examples(name)[self.tokens["sentence"]].reset_index(drop=True)
         return self.tokens.get(name)

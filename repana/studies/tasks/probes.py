@@ -1,6 +1,6 @@
 """The `probes` study: the best layer for a label, by a linear probe with a control task (Hewitt and Liang 2019)."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -11,6 +11,7 @@ from repana.corpus.wordnet import SUPERSENSE
 from repana.measures import jackknife
 from repana.measures.probing import Probe, accuracy, balanced_accuracy, is_unbalanced, largest_share
 from repana.results.charts import Chart, Panel
+from repana.store.layout import SOURCE_ROW
 from repana.store.sites import Layer
 from repana.store.thinning import Reading
 from repana.studies.base import Findings, Skip, Study
@@ -29,10 +30,9 @@ _DEFAULT_LABELS = ("upos", "ccg", SUPERSENSE)
 
 def check(preview: Preview) -> None:
     """Skip the study if a text corpus is known to have nothing to probe for."""
-    tags = preview.word_columns
-    unlabelled = tags is not None and not preview.options.label and not set(_DEFAULT_LABELS).intersection(tags)
-    if preview.modality.has_words and unlabelled:
-        raise _no_word_labels(tagging_hint("ud-ewt"))
+    has_no_tags = preview.word_columns is not None and not set(preview.word_columns) - {"role"}
+    if preview.modality.has_words and has_no_tags and not preview.options.label:
+        raise _no_word_labels(tagging_hint("ud-ewt"), preview.example_columns or ())
 
 
 def compute(subject: Subject) -> Findings:
@@ -68,17 +68,20 @@ def reads(subject: Subject) -> Iterator[Reading]:
 
 def _labels(subject: Subject) -> Sequence[str]:
     """Return the labels to probe for: the user's, or the corpus's word tags, or the class of each non-text example."""
-    if labels := subject.options.label or [name for name in _DEFAULT_LABELS if subject.columns.has_tags(name)]:
+    defaults = dict.fromkeys(filter(None, [*_DEFAULT_LABELS, subject.columns.default_label]))
+    if labels := subject.options.label or [name for name in defaults if subject.columns.has_tags(stored_label(name))]:
         return labels
     if subject.modality.has_words:
-        raise _no_word_labels(subject.columns.tagging_hint("ud-ewt"))
+        raise _no_word_labels(subject.columns.tagging_hint("ud-ewt"), subject.store.sentences.columns)
     if (column := subject.columns.class_column(())) is None:
         raise Skip(f"The corpus has no labels. {subject.modality.missing_label_hint()}")
     return [column]
 
 
-def _no_word_labels(hint: str) -> Skip:
-    """Return the reason for skipping a corpus without tags."""
+def _no_word_labels(hint: str, columns: Iterable[str]) -> Skip:
+    """Return the reason for skipping a corpus without tags, given the columns of its sentences."""
+    if names := [name for name in columns if name not in ("text", "target", SOURCE_ROW)]:
+        hint = f"Name one of the corpus's columns ({', '.join(names[:8])}), as in {option('label', names[0])}."
     return Skip(f"The words have no upos or ccg tags, and no {option('label')} was given. {hint}")
 
 
@@ -168,7 +171,7 @@ def _chart(subject: Subject, name: str, label: str, num_folds: int, sample: str,
 STUDY = Study(
     name="probes",
     compute=compute,
-    version=2,
+    version=3,
     order=140,
     needs=(),
     uses_model=True,

@@ -8,6 +8,7 @@ import pandas as pd
 import torch
 
 from repana._utils.errors import option
+from repana.corpus.labels import label_indicators
 from repana.measures import jackknife
 from repana.measures.probing import (
     SHRINKAGE,
@@ -26,6 +27,7 @@ from repana.studies.common.sentences import MIN_EXAMPLES, Pairs
 from repana.studies.phrases import more_data
 from repana.studies.rows import Row
 from repana.studies.subject import Subject
+from repana.studies.tasks.label_lists import probe_label_lists
 
 MAX_NUMERIC_CLASSES = 20
 """A numeric column with more distinct values than this may be a quantity."""
@@ -47,6 +49,19 @@ def probe_examples(subject: Subject, label: str, findings: Findings) -> None:
     usable[usable] = ~texts[usable].duplicated().to_numpy()  # a repeat is no new evidence
     chosen = subject.draw(np.flatnonzero(usable), subject.budget.probe_examples, "probes")
     values, folds = values.iloc[chosen], subject.sampler.folds(split_by)[examples[chosen]]
+
+    def make_probe(layer: Layer, pooling: str) -> Probe:
+        if pairs:
+            first, second = (side[chosen] for side in pairs.read(layer, pooling))
+            features = torch.cat([(first - second).abs(), first * second], dim=1)
+        else:
+            features = subject.states.pooled(layer, pooling)[chosen]
+        # With few examples per dimension, the covariance needs more shrinkage.
+        return Probe(features, folds, max(SHRINKAGE, features.shape[1] / len(features)))
+
+    if (members := label_indicators(values)) is not None:
+        probe_label_lists(subject, label, members, folds, make_probe, findings)
+        return
     is_quantity = _is_quantity(label, values, findings)
     _check_sample(subject, values, folds, is_quantity)
     if is_quantity:
@@ -59,13 +74,7 @@ def probe_examples(subject: Subject, label: str, findings: Findings) -> None:
 
     def score_layer(layer: Layer) -> Iterator[Row]:
         for pooling in sentences.poolings(subject):
-            if pairs:
-                first, second = (side[chosen] for side in pairs.read(layer, pooling))
-                features = torch.cat([(first - second).abs(), first * second], dim=1)
-            else:
-                features = subject.states.pooled(layer, pooling)[chosen]
-            # With few examples per dimension, the covariance needs more shrinkage.
-            probe = Probe(features, folds, max(SHRINKAGE, features.shape[1] / len(features)))
+            probe = make_probe(layer, pooling)
             predicted = probe.regress(truth) if is_quantity else probe.predict(truth)
             for measure, chance in chances.items():
                 replicates = jackknife.over_folds(_STATISTICS[measure], folds, predicted, truth)
