@@ -93,6 +93,26 @@ def test_translations_are_those_of_generate(family, folders):
     assert (fresh("a")["input_ids"], getattr(fresh, "tgt_lang", None)) == before
 
 
+@pytest.mark.parametrize("family", ["nllb", "mbart-25", "m2m100", "t5"])
+def test_predictions_give_the_loss_of_a_forward_pass_with_labels(family, folders, tmp_path, undrawn):
+    sources, targets = support.sentences(12), support.sentences(12, seed=1)
+    options = {"target": targets, "only": "predictions", "keep_sinks": True, **languages(family)}
+    table = repana.analyze(folders[family], sources, tmp_path, **options).results["predictions"]
+    model, tokenizer, prefix = reference(folders, family)
+    losses = []
+    for source, target in zip(sources, targets, strict=True):
+        batch = tokenizer(prefix + source, text_target=target, return_tensors="pt")
+        labels = batch["labels"][0]
+        is_text = (
+            torch.tensor(tokenizer(text_target=target, return_special_tokens_mask=True)["special_tokens_mask"]) == 0
+        )
+        losses += torch.nn.functional.cross_entropy(model(**batch).logits[0], labels, reduction="none")[
+            is_text
+        ].tolist()
+    loss = support.cell(table, "loss", 2, site="final")
+    assert (loss.n, loss.value) == (len(losses), pytest.approx(sum(losses) / len(losses), rel=1e-3))
+
+
 @pytest.mark.parametrize(
     ("family", "first", "second"), [("nllb", "fra_Latn", "deu_Latn"), ("marian-multi", ">>deu<<", ">>fra<<")]
 )

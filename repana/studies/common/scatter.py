@@ -57,7 +57,8 @@ def plot_examples(subject: Subject, layers: Sequence[Layer], name: str) -> Findi
     points = pd.DataFrame({CLASS_COLUMN: group_names(values, title).iloc[examples].to_numpy(), "masked": False})
 
     def plot_layer(layer: Layer) -> list[Row]:
-        return scatter_rows(subject, layer, "tsne", subject.states.pooled(layer, pooling)[examples], points)
+        rows = scatter_rows(subject, layer, "tsne", subject.states.pooled(layer, pooling)[examples], points)
+        return [row | {"pooling": pooling} for row in rows]
 
     sample = f"{noun.count(len(examples))}.{subject.states.scaling_note}"
     chart = class_chart(name, "summary states", title, "all", sample)

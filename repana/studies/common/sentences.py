@@ -10,6 +10,7 @@ from torch import Tensor
 
 from repana._utils.errors import option
 from repana.corpus.readers.columns import SCORE_NAMES, SECOND_NAMES, find
+from repana.options import MODEL_POOLING, POOLINGS
 from repana.results.charts import Panel
 from repana.results.estimates import Estimate, ties_with_best
 from repana.store.sites import Layer
@@ -18,7 +19,7 @@ from repana.studies.rows import Row
 from repana.studies.subject import Subject
 
 MIN_EXAMPLES = 50
-POOLING_NAMES = {"mean": "Mean pooling", "cls": "[CLS]", "last": "Last token"}
+POOLING_NAMES = {"mean": "Mean pooling", "cls": "[CLS]", "last": "Last token", MODEL_POOLING: "The model's embedding"}
 
 Columns = Mapping[str, bool]
 """The columns of a sentence table, and whether each is numeric."""
@@ -54,10 +55,22 @@ def score_columns(columns: Columns, options: PairOptions) -> list[str]:
 
 
 def poolings(subject: Subject) -> list[str]:
-    """Return the poolings that the store allows and that are meaningful for this model."""
-    available = subject.stack.poolings or list(POOLING_NAMES)
+    """Return the poolings that the store allows and that are meaningful for this model, with the model's own first."""
+    available, own = stored_poolings(subject), subject.stack.default_pooling
     meaningful = [name for name in subject.modality.poolings if name != "cls" or subject.columns.has_cls]
-    return [name for name in available if name in meaningful] or available
+    return [name for name in dict.fromkeys([own, *meaningful]) if name in available] or available
+
+
+def stored_poolings(subject: Subject) -> list[str]:
+    """Return the poolings that can be read from the store."""
+    return list(dict.fromkeys([*(subject.stack.poolings or POOLINGS), *subject.stack.extra_poolings]))
+
+
+def choose_pooling(subject: Subject, wanted: str | None, usual: str) -> str:
+    """Return the first that the store allows of: the user's pooling, the model's own, and the study's usual one."""
+    available = stored_poolings(subject)
+    own = [subject.stack.default_pooling, *subject.stack.extra_poolings]
+    return next(name for name in (wanted, *own, usual, *available) if name in available)
 
 
 @dataclass(frozen=True)

@@ -25,6 +25,9 @@ _KEYS = ("site", "layer", "measure", "group", *_OPTIONAL_KEYS)
 _CHART_KINDS = {"curves": "curves", "best_layer": "curves", "groups": "groups", "dots": "dots"}
 """For each kind of chart that can show differences, the kind that draws them."""
 
+Key = tuple[Any, ...]
+"""The values of `_KEYS` in one row."""
+
 
 def compute(subject: Subject) -> Findings:
     """Subtract the reference's rows from the model's, in every table that has replicates for both."""
@@ -32,6 +35,9 @@ def compute(subject: Subject) -> Findings:
     assert reference is not None and run is not None
     for study in (study for study in run.studies if study != STUDY.name):
         model_rows, reference_rows = _rows_by_key(run, study, subject), _rows_by_key(run, study, reference)
+        reference_rows, poolings = _with_pooling_of(model_rows, reference_rows)
+        if poolings:
+            findings.warnings.append(f"{study} compares its {poolings}. {option('pool')} gives both the same one.")
         rows = [
             _difference_row(subject, study, row, reference_rows[key])
             for key, row in model_rows.items()
@@ -52,12 +58,28 @@ def compute(subject: Subject) -> Findings:
     return findings
 
 
-def _rows_by_key(run: Run, study: str, subject: Subject) -> dict[tuple[Any, ...], Row]:
+def _rows_by_key(run: Run, study: str, subject: Subject) -> dict[Key, Row]:
     """Index a model's saved rows by what they measure. Rows about the output match whatever the depth."""
     return {
         tuple(None if key == "layer" and row["site"] == FINAL else row.get(key) for key in _KEYS): row
         for row in run.replicates(study, subject.series)
     }
+
+
+def _with_pooling_of(model_rows: dict[Key, Row], reference_rows: dict[Key, Row]) -> tuple[dict[Key, Row], str | None]:
+    """Match the rows of a study that uses one pooling for each model, even if the two poolings differ.
+
+    Returns:
+        The reference's rows under the model's keys, and a description of the two poolings if they differ.
+    """
+    position = _KEYS.index("pooling")
+    own, other = ({key[position] for key in rows} - {None} for rows in (model_rows, reference_rows))
+    if own == other or len(own) != 1 or len(other) != 1:
+        return reference_rows, None
+    matched = {
+        (*key[:position], key[position] and min(own), *key[position + 1 :]): row for key, row in reference_rows.items()
+    }
+    return matched, f"{min(own)} pooling with the reference's {min(other)} pooling"
 
 
 def _difference_row(subject: Subject, study: str, row: Row, reference_row: Row) -> Row:
@@ -113,7 +135,7 @@ def _charts(run: Run, study: str, subject: Subject, reference: str, table: pd.Da
 STUDY = Study(
     name="difference",
     compute=compute,
-    version=1,
+    version=2,
     order=250,
     needs={Need.REFERENCE},
     options=("reference",),

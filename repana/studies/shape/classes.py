@@ -37,7 +37,7 @@ def _add_word_plot(subject: Subject, layer: Layer, findings: Findings) -> None:
 STUDY = Study(
     name="classes",
     compute=compute,
-    version=2,
+    version=3,
     order=70,
     needs=(),
     options=(*TOKEN_OPTIONS, "pool", "label", "subwords"),

@@ -48,7 +48,8 @@ def compute(subject: Subject) -> Findings:
         "dimensions of two models correspond only if both were trained from the same weights.",
         sample=description,
     )
-    return Findings([row for sample in samples for row in _dimension_rows(subject, sample)], [densities, moments])
+    rows = [row | sample.pooling_column for sample in samples for row in _dimension_rows(subject, sample)]
+    return Findings(rows, [densities, moments])
 
 
 def _dimension_rows(subject: Subject, sample: StateSample) -> Iterator[Row]:
@@ -67,7 +68,7 @@ def _dimension_rows(subject: Subject, sample: StateSample) -> Iterator[Row]:
 STUDY = Study(
     name="dimensions",
     compute=compute,
-    version=2,
+    version=3,
     order=60,
     needs=(),
     pooling=Pooling.PARTIAL,

@@ -42,7 +42,8 @@ def compute(subject: Subject) -> Findings:
         "states; the ratio to the largest value does not.",
         sample=describe_samples(subject, samples),
     )
-    return Findings([row for sample in samples for row in _spectrum_rows(subject, sample)], [chart])
+    rows = [row | sample.pooling_column for sample in samples for row in _spectrum_rows(subject, sample)]
+    return Findings(rows, [chart])
 
 
 def _spectrum_rows(subject: Subject, sample: StateSample) -> Iterator[Row]:
@@ -74,7 +75,7 @@ def _singular_values(states: Tensor, groups: np.ndarray) -> np.ndarray:
 STUDY = Study(
     name="spectrum",
     compute=compute,
-    version=2,
+    version=3,
     order=50,
     needs=(),
     pooling=Pooling.PARTIAL,

@@ -56,7 +56,7 @@ def _measure(subject: Subject, sample: StateSample, layer: Layer) -> Iterator[Ro
     states = sample.read(layer)
     std, mean = torch.std_mean(states.double(), dim=0)
     varies = bool(std.norm() > max(subject.states.precision, _FLOAT32_ERROR) * mean.norm())
-    bound = geometry.uniformity_bound(subject.stack.width)
+    columns = {"bound": geometry.uniformity_bound(states.shape[1]), **sample.pooling_column}
     for measure in _VARIANTS if varies else ["uniformity"]:
         transformed = _VARIANTS[measure](states)
         groups = sample.groups[shape.nonzero_rows(transformed)]
@@ -65,7 +65,7 @@ def _measure(subject: Subject, sample: StateSample, layer: Layer) -> Iterator[Ro
             noise = shape.noise_like(sample, transformed, shape.nonzero_rows(transformed))
             chance = noise.uniformity(centred=measure != "uniformity")
             yield subject.row(
-                layer, measure, replicates, chance, len(groups), sample.name, shape.UNIFORMITY_BOUNDS, bound=bound
+                layer, measure, replicates, chance, len(groups), sample.name, shape.UNIFORMITY_BOUNDS, **columns
             )
 
 
@@ -104,7 +104,9 @@ def _add_alignment(subject: Subject, findings: Findings) -> None:
         paired, shuffled = 2 * with_chance(cosine_distances, first, second).numpy()
         replicates = jackknife.over_rows(np.mean, groups, paired)
         findings.rows.append(
-            subject.row(layer, "alignment", replicates, shuffled.mean(), len(paired), "sentences", (0, 4))
+            subject.row(
+                layer, "alignment", replicates, shuffled.mean(), len(paired), "sentences", (0, 4), pooling=pooling
+            )
         )
     chart = Chart(
         name="uniformity_alignment",
@@ -145,7 +147,7 @@ def _positive_pairs(subject: Subject) -> tuple[Pairs, np.ndarray, str]:
 STUDY = Study(
     name="uniformity",
     compute=compute,
-    version=2,
+    version=3,
     order=40,
     needs=(),
     uses_model=True,

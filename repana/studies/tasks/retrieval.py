@@ -31,7 +31,8 @@ def compute(subject: Subject) -> Findings:
     chosen = subject.draw(distinct, subject.budget.retrieval_pairs, "retrieval")
     if len(chosen) < MIN_EXAMPLES:
         raise Skip(f"It needs {MIN_EXAMPLES} different pairs, and there are {len(chosen)}. {more_data()}")
-    groups, pooling = subject.sampler.example_groups[pairs.sentences[chosen]], sentences.poolings(subject)[0]
+    groups = subject.sampler.example_groups[pairs.sentences[chosen]]
+    pooling = sentences.choose_pooling(subject, subject.options.pool, "mean")
 
     def score_layer(layer: Layer) -> Iterator[Row]:
         source, target = (side[chosen] for side in pairs.read(layer, pooling))
@@ -39,7 +40,7 @@ def compute(subject: Subject) -> Findings:
         yield from _cosine_rows(subject, layer, "centred_", source - source.mean(0), target - target.mean(0), groups)
         yield from _cka_rows(subject, layer, source, target, groups)
 
-    rows = subject.work.collect_rows(subject.sites, "retrieval", score_layer)
+    rows = [row | {"pooling": pooling} for row in subject.work.collect_rows(subject.sites, "retrieval", score_layer)]
     for measure in ("retrieval_accuracy", "centred_retrieval_accuracy"):
         overall = [row for row in rows if (row["measure"], row["group"]) == (measure, "all")]
         for row, marked in zip(overall, sentences.mark_ties(overall), strict=True):
@@ -111,10 +112,10 @@ def _charts(subject: Subject, sample: str) -> Iterator[Chart]:
 STUDY = Study(
     name="retrieval",
     compute=compute,
-    version=2,
+    version=3,
     order=180,
     needs={Need.TRANSLATIONS, Need.LANGUAGE, Need.LIVE_MODEL},
-    options=SEED_AND_SCALING,
+    options=(*SEED_AND_SCALING, "pool"),
     cost=Cost.LOW,
     references=("Kornblith et al. 2019",),
 )

@@ -130,7 +130,7 @@ def _chart(method: str, colour: str, colour_title: str, sample: str) -> Chart:
 STUDY = Study(
     name="projection",
     compute=compute,
-    version=2,
+    version=3,
     order=130,
     uses_model=True,
     options=(*TOKEN_OPTIONS, "words", "group_by"),
