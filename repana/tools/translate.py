@@ -80,7 +80,7 @@ def _translate(source: CheckpointSource, given: CorpusSource, settings: Mapping[
         if settings["mbr"]:
             torch.manual_seed(settings["seed"] % 2**64)
         translations = decoding.decode(checkpoint, encoder, sources, settings["beam"], settings["mbr"])
-    notes = [*corpus.notes, *conditioning.notes]
+    notes = [*checkpoint.notes, *corpus.notes, *conditioning.notes]
     if truncated := sum(encoded.cut for encoded in sources):
         notes.append(f"{truncated:,} of {len(texts):,} sentences were cut at the limit of {encoder.limit} tokens.")
     result = Translations(_restore_blank_lines(given, texts, translations, settings["encoding"]), None, notes)
