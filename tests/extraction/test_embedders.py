@@ -233,12 +233,12 @@ def test_models_with_different_poolings_are_compared_with_a_warning(tmp_path, un
         [tmp_path / "tuned-source", folder],
         {"only": "geometry", "layers": [3], "reference": "tuned-source"},
     )
-    run = repana.compare(models, support.sentences(80), tmp_path / "a", **options)
+    run = repana.compare(*models, corpus=support.sentences(80), out=tmp_path / "a", **options)
     summaries = run.results["geometry"].query("group == 'sentences'")
     assert dict(zip(summaries["model"], summaries["pooling"], strict=True)) == {"tuned-source": "cls", "tuned": "mean"}
     assert support.cell(run.results["difference"], "uniformity", 3, "sentences").value != 0
     assert "mean pooling with the reference's cls pooling" in " ".join(run.warnings)
-    same = repana.compare(models, support.sentences(80), tmp_path / "b", pool="mean", **options)
+    same = repana.compare(*models, corpus=support.sentences(80), out=tmp_path / "b", pool="mean", **options)
     assert support.cell(same.results["difference"], "uniformity", 3, "sentences").value == 0
 
 

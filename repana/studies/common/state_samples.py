@@ -10,12 +10,19 @@ from typing import Any
 import numpy as np
 from torch import Tensor
 
+from repana.options import MODEL_POOLING
 from repana.store.sites import Layer
+from repana.studies.common.sentences import choose_pooling
 from repana.studies.subject import Subject
 
 SAMPLE_TITLES = {"sentences": "Summary states", "tokens": "Token states"}
 """The title of each sample, by its name in the `group` column. That name is `sentences` for every modality."""
-_POOLING_PHRASES = {"cls": "first token, [CLS],", "mean": "mean", "last": "last token"}
+_POOLING_PHRASES = {
+    "cls": "first token, [CLS],",
+    "mean": "mean",
+    "last": "last token",
+    MODEL_POOLING: "model's embedding",
+}
 
 
 @dataclass(frozen=True)
@@ -36,6 +43,11 @@ class StateSample:
     """How summary states were pooled."""
     examples: np.ndarray | None = None
     """The example of each token. Summary states have none, since no two share an example."""
+
+    @property
+    def pooling_column(self) -> dict[str, str]:
+        """The result column that names the pooling. Token states have none."""
+        return {"pooling": self.pooling} if self.pooling else {}
 
 
 def state_samples(subject: Subject, pooling: str | None = None) -> list[StateSample]:
@@ -76,9 +88,8 @@ def distinct_examples(subject: Subject) -> np.ndarray:
 
 
 def summary_pooling(subject: Subject, wanted: str | None = None) -> str:
-    """Choose the pooling of summary states: the wanted one, or [CLS], or the mean, as far as the store allows."""
-    pooling, stored = wanted or ("cls" if subject.columns.has_cls else "mean"), subject.stack.poolings
-    return pooling if not stored or pooling in stored else stored[0]
+    """Choose the pooling of summary states: the wanted one, the model's own, [CLS] or the mean."""
+    return choose_pooling(subject, wanted, "cls" if subject.columns.has_cls else "mean")
 
 
 def describe_samples(subject: Subject, samples: list[StateSample]) -> str:

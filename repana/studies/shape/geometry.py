@@ -48,7 +48,7 @@ Statistics = dict[str, np.ndarray]
 
 def compute(subject: Subject) -> Findings:
     """Measure the geometry of token states, summary states and any groups of tokens, in each layer."""
-    samples, findings = state_samples(subject), Findings()
+    samples, findings = state_samples(subject, subject.options.pool), Findings()
     groupings = [] if subject.stack.poolings else _groupings(subject, findings)
     group_samples = [
         token_sample(subject, group, rows, columns=grouping.columns)
@@ -70,7 +70,7 @@ def compute(subject: Subject) -> Findings:
 
 def reads(subject: Subject) -> Iterator[Reading]:
     """Yield the states that `compute` reads."""
-    yield Reading(subject.sites, sampled_tokens(subject), [summary_pooling(subject)])
+    yield Reading(subject.sites, sampled_tokens(subject), [summary_pooling(subject, subject.options.pool)])
     for grouping in _groupings(subject, Findings()):
         yield from (Reading(subject.sites, rows) for rows in _group_rows(subject, grouping).values())
 
@@ -100,9 +100,10 @@ def _measure(subject: Subject, samples: list[StateSample], layer: Layer) -> Find
         values = _statistics(states[nonzero].to(subject.states.device), sample.groups[nonzero], is_first)
         values["uniformity"] = shape.uniformity_replicates(subject, sample, layer, states)
         noise = _noise_statistics(subject, shape.noise_like(sample, states, nonzero), is_first)
-        findings.rows += [row | sample.columns for row in _scalar_rows(subject, layer, sample, values, noise, count)]
+        rows = list(_scalar_rows(subject, layer, sample, values, noise, count))
         if not sample.columns:  # groups get no spectrum
-            findings.rows += _spectrum_rows(subject, layer, sample, values, noise, count)
+            rows += _spectrum_rows(subject, layer, sample, values, noise, count)
+        findings.rows += [row | sample.columns | sample.pooling_column for row in rows]
     return findings
 
 
@@ -255,11 +256,11 @@ def _charts(subject: Subject, table: pd.DataFrame, sample: str) -> Iterator[Char
 STUDY = Study(
     name="geometry",
     compute=compute,
-    version=2,
+    version=3,
     order=110,
     needs=(),
     pooling=Pooling.FOR_EXAMPLE_LABELS,
-    options=(*TOKEN_OPTIONS, "group_by"),
+    options=(*TOKEN_OPTIONS, "group_by", "pool"),
     reads=reads,
     cost=Cost.LOW,
     references=("Wang and Isola 2020", "Roy and Vetterli 2007"),
