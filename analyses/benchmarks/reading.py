@@ -23,16 +23,19 @@ _PEER_BATCH = 512
 
 
 def _write_lines(table: pd.DataFrame, path: Path) -> None:
+    """Write the texts with one sentence per line."""
     path.write_text("\n".join(table["text"]), encoding="utf-8")
 
 
 def _write_paragraphs(table: pd.DataFrame, path: Path) -> None:
+    """Write the texts as wrapped paragraphs with blank lines between them."""
     paragraphs = table["text"].groupby(table["id"] // _PARAGRAPH_SENTENCES).agg(" ".join)
     wrapped = {paragraph: textwrap.fill(paragraph) for paragraph in paragraphs.unique()}
     path.write_text("\n\n".join(paragraphs.map(wrapped)), encoding="utf-8")
 
 
 def _read_plain(separator: str, path: Path) -> pd.DataFrame:
+    """Read a whole text file and split it at `separator`, as a simple script would."""
     return pd.DataFrame({"text": path.read_text(encoding="utf-8").split(separator)})
 
 

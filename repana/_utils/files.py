@@ -127,7 +127,7 @@ def delete_files(folder: Path, paths: Iterable[Path]) -> None:
 
 
 def refuse_foreign_files(paths: Sequence[Path]) -> None:
-    """Raise an error if there are any `paths`: files in the way of an output, which repana did not write."""
+    """Raise an error if there are any `paths`: files that an output would replace, but that repana did not write."""
     if paths:
         others = f" (and {len(paths) - 1} more)" if len(paths) > 1 else ""
         raise RepanaError(
@@ -173,7 +173,7 @@ def claiming_file(path: Path, inputs: Iterable[Any], overwrite: bool) -> Iterato
 
 
 def overwrite_hint() -> str:
-    """Return the usual advice for an output that is in the way."""
+    """Return the usual advice for an output that already exists."""
     return f"Choose another {option('out')}, or pass {option('overwrite', True)} to replace it."
 
 

@@ -81,6 +81,7 @@ class Embedder:
         return features["sentence_embedding"][:, : self.settings.dimensions].float()
 
     def _pooling_setting(self, name: str, default: Any) -> Any:
+        """Return an attribute of the first module that has it, or `default`."""
         return next((getattr(module, name) for module in self.modules if hasattr(module, name)), default)
 
 

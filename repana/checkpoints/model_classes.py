@@ -1,4 +1,4 @@
-"""Decide which classes of transformers can load a checkpoint, and whether it needs code of its own."""
+"""Decide which classes of transformers can load a checkpoint, and whether it needs custom code."""
 
 from typing import Any
 
@@ -64,12 +64,13 @@ def check_remote_code(name: str, config: Any) -> tuple[str, ...]:
 
 
 def note_on_tokenizer_code(tokenizer: Any) -> tuple[str, ...]:
-    """Return a note if a tokenizer that was loaded without remote code names a class of its own."""
+    """Return a note if a tokenizer that was loaded without remote code names a custom class."""
     has_code = getattr(tokenizer, "init_kwargs", {}).get("auto_map")
     return (_stock_code_note(type(tokenizer).__name__),) if has_code else ()
 
 
 def _stock_code_note(substitute: str) -> str:
+    """Return the note that a built-in class of transformers was used instead of the checkpoint's custom code."""
     return (
         f"The checkpoint ships code of its own, which was not run: transformers' {substitute} was used instead. "
         f"If the two differ and you trust the code, {option('trust_remote_code', True)} is needed."

@@ -40,7 +40,7 @@ class Entry:
     first: int | None = None
     """How many images of a file to take."""
     archive: str | None = None
-    """A local file that may stand in for all the others."""
+    """A local file that can be used instead of all the others."""
 
     def paths(self, name: str, split: str | None) -> list[list[Path]]:
         """Return the files of one split, or of each split, downloading those that are missing."""

@@ -71,11 +71,11 @@ class Counts:
             return self._levels[end - start].log_p[self._levels[end - start].ngram_at[level.first_position + start]]
 
         # The most probable segmentation of each prefix. The whole n-gram must be cut at least once.
-        likeliest = [np.zeros(len(level.first_position))]
+        best_split = [np.zeros(len(level.first_position))]
         for end in range(1, length + 1):
             starts = range(int(end == length), end)
-            likeliest.append(np.max([likeliest[start] + log_p(start, end) for start in starts], axis=0))
-        pmi, word_ids = level.log_p - likeliest[-1], self._text[level.first_position[:, None] + np.arange(length)]
+            best_split.append(np.max([best_split[start] + log_p(start, end) for start in starts], axis=0))
+        pmi, word_ids = level.log_p - best_split[-1], self._text[level.first_position[:, None] + np.arange(length)]
         return pd.DataFrame(
             {
                 "ngram": pd.Series([" ".join(self._words[word] for word in row) for row in word_ids], dtype=str),

@@ -147,6 +147,7 @@ def describe_tag(name: str, counts: Counter[str], words: int) -> str:
 
 
 def _describe_classes(classes: Sequence[Any]) -> str:
+    """Describe a column by its number of classes and the first few of them."""
     shown = ", ".join([*map(_shorten, classes[:_MAX_SHOWN]), *(["..."] if len(classes) > _MAX_SHOWN else [])])
     return f"{len(classes):,} {'class' if len(classes) == 1 else 'classes'} ({shown})" if classes else "no values"
 
@@ -160,5 +161,6 @@ def _describe_missing(empty: int, markers: Counter[Any]) -> str:
 
 
 def _shorten(value: Any) -> str:
+    """Format a value in at most 30 characters."""
     text = str(value)
     return text if len(text) <= 30 else f"{text[:27]}..."

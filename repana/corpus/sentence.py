@@ -188,6 +188,7 @@ class _SurveyedSentences:
         return self._with_numbers(self._selected(positions))
 
     def _selected(self, positions: Sequence[int]) -> Iterator[Sentence]:
+        """Yield the sentences at `positions`, in corpus order, building only the rows that hold them."""
         rows, wanted = self.rows[list(positions)], set(positions)
         # Several sentences can share a row, as those of a paragraph do.
         candidates = np.flatnonzero(np.isin(self.rows, rows)).tolist()

@@ -98,6 +98,7 @@ class Survey:
         return sentences
 
     def _hash(self, content: str, row: int) -> None:
+        """Add `content` to the corpus's hash. `row` locates the error if it is not valid Unicode."""
         try:
             self.digest.update(content.encode())
         except UnicodeEncodeError:
@@ -107,6 +108,7 @@ class Survey:
             ) from None
 
     def _profile(self, name: str) -> ColumnProfile:
+        """Return a column's profile, creating it on first use."""
         if name not in self.columns:
             self.columns[name] = ColumnProfile(name, self._convert)
         return self.columns[name]

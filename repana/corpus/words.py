@@ -127,4 +127,5 @@ def _english_spacing(forms: Sequence[str]) -> list[bool]:
 
 
 def _is_punctuation(character: str) -> bool:
+    """Return whether a character is in one of Unicode's punctuation categories."""
     return unicodedata.category(character).startswith("P")

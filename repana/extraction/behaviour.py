@@ -154,6 +154,7 @@ def _project(states: Tensor, seed: int) -> np.ndarray:
 
 
 def _signature(network: Network, projections: Iterable[np.ndarray]) -> Signature:
+    """Build a signature from a network's projected states. On a CPU, it also records a hash of the machine's set-up."""
     machine = None
     if device_of(network.model).type == "cpu":
         parts = platform.node(), torch.get_num_threads(), torch.__version__, version("transformers")

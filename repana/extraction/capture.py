@@ -244,10 +244,12 @@ class Capture:
 
     @property
     def _conditioning(self) -> Conditioning:
+        """The language codes and prompts that are added to the text. Other modalities have none."""
         return self.encoder.conditioning if isinstance(self.encoder, Encoder) else Conditioning()
 
     @cached_property
     def _model_pooling(self) -> ModelPooling | None:
+        """How the model itself pools token states into an embedding, or None if it does not."""
         return ModelPooling.of(self.checkpoint, self.encoder, self.corpus.chat)
 
     @property
@@ -257,6 +259,7 @@ class Capture:
 
     @property
     def _stack_names(self) -> list[str]:
+        """The names of the network's stacks, such as "encoder" and "decoder"."""
         return [stack.name for stack in self.network.stacks]
 
     @cached_property

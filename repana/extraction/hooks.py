@@ -81,7 +81,7 @@ def watching_inside(
         counts[module] += 1
         for site in readers.get((layer, tap), ()):
             assert output is not None
-            # The sum is a new tensor, so the block may go on to change the output in place.
+            # The sum is a new tensor, so the block may later change the output in place.
             partial_sums[site] = partial_sums.get(site, 0) + output.reshape(*shape[:-1], site.width).float()
             if tap == taps[site][-1]:
                 on_states(site, partial_sums.pop(site))
@@ -122,6 +122,7 @@ def states_in(values: Sequence[Any]) -> Tensor:
 
 
 def _members(value: Any) -> Sequence[Any]:
+    """Return the items of a mapping, tuple or list. Any other value is its own only item."""
     if isinstance(value, Mapping):
         return list(value.values())
     return value if isinstance(value, tuple | list) else [value]

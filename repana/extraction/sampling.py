@@ -26,7 +26,7 @@ def sample(corpus: Corpus, encoder: Tokenizing, max_tokens: int | None, seed: in
     """Return a random sample of whole examples with at most `max_tokens` tokens, in corpus order.
 
     Examples are drawn until one does not fit. If that one is a long document and the sample is far from full, it is
-    passed over and drawing continues. Without `max_tokens`, or if everything fits, the corpus itself is returned.
+    skipped and drawing continues. Without `max_tokens`, or if everything fits, the corpus itself is returned.
     """
     if not max_tokens:
         return corpus

@@ -88,10 +88,12 @@ class ShardWriter:
 
     @cached_property
     def _network(self) -> Network:
+        """The network, which is loaded on first use and released with the writer's other resources."""
         return self._resources.enter_context(self.open_network())
 
     @cached_property
     def _examples(self) -> list[Examples]:
+        """Each stack's examples, which are read from the store's folder on first use."""
         return read_examples(self.folder, list(self.sites), self.featurized)
 
     @cached_property

@@ -41,6 +41,7 @@ def _attention_updates(trace: BlockTrace) -> list[Call] | None:
 
 
 def _is_innermost_attention(module: nn.Module) -> bool:
+    """Return whether a module is an attention module that contains no other."""
     return sum(map(is_attention, module.modules())) == 1 and is_attention(module)
 
 

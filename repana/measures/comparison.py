@@ -145,11 +145,13 @@ def _svcca(pair: Pair) -> float:
     "cka", "Linear CKA", within_model=True, from_moments=lambda x, y, cross: cka_of(x.covariance, y.covariance, cross)
 )
 def _cka(pair: Pair) -> float:
+    """Return the linear CKA of a pair of state matrices."""
     return cka_of(pair.x.view.covariance, pair.y.view.covariance, pair.cross)
 
 
 @similarity("debiased_cka", "Debiased CKA")
 def _debiased_cka(pair: Pair) -> float:
+    """Return the linear CKA of a pair, computed with the unbiased estimator of HSIC."""
     x, y = pair.x, pair.y
     squares = y.squares if pair.order is None else y.squares[pair.order]
     return _debiased_cka_of(x.view.covariance, y.view.covariance, pair.cross, x.squares, squares)

@@ -35,6 +35,7 @@ class Moments:
 
     @classmethod
     def _of_block(cls, x: Tensor, y: Tensor) -> "Moments":
+        """Compute the moments of one block of paired rows."""
         mean_x, centred_x = _centred(x)
         if y is x:
             return cls(len(x), mean_x, mean_x, _gram(centred_x))
@@ -57,6 +58,7 @@ class Moments:
 
     @property
     def covariance(self) -> Tensor:
+        """The sample covariance of x with y."""
         return self.scatter / max(1, self.n - 1)
 
     @property

@@ -49,4 +49,5 @@ def inner_each(blocks: Sequence[Tensor], b: Tensor, bias: Tensor) -> Iterator[Te
 
 
 def _by_onednn(a: Tensor, b: Tensor, bias: Tensor | None) -> Tensor:
+    """Compute `a @ b.T + bias` with oneDNN."""
     return torch.ops.mkldnn._linear_pointwise(a, b, None if bias is None else bias.contiguous(), "none", [], "")

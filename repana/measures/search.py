@@ -82,6 +82,7 @@ def _candidates(k: int) -> int:
 
 
 def _squared_lengths(rows: Tensor) -> Tensor:
+    """Return each row's squared length, working in blocks to save memory."""
     return torch.cat([part.square().sum(1) for part in rows.split(BLOCK_ROWS)])
 
 

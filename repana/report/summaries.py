@@ -74,6 +74,7 @@ def _turning_points(curve: Sequence[Estimate]) -> tuple[int, ...]:
 
 
 def _distance(path: tuple[float, tuple[int, ...]]) -> float:
+    """Return the total rise and fall along a path of layers."""
     return path[0]
 
 
@@ -177,16 +178,20 @@ def describe_steps(plot: Plot) -> list[str]:
 
 
 def _estimates(rows: Sequence[Row]) -> list[Estimate]:
+    """Convert result rows to estimates."""
     return [Estimate.from_row(row) for row in rows]
 
 
 def _highest(rows: Sequence[Row]) -> Row:
+    """Return the row with the highest value."""
     return max(rows, key=lambda row: row["value"])
 
 
 def _place(row: Row) -> str:
+    """Name a row's layer for use in a sentence."""
     return "the output" if row["site"] == "final" else f"layer {row['layer']}"
 
 
 def _value_at(row: Row) -> str:
+    """Format a row's value and layer, such as "0.85 at layer 3"."""
     return f"{number(row['value'])}{' (saturated)' if row.get('saturated') is True else ''} at {_place(row)}"

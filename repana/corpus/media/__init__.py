@@ -45,4 +45,5 @@ def reader_for_format(name: str) -> MediaReader | None:
 
 
 def _first(candidates: Iterable[Corpus | None]) -> Corpus | None:
+    """Return the first candidate that is not None."""
     return next((corpus for corpus in candidates if corpus is not None), None)

@@ -92,6 +92,7 @@ def holds_sentences(values: Sequence[Any]) -> bool:
 
 
 def _by_name_or_number(names: Sequence[str], wanted: str) -> str | None:
+    """Return the column with the given name or 1-based number, or None."""
     positions = {str(number): name for number, name in enumerate(names, start=1)}
     return find(names, [wanted]) or positions.get(wanted)
 

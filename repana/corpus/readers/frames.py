@@ -123,6 +123,7 @@ def plain(value: Any) -> Any:
 
 
 def _iterate_rows(source: Any) -> Iterable[Any]:
+    """Return the rows of a DataFrame, an Arrow table or any other iterable."""
     if isinstance(source, pd.DataFrame):
         return (dict(zip(source.columns, row, strict=True)) for row in source.itertuples(index=False, name=None))
     return source.to_pylist() if hasattr(source, "to_pylist") else source

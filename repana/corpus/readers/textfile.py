@@ -214,4 +214,5 @@ def _telling_line(path: Path) -> bytes:
 
 
 def _encoding_hint() -> str:
+    """Return the advice for a file that cannot be decoded."""
     return f"Save it as UTF-8, or pass {option('encoding')}."

@@ -64,6 +64,7 @@ def _placeholders(module: nn.Module, keep_class: bool) -> dict[int, Any]:
 
 
 def _own_tensors(module: nn.Module) -> list[Tensor]:
+    """Return a module's parameters and buffers, without those of its submodules."""
     return [*module.parameters(recurse=False), *module.buffers(recurse=False)]
 
 

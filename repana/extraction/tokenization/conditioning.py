@@ -88,6 +88,7 @@ class _Request:
 
     @property
     def has_target_side(self) -> bool:
+        """Whether there is target text, either from the corpus or to be generated."""
         return self.translating or self.corpus.parallel
 
     def language(self, side: str) -> str | None:
@@ -222,4 +223,5 @@ def _may_be(language: str | None, code: str) -> bool:
 
 
 def _listed(codes: Sequence[str], most: int = 6) -> str:
+    """Join up to `most` language codes for a message, and count the rest."""
     return ", ".join(codes[:most]) + (f" and {len(codes) - most} more" if len(codes) > most else "")

@@ -130,6 +130,7 @@ class Encoder:
 
     @cached_property
     def _adds_bos(self) -> bool:
+        """Whether the tokenizer starts every text with its BOS token."""
         return bool(self.tokenizer("a")["input_ids"][:1] == [self.tokenizer.bos_token_id])
 
     def _tokenize(
@@ -175,6 +176,7 @@ class Encoder:
 
     @cached_property
     def _source_pieces(self) -> dict[int, str]:
+        """The source vocabulary, as a mapping from token id to token."""
         return {token_id: piece for piece, token_id in self.tokenizer.get_vocab().items()}
 
     def _truncate(self, tokens: list[Token], added: Sequence[int]) -> Encoded:

@@ -48,6 +48,7 @@ def matching_codes(language: str, codes: Iterable[str]) -> list[str]:
 
 
 def _spelling(code: str) -> str:
+    """Normalize a language code for comparison, ignoring case, separators and surrounding markup."""
     return code.strip("_<>").replace("-", "_").casefold()
 
 

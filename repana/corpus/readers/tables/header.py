@@ -48,7 +48,7 @@ def sniff_delimiter(lines: Sequence[str], allowed: Sequence[str]) -> str:
 def named_header(rows: Sequence[Row], columns: Columns) -> tuple[Row, bool] | None:
     """Return the first row that names the text column, and whether a later row might be the header instead.
 
-    A title can name it too (`Source,Kaggle`). Such a row is passed over if a wider row has a more usual name.
+    A title can name it too (`Source,Kaggle`). Such a row is skipped if a wider row has a more usual name.
     """
     named = [row for row in rows if columns.rank(row.cells) < math.inf]
     for row in named:

@@ -77,6 +77,7 @@ def _parse_together(lines: list[str]) -> list[Record] | None:
 
 
 def _parse_line(file: TextFile, row: int, line: str) -> Record:
+    """Parse one line of a JSON Lines file, which must hold an object."""
     if not isinstance(record := _parse(file, row + 1, line), dict):
         raise file.fault(row + 1, "not a JSON object.", 'Write each line like {"text": "A sentence."}.')
     return record
