@@ -10,7 +10,7 @@ from repana.options.commands import CaptureOptions, CompareOptions
 if TYPE_CHECKING:
     from repana.checkpoints.checkpoint import CheckpointSource
     from repana.pipeline.sources import ModelSource
-    from repana.results.run import Run
+    from repana.report.run import DrawableRun
     from repana.store.reader import Store
 
 
@@ -20,7 +20,7 @@ def analyze(
     corpus: CorpusSource | None = None,
     out: Folder | None = None,
     **options: Unpack[RunOptions],
-) -> "Run":
+) -> "DrawableRun":
     """Run the studies on one checkpoint, and write their tables, figures and report.
 
     Repeating a call resumes it, and reuses the work that is already in `out`.
@@ -52,7 +52,7 @@ def compare(
     corpus: CorpusSource | None = None,
     out: Folder | None = None,
     **options: Unpack[CompareOptions],
-) -> "Run":
+) -> "DrawableRun":
     """Run the same studies on several checkpoints, draw them together, and measure how similar their layers are.
 
     Checkpoints that are given by name, or as functions that load them, are in memory one at a time.
@@ -84,7 +84,7 @@ def norms(
     corpus: CorpusSource | None = None,
     out: Folder | None = None,
     **options: Unpack[RunOptions],
-) -> "Run":
+) -> "DrawableRun":
     """Rank checkpoints by the uniformity of their sentence and token states.
 
     The ranking always runs. `only` names the studies that replace `spectrum`, `dimensions` and `classes`.
@@ -136,7 +136,7 @@ def capture(
     return capture(checkpoint, corpus, out, **options)
 
 
-def redraw(run: Folder) -> "Run":
+def redraw(run: Folder) -> "DrawableRun":
     """Redraw the figures and the report in a run's folder from its tables, and return the run."""
     from repana.pipeline.figures import redraw
 

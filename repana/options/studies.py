@@ -3,7 +3,7 @@
 from typing import Annotated, TypedDict
 
 from repana.options.declaration import Folder, Names, Option
-from repana.options.groups import POOLINGS, InputOptions, OverwriteOptions, SeedOptions, TaggingOptions
+from repana.options.groups import MODEL_POOLING, POOLINGS, InputOptions, OverwriteOptions, SeedOptions, TaggingOptions
 
 
 class WordNetOptions(TypedDict, total=False):
@@ -90,10 +90,10 @@ class StudyOptions(SeedOptions, WordNetOptions, total=False):
     pool: Annotated[
         str | None,
         Option(
-            "How to summarise a sentence or image in one state. By default, cls if the model has a summary token, "
-            "and mean otherwise.",
+            "How to summarise a sentence or image in one state. By default, a sentence-transformers model's own "
+            "pooling; for others, cls if there is a summary token, and mean otherwise.",
             metavar="HOW",
-            choices=POOLINGS,
+            choices=(*POOLINGS, MODEL_POOLING),
         ),
     ]
     test_on: Annotated[
@@ -123,4 +123,12 @@ class RunOptions(InputOptions, SelectionOptions, StudyOptions, TaggingOptions, O
     ]
     thin: Annotated[
         bool, Option("Store only the states that the studies read. The tables do not change.", False, panel="Output")
+    ]
+    states: Annotated[
+        Folder | None,
+        Option(
+            "An earlier run or store to take the states from, instead of capturing them again.",
+            panel="Output",
+            metavar="RUN",
+        ),
     ]

@@ -1,42 +1,36 @@
-"""Carrying a run through, model by model and study by study, from wherever it stands."""
+"""Carry out a run: measure each model in turn, compare them, and write the report.
 
-import gc
+Work is driven by the results that are missing. A model is loaded, and its states are captured, only for a result that
+no saved table holds. `repana.pipeline.reuse` decides which those are.
+"""
+
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, suppress
-from dataclasses import asdict, replace
-from functools import cached_property, partial
-from pathlib import Path
+from functools import cache
 from typing import Any
 
-from repana._utils.errors import RepanaError
-from repana._utils.files import existing, locked
-from repana._utils.paths import output_folder, slug
-from repana._utils.workers import Workers, started
-from repana.checkpoints.checkpoint import reads_molecules
-from repana.checkpoints.hashes import hash_files
-from repana.corpus.load import CorpusSource
-from repana.corpus.readers.molecules import as_molecules
+from repana._utils.errors import option
+from repana._utils.progress import say
+from repana._utils.workers import started
 from repana.corpus.sentence import Corpus
-from repana.extraction.capture import Capture
-from repana.options import Folder, RunOptions, check_names, take
-from repana.pipeline.capture import planned_capture
-from repana.pipeline.options import Inputs, Settings
-from repana.pipeline.plan import Table, check_thinning, choose_studies
-from repana.pipeline.record import Record, poolings_of_states
-from repana.pipeline.series import series_home, series_name
+from repana.options import CorpusSource, Folder
+from repana.pipeline.model import Model
+from repana.pipeline.plan import Plan, plan_run
+from repana.pipeline.record import Record
+from repana.pipeline.reuse.keys import Keys, reads_reference
+from repana.pipeline.reuse.sample import SharedSample
+from repana.pipeline.reuse.tables import Tables
+from repana.pipeline.series import renumbered
+from repana.pipeline.skips import foreseen_skip, unmet_need
 from repana.pipeline.sources import Source
 from repana.report.html.page import write_report
-from repana.results.run import RUN, Run
-from repana.store.pooling import POOLINGS
-from repana.store.reader import STORE, Store
-from repana.store.sites import choose_layers, parse_layers
+from repana.report.run import DrawableRun
+from repana.results.charts import Outcome, Series
+from repana.results.run import Run
+from repana.results.study_files import Result
 from repana.store.thinning import Kept, Reading
-from repana.studies import STUDIES, Need, Skip, can_pool, run_order
-from repana.studies.subject import Subject
-from repana.tagging.corpus_tagging import Tagging
-
-DEFAULT_MAX_TOKENS = 50_000
-POOLED_MAX_TOKENS = 500_000
+from repana.studies import Need, Skip, Study
+from repana.studies.subject import Context, Subject
 
 
 def execute(
@@ -46,204 +40,219 @@ def execute(
     options: Mapping[str, Any],
     reference: Source | None = None,
     report: bool = True,
-) -> Run:
-    check_names(options, RunOptions)
-    with ExitStack() as held:
-        runner = _Runner(sources, reference, corpus, out, options, held)
-        for source in sorted(sources, key=lambda source: source is not reference):
-            runner.study(source)
-            gc.collect()  # the model must be gone before the next one loads
-        runner.compare()
-        runner.note_left_out()
-        run = Run(runner.folder)
+) -> DrawableRun:
+    """Run the studies on the sources, reusing what `out` already holds, and return the run.
+
+    Args:
+        sources: The models.
+        corpus: The inputs, or None for the default corpus or for stores.
+        out: The run's folder, or None for the default one.
+        options: The `RunOptions`.
+        reference: The source that the others are measured against.
+        report: Whether to draw the figures and write the report.
+    """
+    plan = plan_run(sources, corpus, out, options, reference)
+    with ExitStack() as cleanup:
+        _Runner(plan, cleanup).run()
+        run = DrawableRun(plan.folder)
         if report:
             write_report(run)
     return run
 
 
 class _Runner:
-    def __init__(
-        self,
-        sources: Sequence[Source],
-        reference: Source | None,
-        corpus: CorpusSource | Corpus | None,
-        out: Folder | None,
-        options: Mapping[str, Any],
-        held: ExitStack,
-    ) -> None:
-        """Checks all that can be checked without loading a model, and writes nothing."""
-        self.held, self.labels = held, [source.label for source in sources]
-        self.steps = {source.label: source.step for source in sources if source.step is not None}
-        self.home = series_home(sources) if self.steps else None
-        self.inputs = take(Inputs, options)
-        self.overwrite: bool = options.get("overwrite", False)
-        self.tagging = take(Tagging, options) if options.get("annotate") else None
-        self.subjects: dict[str, list[Subject]] = {}
-        """Each finished model's stacks, without the model."""
-        self.sampled = False
-        stores = [source.model for source in sources if isinstance(source.model, Store)]
-        self.store_paths = [store.path for store in stores]
-        self.text = self._read(corpus, stores, POOLED_MAX_TOKENS if options.get("label") else DEFAULT_MAX_TOKENS)
-        tags = self.tagging.kinds if self.tagging else ()
-        table = Table.of_corpus(self.text, tags) if self.text else Table.of_store(stores[0])
-        self.settings = table.resolve(take(Settings, {**options, "reference": reference and reference.label}))
-        name = self.text.name if self.text else stores[0].manifest["corpus"]["name"]
-        self.folder: Path = output_folder(out, "runs", [series_name(sources)] if self.steps else self.labels, name)
-        RUN.check_usable(self.folder, self.overwrite)
-        for source in sources:
-            source.check(self.inputs.allow_pickle)
-        if self.text and self.text.domain == "text" and any(reads_molecules(source.model) for source in sources):
-            self.text, table = as_molecules(self.text), replace(table, domain="molecules")
-        self._choose(options.get("only"), table)
-        self.domain = table.domain
-        self.thin = bool(options.get("thin")) and not self.pooled
-        if self.thin:
-            check_thinning(self.studies, table.domain)
+    """The state of one call. Only one model is in memory at a time."""
 
-    def _read(self, corpus: CorpusSource | Corpus | None, stores: list[Store], max_tokens: int) -> Corpus | None:
-        if len(stores) < len(self.labels):
-            return self.inputs.read(corpus, max_tokens)
-        if corpus is not None or self.inputs.max_tokens or self.inputs.target is not None or self.tagging:
-            raise RepanaError(
-                f"{stores[0].path}: a store has its sentences. Drop --corpus, --max-tokens and --annotate."
-            )
-        return None
-
-    def _choose(self, only: Any, table: Table) -> None:
-        """Where the question is about whole sentences, only their states are stored, and more text is read."""
-        met = {Need.MODELS: len(self.labels) > 1, Need.REFERENCE: self.settings.reference}
-        offered = table.offers(self.settings) | {need for need in met if met[need]}
-        about_sentences = table.has_only_sentence_labels(self.settings) and not self.settings.group_by
-        self.studies = choose_studies(only, offered, about_sentences, bool(self.steps), table.domain)
-        self.usual = choose_studies(None, offered, False, False, table.domain) if only is None else []
-        self.pooled = can_pool(self.studies, about_sentences)
-        earlier = set() if self.overwrite else poolings_of_states(self.folder)
-        if self.text and earlier == {True} and not self.pooled:
-            raise RepanaError(
-                f"{self.folder}: holds pooled states, and these studies need those of tokens. Choose another --out."
-            )
-        self.pooled &= False not in earlier  # a run that was begun on the states of tokens goes on with those
-        if self.text and self.inputs.max_tokens is None:
-            self.inputs = replace(self.inputs, max_tokens=POOLED_MAX_TOKENS if self.pooled else DEFAULT_MAX_TOKENS)
-
-    @cached_property
-    def record(self) -> Record:
-        """The folder is first touched here, once a model has loaded, so that bad input costs nothing."""
-        self.held.enter_context(locked(self.folder))
-        asked = {
-            "models": None if self.steps else self.labels,  # a series may grow
-            "series": self.home,
-            "layers": self.inputs.layers,
-            "max_tokens": self.inputs.max_tokens,
+    def __init__(self, plan: Plan, cleanup: ExitStack) -> None:
+        self.plan, self.record = plan, Record(plan, cleanup)
+        earlier = plan.earlier_states.record if plan.earlier_states else {}
+        self.sample = SharedSample(plan, [self.record.content.get("sample"), earlier.get("sample")])
+        workers = cache(lambda: cleanup.enter_context(started(plan.inputs.workers, plan.inputs.scheduler)))
+        sources = {source.label: source for source in plan.sources}
+        self.models = {
+            label: Model(label, sources.get(label), plan, self.record, self.sample, workers, self._choose_thin_states)
+            for label in self.record.ordered_labels()
         }
-        return Record(
-            self.folder, asked, self.settings, self.studies, self.overwrite, self.store_paths, self.steps, self.domain
+        self.reference = self.models.get(plan.settings.reference or "")
+        self.given_order = list(self.models.values()) if plan.steps else [self.models[label] for label in plan.labels]
+        self.keys = Keys(plan, self.record, {model.label: model for model in self.given_order})
+        self.tables = Tables(self.record, self.keys, self.models)
+        self.single_studies = [study for study in plan.studies if Need.MODELS not in study.needs]
+        self.comparisons = [study for study in plan.studies if Need.MODELS in study.needs]
+        self.foreseen: dict[tuple[str, Series | None], str] = {}
+        """The reasons for skips that were foreseen, by study and stack. A comparison is skipped for every stack."""
+        self.kept: dict[str, dict[str, Any]] = {}
+        """What each study's `keep` took from the reference, by the name of the reference's stack."""
+
+    def run(self) -> None:
+        """Bring every planned table up to date."""
+        planned = [study.name for study in self.plan.studies]
+        for study in self.plan.studies:
+            self.keys.settings(study)  # This fails now if a file that the study reads is missing.
+        models = sorted(self.models.values(), key=self._turn)
+        self._draw_recorded_sample(models[0])
+        for model in models:
+            with model.active():
+                model.identify()
+                self.tables.remove_damaged(planned)
+                self._measure(model)
+        for study in self.comparisons:
+            self._compare(study)
+        self.tables.finish(planned)
+        self._add_notes()
+
+    def _turn(self, model: Model) -> tuple[bool, bool]:
+        """Sort the reference first, and the checkpoints that only an earlier call was given last."""
+        return model is not self.reference, model.label not in self.plan.labels
+
+    def _draw_recorded_sample(self, first: Model) -> None:
+        """If the record cannot rebuild the sample, let the model that drew it draw it again."""
+        described = self.record.content["models"]
+        if self.sample.entry is None and described:
+            drawer = self.models[min(described, key=lambda model: model["number"])["label"]]
+            if drawer is not first and drawer.can_load:
+                with drawer.active():
+                    drawer.identify()
+
+    def _measure(self, model: Model) -> None:
+        """Run the studies of a single model, and prepare what later steps need from it while it is in memory."""
+        for study in self.single_studies:
+            self.tables.remove(study, set(model.series) - set(self._series_for(study, model)))
+        self._foresee_skips(model)
+        for series in model.series:
+            for study in self.single_studies:
+                if series in self._series_for(study, model) and not self.tables.reuse(study, series):
+                    self.tables.save(study, self._compute(study, model, series))
+        if model is self.reference:
+            for study in filter(reads_reference, self.single_studies):
+                if any(self._is_missing(study, other) for other in self.models.values() if other is not model):
+                    self._reference_subjects(study)
+        if model.is_loaded and any(map(self._comparison_needs_states, self.comparisons)):
+            model.subjects()
+        model.complete_store()
+
+    def _compare(self, study: Study) -> None:
+        """Run a study of several models on the first stack of each."""
+        self.tables.remove_incomparable(study)
+        wanted = [series for model in self.given_order for series in self._series_for(study, model)]
+        self.tables.remove(study, {model.series[0] for model in self.given_order} - set(wanted))
+        for series in wanted:
+            if not self.tables.reuse(study, series):
+                self.tables.save(study, self._compute(study, self.models[series[0]], series))
+
+    def _series_for(self, study: Study, model: Model) -> list[Series]:
+        """Return the stacks of a model that a study runs on."""
+        if Need.REFERENCE in study.needs and (self.reference is None or self.reference is model):
+            return []
+        if Need.MODELS in study.needs:
+            has_nothing_to_add = model is self.given_order[-1] and not (self.plan.steps or study.every_model)
+            return [] if has_nothing_to_add else model.series[:1]
+        if Need.REFERENCE in study.needs and self.reference:
+            return model.series[: len(self.reference.series)]
+        return model.series
+
+    def _is_missing(self, study: Study, model: Model) -> bool:
+        """Return whether, as far as the record shows, a study has yet to be computed for a model."""
+        return not model.is_described or not all(
+            self.tables.is_available(study, series) for series in self._series_for(study, model)
         )
 
-    @cached_property
-    def workers(self) -> Workers:
-        return self.held.enter_context(started(self.inputs.workers, self.inputs.scheduler))
+    def _comparison_needs_states(self, study: Study) -> bool:
+        """Return whether a study of several models is expected to be computed."""
+        if (study.name, None) in self.foreseen:
+            return False
+        models = self.models.values()
+        return not all(model.is_described for model in models) or any(self._is_missing(study, one) for one in models)
 
-    def study(self, source: Source) -> None:
-        if isinstance(source.model, Store):
-            self.record.admit(source.label, source.model.manifest["identity"])
-            self._measure(source.label, source.model, None)
+    def _foresee_skips(self, model: Model) -> None:
+        """If the model's states are about to be captured, first announce the studies that will be skipped anyway."""
+        studies = [study for study in self.single_studies if self._is_missing(study, model)]
+        studies += filter(self._comparison_needs_states, self.comparisons)
+        if not studies or not model.can_load or model.has_states():
             return
-        assert self.text is not None
-        model, tokenizer = source.load()
-        # The first tokenizer draws the sample, and the other models read the same sentences.
-        inputs = replace(self.inputs, tokenizer=tokenizer, max_tokens=None if self.sampled else self.inputs.max_tokens)
-        poolings = POOLINGS if self.pooled else ()
-        with planned_capture(model, self.text, inputs, poolings, among_others=len(self.labels) > 1) as job:
-            job = replace(job, workers=self.workers, thinning=partial(self._kept, source.label) if self.thin else None)
-            if self.tagging and not self.sampled:
-                job = replace(job, corpus=self.tagging.tag(job.corpus, self.inputs.device))
-            self.text, self.sampled = job.corpus, True
-            self.record.admit(source.label, job.identity)
-            if "predictions" in self.studies and job.checkpoint.load_as and (folder := existing(job.checkpoint.name)):
-                self.record.admit_head(source.label, hash_files(folder))
-            self._measure(source.label, job.write(self._store_folder(source.label), self.overwrite), job)
+        subjects = model.subjects_without_states()
+        for study in studies:
+            is_comparison = study in self.comparisons
+            for subject in subjects[:1] if is_comparison else subjects:
+                if not is_comparison and subject.series not in self._series_for(study, model):
+                    continue
+                self._set_context(study, model, subject)
+                if reason := foreseen_skip(study, subject, self.plan.settings):
+                    self.foreseen[study.name, None if is_comparison else subject.series] = reason
+                    name = " ".join(subject.series) if len(subjects) > 1 else model.label
+                    say(f"{study.name} will be skipped for {name}. {reason}")
 
-    def compare(self) -> None:
-        """A series keeps the checkpoints that it was given before, which a Trainer may have deleted since."""
-        steps = self.record.content.get("steps", {})
-        for label in steps.keys() - self.subjects.keys():
-            if STORE.holds(folder := self._store_folder(label)) and STORE.read(folder)["complete"]:
-                self.subjects[label] = self._subjects(label, Store(folder))
-        if kept := [label for label in steps if label not in self.labels]:
-            self.record.note(f"Kept from an earlier call: {', '.join(kept)}. --overwrite drops them.")
-        firsts = [
-            self.subjects[label][0] for label in sorted(steps, key=steps.get) or self.labels if label in self.subjects
-        ]
-        for subject in firsts:
-            subject.context.models = firsts
-            self._run_studies(subject, between_models=True)
+    def _compute(self, study: Study, model: Model, series: Series) -> Result:
+        """Run a study on one stack, and return its result or the reason why it was skipped."""
+        reason = self.foreseen.get((study.name, series)) or self.foreseen.get((study.name, None))
+        if not reason and not (model.can_load or model.has_states()):
+            reason = "The run no longer has its states. Give this checkpoint again."
+        if reason:
+            return Result.of(Outcome(*series, skipped=reason), [])
+        position = model.series.index(series)
+        references = self._reference_subjects(study) if reads_reference(study) and model is not self.reference else []
+        peers = self._first_subjects() if Need.MODELS in study.needs else None
+        subject = model.subjects()[position]
+        self._set_context(study, model, subject)
+        subject.context.models = peers or [subject]
+        subject.context.reference = references[position] if position < len(references) else None
+        outcome, findings = study.run(subject)
+        step = {"step": self.record.steps[model.label]} if self.plan.steps else {}
+        return Result.of(outcome, [row | step for row in findings.rows], findings.examples)
 
-    def note_left_out(self) -> None:
-        if names := [name for name in self.usual if name not in self.record.content["studies"]]:
-            why = "in a series" if self.steps and not self.pooled else "for a label of sentences"
-            self.record.note(f"Not run {why} unless --only names them: {', '.join(names)}.")
+    def _set_context(self, study: Study, model: Model, subject: Subject) -> None:
+        """Give a subject the saved tables that the study may read, and the live model if it may run it."""
+        run = Run(self.plan.folder)
+        if study.reads_all_tables:
+            run.studies = self.keys.tables_read_by(study)
+        subject.context = Context([subject], run=run, in_series=bool(self.plan.steps))
+        if (first := self.keys.first_series(study)) and first != subject.series:
+            subject.context.earlier_rows = run.rows_of(study.name, first)
+        model.give_model(subject, study)
 
-    def _store_folder(self, label: str) -> Path:
-        if self.steps:
-            return self.folder / "states" / f"step-{self.record.content['steps'][label]}"
-        return self.folder / "states" / (f"{self.labels.index(label) + 1}-" * (len(self.labels) > 1) + slug(label))
-
-    def _subjects(self, label: str, store: Store) -> list[Subject]:
-        held = {name: store.stack(name).layers for name in store.stacks}
-        layers = choose_layers(parse_layers(self.inputs.layers), held, str(store.path), len(self.labels) > 1)
-        where = self.workers, self.inputs.device
-        subjects = [
-            Subject(label, store, store.stack(name), layers[name], asdict(self.settings), *where) for name in held
-        ]
-        for subject, reference in zip(subjects, self.subjects.get(self.settings.reference or "", ()), strict=False):
-            subject.context.reference = reference
+    def _first_subjects(self) -> list[Subject]:
+        """Return the first stack of every model whose states exist or can be captured."""
+        subjects = []
+        for model in self.given_order:
+            if model.can_load or model.has_states():
+                with model.active():
+                    subjects.append(model.subjects()[0])
         return subjects
 
-    def _kept(self, label: str, store: Store) -> dict[str, Kept]:
-        run = Run(self.folder)
+    def _reference_subjects(self, study: Study) -> list[Subject]:
+        """Return the reference's stacks, with whatever the study keeps from its live model."""
+        if (reference := self.reference) is None:
+            return []
+        with reference.active():
+            subjects = reference.subjects()
+            if study.keep and reference.can_load and study.name not in self.kept:
+                self.kept[study.name] = {}
+                for subject in subjects:
+                    self._set_context(study, reference, subject)
+                    with suppress(Skip):
+                        if not unmet_need(study, subject, self.plan.settings):
+                            self.kept[study.name][subject.stack.name] = study.keep(subject)
+        for subject in subjects:
+            stack = subject.stack.name
+            subject.context.kept = {name: by_stack[stack] for name, by_stack in self.kept.items() if stack in by_stack}
+        return subjects
+
+    def _choose_thin_states(self, model: Model, subjects: list[Subject]) -> dict[str, Kept]:
+        """Return the states of each stack that the planned studies will read."""
 
         def readings(subject: Subject) -> Iterator[Reading]:
-            for name in self.studies:
-                subject.context.earlier_rows = run.rows_of_others(name, subject.series)
-                yield from STUDIES[name].readings(subject)
+            for study in self.plan.studies:
+                self._set_context(study, model, subject)
+                yield from study.readings(subject)
 
-        return {one.stack.name: Kept.for_all(readings(one), one.stack) for one in self._subjects(label, store)}
+        return {subject.stack.name: Kept.for_all(readings(subject), subject.stack) for subject in subjects}
 
-    def _measure(self, label: str, store: Store, job: Capture | None) -> None:
-        self.subjects[label] = self._subjects(label, store)
-        self.record.describe(label, store)
-        for subject in self.subjects[label]:
-            subject.replay = job.replay(store, subject.stack.name) if job else None
-            self._run_studies(subject, between_models=False)
-            if job and label == self.settings.reference:
-                self._keep(subject)
-            subject.replay = None
-
-    def _run_studies(self, subject: Subject, between_models: bool) -> None:
-        run = subject.context.run = Run(self.folder)
-        subject.context.in_series = bool(self.steps)
-        for name in run_order(self.studies):
-            study = STUDIES[name]
-            if (Need.MODELS in study.needs) != between_models:
-                continue
-            if between_models and subject is subject.context.models[-1] and not (self.steps or study.every_model):
-                continue
-            if Need.REFERENCE in study.needs and subject.context.reference is None:
-                continue
-            # In a series, which checkpoint is the last one changes.
-            stands = study.reusable and not (between_models and self.steps)
-            paired = bool(self.settings.reference) and not between_models
-            if not (stands and run.is_done(name, subject.series, with_replicates=paired)):
-                subject.context.earlier_rows = run.rows_of_others(name, subject.series)
-                outcome, found = study.run(subject)
-                run.add(name, outcome, found.rows, found.examples, with_replicates=not between_models)
-
-    def _keep(self, reference: Subject) -> None:
-        """Takes what the other models' studies will need of the reference, before its model goes."""
-        run = Run(self.folder)
-        for name in self.studies:
-            done = {model for model, _ in run.done(name)}
-            if (keep := STUDIES[name].keep) and reference.label in done and not done.issuperset(self.labels):
-                with suppress(Skip):
-                    reference.context.kept[name] = keep(reference)
+    def _add_notes(self) -> None:
+        """Note how the run's checkpoints, steps and studies differ from what the user may expect."""
+        if kept := [label for label in self.models if label not in self.plan.labels]:
+            self.record.note(f"Kept from an earlier call: {', '.join(kept)}. {option('overwrite', True)} drops them.")
+        if moved := renumbered(self.plan.steps):
+            self.record.note(f"Steps are counted across stages, so they differ from the names of: {', '.join(moved)}.")
+        if names := [name for name in self.plan.left_out if name not in self.record.content["studies"]]:
+            why = "in a series" if self.plan.steps and not self.plan.pooled else "for a label of whole examples"
+            self.record.note(f"Not run {why} unless {option('only')} names them: {', '.join(names)}.")

@@ -49,8 +49,8 @@ def row_norms(states: Tensor) -> np.ndarray:
     return states.norm(dim=1, dtype=torch.float64).numpy()
 
 
-def sinks_of(store: Store, stack: StackStates) -> np.ndarray:
-    """Return a stack's sink rows. They are saved in a thin store, which lacks the states to find them from."""
+def sinks_of(store: Store, stack: StackStates, layers: Sequence[Layer]) -> np.ndarray:
+    """Return the rows that are sinks in some of a stack's layers. A thin store lacks the states, and saves the rows."""
     if stack.poolings or lacks_sinks(store):
         return np.zeros(0, dtype=int)
     if store.manifest.get("thin") or not store.manifest["complete"]:
@@ -61,7 +61,7 @@ def sinks_of(store: Store, stack: StackStates) -> np.ndarray:
         chunks = np.array_split(rows, 1 + len(rows) // _CHUNK_ROWS)
         return np.array([np.concatenate([row_norms(stack.rows(layer, part)) for part in chunks]) for layer in layers])
 
-    return find_sinks(stack.tokens, stack.layers, read_norms)
+    return find_sinks(stack.tokens, layers, read_norms)
 
 
 def lacks_sinks(store: Store) -> bool:

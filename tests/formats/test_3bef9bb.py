@@ -51,6 +51,17 @@ def test_the_command_that_wrote_a_thin_run_still_works_on_its_folder(undrawn):
     assert token_uniformity(run) == pytest.approx(released, abs=1e-4)
 
 
+def test_a_run_that_is_resumed_recomputes_its_tables_and_keeps_the_old_ones(undrawn):
+    released = Path("thin-run/results/geometry.csv").read_text()
+    run = repana.analyze("encoder", "toy.conllu", "thin-run", only="probes")
+    assert run.record["format_version"] == 2 and Path("thin-run/results/geometry.csv").read_text() == released
+    assert any(warning.startswith("results/geometry.csv is out of date") for warning in run.warnings)
+    run = repana.analyze("encoder", "toy.conllu", "thin-run", only="geometry")
+    assert "Recomputed after a change in the study's version: geometry." in run.notes
+    assert [path.read_text() for path in run.path.glob("replaced/*/results/geometry.csv")] == [released]
+    assert [path.name for path in run.path.glob("states/*")] == ["encoder"]
+
+
 @pytest.mark.parametrize("name", ["trained", "packed", "sepnorm"])
 def test_a_saved_model_gives_the_states_that_it_gave_then(name):
     states = repana.capture(name, [SENTENCE], "states").layer("final")[:2]

@@ -73,7 +73,7 @@ def test_a_tiny_corpus_gives_a_report_that_says_why(checkpoint, tmp_path):
     assert run.report.read_text().count("Use a larger corpus") == len(STUDIES)
 
 
-@pytest.mark.parametrize("change", [{"seed": 1}, {"standardize": True}, {"corpus": ["Other text."]}])
+@pytest.mark.parametrize("change", [{"max_tokens": 2000}, {"corpus": ["Other text."]}])
 def test_another_run_is_replaced_only_when_asked(finished_run, checkpoint, treebank, tmp_path, change):
     folder = shutil.copytree(finished_run.path, tmp_path / "run")
     mine = support.write(folder / "figures" / "mine.pdf", "mine")
@@ -101,8 +101,8 @@ def test_a_study_can_be_added_with_its_own_option_and_a_skip_is_tried_again(chec
     options = {"corpus": treebank, "out": tmp_path / "run", "max_tokens": 0, "layers": [1]}
     run = repana.analyze(checkpoint, only="influence,probes", label="upos", **options)
     assert list(run.results) == ["information", "influence", "probes"]
-    with pytest.raises(RepanaError, match="differs in: types"):
-        repana.analyze(checkpoint, only="information", **options)
+    assert run.settings("information")["types"] == 5
+    assert repana.analyze(checkpoint, only="information", **options).settings("information")["types"] is None
 
 
 @support.needs_data

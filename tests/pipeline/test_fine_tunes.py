@@ -98,8 +98,8 @@ def test_a_reference_can_be_added_to_a_finished_comparison(base, tmp_path, undra
     options = {"corpus": TEXTS, "out": tmp_path / "run", "only": "change", "layers": "1,2"}
     assert list(repana.compare(base, other, **options).results) == ["change"]
     assert list(repana.compare(base, other, reference=base, **options).results) == ["change", "difference"]
-    with pytest.raises(RepanaError, match="differs in: reference"):
-        repana.compare(base, other, reference=other, **options)
+    difference = repana.compare(base, other, reference=other, **options).results["difference"]
+    assert set(zip(difference["model"], difference["reference"], strict=True)) == {("base", "other")}
 
 
 @pytest.mark.parametrize(
@@ -155,5 +155,7 @@ def test_predictions_gain_a_later_reference_and_notice_another_head(tmp_path, un
     assert "predictions" in repana.compare(a, b, reference=a, only="drift", **options).results
     run = repana.compare(a, b, reference=a, only="predictions", **options)
     assert support.cell(run.results["predictions"], "kl_divergence", 3, site="final").low > 0
-    with pytest.raises(RepanaError, match="differs in: head"):
-        repana.compare(a, save(b, 3), reference=a, only="predictions", **options)
+    run = repana.compare(a, save(b, 1), reference=a, only="predictions", **options)
+    assert support.cell(run.results["predictions"], "kl_divergence", 3, site="final").value == pytest.approx(
+        0, abs=1e-6
+    )

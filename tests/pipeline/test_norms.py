@@ -144,7 +144,7 @@ def test_variants_are_trained_with_paired_seeds_and_compared_by_t_intervals(imag
     assert "score_against_uniformity" in run.figures and "t intervals over 3 seeds" in run.report.read_text()
 
     monkeypatch.setattr(TrainingLoop, "run", None)
-    monkeypatch.setattr(variants.measuring, "execute", None)
+    monkeypatch.setattr("repana.pipeline.capture.load_checkpoint", None)
     monkeypatch.setattr(variants, "write_report", lambda run: None)
     pd.testing.assert_frame_equal(
         repana.train_norms("images", images, tmp_path, **options).results["ranking"].set_index("model"), ranking

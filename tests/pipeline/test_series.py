@@ -6,7 +6,6 @@ import pytest
 import repana
 from repana import RepanaError, measures
 from repana.cli import main
-from repana.pipeline import runner
 from repana.pipeline.series import series_name, series_sources
 from repana.studies import STUDIES
 from repana.studies.comparisons import series
@@ -72,10 +71,7 @@ def test_a_later_checkpoint_costs_only_what_is_new(tmp_path, monkeypatch, undraw
     whole = repana.compare(folder, out=tmp_path / "whole", **options)
     shutil.rmtree(folder / "checkpoint-1")  # as save_total_limit does
 
-    work, study, measure, plan = [], type(STUDIES["geometry"]).run, series._measure, runner.planned_capture
-    monkeypatch.setattr(
-        runner, "planned_capture", lambda model, *a, **k: work.append(model.name) or plan(model, *a, **k)
-    )
+    work, study, measure = [], type(STUDIES["geometry"]).run, series._measure
     monkeypatch.setattr(series, "_measure", lambda a, b: work.append((a.label, b.label)) or measure(a, b))
 
     def watched(self, subject):

@@ -105,4 +105,4 @@ def test_many_whole_numbers_are_classes_or_a_quantity_by_their_name(column, meas
     assert any("read as a quantity" in one for one in run.warnings) == (measure == "spearman")
     assert "unless --only names them: information" in run.notes[-1]
     with pytest.raises(RepanaError, match="holds pooled states"):
-        repana.analyze(checkpoint, table, tmp_path, only="change", layers=[1])
+        repana.analyze(checkpoint, table, tmp_path, only="change", layers=[1], max_tokens=1000)

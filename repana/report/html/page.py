@@ -1,20 +1,27 @@
-"""A run's figure files and its HTML report, from its tables alone."""
+"""Write a run's HTML report from its saved tables."""
 
 from base64 import b64encode
 from dataclasses import dataclass
+from io import BytesIO
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
+from PIL import Image
 
 from repana._utils.files import reading, write_text
-from repana._utils.progress import track
+from repana.report.figure_files import write_figures
 from repana.report.figures import drawing
 from repana.results.charts import Chart, Plot
-from repana.results.run import RUN, Run
+from repana.results.run import RUN, Run, describe_settings
+
+_EXAMPLE_TEMPLATES = {"neighbours": "examples.html", "sentences": "moved.html"}
+"""The template for a study's examples, by a field that they have."""
+_MAX_REPEATED_SAMPLES = 3
 
 
 @dataclass(frozen=True)
-class Shown:
-    study: str
+class ReportFigure:
+    """A figure as the report shows it. `png` is base64 text, and `inches` is the printed width."""
+
     chart: Chart
     caption: str
     finding: str
@@ -22,30 +29,48 @@ class Shown:
     inches: float
 
 
-def write_report(run: Run) -> None:
-    shown = write_figures(run)
+def write_report(run: Run, changed_only: bool = True) -> None:
+    """Write the figure files and `report.html`. With `changed_only`, up-to-date figures are kept."""
+    figures = {
+        study: [_report_figure(run, study, plot) for plot in plots]
+        for study, plots in write_figures(run, changed_only).items()
+    }
     templates = Environment(loader=PackageLoader("repana.report.html", "."), autoescape=True, undefined=StrictUndefined)
     with reading(run.path / RUN.record):
         page = templates.get_template("report.html").render(
-            run=run, shown=shown, names=run.series_names(), examples=run.examples()
+            run=run,
+            figures=figures,
+            names=run.series_names(),
+            example_templates=_EXAMPLE_TEMPLATES,
+            examples_noun=_examples_noun(run),
+            describe_settings=describe_settings,
         )
     write_text(run.report, page)
 
 
-def write_figures(run: Run) -> list[Shown]:
-    plots = [(study, plot) for study in run.studies for plot in run.plots(study)]
-    return [_write_figure(run, study, plot) for study, plot in track(plots, "Drawing")] if plots else []
+def _report_figure(run: Run, study: str, plot: Plot) -> ReportFigure:
+    """Describe a plot, and load its saved PNG."""
+    with reading(run.files(study).table_path):
+        finding = drawing.describe(plot)
+    with reading(path := run.figure_file(plot.chart.name, "png")):
+        png = path.read_bytes()
+        image = Image.open(BytesIO(png))
+        inches = image.width / round(image.info["dpi"][0])
+    caption = f"{plot.chart.caption} Corpus: {run.record['corpus']['name']}. {_sample_sizes(plot)}"
+    return ReportFigure(plot.chart, caption, finding, b64encode(png).decode(), inches)
 
 
-def _write_figure(run: Run, study: str, plot: Plot) -> Shown:
-    with reading(run.path / "results" / f"{study}.csv"):
-        figure, finding = drawing.draw(plot), drawing.describe(plot)
-    drawing.save(figure, run.path / "figures", plot.chart.name)
-    samples = " ".join(f"{plot.names[series]}: {sample}" for series, sample in plot.samples.items() if sample)
-    if len(plot.samples) > 3 and len(set(plot.samples.values())) == 1:
-        samples = next(iter(plot.samples.values()))
+def _sample_sizes(plot: Plot) -> str:
+    """Return the part of a caption that gives each model's sample. A sample that many models share is given once."""
+    distinct = list(dict.fromkeys(plot.samples.values()))
     if plot.steps:
-        samples = " ".join(dict.fromkeys(plot.samples.values())) + " The table has every checkpoint, and the intervals."
-    caption = f"{plot.chart.caption} Corpus: {run.record['corpus']['name']}. {samples}"
-    png = b64encode(run.figure_file(plot.chart.name, "png").read_bytes()).decode()
-    return Shown(study, plot.chart, caption, finding, png, figure.get_figwidth())
+        return " ".join([*distinct, "The table has every checkpoint, and the intervals."])
+    if len(plot.samples) > _MAX_REPEATED_SAMPLES and len(distinct) == 1:
+        return distinct[0]
+    return " ".join(f"{plot.names[series]}: {sample}" for series, sample in plot.samples.items() if sample)
+
+
+def _examples_noun(run: Run) -> str:
+    """Return the plural noun for the corpus's examples, such as "sentences". Older runs record only a domain."""
+    model = run.record["models"][0]
+    return model.get("examples") or model.get("domain", "text").replace("text", "sentences")

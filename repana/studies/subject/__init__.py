@@ -83,7 +83,7 @@ class Subject:
         self.budget = budget or default_budget()
         self.columns = Columns(store, stack)
         self.sampler = Sampler(self.columns, lambda: self.options)
-        self.sinks = Sinks(store, stack, self.columns)
+        self.sinks = Sinks(store, stack, self.columns, sites)
         self.states = States(store, stack, self.sampler, self.sinks, self.budget, lambda: self.options, device)
         self.results = RowBuilder(label, stack.name, stack.num_layers - 1)
         self.work = Work(workers or Workers(), f"{label} {stack.name}" if len(store.stacks) > 1 else label)

@@ -1,5 +1,6 @@
 """The attention sinks of one stack, and the notes on the rows that studies leave out."""
 
+from collections.abc import Sequence
 from functools import cached_property
 
 import numpy as np
@@ -8,14 +9,18 @@ from repana._utils.errors import option
 from repana.modalities import modality_named
 from repana.store.reader import StackStates, Store
 from repana.store.sinks import NORM_RATIO, lacks_sinks, sinks_of
+from repana.store.sites import Layer
 from repana.studies.subject.columns import Columns, sorted_counts
 
 
 class Sinks:
-    """Finds a stack's sinks once. The same rows are left out of every layer, so that layers stay comparable."""
+    """Finds a stack's sinks once. The same rows are left out of every layer, so that layers stay comparable.
 
-    def __init__(self, store: Store, stack: StackStates, columns: Columns) -> None:
-        self._store, self._stack, self._columns = store, stack, columns
+    Only the chosen layers are searched, so that a table does not depend on which other layers the store holds.
+    """
+
+    def __init__(self, store: Store, stack: StackStates, columns: Columns, layers: Sequence[Layer]) -> None:
+        self._store, self._stack, self._columns, self._layers = store, stack, columns, layers
         self.found: np.ndarray | None = None
         """The sink rows, or None until they are first needed."""
 
@@ -23,7 +28,7 @@ class Sinks:
     def rows(self) -> np.ndarray:
         """The sink rows, without those of repeated examples."""
         if self.found is None:
-            self.found = np.intersect1d(sinks_of(self._store, self._stack), self._columns.ordinary)
+            self.found = np.intersect1d(sinks_of(self._store, self._stack, self._layers), self._columns.ordinary)
         return self.found
 
     def ordinary_rows(self, keep_sinks: bool) -> np.ndarray:

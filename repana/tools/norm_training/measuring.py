@@ -11,10 +11,10 @@ from repana._utils.errors import RepanaError
 from repana.checkpoints.hashes import hash_files
 from repana.corpus.sentence import Corpus
 from repana.pipeline.norms import PICTURES
+from repana.pipeline.reuse.ownership import delete_store, store_folders
 from repana.pipeline.runner import execute
 from repana.pipeline.sources import Source
 from repana.results.run import RUN, Run
-from repana.store.reader import STORE, remove_store
 from repana.store.sites import FINAL
 from repana.studies.rows import Row, RowBuilder, with_replicates
 from repana.tools.norm_training.domains import DOMAINS
@@ -53,20 +53,20 @@ def measure(trial: Trial, arm: Arm) -> Measured:
 
 
 def _run_studies(trial: Trial, arm: Arm, corpus: Corpus, number: int, studies: list[str], layers: Any) -> Run:
-    """Run studies on one model and evaluation corpus `number`, unless the same run is already saved."""
+    """Run studies on one model and evaluation corpus `number`, reusing the tables that are already saved."""
     model: Path = arm.recipe.out
     name = f"{model.name}-judge-{number + 1}" if number else model.name
     folder = trial.folder / "measured" / model.parent.name / name
     options = {"only": studies, "layers": layers, "max_tokens": trial.max_tokens, "device": arm.recipe.device}
     key = [arm.label, hash_files(model), corpus.sha256, corpus.sample, corpus.label, studies, layers, trial.max_tokens]
-    if not RUN.holds(folder) or RUN.read(folder).get("measured") != key:
-        run = execute([Source(arm.label, model)], corpus, folder, options | {"overwrite": True}, report=False)
-        if "uniformity" in run.skipped:
-            raise RepanaError(f"{corpus.name}: is too small to measure.", hint=run.skipped["uniformity"])
-        for store in filter(STORE.holds, folder.glob("states/*")):  # the states of many models would fill the disk
-            remove_store(store)
-        RUN.write(folder, RUN.read(folder) | {"measured": key})
-    return Run(folder)
+    is_other_run = not RUN.holds(folder) or RUN.read(folder).get("measured") != key
+    run = execute([Source(arm.label, model)], corpus, folder, options | {"overwrite": is_other_run}, report=False)
+    if "uniformity" in run.skipped:
+        raise RepanaError(f"{corpus.name}: is too small to measure.", hint=run.skipped["uniformity"])
+    for store in store_folders(folder, run.record["stores"].values()):  # the states of many models would fill the disk
+        delete_store(folder, store)
+    RUN.write(folder, run.record | {"measured": key})
+    return run
 
 
 def _score_rows(run: Run, study: str) -> Iterator[Row]:

@@ -10,8 +10,10 @@ from repana._utils.errors import option
 from repana.measures import jackknife
 from repana.modalities import modality_named
 from repana.pipeline.norms import PICTURES, RANKINGS
+from repana.report.run import DrawableRun
 from repana.results.charts import Outcome
 from repana.results.run import RUN, Run
+from repana.results.study_files import Result
 from repana.results.tables import write_table
 from repana.store.sites import FINAL
 from repana.studies.base import Findings
@@ -36,7 +38,7 @@ _BOUNDS = {
 }
 
 
-def summarise(trial: Trial, measured: Mapping[Arm, Measured], speeds: Sequence[Row]) -> Run:
+def summarise(trial: Trial, measured: Mapping[Arm, Measured], speeds: Sequence[Row]) -> DrawableRun:
     """Write the comparison's result tables and charts, and return the run."""
     by_variant = {label: [model for arm, model in measured.items() if arm.label == label] for label in trial.labels}
     first_seed_runs = {label: models[0].run for label, models in by_variant.items()}
@@ -57,7 +59,7 @@ def summarise(trial: Trial, measured: Mapping[Arm, Measured], speeds: Sequence[R
         )
         skipped = getattr(result, "skipped", None)
         outcome = Outcome(label, "encoder", captioned, tuple(result.warnings), tuple(result.omissions), skipped)
-        run.add(study, outcome, list(rows), None)
+        run.files(study).save(Result.of(outcome, list(rows)))
 
     for label, first_run in first_seed_runs.items():
         for study in ("uniformity", *PICTURES):
@@ -118,7 +120,7 @@ def _add_uniformity_columns(scores: list[Row], uniformities: list[Row]) -> list[
     return [row | {"x": final["value"], "x_low": final["low"], "x_high": final["high"]} for row in scores]
 
 
-def _start_run(trial: Trial, first_seed_runs: Mapping[str, Run]) -> Run:
+def _start_run(trial: Trial, first_seed_runs: Mapping[str, Run]) -> DrawableRun:
     """Clear the run's earlier tables, write its record, and return the empty run."""
     baseline, recipe = first_seed_runs[trial.baseline.label].record, trial.baseline.recipe
     seeds = len(trial.arms) // len(first_seed_runs)
@@ -141,7 +143,8 @@ def _start_run(trial: Trial, first_seed_runs: Mapping[str, Run]) -> Run:
         "models": [run.record["models"][0] for run in first_seed_runs.values()],
         "corpus": baseline["corpus"],
         "seeds": seeds,
+        "figures": {},
         "notes": list(dict.fromkeys(notes)),
     }
     RUN.write(trial.folder, content)
-    return Run(trial.folder)
+    return DrawableRun(trial.folder)

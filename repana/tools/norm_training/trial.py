@@ -5,7 +5,6 @@ The whole plan is validated before any training starts.
 
 import os
 from collections.abc import Iterable, Mapping
-from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -16,10 +15,12 @@ from repana._utils.files import existing
 from repana._utils.paths import output_folder, slug
 from repana.corpus.load import load_corpus
 from repana.corpus.sentence import Corpus
+from repana.modalities import modality_named
+from repana.pipeline.columns import CorpusColumns
 from repana.pipeline.norms import with_output
 from repana.pipeline.options import Settings
-from repana.pipeline.plan import Table
-from repana.results.run import RUN, Run, forget
+from repana.pipeline.reuse.ownership import delete_tables
+from repana.results.run import RUN
 from repana.specs.norm_variants import SEPARATE, Variant
 from repana.store.sites import FINAL, choose_layers, parse_layers
 from repana.studies import Need
@@ -123,14 +124,14 @@ class Trial:
         if self.baseline.recipe.init is None:  # otherwise the checkpoint decides the depth
             choose_layers(parse_layers(self.layers), {"encoder": [*range(depth + 1), FINAL]}, "each model", False)
         for corpus in self.judged_on:
-            if self.judges and Need.SCORED_PAIRS not in Table.of_corpus(corpus, ()).offers(Settings()):
+            if self.judges and Need.SCORED_PAIRS not in CorpusColumns.of_corpus(corpus).needs_met(Settings()):
                 raise RepanaError(
                     f"{option('judge', corpus.name)}: has no scored pairs.",
                     hint="Give it the columns sentence1, sentence2 and score.",
                 )
             if corpus.size < _MIN_EVALUATION_EXAMPLES:
                 raise RepanaError(
-                    f"{corpus.name}: has {corpus.size} {corpus.noun} to evaluate on, "
+                    f"{corpus.name}: has {modality_named(corpus.domain).example.count(corpus.size)} to evaluate on, "
                     f"but {_MIN_EVALUATION_EXAMPLES} are needed.",
                     hint=f"Add more, or choose another {option('judge' if self.judges else 'valid')}.",
                 )
@@ -150,9 +151,7 @@ class Trial:
     def clear_tables(self) -> None:
         """Delete the run's result tables and their figures."""
         (self.folder / "results" / "seeds.csv").unlink(missing_ok=True)
-        with suppress(RepanaError):  # there may be no run yet
-            for study in Run(self.folder).studies:
-                forget(self.folder, study)
+        delete_tables(self.folder)
 
 
 def _shared_keys(domain: str, recipe_file: Any, overrides: Mapping[str, Any]) -> dict[str, Any]:

@@ -1,0 +1,318 @@
+"""One model of a run, which is loaded and captured only when something needs that."""
+
+import gc
+import os
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import asdict, replace
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from repana._utils.errors import RepanaError
+from repana._utils.files import changed_keys
+from repana._utils.progress import say
+from repana._utils.workers import Workers
+from repana.extraction.behaviour import behaves_differently, output_signature
+from repana.extraction.capture import Capture
+from repana.options import POOLINGS
+from repana.pipeline.capture import planned_capture
+from repana.pipeline.plan import Plan
+from repana.pipeline.record import SELECTION_KEYS, Record, without_selection
+from repana.pipeline.reuse import ownership
+from repana.pipeline.reuse.earlier_states import has_layers, link_store
+from repana.pipeline.reuse.fingerprints import head_fingerprint, source_fingerprint
+from repana.pipeline.reuse.sample import SharedSample
+from repana.pipeline.sources import Source
+from repana.results.charts import Series
+from repana.results.study_files import digest
+from repana.store.manifest import STORE
+from repana.store.reader import Store
+from repana.store.shards import is_intact
+from repana.store.sites import FINAL, Layer, choose_layers
+from repana.store.thinning import Kept
+from repana.studies import STUDIES, Need, Study
+from repana.studies.subject import Subject
+
+
+def reads_head(study: Study) -> bool:
+    """Return whether a study's table depends on the model's head, which the states do not."""
+    return not {Need.HEAD, Need.PROPERTY_HEAD}.isdisjoint(study.needs)
+
+
+def runs_model(study: Study) -> bool:
+    """Return whether a study is given the live model when there is one. A study without a version may use anything."""
+    return Need.MODELS not in study.needs and (Need.LIVE_MODEL in study.needs or study.uses_model or not study.version)
+
+
+class Model:
+    """A model's place in a run. Its properties come from the record, and so need neither the model nor its states.
+
+    Args:
+        label: Its name in the tables.
+        source: Where it comes from, or None for a checkpoint of a series that only an earlier call was given.
+        plan: The plan of this call.
+        record: The run's record.
+        sample: The sample that all models read.
+        workers: Returns the workers, and starts them on the first call.
+        thinning: Chooses the states that a thin store keeps, given the subjects on its tables.
+    """
+
+    def __init__(
+        self,
+        label: str,
+        source: Source | None,
+        plan: Plan,
+        record: Record,
+        sample: SharedSample,
+        workers: Callable[[], Workers],
+        thinning: Callable[["Model", list[Subject]], dict[str, Kept]],
+    ) -> None:
+        self.label, self._source, self._plan, self._record = label, source, plan, record
+        self._sample, self._workers, self._thinning = sample, workers, thinning
+        self._given_store = source.model if source and isinstance(source.model, Store) else None
+        self.can_load = source is not None and self._given_store is None
+        self._job: Capture | None = None
+        self._while_active: ExitStack | None = None
+        self._subjects: list[Subject] = []
+
+    @property
+    def is_described(self) -> bool:
+        """Whether the record knows the model's stacks."""
+        return self._record.description(self.label) is not None
+
+    @property
+    def is_loaded(self) -> bool:
+        """Whether the model is in memory."""
+        return self._job is not None
+
+    @property
+    def series(self) -> list[Series]:
+        """The label with the name of each stack."""
+        return [(self.label, stack) for stack in self._depths]
+
+    @property
+    def layers(self) -> dict[str, list[Layer]]:
+        """The layers to measure in each stack."""
+        return self._choose_layers(self._available_layers)
+
+    @property
+    def pooled(self) -> bool:
+        """Whether the studies get pooled states only."""
+        return self._plan.pooled if self.can_load else bool(self._identity["pooling"])
+
+    @property
+    def states_hash(self) -> str:
+        """A hash of everything that determines the values of the states."""
+        return digest([without_selection(self._identity), self._record.source(self.label).get("behaviour")])
+
+    @property
+    def head_hash(self) -> str | None:
+        """A hash that changes with the head. It is None if no study has needed it."""
+        return self._record.source(self.label).get("head")
+
+    @contextmanager
+    def active(self) -> Iterator[None]:
+        """Let the model load inside the block, and free it at the end. Blocks may be nested."""
+        if self._while_active is not None:
+            yield
+            return
+        try:
+            with ExitStack() as self._while_active:
+                yield
+        finally:
+            was_loaded, self._job, self._while_active = self.is_loaded, None, None
+            for subject in self._subjects:
+                subject.replay = None
+        if was_loaded:
+            gc.collect()  # The model must be gone before the next one loads.
+
+    def identify(self) -> None:
+        """Check the model against the record, and add it if it is new. Unchanged files are not loaded."""
+        if store := self._given_store:
+            identity, behaviour = store.manifest["identity"], store.manifest.get("behaviour")
+            self._choose_layers(identity["layers"])
+            self._record.check(self.label, identity, behaviour)
+            self._record.begin()
+            self._record.admit(self.label, identity, behaviour, fingerprint=None)
+            self._record.describe(self.label, store)
+        elif self.can_load and not self._is_unchanged():
+            self._load()
+        else:
+            self._choose_layers(self._available_layers)
+            self._record.begin()
+
+    def has_states(self) -> bool:
+        """Return whether the states can be read without capturing any."""
+        if not self._subjects and (store := self._given_store or self._finished_store()):
+            self._subjects = self._subjects_on(store)
+        return bool(self._subjects)
+
+    def subjects(self) -> list[Subject]:
+        """Return a subject for each stack, after capturing the states if need be."""
+        if not self.has_states():
+            job = self._load()
+            store = job.write(self._prepare_store(job), overwrite=False)
+            self._record.describe(self.label, store)
+            self._subjects = self._subjects_on(store)
+        return self._subjects
+
+    def subjects_without_states(self) -> list[Subject]:
+        """Return subjects that have only the token and sentence tables, which need no capture."""
+        job = self._load()
+        return self._subjects_on(job.write_tables(self._prepare_store(job), overwrite=False))
+
+    def give_model(self, subject: Subject, study: Study) -> None:
+        """Let a subject run the live model if the study is meant to, and otherwise keep it from doing so."""
+        if not (self.can_load and runs_model(study)):
+            subject.replay = None
+        elif subject.replay is None:
+            subject.replay = self._load().replay(subject.store, subject.stack.name)
+
+    def complete_store(self) -> None:
+        """Finish or repair a store that is partly there, although no study needs it. Deleted states stay deleted."""
+        manifest, folder = self._manifest(), self._record.store_folder(self.label)
+        if self.can_load and folder and not (self._plan.thin and manifest.get("thin")):
+            is_there = any((folder / shard["file"]).exists() for shard in manifest.get("shards", ()))
+            if is_there and self._holds_selection(manifest):
+                self.subjects()
+
+    @property
+    def _identity(self) -> dict[str, Any]:
+        return self._record.content["states"][self.label]
+
+    @property
+    def _depths(self) -> dict[str, int]:
+        """The number of blocks in each stack."""
+        description = self._record.description(self.label)
+        assert description is not None
+        return description["stacks"]
+
+    @property
+    def _available_layers(self) -> dict[str, list[Layer]]:
+        """Every layer if the model can be loaded, and otherwise the stored ones."""
+        if not self.can_load:
+            return self._identity["layers"]
+        return {stack: [*range(depth + 1), FINAL] for stack, depth in self._depths.items()}
+
+    @cached_property
+    def _fingerprint(self) -> str | None:
+        assert self._source is not None
+        return source_fingerprint(self._source, self._plan.inputs, self._sample.fingerprint)
+
+    @cached_property
+    def _needs_head(self) -> bool:
+        """Whether any study of the run, in this call or an earlier one, depends on the head."""
+        saved = [STUDIES[name] for name in self._record.content["studies"] if name in STUDIES]
+        return any(map(reads_head, [*self._plan.studies, *saved]))
+
+    def _is_unchanged(self) -> bool:
+        """Return whether the model's files and the input options are those that the record was made from."""
+        recorded = self._record.source(self.label).get("fingerprint")
+        is_same = recorded is not None and recorded == self._fingerprint
+        return is_same and self.is_described and (self.head_hash is not None or not self._needs_head)
+
+    def _load(self) -> Capture:
+        """Load the model unless it is in memory, check it against the record, and return its capture."""
+        if self._job is not None:
+            return self._job
+        assert self._source is not None and self._while_active is not None
+        plan, record, fingerprint = self._plan, self._record, self._fingerprint
+        checkpoint, tokenizer = self._source.load()
+        inputs = replace(plan.inputs, tokenizer=tokenizer, max_tokens=0)  # The shared sample replaces the corpus below.
+        poolings = POOLINGS if plan.pooled else ()
+        job = self._while_active.enter_context(
+            planned_capture(checkpoint, self._sample.corpus, inputs, poolings, among_others=len(plan.labels) > 1)
+        )
+        job = replace(
+            job,
+            corpus=self._sample.take(job, self.label),
+            workers=self._workers(),
+            thinning=self._choose_thin_states if plan.thin else None,
+        )
+        stored = self._manifest()
+        if stored and not stored.get("thin"):  # A call with fewer layers keeps the others.
+            job = job.with_layers(stored["identity"]["layers"])
+        record.check(self.label, job.identity, job.signature)
+        earlier = None
+        if plan.earlier_states and (not stored.get("complete") or changed_keys(stored["identity"], job.identity)):
+            earlier = plan.earlier_states.find(self.label, job.identity, job.signature, job.layers)
+            job = job.with_layers(plan.earlier_states.manifests[earlier]["identity"]["layers"]) if earlier else job
+
+        record.begin()
+        record.content["sample"] = self._sample.entry
+        store = None
+        if stored or earlier or not self.is_described:  # This also checks a store that has no signature.
+            store = job.write_tables(self._prepare_store(job, earlier), overwrite=False)
+        record.admit(self.label, job.identity, job.signature, **self._describe_head(job), fingerprint=fingerprint)
+        if store:
+            record.describe(self.label, store)
+        self._job = job
+        return job
+
+    def _describe_head(self, job: Capture) -> dict[str, Any]:
+        """Return the record's entries for the head: a hash of its files, or for a live model, of its output."""
+        assert self._source is not None
+        if not self._needs_head:
+            return {"head": None, "output": None}
+        known = self._record.source(self.label)
+        if isinstance(self._source.model, str | os.PathLike):
+            is_known = known.get("head") and known.get("fingerprint") == self._fingerprint
+            return {} if is_known else {"head": head_fingerprint(self._source.model), "output": None}
+        output = output_signature(job.network, job.probe)
+        if known.get("output") and not behaves_differently(known["output"], output):
+            return {}
+        return {"head": digest(output), "output": output}
+
+    def _prepare_store(self, job: Capture, earlier: Path | None = None) -> Path:
+        """Return the store's folder, after removing states that lack layers or tokens. Link `earlier` into it."""
+        folder, stored = self._record.reserve_store(self.label), self._manifest()
+        changed = changed_keys(stored["identity"], job.identity) if stored else []
+        lacks_states = bool(changed) and set(changed) <= set(SELECTION_KEYS)
+        if lacks_states and stored.get("shards"):
+            say(f"The states in {folder} lack layers or tokens that this call needs, so they are replaced.")
+        if lacks_states or earlier or not stored:
+            for store in ownership.store_folders(self._record.folder, [folder.name]):
+                ownership.delete_store(self._record.folder, store)
+        if earlier:
+            link_store(earlier, folder)
+        return folder
+
+    def _manifest(self) -> dict[str, Any]:
+        """Return the manifest of the model's store in the run, which is empty if it is missing or damaged."""
+        with suppress(RepanaError):
+            if folder := self._record.store_folder(self.label):
+                return STORE.read(folder)
+        return {}
+
+    def _holds_selection(self, manifest: Mapping[str, Any]) -> bool:
+        """Return whether a store is meant to hold the layers, and the token or pooled states, that are needed."""
+        identity = manifest["identity"]
+        return has_layers(identity["layers"], self.layers) and bool(identity["pooling"]) == self.pooled
+
+    def _finished_store(self) -> Store | None:
+        """Open the model's store in the run if it is whole and has all the states that this call may read."""
+        manifest, folder = self._manifest(), self._record.store_folder(self.label)
+        if not folder or not manifest or manifest.get("thin") or not self._holds_selection(manifest):
+            return None
+        if changed_keys(without_selection(manifest["identity"]), without_selection(self._identity)):
+            return None
+        if behaves_differently(manifest.get("behaviour"), self._record.source(self.label).get("behaviour")):
+            return None
+        files = [*manifest.get("tables", ()), *manifest.get("shards", ())]
+        is_whole = manifest["complete"] and all(is_intact(folder, entry) for entry in files)
+        return Store(folder, checked=True) if is_whole else None
+
+    def _choose_layers(self, available: dict[str, list[Layer]]) -> dict[str, list[Layer]]:
+        owner = str(self._given_store.path) if self._given_store else self.label
+        return choose_layers(self._plan.inputs.layers, available, owner, among_others=len(self._plan.labels) > 1)
+
+    def _subjects_on(self, store: Store) -> list[Subject]:
+        settings, device = asdict(self._plan.settings), self._plan.inputs.device
+        return [
+            Subject(self.label, store, store.stack(stack), self.layers[stack], settings, self._workers(), device)
+            for stack in store.stacks
+        ]
+
+    def _choose_thin_states(self, store: Store) -> dict[str, Kept]:
+        return self._thinning(self, self._subjects_on(store))

@@ -1,0 +1,1 @@
+"""Decide what an earlier call left that can be reused, and what may be deleted."""
