@@ -113,7 +113,7 @@ def reading(path: Path, *errors: type[Exception]) -> Iterator[None]:
     except errors as error:
         raise RepanaError(
             f"{path}: missing or damaged.",
-            hint=f"Restore it, or repeat the command that made it, with {option('overwrite', True)} if need be.",
+            hint=f"Restore it, or repeat the command that made it, with {option('overwrite', True)}  if necessary.",
         ) from error
 
 

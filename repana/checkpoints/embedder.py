@@ -135,7 +135,7 @@ def _forbidden(address: Address, entry: ModuleEntry, trust_remote_code: bool, al
     """Return why a module needs a permission that the user has not given, or None if it may be loaded."""
     if entry.is_custom and not trust_remote_code:
         flag = option("trust_remote_code", True)
-        return f"its module {entry.class_path} is code of its own. If you trust it, pass {flag}"
+        return f"its module {entry.class_path} is custom code. If you trust it, pass {flag}"
     if not entry.is_custom and entry.name in _WITHOUT_WEIGHTS:
         return None
     weights = replace(address, subfolder=entry.folder).file("model.safetensors", "pytorch_model.bin")
@@ -150,7 +150,7 @@ def _forbidden(address: Address, entry: ModuleEntry, trust_remote_code: bool, al
 def _unsupported(first: ModuleEntry, settings: EmbedderSettings, modules: Sequence[nn.Module]) -> str | None:
     """Return why the embedding cannot be computed from the Transformer's token states, or None if it can."""
     if first.is_custom:
-        return f"it prepares and runs the Transformer with code of its own ({first.class_path})"
+        return f"it prepares and runs the Transformer with custom code ({first.class_path})"
     if settings.output != EmbedderSettings.output or all(
         type(module).__name__ in _KEEP_DIRECTION for module in modules
     ):

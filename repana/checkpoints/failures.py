@@ -41,7 +41,7 @@ def explaining_failures(name: str, part: str, revision: str | None = None) -> It
 def needs_remote_code(name: str, detail: str = "") -> RepanaError:
     """Build the error for a checkpoint that cannot be loaded without running its own code."""
     return RepanaError(
-        f"{name}: needs to run code of its own{f' ({detail})' if detail else ''}.",
+        f"{name}: needs to run custom code{f' ({detail})' if detail else ''}.",
         hint=f"If you trust it, pass {option('trust_remote_code', True)} where that option is available.",
     )
 

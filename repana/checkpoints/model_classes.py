@@ -72,7 +72,7 @@ def note_on_tokenizer_code(tokenizer: Any) -> tuple[str, ...]:
 def _stock_code_note(substitute: str) -> str:
     """Return the note that a built-in class of transformers was used instead of the checkpoint's custom code."""
     return (
-        f"The checkpoint ships code of its own, which was not run: transformers' {substitute} was used instead. "
+        f"The checkpoint ships custom code, which was not run: transformers' {substitute} was used instead. "
         f"If the two differ and you trust the code, {option('trust_remote_code', True)} is needed."
     )
 

@@ -116,7 +116,7 @@ def states_in(values: Sequence[Any]) -> Tensor:
     tensors = [item for item in items if isinstance(item, Tensor) and item.is_floating_point() and item.ndim in (3, 4)]
     if not tensors:
         raise RepanaError(
-            "A block takes or returns no (batch, length, width) states.", hint="Name other ones with blocks=[...]."
+            "A block takes or returns no (batch, length, width) states.", hint="Name other modules with blocks=[...]."
         )
     return tensors[0] if tensors[0] is values[0] else min(tensors, key=lambda tensor: tensor.ndim)
 

@@ -168,7 +168,7 @@ class Study:
         if repeats := int(subject.columns.is_repeat.sum()):
             noun = subject.modality.example
             yield (
-                f"Repeats of an earlier {noun} are no new evidence, so studies measure each only once: "
+                f"Repeats of an earlier {noun} add no evidence, so studies measure each only once: "
                 f"{repeats:,} of {noun.count(len(subject.store.sentences))} are repeats."
             )
         drops_sinks = "keep_sinks" in self.options and not subject.options.keep_sinks

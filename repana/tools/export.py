@@ -42,7 +42,7 @@ def export(checkpoint: str | os.PathLike[str], out: Folder, *, overwrite: bool =
         any(folder.glob("*.safetensors")) and not EXPORT.holds(folder)
     ):
         raise RepanaError(
-            f"{option('out', str(folder))}: holds a model, whose weights would be lost.", hint="Choose another."
+            f"{option('out', str(folder))}: holds a model, whose weights would be lost.", hint="Choose another folder."
         )
     if not isinstance(model, ReferenceTransformer) or not model.config.scheme.weights or model.config.packed:
         raise RepanaError(

@@ -190,7 +190,7 @@ def _fingerprint_model(key: str, source: Any, out: Path) -> str | None:
     if folder and folder.resolve() == out.resolve():
         raise RepanaError(
             f"{option('out', str(out))}: is also the folder of {option(key)}, which would be lost.",
-            hint="Choose another.",
+            hint="Choose another folder.",
         )
     return hash_files(folder, "model*.safetensors" if key == "teacher" else "*.safetensors") if folder else commit
 

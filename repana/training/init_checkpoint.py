@@ -25,7 +25,7 @@ def load_init_checkpoint(recipe: Recipe) -> tuple[ReferenceTransformer, Any]:
     ):
         raise RepanaError(
             f"{name}: was not trained by repana with {option('objective', recipe.objective)}.",
-            hint="Use a model that was.",
+            hint="Use a model trained with that objective.",
         )
     require_whole(name, loaded.fresh_weights)
     if recipe.cls and tokenizer.cls_token is None:

@@ -129,14 +129,14 @@ def _read_idx_array(path: Path) -> np.ndarray:
         shape = struct.unpack(f">{magic[3]}I", header)
         if (size := math.prod(shape)) > _MAX_IDX_BYTES:
             raise RepanaError(
-                f"{path}, byte 4: announces {size:,} bytes, and the limit is {_MAX_IDX_BYTES:,}.", "Split it."
+                f"{path}, byte 4: declares {size:,} bytes, and the limit is {_MAX_IDX_BYTES:,}.", "Split it."
             )
         content = bytearray()
         while len(content) < size and (piece := stream.read(min(size - len(content), 1 << 24))):
             content += piece
     if len(content) < size:
         raise RepanaError(
-            f"{path}: ends after {len(content):,} of the {size:,} bytes that it announces.", "Fetch it again."
+            f"{path}: ends after {len(content):,} of the {size:,} bytes that its header declares.", "Fetch it again."
         )
     return np.frombuffer(content, np.uint8).reshape(shape)
 

@@ -44,7 +44,9 @@ def read_conllu(file: TextFile) -> Iterator[Sentence]:
             names = comments["global.columns"].lower().split()
             if names[:10] != _COLUMNS:
                 raise file.fault(
-                    block[0][0], "global.columns must begin with CoNLL-U's ten.", "Put further ones after them."
+                    block[0][0],
+                    "global.columns must begin with CoNLL-U's ten columns.",
+                    "Put any extra columns after them.",
                 )
             extra_names = names[10:]
         tokens = _parse_tokens(file, [line for line in block if not line[1].startswith("#")], extra_names)

@@ -16,7 +16,7 @@ def later_models(subject: Subject) -> list[Subject]:
 def mismatch(subject: Subject, other: Subject) -> str | None:
     """Return why two models' states cannot be compared token by token, or None if they can."""
     if (subject.stack.width, subject.stack.num_layers) != (other.stack.width, other.stack.num_layers):
-        return f"{other.label} has another width or depth"
+        return f"{other.label} has a different width or depth"
     return None if subject.columns.has_same_tokens(other.columns) else f"{other.label} has other tokens"
 
 

@@ -19,7 +19,7 @@ def compute(subject: Subject) -> Findings:
         if reason := mismatch(subject, other):
             raise Skip(f"It needs models of one shape and tokenizer, and {reason}. See the similarity study.")
     if not others:
-        raise Skip("No model comes after it.")
+        raise Skip("It is the last model, so its distances appear under the earlier ones.")
     rows = subject.draw(shared_rows(subject, *others), subject.budget.cca_tokens, "distance")
     components = cca.components_for(len(rows), subject.stack.width)
     pairing = subject.sampler.pairing(rows)

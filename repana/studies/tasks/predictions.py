@@ -128,7 +128,7 @@ def _reference_predictor(subject: Subject, predictor: Predictor, findings: Findi
     elif not subject.columns.has_same_tokens(reference.columns) or not np.array_equal(predictor.targets, kept.targets):
         reason = f"{reference.label} predicts other tokens"
     elif predictor.head(predictor.top[:1]).shape != kept.head(kept.top[:1]).shape:
-        reason = f"{reference.label} has a vocabulary of another size"
+        reason = f"{reference.label} has a different vocabulary size"
     else:
         return kept
     findings.omissions.append(f"KL divergence and agreement, because {reason}.")

@@ -19,7 +19,9 @@ class Teacher:
         checkpoint = load_checkpoint(source)
         config, name = config_of(checkpoint.model), option("teacher", str(source))
         if not isinstance(config, ReferenceConfig) or not config.decoder_layers or checkpoint.fresh_weights:
-            raise RepanaError(f"{name}: is not a translation model trained by repana.", hint="Give the folder of one.")
+            raise RepanaError(
+                f"{name}: is not a translation model trained by repana.", hint="Give the folder of such a model."
+            )
         if config.stage < INPUT_STAGE:
             raise RepanaError(f"{name}: is in stage {config.stage} of 3.", hint="Give a finished model.")
         if checkpoint.tokenizer.get_vocab() != tokenizer.get_vocab():
