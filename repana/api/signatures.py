@@ -45,10 +45,10 @@ def with_options(options: Mapping[str, Option] | None = None) -> Callable[[Funct
         signature = inspect.signature(function)
         *named, keywords = signature.parameters.values()
         declared = options or declarations(get_args(keywords.annotation)[0])
-        added = {name: one for name, one in declared.items() if name not in signature.parameters}
+        added = {name: entry for name, entry in declared.items() if name not in signature.parameters}
         parameters = [
-            inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=one.default, annotation=one.annotation)
-            for name, one in added.items()
+            inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=entry.default, annotation=entry.annotation)
+            for name, entry in added.items()
         ]
         arguments = "\n".join(map(_argument_entry, added.values()))
         function.__doc__ = (inspect.getdoc(function) or "").replace("\n\nReturns:", f"\n{arguments}\n\nReturns:", 1)

@@ -46,12 +46,13 @@ _OUT = Option(
 # `norms --train` has a flag for the options that are often varied. Its `--recipe` sets the other keys.
 _OFTEN_VARIED = ("objective", "init", "valid", "steps", "batch_size", "learning_rate", "uniformity", "uniformity_on")
 _WITH_TRAIN = [
-    replace(one, panel="With --train", help=one.help.partition(" Default:")[0])  # each domain has its own defaults
-    for one in (
+    # Each domain has its own defaults, so the recipe's default is cut from the help.
+    replace(declared, panel="With --train", help=declared.help.partition(" Default:")[0])
+    for declared in (
         Option("What to train on: images, text or molecules.", metavar="NAME", name="domain"),
         *flags_of(api.train_norms),
     )
-    if one.name in ("domain", "variants", "seeds", "judge", "recipe", *_OFTEN_VARIED)
+    if declared.name in ("domain", "variants", "seeds", "judge", "recipe", *_OFTEN_VARIED)
 ]
 
 

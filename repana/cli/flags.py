@@ -21,7 +21,7 @@ _PLACEHOLDERS = {int: "N", float: "X", bool: ""}  # A switch takes no value, tho
 def flags_of(function: Callable[..., Any], panel: str | None = None) -> list[Option]:
     """Return the options of an API function that have a flag. Those without a panel are put in `panel`."""
     declared = options_of(function).values()
-    return [replace(one, panel=one.panel or panel) for one in declared if not one.python_only]
+    return [replace(entry, panel=entry.panel or panel) for entry in declared if not entry.python_only]
 
 
 def with_flags(options: Iterable[Option]) -> Callable[[Callable[..., None]], Callable[..., None]]:
@@ -29,8 +29,8 @@ def with_flags(options: Iterable[Option]) -> Callable[[Callable[..., None]], Cal
 
     The defaults are thus applied in one place, by the API, and a flag overrides a recipe even at its default value.
     """
-    flags = [_parameter(one) for one in sorted(options, key=_panel_rank)]
-    flag_names = {one.name for one in flags}
+    flags = [_parameter(entry) for entry in sorted(options, key=_panel_rank)]
+    flag_names = {entry.name for entry in flags}
 
     def decorate(command: Callable[..., None]) -> Callable[..., None]:
         @wraps(command)
@@ -42,7 +42,7 @@ def with_flags(options: Iterable[Option]) -> Callable[[Callable[..., None]], Cal
         *named, _ = inspect.signature(command).parameters.values()
         parameters = [context, *named, *flags]
         vars(run)["__signature__"] = inspect.Signature(parameters)
-        run.__annotations__ = {one.name: one.annotation for one in parameters}
+        run.__annotations__ = {entry.name: entry.annotation for entry in parameters}
         return run
 
     return decorate

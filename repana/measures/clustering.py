@@ -113,10 +113,10 @@ def _split(read: Read, n: int, k: int, rng: np.random.Generator) -> Tensor:
         for place, index in enumerate(turn):
             others = turn[place + 1 :]
             share = errors[index] / max(errors[index] + errors[others].sum(), np.finfo(float).tiny)
-            own = int(min(max(1, round(left * share), left - sizes[others].sum()), sizes[index], left - len(others)))
-            parts[index] = _fit(read(_sample(members[index], max(_FITTED_ROWS, 8 * own), rng)), own, rng)
+            part_k = int(min(max(1, round(left * share), left - sizes[others].sum()), sizes[index], left - len(others)))
+            parts[index] = _fit(read(_sample(members[index], max(_FITTED_ROWS, 8 * part_k), rng)), part_k, rng)
             left -= len(parts[index])
-            unfilled += [index] if len(parts[index]) == own < sizes[index] else []
+            unfilled += [index] if len(parts[index]) == part_k < sizes[index] else []
     centroids = torch.cat(list(parts.values()))
     return torch.cat([centroids, centroids[:1].expand(left, -1)])
 
@@ -147,9 +147,9 @@ def _assign(read: Read, n: int, centroids: Tensor) -> tuple[Tensor, Tensor]:
     labels, errors = torch.empty(n, dtype=torch.long, device=centroids.device), centroids.new_empty(n)
     step = _GPU_PIECE_ROWS if centroids.is_cuda else _PIECE_ROWS
     for start in range(0, n, step):
-        rows, own = read(np.arange(start, min(n, start + step))), slice(start, start + step)
-        labels[own] = _nearest(rows, centroids)
-        errors[own] = squared_errors(rows, centroids, labels[own])
+        rows, block = read(np.arange(start, min(n, start + step))), slice(start, start + step)
+        labels[block] = _nearest(rows, centroids)
+        errors[block] = squared_errors(rows, centroids, labels[block])
     return labels, errors
 
 

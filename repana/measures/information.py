@@ -46,7 +46,7 @@ def _codes(labels: Array, name: str) -> np.ndarray:
     except TypeError:
         raise RepanaError(f"{name} mixes kinds of label, such as text and None. Drop the rows without one.") from None
     singles = distinct[counts == 1]
-    if len(singles) > len(values) / 2 and any(isinstance(one, float | np.floating) and one % 1 for one in singles):
+    if len(singles) > len(values) / 2 and any(isinstance(x, float | np.floating) and x % 1 for x in singles):
         raise RepanaError(
             f"{name} holds continuous values, not labels: {len(singles):,} of its {len(values):,} occur only once.",
             hint="Bin them first, or cluster them with measures.kmeans.",

@@ -72,12 +72,12 @@ def _move(rows: Tensor, centroids: Tensor, labels: Tensor, sums: Tensor) -> Tens
 def sums_by(rows: Tensor, labels: Tensor, k: int) -> Tensor:
     """Sum the rows of each cluster in float64, so that adding and removing rows does not accumulate rounding."""
     sums = rows.new_zeros(k, rows.shape[1], dtype=torch.float64)
-    for block, own in zip(rows.split(BLOCK_ROWS), labels.split(BLOCK_ROWS), strict=True):
-        sums.index_add_(0, own, block.double())
+    for block, block_labels in zip(rows.split(BLOCK_ROWS), labels.split(BLOCK_ROWS), strict=True):
+        sums.index_add_(0, block_labels, block.double())
     return sums
 
 
 def squared_errors(rows: Tensor, centroids: Tensor, labels: Tensor) -> Tensor:
     """Return each row's squared distance from its centroid."""
     blocks = zip(rows.split(BLOCK_ROWS), labels.split(BLOCK_ROWS), strict=True)
-    return torch.cat([(block - centroids[own]).square_().sum(1) for block, own in blocks])
+    return torch.cat([(block - centroids[block_labels]).square_().sum(1) for block, block_labels in blocks])

@@ -81,9 +81,9 @@ def _gram(x: Tensor) -> Tensor:
         return x.T @ x
     gram = x.new_empty(width, width)
     for start in range(0, width, _PANEL):
-        own = slice(start, start + _PANEL)
-        panel = x[:, own].T @ x[:, start:]
-        gram[own, start:], gram[start:, own] = panel, panel.T
+        columns = slice(start, start + _PANEL)
+        panel = x[:, columns].T @ x[:, start:]
+        gram[columns, start:], gram[start:, columns] = panel, panel.T
     return gram
 
 

@@ -66,9 +66,9 @@ def nearest_others(x: Tensor, k: int, queries: Array = slice(None)) -> Tensor:
         raise RepanaError(f"k = {k}, but each of the {len(x)} rows has only {len(x) - 1} others. Choose a smaller k.")
     x = directions(x)
     x = x - centre_of(x)
-    own = torch.arange(len(x), device=x.device)[queries]
-    found = search(x[own], x, k + 1)
-    is_self = found == own[:, None]
+    query_rows = torch.arange(len(x), device=x.device)[queries]
+    found = search(x[query_rows], x, k + 1)
+    is_self = found == query_rows[:, None]
     return found.gather(1, is_self.to(torch.uint8).argsort(dim=1, stable=True)[:, :k])
 
 

@@ -56,15 +56,15 @@ def screen(queries: Tensor, pool: Tensor, k: int) -> tuple[Tensor, Tensor]:
     scores = inner_each(queries.bfloat16().split(step), pool.bfloat16().mul_(-2), norms.bfloat16())
     found, sure = torch.zeros(len(queries), k, dtype=torch.long), torch.zeros(len(queries), dtype=torch.bool)
     for start in range(0, len(queries), step):
-        own = slice(start, start + step)
+        batch = slice(start, start + step)
         rough, candidates = _smallest(next(scores), _candidates(k))
-        distances, places = distances_to(queries[own], pool, candidates).topk(k, largest=False)
+        distances, places = distances_to(queries[batch], pool, candidates).topk(k, largest=False)
         # A nearer row is no longer than `reach`, so rounding both sides and its norm leaves its score under `most`.
-        length, radius = queries[own].norm(dim=1), distances[:, -1]
+        length, radius = queries[batch].norm(dim=1), distances[:, -1]
         reach = (length + radius).clamp(max=norms.max().sqrt())
         most = radius**2 - length**2 + _BFLOAT16_STEP * reach * (4 * length + reach)
-        found[own], sure[own] = candidates.gather(1, places), rough[:, -1] > most + _BFLOAT16_STEP * most.abs()
-        if own.stop >= _TRIAL_QUERIES and sure.sum() < own.stop / 2:
+        found[batch], sure[batch] = candidates.gather(1, places), rough[:, -1] > most + _BFLOAT16_STEP * most.abs()
+        if batch.stop >= _TRIAL_QUERIES and sure.sum() < batch.stop / 2:
             break
     return found, sure
 
@@ -92,9 +92,12 @@ def _search_all(queries: Tensor, pool: Tensor, k: int, lengths: Tensor | None = 
     squares = (queries.norm(dim=1) if lengths is None else lengths).square()
     left, right = (-2 * queries, pool) if len(queries) < len(pool) else (queries, -2 * pool)  # copy the smaller
     scores, found = inner_each(left.split(step), right, norms), []
-    for block, own in zip(queries.split(step), squares.split(step), strict=True):
+    for block, block_squares in zip(queries.split(step), squares.split(step), strict=True):
         best, indices = _smallest(next(scores), k)
-        if block.dtype == torch.float32 and (doubtful := best[:, -1] + own < _CANCELLATION * own).any():
+        if (
+            block.dtype == torch.float32
+            and (doubtful := best[:, -1] + block_squares < _CANCELLATION * block_squares).any()
+        ):
             indices[doubtful] = _search_all(block[doubtful].double(), pool.double(), k)
         found.append(indices)
     return torch.cat(found)
@@ -114,8 +117,8 @@ def _smallest(scores: Tensor, k: int) -> tuple[Tensor, Tensor]:
     if bundles < 8 * k:
         return scores.topk(k, largest=False)
     minima = scores[:, : _BUNDLE * bundles].unflatten(1, (_BUNDLE, bundles)).amin(1)
-    firsts = minima.topk(k, largest=False, sorted=False).indices
-    columns = (firsts[:, :, None] + bundles * torch.arange(_BUNDLE, device=device)).flatten(1)
+    best_bundles = minima.topk(k, largest=False, sorted=False).indices
+    columns = (best_bundles[:, :, None] + bundles * torch.arange(_BUNDLE, device=device)).flatten(1)
     spare = torch.arange(_BUNDLE * bundles, scores.shape[1], device=device)
     columns = torch.cat([columns, spare.expand(len(scores), -1)], dim=1)
     best, places = scores.gather(1, columns).topk(k, largest=False)

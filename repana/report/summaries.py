@@ -84,7 +84,9 @@ def describe_best_layer(plot: Plot) -> list[str]:
     panels = [panel for panel in plot.chart.panels if (panel.measure, panel.group) == (first.measure, first.group)]
     candidates = {
         series: [
-            row | {"panel": one.title} for one in panels for row in one.rows(plot.table, series).to_dict("records")
+            row | {"panel": member.title}
+            for member in panels
+            for row in member.rows(plot.table, series).to_dict("records")
         ]
         for series in plot.samples
     }
@@ -131,7 +133,9 @@ def describe_groups(plot: Plot) -> list[str]:
     """Name the highest and the lowest group of the last panel, averaged over layers, if they clearly differ."""
     panel, clauses = plot.chart.panels[-1], []
     for series, rows in plot.curves(panel):
-        means = {group: mean_of(_estimates(own.to_dict("records"))) for group, own in rows.groupby("group")}
+        means = {
+            group: mean_of(_estimates(group_rows.to_dict("records"))) for group, group_rows in rows.groupby("group")
+        }
         clauses.append(f"{panel.title}, {plot.names[series]}: averaged over the layers, {_extremes(means)}")
     return clauses
 

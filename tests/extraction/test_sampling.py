@@ -51,7 +51,7 @@ def test_long_documents_are_skipped_until_the_sample_is_full(seed):
     corpus = load_corpus(texts_of([30] * 2000 + [60_000] * 3))
     sample = sampling.sample(corpus, WordCounter(), 50_000, seed)
     assert 48_750 <= sum(len(sentence.text.split()) for sentence in sample.read()) <= 50_000
-    assert "sample skips" in sample.notes[-1]
+    assert "too long to fit" in sample.notes[-1]
 
     rebuilt = sampling.take_sample(corpus, Draw(*json.loads(json.dumps(sample.draw))), 50_000)
     assert (list(rebuilt.read()), rebuilt.sample, rebuilt.notes) == (list(sample.read()), sample.sample, sample.notes)

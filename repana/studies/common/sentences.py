@@ -56,9 +56,9 @@ def score_columns(columns: Columns, options: PairOptions) -> list[str]:
 
 def poolings(subject: Subject) -> list[str]:
     """Return the poolings that the store allows and that are meaningful for this model, with the model's own first."""
-    available, own = stored_poolings(subject), subject.stack.default_pooling
+    available, default = stored_poolings(subject), subject.stack.default_pooling
     meaningful = [name for name in subject.modality.poolings if name != "cls" or subject.columns.has_cls]
-    return [name for name in dict.fromkeys([own, *meaningful]) if name in available] or available
+    return [name for name in dict.fromkeys([default, *meaningful]) if name in available] or available
 
 
 def stored_poolings(subject: Subject) -> list[str]:
@@ -69,8 +69,8 @@ def stored_poolings(subject: Subject) -> list[str]:
 def choose_pooling(subject: Subject, wanted: str | None, usual: str) -> str:
     """Return the first that the store allows of: the user's pooling, the model's own, and the study's usual one."""
     available = stored_poolings(subject)
-    own = [subject.stack.default_pooling, *subject.stack.extra_poolings]
-    return next(name for name in (wanted, *own, usual, *available) if name in available)
+    model_poolings = [subject.stack.default_pooling, *subject.stack.extra_poolings]
+    return next(name for name in (wanted, *model_poolings, usual, *available) if name in available)
 
 
 @dataclass(frozen=True)

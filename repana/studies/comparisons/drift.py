@@ -65,7 +65,7 @@ def compute(subject: Subject) -> Findings:
         _definition(subject),
         f"Chance pairs each state with those of other {subject.modality.token.plural}.",
     )
-    findings.charts += [one.chart(subject, "drift", [panel], caption, reading, sample, chance) for one in splits]
+    findings.charts += [split.chart(subject, "drift", [panel], caption, reading, sample, chance) for split in splits]
     return findings
 
 

@@ -16,7 +16,7 @@ from repana.studies.phrases import bands
 from repana.studies.rows import Row
 from repana.studies.subject import Subject
 
-_FROM_MOMENTS = {name: one.from_moments for name, one in SIMILARITIES.items() if one.from_moments}
+_FROM_MOMENTS = {name: measure.from_moments for name, measure in SIMILARITIES.items() if measure.from_moments}
 _TITLES = {name: SIMILARITIES[name].title for name in _FROM_MOMENTS} | {"cosine": "Cosine"}
 
 

@@ -58,7 +58,10 @@ class Columns:
         inputs = self.examples["text"].tolist()
         if is_tokenized or not self.is_first_stack:  # texts that differ, as in case, may still give the same tokens
             ids = np.split(self.token_ids, np.bincount(self.example_of_row, minlength=len(inputs)).cumsum()[:-1])
-            inputs = [(own.tobytes(), self.is_first_stack or text) for own, text in zip(ids, inputs, strict=True)]
+            inputs = [
+                (sentence_ids.tobytes(), self.is_first_stack or text)
+                for sentence_ids, text in zip(ids, inputs, strict=True)
+            ]
         first: dict[object, int] = {}
         return np.array([first.setdefault(key, number) for number, key in enumerate(inputs)])
 

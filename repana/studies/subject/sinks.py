@@ -48,8 +48,8 @@ class Sinks:
         later = sinks[sinks["position"] > 0]
         kinds = [f"{len(sinks) - len(later):,} in the first position"] if len(later) < len(sinks) else []
         if len(later):
-            commonest = f", most often {sorted_counts(later['token']).index[0]!r}" if modality.has_words else ""
-            kinds.append(f"{len(later):,} in later positions{commonest}")
+            most_frequent = f", most often {sorted_counts(later['token']).index[0]!r}" if modality.has_words else ""
+            kinds.append(f"{len(later):,} in later positions{most_frequent}")
         return (
             f"Attention sinks are left out of the studies of {modality.token.singular} states: "
             f"{modality.token.count(len(sinks))} ({len(sinks) / len(self._columns.ordinary):.1%}) whose norm is over "

@@ -163,8 +163,8 @@ def _score(
 
 def _matches(predicted: Tensor, expected: Tensor, vocabulary: int) -> Tensor:
     """Return (2, rows) shares: whether a row's prediction is its expected token, and how often other rows' are."""
-    own = (predicted == expected).float()
-    return torch.stack([own, (predicted.bincount(minlength=vocabulary)[expected] - own) / (len(own) - 1)])
+    correct = (predicted == expected).float()
+    return torch.stack([correct, (predicted.bincount(minlength=vocabulary)[expected] - correct) / (len(correct) - 1)])
 
 
 def _mean_rows(

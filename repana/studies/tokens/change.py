@@ -95,11 +95,13 @@ def _add_matrices(subject: Subject, rows: np.ndarray, findings: Findings) -> Non
         layer: Prepared.of(cca.read_projected(subject, layer, rows, components), subject.states.precision)
         for layer in layers
     }
-    similarities = {name: one for name, one in SIMILARITIES.items() if one.within_model}
+    similarities = {name: measure for name, measure in SIMILARITIES.items() if measure.within_model}
     shuffle = torch.from_numpy(subject.sampler.pairing(rows))
     for a, b in subject.work.track(list(combinations_with_replacement(layers, 2)), "change, all pairs"):
         pair, shuffled = Pair(prepared[a], prepared[b]), Pair(prepared[a], prepared[b], shuffle)
-        scores = {name: (one.both_ways(pair), one.both_ways(shuffled)) for name, one in similarities.items()}
+        scores = {
+            name: (measure.both_ways(pair), measure.both_ways(shuffled)) for name, measure in similarities.items()
+        }
         for side, (layer, other) in enumerate(dict.fromkeys([(a, b), (b, a)])):
             for name, (values, chances) in scores.items():
                 findings.rows.append(subject.row(layer, name, [values[side]], chances[side], n, other_layer=other))
@@ -107,7 +109,7 @@ def _add_matrices(subject: Subject, rows: np.ndarray, findings: Findings) -> Non
         name="change_matrix",
         kind="matrix",
         title="Which layers are similar",
-        panels=tuple(Panel(name, one.title, "Similarity") for name, one in similarities.items()),
+        panels=tuple(Panel(name, measure.title, "Similarity") for name, measure in similarities.items()),
         caption="Similarity of each pair of layers, without intervals. PWCCA is weighted by the row's layer. "
         "The table gives each cell's chance level.",
         reading="Bright squares along the diagonal are runs of layers with similar representations. PWCCA counts every "

@@ -97,9 +97,9 @@ def add_groups(
     result_rows = subject.work.collect_rows(list(pairwise(layers)), "change by group", measure_step)
     for grouping, groups, components in samples:
         of_grouping = [row for row in result_rows if row["grouping"] == grouping.columns["grouping"]]
-        if own := [row for group in groups for row in of_grouping if row["group"] == group]:
-            findings.rows += own
-            findings.charts.append(_chart(subject, grouping, own[0]["n"], components))
+        if grouping_rows := [row for group in groups for row in of_grouping if row["group"] == group]:
+            findings.rows += grouping_rows
+            findings.charts.append(_chart(subject, grouping, grouping_rows[0]["n"], components))
 
 
 def _components(subject: Subject, grouping: Grouping) -> int | None:

@@ -168,8 +168,8 @@ def match_lengths(candidates: dict[str, pd.Series]) -> dict[str, pd.Series]:
         band = (np.log(affected) // np.log(_LENGTH_BAND)).astype(int)
         slots[group] = pd.MultiIndex.from_arrays([band, band.groupby(band).cumcount()])
     shared = min(slots.values(), key=len)
-    for own in slots.values():
-        shared = shared[shared.isin(own)]
+    for group_slots in slots.values():
+        shared = shared[shared.isin(group_slots)]
     return {group: affected.iloc[slots[group].get_indexer(shared)] for group, affected in candidates.items()}
 
 
