@@ -179,6 +179,7 @@ class Model:
 
     @property
     def _identity(self) -> dict[str, Any]:
+        """The recorded identity of this model's states."""
         return self._record.content["states"][self.label]
 
     @property
@@ -197,6 +198,7 @@ class Model:
 
     @cached_property
     def _fingerprint(self) -> str | None:
+        """A fingerprint of the model's source and inputs that needs no loading, or None if there is none."""
         assert self._source is not None
         return source_fingerprint(self._source, self._plan.inputs, self._sample.fingerprint)
 
@@ -304,10 +306,12 @@ class Model:
         return Store(folder, checked=True) if is_whole else None
 
     def _choose_layers(self, available: dict[str, list[Layer]]) -> dict[str, list[Layer]]:
+        """Return the requested layers of each stack, out of those that are available."""
         owner = str(self._given_store.path) if self._given_store else self.label
         return choose_layers(self._plan.inputs.layers, available, owner, among_others=len(self._plan.labels) > 1)
 
     def _subjects_on(self, store: Store) -> list[Subject]:
+        """Return one subject for each stack of `store`."""
         settings, device = asdict(self._plan.settings), self._plan.inputs.device
         return [
             Subject(self.label, store, store.stack(stack), self.layers[stack], settings, self._workers(), device)
@@ -315,4 +319,5 @@ class Model:
         ]
 
     def _choose_thin_states(self, store: Store) -> dict[str, Kept]:
+        """Return which states of each stack a thin store must keep for the planned studies."""
         return self._thinning(self, self._subjects_on(store))

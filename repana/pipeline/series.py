@@ -114,4 +114,5 @@ def _with_parent_tokenizer(source: Source) -> Source:
 
 
 def _has_tokenizer(folder: Path) -> bool:
+    """Return whether a checkpoint folder contains tokenizer files."""
     return any((folder / name).is_file() for name in ("tokenizer.json", "tokenizer_config.json"))

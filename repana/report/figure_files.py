@@ -64,6 +64,7 @@ def figure_paths(folder: Path, names: Iterable[str]) -> list[Path]:
 
 
 def _saved_files(run: Run, name: str) -> Sequence[Path]:
+    """Return the paths at which a figure is saved, one for each format."""
     return [run.figure_file(name, suffix) for suffix in drawing.FIGURE_FORMATS]
 
 

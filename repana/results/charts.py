@@ -125,6 +125,7 @@ class Outcome:
 
     @property
     def series(self) -> Series:
+        """The (model, stack) pair that this outcome is about."""
         return self.model, self.stack
 
     @classmethod

@@ -193,6 +193,7 @@ class StudyFiles:
         return {}
 
     def _write(self, entries: Mapping[Series, Entry], rows: Mapping[Series, pd.DataFrame]) -> None:
+        """Write the study's table from each entry's rows, or delete it if there are none. Then write the entries."""
         parts = [
             rows[series].filter(entry.columns) if entry.columns else rows[series]
             for series, entry in entries.items()
@@ -205,6 +206,7 @@ class StudyFiles:
         self._write_entries(entries.values())
 
     def _write_entries(self, entries: Collection[Entry]) -> None:
+        """Write each entry's outcome and provenance to the study's JSON file."""
         outcomes = [asdict(entry.outcome) for entry in entries]
         provenance = [{"key": entry.key, "checksums": entry.checksums, "columns": entry.columns} for entry in entries]
         write_json(
@@ -225,6 +227,7 @@ def _rows_checksum(cells: pd.DataFrame) -> str:
 
 
 def _in_order(entries: Mapping[Series, Entry], order: Sequence[Series]) -> dict[Series, Entry]:
+    """Sort the entries by `order`. Those that it does not list come last."""
     return {series: entries[series] for series in dict.fromkeys([*order, *entries]) if series in entries}
 
 

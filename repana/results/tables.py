@@ -64,6 +64,7 @@ def unescaped(table: pd.DataFrame) -> pd.DataFrame:
 
 
 def _escaped(table: pd.DataFrame) -> pd.DataFrame:
+    """Put an apostrophe before cells that a spreadsheet would run as formulas."""
     return table.replace(f"^({_FORMULA})", r"'\1", regex=True)
 
 
@@ -77,8 +78,10 @@ def _arranged(table: pd.DataFrame) -> pd.DataFrame:
 
 
 def _csv_text(table: pd.DataFrame, digits: int) -> str:
+    """Format a table as CSV, with `digits` significant digits."""
     return table.to_csv(index=False, float_format=f"%.{digits}g", lineterminator="\n")
 
 
 def _parse_cells(source: Path | StringIO) -> pd.DataFrame:
+    """Read a CSV file with every cell as a string."""
     return pd.read_csv(source, dtype=str, keep_default_na=False).fillna("")

@@ -81,6 +81,7 @@ def _addresses(checkpoint: str | os.PathLike[str]) -> list[Address]:
 
 
 def _address_fingerprint(address: Address) -> str | None:
+    """Return the fingerprint of a local folder, or the commit of a hub model."""
     folder = existing(address.name)
     return folder_fingerprint(folder) if folder else _commit(address)
 

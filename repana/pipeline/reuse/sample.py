@@ -67,6 +67,7 @@ class SharedSample:
 
     @property
     def _inputs_hash(self) -> str:
+        """A hash of the corpus and the options that determine the sample."""
         corpus, inputs = self._plan.corpus, self._plan.inputs
         assert corpus is not None
         return digest([corpus.sha256, corpus.sample, inputs.max_tokens, inputs.seed, inputs.max_length])

@@ -144,6 +144,7 @@ class Tables:
         return []
 
     def _write(self, study: Study, result: Result) -> None:
+        """Save a result under its key. If it replaces a different result, first keep a copy of the old table."""
         files, series = self._record.files(study.name), result.outcome.series
         key, entry = self._keys.of(study, series), files.entries().get(series)
         if entry and not entry.outcome.skipped and (entry.key != key or entry.checksums != result.checksums()):
@@ -163,4 +164,5 @@ class Tables:
             self._copies[study] = copy.name if copy else None
 
     def _order(self) -> list[Series]:
+        """Return the (model, stack) pairs in the order that their rows have in a table."""
         return [series for model in self._models.values() if model.is_described for series in model.series]

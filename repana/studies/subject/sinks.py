@@ -59,4 +59,5 @@ class Sinks:
 
     @cached_property
     def _other_rows(self) -> np.ndarray:
+        """The ordinary rows that are not sinks."""
         return np.setdiff1d(self._columns.ordinary, self.rows)
