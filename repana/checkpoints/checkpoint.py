@@ -188,11 +188,6 @@ def adapt_corpus(source: Any, corpus: Corpus) -> Corpus:
     return corpus
 
 
-def reads_molecules(source: Any) -> bool:
-    """Return whether a checkpoint is a model of molecules, without loading it."""
-    return all_modalities()["molecules"].recognizes_config(_raw_config(source))
-
-
 def _raw_config(source: Any) -> dict[str, Any]:
     """Return the content of a checkpoint's `config.json`, or that of a live model's configuration."""
     if not isinstance(source, str | os.PathLike):

@@ -146,6 +146,11 @@ class Run:
         keys = (entry.key for entry in self.files(study).entries().values() if entry.key)
         return next((key["options"] | key.get("parameters", {}) for key in keys), {})
 
+    def compared_models(self, study: str, series: Series) -> list[str]:
+        """Return the models that the comparison had when a study of several models was run on one stack."""
+        entry = self.files(study).entries().get(series)
+        return entry.key.get("labels", []) if entry and entry.key and not entry.outcome.skipped else []
+
     def done(self, study: str) -> list[Series]:
         """Return the stacks that have rows in the study's table."""
         if not self.files(study).table_path.exists():

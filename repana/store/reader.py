@@ -12,23 +12,13 @@ import torch
 from torch import Tensor
 
 from repana._utils.errors import RepanaError, option
-from repana._utils.files import LOCK, delete_files, reading
+from repana._utils.files import reading
 from repana.options import MODEL_POOLING, SITES
 from repana.store import pooling
 from repana.store.layout import EMBEDDINGS_FILE, SENTENCES_FILE, tokens_file
 from repana.store.manifest import STORE, Manifest, StackEntry, sites_of
 from repana.store.shards import FileEntry, is_intact, open_shard, states_key
 from repana.store.sites import BLOCK, FINAL, Layer, Site, layers_of
-
-
-def remove_store(folder: Path) -> None:
-    """Delete a store's own files, and then its folder if nothing else is in it."""
-    STORE.read(folder)
-    delete_files(folder, STORE.own_files(folder))
-    for name in (STORE.record, LOCK):
-        (folder / name).unlink(missing_ok=True)
-    if not any(folder.iterdir()):
-        folder.rmdir()
 
 
 def open_store(path: str | os.PathLike[str]) -> "Store":

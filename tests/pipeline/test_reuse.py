@@ -15,6 +15,7 @@ from repana.cli import main
 from repana.pipeline import runner
 from repana.report.html.page import write_report
 from repana.studies import STUDIES, Findings
+from repana.studies.comparisons import similarity
 from tests import support
 
 pytestmark = pytest.mark.usefixtures("undrawn")
@@ -136,6 +137,22 @@ def test_adding_a_model_computes_only_its_rows(models, tmp_path, work):
     pd.testing.assert_frame_equal(*(one.query("model == 'c'").reset_index(drop=True) for one in (table, fresh)))
     with pytest.raises(RepanaError, match=r"differs in: models\. It also has c"):
         repana.compare(a, b, out=tmp_path / "run", **options)
+
+
+def test_adding_a_model_compares_only_the_new_pairs(models, tmp_path, monkeypatch):
+    options = {"corpus": TEXTS, "only": "similarity", "layers": [1]}
+    fresh = repana.compare(models, out=tmp_path / "fresh", **options)
+    repana.compare(models[:2], out=tmp_path / "run", **options)
+    pairs, measure = [], similarity._similarity_rows
+
+    def watched(subject, layers, other, shuffle, columns):
+        pairs.append((subject.label, columns["other_model"]))
+        return measure(subject, layers, other, shuffle, columns)
+
+    monkeypatch.setattr(similarity, "_similarity_rows", watched)
+    run = repana.compare(models, out=tmp_path / "run", **options)
+    assert pairs == [("a", "c"), ("b", "c")] and tables(run) == tables(fresh)
+    assert run.outcomes("similarity") == fresh.outcomes("similarity")
 
 
 def test_a_model_that_failed_can_be_left_out_again(models, tmp_path):

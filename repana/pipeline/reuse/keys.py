@@ -104,6 +104,7 @@ class Keys:
             inputs.append(reference.series[position])
         if Need.MODELS in study.needs:
             key["models"] = digest([(label, self._describe(study, peer, 0)) for label, peer in self._models.items()])
+            key["labels"] = [] if self._plan.steps else list(self._models)  # A long series would repeat too many.
             inputs = [peer.series[0] for peer in self._models.values()]
         if step := self._record.steps.get(model.label):
             key["step"] = step

@@ -29,10 +29,8 @@ def compute(subject: Subject) -> Findings:
     models, findings = subject.context.models, Findings()
     if len(units := dict.fromkeys(model.modality.unit.plural for model in models)) > 1:
         raise Skip(f"The models read {' and '.join(units)}, which cannot be matched. Compare them with repana norms.")
-    tables = {model: _indexed_words(model, models) for model in models}
-    shared = reduce(pd.Index.intersection, (table.index for table in tables.values())).sort_values()
-    size = cca.matrix_rows(subject, max(model.stack.width for model in models))
-    words = shared[subject.draw(np.arange(len(shared)), size, "similarity")]
+    tables, words = _sample_words(subject, models)
+    saved = _saved_pairs(subject, words)
     shuffle = torch.from_numpy(subject.sampler.pairing(tables[subject].loc[words, "row"].to_numpy()))
 
     def prepare(model: Subject, layer: int) -> Prepared:
@@ -44,6 +42,11 @@ def compute(subject: Subject) -> Findings:
     most_layers = subject.budget.matrix_layers
     layers = {layer: prepare(subject, layer) for layer in subject.spaced_layers(most_layers)}
     for other in later_models(subject):
+        if other.label in saved:
+            rows, sample = saved[other.label]
+            findings.rows += rows
+            findings.charts.append(_chart(subject, other, sample))
+            continue
         for other_layer in subject.work.track(other.spaced_layers(most_layers), f"similarity to {other.label}"):
             prepared = prepare(other, other_layer)
             columns = {"other_model": other.label, "other_stack": other.stack.name, "other_layer": other_layer}
@@ -56,6 +59,33 @@ def compute(subject: Subject) -> Findings:
         )
         findings.charts.append(_chart(subject, other, sample))
     return findings
+
+
+def _sample_words(subject: Subject, models: list[Subject]) -> tuple[dict[Subject, pd.DataFrame], pd.Index]:
+    """Return each model's word table, and a sample of the words that all of them have."""
+    tables = {model: _indexed_words(model, models) for model in models}
+    shared = reduce(pd.Index.intersection, (table.index for table in tables.values())).sort_values()
+    size = cca.matrix_rows(subject, max(model.stack.width for model in models))
+    return tables, shared[subject.draw(np.arange(len(shared)), size, "similarity")]
+
+
+def _saved_pairs(subject: Subject, words: pd.Index) -> dict[str, tuple[list[Row], str]]:
+    """Return the saved rows and sample description for each later model, unless new models have changed the words."""
+    run = subject.context.run
+    labels = run.compared_models(STUDY.name, subject.series) if run else []
+    earlier = [model for model in subject.context.models if model.label in labels]
+    if not run or not labels or not _sample_words(subject, earlier)[1].equals(words):
+        return {}
+    table, pairs = run.rows_of(STUDY.name, subject.series), {}
+    outcome = next(outcome for outcome in run.outcomes(STUDY.name) if outcome.series == subject.series)
+    samples = {chart.panels[0].where[1]: chart.sample for chart in outcome.charts if chart.site == subject.results.site}
+    for other in later_models(subject):
+        rows = table[(table["other_model"] == other.label) & (table["site"] == subject.results.site)]
+        if other.label in samples and set(rows["other_layer"]) == set(
+            other.spaced_layers(subject.budget.matrix_layers)
+        ):
+            pairs[other.label] = rows.to_dict("records"), samples[other.label]
+    return pairs
 
 
 def _similarity_rows(
