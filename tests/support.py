@@ -204,6 +204,12 @@ def planted_store(folder, corpus, plant, layers=2, width=16):
     return repana.open_store(folder)
 
 
+def ordinary(store):
+    """Return a mask of the tokens that are not special, and not in a repeat of an earlier sentence."""
+    is_repeat = store.sentences["text"].duplicated().to_numpy()[store.tokens["sentence"]]
+    return ~store.tokens["special"].to_numpy() & ~is_repeat
+
+
 def encode(labels, rng, width=16, noise=0.01):
     """Return states that encode only the labels: one random direction per label, plus a little noise."""
     codes = np.unique(np.asarray(labels, dtype=str), return_inverse=True)[1]

@@ -11,7 +11,7 @@ from torch import Tensor
 from repana.measures.arrays import safe_scale
 from repana.measures.geometry import uniformity_bound
 
-_SIMULATED_PAIRS = 100_000
+_SIMULATED_PAIRS = 20_000
 
 
 @dataclass(frozen=True)

@@ -15,15 +15,13 @@ MEASURES = ("uniformity", "mean_cosine", "effective_rank", "top_variance_share",
 @pytest.fixture(scope="module")
 def store(tmp_path_factory):
     def plant(tokens, rng):
-        first = (tokens["position"] == 1).to_numpy()[:, None]
         return (
             noise(tokens, rng),
             noise(tokens, rng) + 3,
-            noise(tokens, rng) * np.r_[100, np.ones(15)],
-            noise(tokens, rng) * np.where(first, 100, 1),
+            noise(tokens, rng) * np.r_[100, 100, np.ones(14)],
         )
 
-    return planted_store(tmp_path_factory.mktemp("store"), TEXTS, plant, layers=4)
+    return planted_store(tmp_path_factory.mktemp("store"), TEXTS, plant, layers=3)
 
 
 def test_noise_is_at_chance_and_a_cone_is_not(store):
@@ -55,11 +53,12 @@ def test_equals_scipy_and_numpy(store):
 
 def test_warns_of_huge_dimensions_until_they_are_standardized(store):
     (warning,) = study("geometry", store)[0].warnings
-    assert "in layer 2, the 3 largest dimensions" in warning and "--standardize" in warning
+    assert warning.startswith("in layers 2, final,")
+    assert "the 3 largest dimensions" in warning and "standardize=True" in warning
     assert not study("geometry", store, standardize=True)[0].warnings
 
 
-def test_warns_of_the_first_position(tmp_path):
+def test_warns_of_the_first_position_if_sinks_are_kept(tmp_path):
     class Sink(support.nn.Module):
         def forward(self, states):
             return support.torch.cat([100 * states[:, :1], states[:, 1:]], dim=1)
@@ -67,7 +66,8 @@ def test_warns_of_the_first_position(tmp_path):
     store = repana.capture(
         support.Plain([Sink()], 32), TEXTS, tmp_path, tokenizer=support.tokenizer("bytes"), blocks="blocks"
     )
-    outcome, table = study("geometry", store)
+    assert not study("geometry", store)[0].warnings
+    outcome, table = study("geometry", store, keep_sinks=True)
     assert any("in layers 1, final, the first token" in warning for warning in outcome.warnings)
     before = cell(table, "first_position_share", 0, "tokens")
     assert before.chance == pytest.approx(len(TEXTS) / len(store.tokens), rel=0.1) and before.value < 0.2

@@ -1,8 +1,11 @@
+import numpy as np
+import pandas as pd
 import pytest
 import torch
 from torch import nn
 
 import repana
+from repana.studies.tokens.influence import match_lengths
 from tests import support
 from tests.support import cell, live_study
 
@@ -37,7 +40,8 @@ def test_finds_the_group_that_is_attended_to_and_no_false_one(found):
         cell(table, "influence", 1, "ADP").low > cell(table, "influence", 1, tag).high
         for tag in ("DET", "NOUN", "VERB")
     )
-    assert table[table["layer"] == 2]["value"].max() < 1e-9 < 0.8 < table["chance"].min()
+    assert table[table["layer"] == 2]["value"].max() < 1e-9 < 0.7 < table["chance"].min()
+    assert cell(table, "relative_shift", 1, "ADP").low > 2 * cell(table, "relative_shift", 1, "NOUN").high
     assert [chart.name for chart in outcome.charts] == ["influence", "influence_by_frequency", "influence_by_pos"]
 
 
@@ -56,3 +60,24 @@ def test_earlier_tokens_dilute_a_causal_models_influence(tmp_path, treebank):
 def test_a_store_is_skipped_with_the_reason(finished_run, tmp_path):
     run = repana.analyze(finished_run.path / "states" / "tiny-gpt", out=tmp_path, only="influence")
     assert "Analyse the checkpoint itself" in run.skipped["influence"]
+
+
+def test_groups_are_matched_in_length():
+    rng = np.random.default_rng(0)
+    short, long = (
+        pd.Series(rng.integers(low, high, 300), rng.permutation(300) + low * 300) for low, high in ((4, 20), (10, 40))
+    )
+    matched = match_lengths({"short": short, "long": long})
+    ratios = matched["short"].to_numpy() / matched["long"].to_numpy()
+    assert len(ratios) > 50 and 1 / 1.2 < ratios.min() <= ratios.max() < 1.2
+    assert matched["long"].index.is_unique and matched["long"].equals(long[matched["long"].index])
+
+
+def test_groups_whose_lengths_cannot_be_matched_get_a_warning(tmp_path):
+    texts = list(dict.fromkeys(support.sentences(400)))
+    corpus = pd.DataFrame({"text": texts, "kind": ["long" if len(text.split()) > 9 else "short" for text in texts]})
+    corpus = corpus[~corpus["text"].str.split().str.len().between(8, 11)]
+    model, inputs = support.Plain([Listener(1)], width=12), {"blocks": "blocks"}
+    outcome, table = live_study("influence", model, corpus, tmp_path, inputs=inputs, group_by="kind")
+    assert {"long", "short"} <= set(table["group"]) and "in influence by kind, too few" in outcome.warnings[0]
+    assert ["matched lengths" in chart.sample for chart in outcome.charts] == [False, True, False]

@@ -1,9 +1,12 @@
 import numpy as np
+import pandas as pd
 import pytest
 from scipy.stats import entropy
+from sklearn.linear_model import LinearRegression
+from sklearn.metrics import r2_score
 
 from repana.measures import clustering
-from tests.support import cell, encode, noise, planted_store, sentences, study
+from tests.support import cell, encode, noise, ordinary, planted_store, sentences, study
 
 
 @pytest.fixture(scope="module")
@@ -17,7 +20,7 @@ def store(tmp_path_factory):
 def test_finds_the_planted_token_and_stays_at_chance_on_noise(store):
     _, table = study("information", store)
     held = cell(table, "input_token", 0)
-    counts = store.tokens["token"][~store.tokens["special"]].value_counts()
+    counts = store.tokens["token"][ordinary(store)].value_counts()
     assert (held.types, held.clusters, held.n) == (22, 66, counts.sum())
     assert held.value == pytest.approx(entropy(counts)) and held.saturated
     following = cell(table, "next_token", 1)
@@ -64,4 +67,25 @@ def test_a_streaming_method_finds_the_same_and_is_named(store, method):
 def test_an_automatic_choice_of_split_gives_a_warning(store, monkeypatch):
     monkeypatch.setattr(clustering, "LARGE", 1)
     unasked, asked = (study("information", store, kmeans=method)[0].warnings for method in (None, "split"))
-    assert "--kmeans lloyd" in unasked[0] and not asked
+    assert "kmeans='lloyd'" in unasked[0] and not asked
+
+
+def test_the_variance_that_a_token_explains_is_an_adjusted_r_squared_and_does_not_saturate(tmp_path):
+    def plant(tokens, rng):
+        return [encode(tokens["token"], rng, noise=spread) + 1000 for spread in (0.01, 0.2)] + [noise(tokens, rng)]
+
+    store = planted_store(tmp_path, sentences(900), plant, layers=3)
+    _, table = study("information", store)
+    assert cell(table, "input_token", 0).saturated and cell(table, "input_token", 1).saturated
+    sharp, blurred, none = (cell(table, "input_variance", layer) for layer in range(3))
+    assert sharp.low > blurred.high and none.low < none.chance < none.high and abs(none.value) < 0.002
+
+    tokens, states = pd.get_dummies(store.tokens["token"][ordinary(store)]), store.layer(1)[ordinary(store)].double()
+    fitted = LinearRegression().fit(tokens, states).predict(tokens)
+    unexplained = 1 - r2_score(states, fitted, multioutput="variance_weighted")
+    assert blurred.value == pytest.approx(1 - unexplained * (len(tokens) - 1) / (len(tokens) - tokens.shape[1]))
+
+
+def test_the_next_token_explains_the_variance_where_it_was_planted(store):
+    _, table = study("information", store)
+    assert cell(table, "next_variance", 1).low > 0.99 and abs(cell(table, "next_variance", 2).value) < 0.002

@@ -71,5 +71,5 @@ def test_untagged_words_form_no_class(tmp_path):
     blanked = [[(word, "_" if index % 2 else tag) for word, tag in sentence] for index, sentence in enumerate(TAGGED)]
     corpus = support.write(tmp_path / "a.conllu", support.conllu(blanked))
     store = planted_store(tmp_path / "s", corpus, lambda tokens, rng: [noise(tokens, rng)])
-    ambiguous = store.tokens[store.tokens["word"].isin(["saw", "light", "watch", "walk"])]
+    ambiguous = store.tokens[store.tokens["word"].isin(["saw", "light", "watch", "walk"]) & support.ordinary(store)]
     assert cell(study("neighbours", store)[1], "upos", 0).n == ambiguous["upos"].notna().sum() < len(ambiguous)

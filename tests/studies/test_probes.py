@@ -1,14 +1,16 @@
 import json
 
 import numpy as np
+import pandas as pd
 import pytest
 import torch
 from sklearn.datasets import make_classification
 from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
+from sklearn.metrics import balanced_accuracy_score
 from sklearn.model_selection import PredefinedSplit, cross_val_predict
 
 import repana
-from repana.measures.probing import Probe
+from repana.measures.probing import Probe, balanced_accuracy
 from tests import support
 from tests.support import cell, encode, noise, planted_store, study
 
@@ -41,7 +43,7 @@ def test_names_the_planted_layer_and_the_control_follows_word_identity(tmp_path,
     assert nothing.chance == pytest.approx(store.tokens["upos"].value_counts(normalize=True).max(), abs=0.03)
     assert nothing.low < nothing.chance + 0.01 and nothing.high > nothing.chance - 0.03
     assert tags.value == 1 > words.high
-    assert table[table["ties_best"].eq(True)]["layer"].tolist() == [1, 3, 3]
+    assert table[table["ties_best"].eq(True) & table["measure"].eq("accuracy")]["layer"].tolist() == [1, 3, 3]
     assert (
         cell(table, "control_accuracy", 2, "upos").value > 0.95 > 0.7 > cell(table, "control_accuracy", 1, "upos").value
     )
@@ -75,3 +77,29 @@ def test_a_column_of_the_users(tmp_path, checkpoint, column):
         repana.analyze(checkpoint, corpus, tmp_path / "run", label="sise")
     run = repana.analyze(checkpoint, corpus, tmp_path / "run", only="probes", label="size")
     assert set(run.results["probes"]["group"]) == {"size"} and "best with" in run.report.read_text()
+
+
+def probe_noise(folder, labels, seed=0):
+    """Probe noise for a label of sentences."""
+    rng = np.random.default_rng(seed)
+    sentences = pd.DataFrame({"text": [f"s{n}" for n in range(len(labels))], "label": rng.permutation(labels)})
+    states = rng.normal(size=(len(labels), 1, 8))
+    store = repana.store_from_arrays([states], [["a"]] * len(labels), folder, sentences=sentences)
+    return study("probes", store, label="label")[1].query("pooling == 'mean'").set_index("measure")
+
+
+def test_noise_does_not_beat_chance_on_balanced_classes(tmp_path):
+    tables = [probe_noise(tmp_path / str(seed), np.arange(1000) % 10, seed) for seed in range(8)]
+    assert {tuple(table["chance"].items()) for table in tables} == {(("accuracy", 0.1),)}
+    assert sum(table["low"].item() > 0.1 for table in tables) <= 1
+
+
+def test_unbalanced_classes_get_balanced_accuracy_too(tmp_path):
+    table = probe_noise(tmp_path, np.repeat(["a", "b", "c", "d"], [700, 200, 50, 50]))
+    assert table["chance"].to_dict() == {"accuracy": 0.7, "balanced_accuracy": 0.25}
+    assert table.loc["balanced_accuracy", "value"] == pytest.approx(0.25, abs=0.02)
+
+
+def test_balanced_accuracy_equals_scikit_learns():
+    truth, predicted = np.random.default_rng(0).choice(4, (2, 200), p=[0.6, 0.2, 0.1, 0.1])
+    assert balanced_accuracy(predicted, truth) == pytest.approx(balanced_accuracy_score(truth, predicted))

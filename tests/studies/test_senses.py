@@ -63,7 +63,8 @@ def test_the_embedding_table_is_judged_by_senses_and_not_by_forms_of_one_lemma(p
     assert row.value == 1 if planted == "sense" else row.low < row.chance < row.high
 
 
-def test_the_report_names_the_best_layer(checkpoint, tmp_path):
+def test_the_report_names_no_best_layer_unless_one_beats_the_baseline(checkpoint, tmp_path):
     corpus = support.write(tmp_path / "a.conllu", support.conllu_with_senses(support.tagged_sentences(300)))
     run = repana.analyze(checkpoint, corpus, tmp_path / "run", only="senses", layers="0,1")
-    assert run.results["senses"].groupby("group")["ties_best"].any().all() and "best with" in run.report.read_text()
+    assert run.results["senses"].groupby("group")["ties_best"].any().all()
+    assert "no layer is clearly above chance" in run.report.read_text()  # here the lemma alone decides the sense

@@ -54,7 +54,7 @@ def compute(subject: Subject) -> Findings:
         scored = (labels["next_token"] >= 0).sum()
         sample += f"; the next token is scored on the {scored:,} that are followed by a frequent token"
     findings.charts.append(_chart(subject, list(labels), f"{sample}.{subject.states.scaling_note}"))
-    add_token_variance(subject, rows, labels, types, findings)
+    add_token_variance(subject, rows, labels, settings, findings)
     if mask_id(subject) is not None:
         add_replaced_tokens(subject, eligible, frequent.to_numpy(), settings, findings)
     elif subject.store.manifest["model"]["kind"] == "masked":

@@ -1,6 +1,7 @@
 """The part of the `information` study that needs no clustering: the share of variance that a token explains."""
 
 from collections.abc import Iterator
+from dataclasses import asdict
 
 import numpy as np
 
@@ -10,13 +11,14 @@ from repana.studies.base import Findings
 from repana.studies.phrases import bands, swapped_chance
 from repana.studies.rows import Row
 from repana.studies.subject import Subject
+from repana.studies.tokens.cluster_scores import ClusterSettings
 
 _MEASURES = {"input_token": ("input_variance", "Input token"), "next_token": ("next_variance", "Next token")}
 _CHUNK_ROWS = 8192
 
 
 def add_token_variance(
-    subject: Subject, rows: np.ndarray, labels: dict[str, np.ndarray], types: int, findings: Findings
+    subject: Subject, rows: np.ndarray, labels: dict[str, np.ndarray], settings: ClusterSettings, findings: Findings
 ) -> None:
     """Add the rows and the chart for the variance that each labelling of `rows` explains. A label of -1 is missing."""
     order = subject.stack.stored_order(rows)
@@ -40,7 +42,8 @@ def add_token_variance(
                 null.add(states, swapped[name][chunk], np.zeros(len(chunk), dtype=int))
         for name, (real, null) in sums.items():
             count = (codes[name] >= 0).sum()
-            yield subject.row(layer, name, real.replicates(), null.replicates()[0], count, bounds=(-1, 1))
+            row = subject.row(layer, name, real.replicates(), null.replicates()[0], count, bounds=(-1, 1))
+            yield row | {"saturated": False} | asdict(settings)  # each column keeps one type
 
     findings.rows += subject.work.collect_rows(subject.layers, "variance by token", measure_layer)
     chart = Chart(
@@ -53,6 +56,6 @@ def add_token_variance(
         reading="1 means that the token alone determines the state. This needs no clustering, and keeps moving where "
         "mutual information is at its ceiling. It follows the directions with the most variance, so a few very large "
         "dimensions can dominate it.",
-        sample=f"{len(rows):,} occurrences of the {types:,} most frequent tokens.{subject.states.scaling_note}",
+        sample=f"{len(rows):,} occurrences of the {settings.types:,} most frequent tokens.{subject.states.scaling_note}",
     )
     findings.charts.append(chart)
