@@ -7,8 +7,10 @@ from functools import cached_property
 from typing import Any
 
 import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
 
-from repana.corpus.batch import to_json
+from repana.corpus.batch import Column, to_json
 from repana.corpus.labels import no_label_markers, no_tag_markers, parse_label_lists
 from repana.corpus.numbers import DECIMAL_MARKS, is_missing_number, parse_numbers
 
@@ -37,15 +39,23 @@ class ColumnProfile:
         self._missing_numbers: Counter[str] = Counter()
         self._has_fractions = dict.fromkeys(DECIMAL_MARKS, False)
 
-    def add(self, values: Sequence[Any]) -> None:
+    def add(self, values: Column) -> None:
         """Take the next values of the column into account."""
-        types = set(map(type, values)) - {type(None)}
+        is_arrow = isinstance(values, pa.Array)
+        present = pc.drop_null(values) if is_arrow else [value for value in values if value is not None]
+        types = set(map(type, present[:1].to_pylist() if is_arrow else present))
         self._types |= types
-        if types & {list, dict}:
-            values = [to_json(value) if isinstance(value, list | dict) else value for value in values]
-        counts = Counter(values)
-        self._present += len(values) - counts.pop(None, 0)
-        if str in types and self._decimal_marks:
+        self._present += len(present)
+        may_be_numbers = str in types and self._decimal_marks
+        if not may_be_numbers and not self._is_fully_counted:
+            return
+        if is_arrow:
+            counts = dict(zip(*(side.to_pylist() for side in present.value_counts().flatten()), strict=True))
+        elif types & {list, dict}:
+            counts = Counter(to_json(value) if isinstance(value, list | dict) else value for value in present)
+        else:
+            counts = Counter(present)
+        if may_be_numbers:
             self._check_numbers({value: count for value, count in counts.items() if isinstance(value, str)})
         if self._is_fully_counted:
             self._counts.update({key: n for key, n in counts.items() if len(str(key)) <= _MAX_VALUE_LENGTH})
@@ -55,7 +65,7 @@ class ColumnProfile:
         """Rule out the decimal marks with which some of the texts are not numbers."""
         missing = {text: count for text, count in counts.items() if is_missing_number(text)}
         self._missing_numbers.update(missing)
-        texts = [text for text in counts if text not in missing]
+        texts = [text for text in counts if text not in missing and text not in self._counts]  # those are checked
         for mark in list(self._decimal_marks) if texts else ():
             numbers = parse_numbers(texts, mark)
             if numbers.isna().any():

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple, Protocol
 import numpy as np
 
 from repana._utils.errors import RepanaError
-from repana.corpus.batch import Batch
+from repana.corpus.batch import Batch, python_values
 from repana.corpus.profiles import ColumnProfile
 from repana.corpus.survey import Survey
 
@@ -202,9 +202,7 @@ class _SurveyedSentences:
         """Yield the sentences that are not blank, from the given rows or from all."""
         for entry in _with_row_numbers(self.reader.entries(rows)):
             if isinstance(entry, Batch):
-                if rows is not None:
-                    entry = entry.take([index for index, row in enumerate(entry.rows) if row in rows])
-                yield from as_sentences([entry.without_blanks()])
+                yield from as_sentences([(entry if rows is None else entry.with_rows(rows)).without_blanks()])
             elif not entry.is_blank and (rows is None or entry.row in rows):
                 yield entry
 
@@ -227,8 +225,9 @@ def as_sentences(entries: Iterable[Entry]) -> Iterator[Sentence]:
         if not isinstance(entry, Batch):
             yield entry
             continue
-        targets = repeat(None) if entry.targets is None else entry.targets
-        for row, text, target, *values in zip(entry.rows, entry.texts, targets, *entry.fields.values(), strict=False):
+        targets = repeat(None) if entry.targets is None else python_values(entry.targets)
+        columns = np.asarray(entry.rows).tolist(), python_values(entry.texts), targets
+        for row, text, target, *values in zip(*columns, *map(python_values, entry.fields.values()), strict=False):
             yield Sentence(text, target=target, fields=dict(zip(entry.fields, values, strict=True)), row=row)
 
 

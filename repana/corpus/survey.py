@@ -5,6 +5,8 @@ from array import array
 from collections import Counter, defaultdict
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
+
 from repana._utils.errors import RepanaError
 from repana.corpus.batch import Batch, to_json
 from repana.corpus.profiles import ColumnProfile, describe_tag
@@ -42,12 +44,15 @@ class Survey:
         if not filled:
             return
         try:
-            self.digest.update(filled.serialize().encode())
-        except UnicodeEncodeError:
-            for index, row in enumerate(filled.rows):
-                self._hash(filled.take([index]).serialize(), row)
-        self.rows.extend(filled.rows)
-        self.targets += len(filled.targets or ())
+            self.digest.update(filled.serialize())
+        except UnicodeEncodeError:  # find the row, to name it in the error
+            for row, *values in zip(filled.rows, filled.texts, *filled.fields.values(), strict=True):
+                self._hash(to_json(values), row)
+            for row, target in zip(filled.rows, filled.targets or (), strict=False):
+                self._hash(target, row)
+            raise
+        self.rows.frombytes(np.asarray(filled.rows, np.int64).tobytes())
+        self.targets += 0 if filled.targets is None else len(filled)
         self._flush_fields()
         for name, values in filled.fields.items():
             self._profile(name).add(values)

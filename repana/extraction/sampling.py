@@ -14,6 +14,7 @@ from repana.modalities import modality_named
 from repana.modalities.tokens import Tokenizing
 
 _ORDINARY_TOKENS = 256  # an example up to this length ends the sample when it does not fit
+_SHORT_TOKENS = 6  # few corpora have fewer tokens per example
 _NEARLY_FULL = 0.975
 _MAX_CONSECUTIVE_MISSES = 50
 _MAX_HELD_CHARACTERS = 1 << 24
@@ -34,7 +35,7 @@ def sample(corpus: Corpus, encoder: Tokenizing, max_tokens: int | None, seed: in
     order = np.random.default_rng(seed).permutation(corpus.size)[:max_tokens].tolist()
     candidates = (
         (sentence, len(encoded.tokens))
-        for window in text_windows(_read_in_order(corpus, order))
+        for window in text_windows(_read_in_stages(corpus, order, max_tokens))
         for sentence, encoded in zip(window, encoder.read(window), strict=True)
     )
     chosen: dict[int, Sentence] = {}
@@ -76,6 +77,13 @@ def text_windows(sentences: Iterable[Sentence]) -> Iterator[list[Sentence]]:
             window, characters = [], 0
     if window:
         yield window
+
+
+def _read_in_stages(corpus: Corpus, order: Sequence[int], max_tokens: int) -> Iterator[Sentence]:
+    """Yield the examples at the given positions. Those that only very short examples would need are read later."""
+    likely = max(WINDOW, max_tokens // _SHORT_TOKENS)
+    yield from _read_in_order(corpus, order[:likely])
+    yield from _read_in_order(corpus, order[likely:])
 
 
 def _read_in_order(corpus: Corpus, order: Sequence[int]) -> Iterator[Sentence]:

@@ -7,6 +7,7 @@ from itertools import count
 
 import datasets
 import pandas as pd
+import pyarrow as pa
 import pytest
 
 from repana import RepanaError
@@ -14,6 +15,7 @@ from repana.corpus import batch
 from repana.corpus.labels import as_labels, label_indicators
 from repana.corpus.load import load_corpus
 from repana.corpus.readers import textfile
+from repana.corpus.readers.tables import delimited
 from tests.support import sentences, write
 
 TEXTS = [f'{text}, said "number {number}"' for number, text in enumerate(sentences(30))]
@@ -226,6 +228,7 @@ def test_the_result_does_not_depend_on_where_chunks_end(tmp_path, monkeypatch, c
     whole = load_corpus(path)
     assert "Reading" not in capsys.readouterr().err
     monkeypatch.setattr(textfile, "_CHUNK_SIZE", 100)
+    monkeypatch.setattr(delimited, "_MIN_ROWS", 2)
     monkeypatch.setattr(textfile, "_PROGRESS_BYTES", 100)
     chunked = load_corpus(path)
     assert f"Reading {name}" in capsys.readouterr().err
@@ -235,9 +238,36 @@ def test_the_result_does_not_depend_on_where_chunks_end(tmp_path, monkeypatch, c
     ]
 
 
-def test_a_batch_is_serialized_like_single_sentences():
-    values = [None, 1.5, float("nan"), 'a\n"b"\u2028é', True]
-    fields = {"x%s": values, "nested": [[1, {"a": None}]] * 5}
-    expected = (["t", None, "u", {"x%s": value, "nested": [1, {"a": None}]}, []] for value in values)
-    serialized = batch.Batch(range(5), ["t"] * 5, ["u"] * 5, fields).serialize()
-    assert serialized == "".join(json.dumps(entry, ensure_ascii=False) for entry in expected)
+@pytest.mark.parametrize(
+    "values",
+    [
+        [None, 1.5, float("nan"), 'a\n"b"\u2028é', True],
+        [[1, {"a": None}], None],
+        pa.array(["".join(map(chr, range(200))), None, "", '\\"']),
+        pa.array([1.0, None, 1e-05, 1e22, -0.0, 0.0, float("inf")]),
+        pa.array([0.1, 2], pa.float32()),
+        pa.array([-3, None, 2**62]),
+        pa.array([True, None, False]),
+    ],
+)
+def test_a_batch_is_serialized_like_single_sentences(values):
+    size, texts = len(values), ['t\t"\\é😀'] * len(values)
+    serialized = batch.Batch(range(size), texts, pa.array(texts), {"x%s": values}).serialize()
+    expected = ([texts[0], None, texts[0], {"x%s": value}, []] for value in batch.python_values(values))
+    assert serialized.decode() == "".join(json.dumps(entry, ensure_ascii=False) for entry in expected)
+
+
+def test_a_dataframe_and_a_dataset_are_read_like_their_records():
+    frame = FRAME.assign(score=FRAME["score"].mask(FRAME.index == 2), flag=FRAME.index > 3, count=range(30))
+    frame.loc[5, "text"] = None
+    records = load_corpus(frame.to_dict("records"))
+    for source in (frame, frame.astype(object), datasets.Dataset.from_pandas(frame[::-1], preserve_index=False)):
+        corpus = load_corpus(source.select(range(29, -1, -1)) if isinstance(source, datasets.Dataset) else source)
+        assert (corpus.sha256, corpus.notes, corpus.fields) == (records.sha256, records.notes, records.fields)
+        assert [(s.row, s) for s in corpus.select([2, 5])] == [(s.row, s) for s in records.select([2, 5])]
+
+
+@pytest.mark.parametrize(("fault", "message"), [("a,b,c", "3 cells"), ('"a"b,c', "broken quoting")])
+def test_a_broken_row_is_named_by_its_line_below_cells_of_several_lines(tmp_path, fault, message):
+    with pytest.raises(RepanaError, match=f"line 752: {message}"):
+        load_corpus(write(tmp_path / "a.csv", "text,label\n" + '"one\ntwo",x\n\n' * 250 + fault))

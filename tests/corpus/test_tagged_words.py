@@ -5,6 +5,7 @@ import pytest
 from repana import RepanaError
 from repana.corpus.alignment import NO_WORD, align, find_offsets
 from repana.corpus.load import load_corpus
+from repana.corpus.readers import prose, textfile
 from repana.corpus.sentence import Word
 from repana.corpus.words import split_words
 from tests.support import write
@@ -79,6 +80,17 @@ def test_plain_text_is_not_taken_for_tagged_words(tmp_path, content):
 def test_sentences_of_a_paragraph_share_its_row_and_can_be_selected(tmp_path):
     corpus = load_corpus(write(tmp_path / "a.txt", "One. Two.\n\n\nThree.\nFour. Five.\n"), format="paragraphs")
     assert [(sentence.row, sentence.text) for sentence in corpus.select([1, 3])] == [(0, "Two."), (3, "Four.")]
+
+
+@pytest.mark.parametrize("chunk_size", [1, 25, 1000])
+def test_dividing_long_paragraphs_changes_no_sentence(tmp_path, monkeypatch, chunk_size):
+    paragraphs = ['It rained.\nWe met Mr.\nHolt there.\n"Far?"\nhe asked. So\nit was!\n Yes.', "A\nB.", "Last"]
+    path = write(tmp_path / "a.txt", "\n" + "\n \n\n".join(paragraphs))
+    monkeypatch.setattr(textfile, "_CHUNK_SIZE", chunk_size)
+    monkeypatch.setattr(prose, "_LONG_PARAGRAPH", 5)
+    found = list(load_corpus(path, format="paragraphs").read())
+    assert [s.text for s in found] == [s for text in paragraphs for s in prose.split_sentences(text.replace("\n", " "))]
+    assert [sentence.row for sentence in found] == [1, 2, 4, 4, 7, 10, 14]
 
 
 @pytest.mark.parametrize("text", ["кошка спит на окне", "कुत्ते भौंकते हैं", "a café 😀 b", "แมว นั่ง ที่"])

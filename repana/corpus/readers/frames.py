@@ -2,19 +2,23 @@
 
 import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence, Set
+from contextlib import suppress
 from dataclasses import replace
 from itertools import islice
-from typing import Any
+from typing import Any, cast
 
 import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
 
 from repana._utils.errors import RepanaError, option
 from repana.corpus.batch import Batch
 from repana.corpus.readers.columns import Columns
-from repana.corpus.readers.tables.records import Record, RowFault, read_records
+from repana.corpus.readers.tables.records import Chunk, Record, RowFault, read_records
 from repana.corpus.sentence import Reader
 from repana.corpus.words import count_words
 
+ARROW_BATCH_ROWS = 4096
 _BATCH_ROWS = 1024
 _MAX_COUNTED_WORDS = 128  # of one example, since a model may cut off the rest
 
@@ -63,7 +67,10 @@ def read_rows(source: Any, columns: Columns, name: str = "corpus", description: 
             raise fault(number, f"is a {type(row).__name__}, unlike the first row.", "Make all rows alike.")
         return to_record({"messages": row} if isinstance(row, list) else row, class_names)
 
-    def records(wanted: Set[int] | None) -> Iterator[tuple[Sequence[int], list[Record]]]:
+    def records(wanted: Set[int] | None) -> Iterator[tuple[Sequence[int], Chunk]]:
+        if (batches := _arrow_batches(source)) is not None:
+            yield from arrow_chunks(batches, class_names, wanted)
+            return
         rows = (row for row in enumerate(_iterate_rows(source)) if wanted is None or row[0] in wanted)
         while chunk := list(islice(rows, _BATCH_ROWS)):
             yield [number for number, _ in chunk], [checked(*row) for row in chunk]
@@ -88,6 +95,23 @@ def read_strings(source: Iterable[str], name: str) -> Reader:
             yield Batch(range(start, start + len(chunk)), chunk)
 
     return Reader(entries)
+
+
+def arrow_chunks(
+    batches: Iterable[pa.RecordBatch], class_names: Mapping[str, list[str] | None], wanted: Set[int] | None
+) -> Iterator[tuple[Sequence[int], Chunk]]:
+    """Yield the wanted rows of Arrow batches with their numbers, as `to_record` would give them."""
+    start = 0
+    for batch in batches:
+        rows: Sequence[int] = range(start, start := start + len(batch))
+        if wanted is not None:
+            rows, first = list(filter(wanted.__contains__, rows)), start - len(batch)
+            batch = batch.take(pa.array([row - first for row in rows], pa.int64()))
+        if rows and all(map(_is_scalar, batch.schema.types)):
+            names = batch.schema.names
+            yield rows, pa.record_batch([_plain_column(batch[name], class_names.get(name)) for name in names], names)
+        elif rows:
+            yield rows, [to_record(row, class_names) for row in batch.to_pylist()]
 
 
 def stream_note(count: int) -> str:
@@ -120,6 +144,41 @@ def plain(value: Any) -> Any:
     if value is None or value is pd.NA or value is pd.NaT or (isinstance(value, float) and math.isnan(value)):
         return None
     return value if isinstance(value, float) else str(value).partition(" at 0x")[0]
+
+
+def _arrow_batches(source: Any) -> Iterable[pa.RecordBatch] | None:
+    """Return a DataFrame or a dataset as Arrow batches, which are far faster to read, if all its cells are scalars."""
+    if isinstance(source, pd.DataFrame):
+        kinds = (pd.api.types.infer_dtype(column) for _, column in source.items())
+        if source.columns.map(str).is_unique and set(kinds) <= {"string", "integer", "floating", "boolean"}:
+            with suppress(OverflowError, UnicodeEncodeError):  # huge integers and broken text are left to `plain`
+                table = pa.Table.from_pandas(source.rename(columns=str), preserve_index=False)
+                return cast(list[pa.RecordBatch], table.to_batches(ARROW_BATCH_ROWS))
+    elif _is_plain_dataset(source):
+        tables = source.with_format("arrow").iter(ARROW_BATCH_ROWS)
+        return (batch for table in tables for batch in table.combine_chunks().to_batches())
+    return None
+
+
+def _is_plain_dataset(source: Any) -> bool:
+    """Return whether a source is a Hugging Face dataset of scalars that has no transform and hides no column."""
+    settings = getattr(source, "format", None)
+    is_unformatted = isinstance(settings, dict) and not settings["type"] and settings["columns"] == source.column_names
+    return is_unformatted and all(map(_is_scalar, source.data.schema.types))
+
+
+def _is_scalar(kind: pa.DataType) -> bool:
+    scalars = (pa.string(), pa.large_string(), pa.bool_(), pa.float32(), pa.float64())
+    return bool(pa.types.is_integer(kind) or kind in scalars)
+
+
+def _plain_column(column: pa.Array, names: list[str] | None) -> pa.Array:
+    """Return a column with NaN as a missing value, and with names in place of class numbers."""
+    if pa.types.is_floating(column.type):
+        return pc.if_else(column.is_nan(), None, column)
+    if names and pa.types.is_integer(column.type):
+        return pa.array(names).take(pc.index_in(column, pa.array(range(len(names)))))
+    return column
 
 
 def _iterate_rows(source: Any) -> Iterable[Any]:

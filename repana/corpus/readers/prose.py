@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterable, Iterator, Sequence, Set
-from itertools import pairwise
+from itertools import chain, pairwise
 
 from repana.corpus.batch import Batch
 from repana.corpus.readers.textfile import TextFile
@@ -20,6 +20,7 @@ _ABBREVIATION = re.compile(
     r"(?<![\w'’])(?:Mr|Mrs|Ms|Dr|Prof|St|Mt|Jr|Sr|Rev|Capt|Col|Gen|Lt|Sgt|Messrs|Mme|Mlle|vs|cf|e\.g|i\.e|[A-HJ-Z])$"
 )
 _ENDS_SENTENCE = re.compile(rf"(?:[.!?…]+{_CLOSERS}|[。！？])$")
+_PARAGRAPH = re.compile(r"^(?:[^\S\n]*+\S.*\n)++", re.MULTILINE)
 _WIKI_TITLE = re.compile(r"(= )+.*( =)+")
 _BATCH_SENTENCES = 2048
 _LONG_PARAGRAPH = 10_000  # characters
@@ -32,29 +33,33 @@ def read_lines(file: TextFile, wanted: Set[int] | None) -> Iterator[Batch]:
 
 def read_paragraphs(file: TextFile, wanted: Set[int] | None) -> Iterator[Batch]:
     """Read paragraphs that blank lines separate. A sentence's row is the first line of its paragraph."""
-    paragraphs = (paragraph for paragraph in _paragraphs(file) if wanted is None or paragraph[0] in wanted)
-    return _split_into_batches((row, " ".join(lines)) for row, lines in paragraphs)
+    return _split_into_batches(
+        (row, paragraph.replace("\n", " ")) for row, paragraph in _paragraphs(file) if wanted is None or row in wanted
+    )
 
 
-def _paragraphs(file: TextFile) -> Iterator[tuple[int, list[str]]]:
-    """Yield the row number and the lines of each paragraph.
+def _paragraphs(file: TextFile) -> Iterator[tuple[int, str]]:
+    """Yield the row number and the text of each paragraph. A very long one is divided, to keep memory bounded."""
+    row, rest = 0, ""
+    for _, chunk in chain(file.chunks(), [(0, "\n")]):
+        text = rest + chunk
+        end = 0
+        for match in _PARAGRAPH.finditer(text):
+            row += text.count("\n", end, match.start())
+            end, parts = match.start(), _divided(match[0]) if len(match[0]) > _LONG_PARAGRAPH else [match[0]]
+            if match.end() == len(text):  # it may continue in the next chunk
+                parts.pop()
+            for part in parts:
+                yield row, part
+                row, end = row + part.count("\n"), end + len(part)
+        rest = text[end:]
 
-    A very long paragraph is divided where a line and a sentence end together, so that a file without blank lines is
-    never held in memory.
-    """
-    lines: list[str] = []
-    row = length = 0
-    for number, line in file.lines():
-        is_blank = not line or line.isspace()
-        if lines and (is_blank or (length > _LONG_PARAGRAPH and _is_sentence_boundary(lines[-1], line))):
-            yield row, lines
-            lines, length = [], 0
-        if not is_blank:
-            row = row if lines else number - 1
-            lines.append(line)
-            length += len(line)
-    if lines:
-        yield row, lines
+
+def _divided(paragraph: str) -> list[str]:
+    """Divide a paragraph wherever a line and a sentence end together."""
+    lines = [f"{line}\n" for line in paragraph[:-1].split("\n")]
+    cuts = [index for index, pair in enumerate(pairwise(lines), start=1) if _is_sentence_boundary(*pair)]
+    return ["".join(lines[start:end]) for start, end in pairwise([0, *cuts, len(lines)])]
 
 
 def _is_sentence_boundary(line: str, following: str) -> bool:

@@ -16,32 +16,23 @@ import pyarrow.parquet as pq
 
 from repana._utils.errors import RepanaError, first_line, option
 from repana.corpus.readers.columns import Columns
-from repana.corpus.readers.frames import row_fault, to_record
+from repana.corpus.readers.frames import ARROW_BATCH_ROWS, arrow_chunks, row_fault
 from repana.corpus.readers.tables.grid import Grid, read_grid
 from repana.corpus.readers.tables.header import TITLE_ROWS, Row, named_header, unnamed_header, without_titles
-from repana.corpus.readers.tables.records import Record, read_records
+from repana.corpus.readers.tables.records import Chunk, read_records
 from repana.corpus.readers.textfile import bytes_of, check_expansion, check_unpacked_size
 from repana.corpus.sentence import Reader
-
-_BATCH_ROWS = 1024
 
 
 def read_parquet(path: Path, columns: Columns) -> Reader:
     """Read a Parquet file. Class labels get the names that Hugging Face datasets stores with them."""
     check_expansion(path)
 
-    def records(wanted: Set[int] | None) -> Iterator[tuple[Sequence[int], list[Record]]]:
+    def records(wanted: Set[int] | None) -> Iterator[tuple[Sequence[int], Chunk]]:
         with _opened(path, "Parquet file") as stream, pq.ParquetFile(stream) as file:
-            schema, start = file.schema_arrow, 0
-            class_names = _class_names(schema)
+            schema = file.schema_arrow
             names = [field.name for field in schema if "binary" not in str(field.type) and "__index_" not in field.name]
-            for batch in file.iter_batches(_BATCH_ROWS, columns=names):
-                rows = [row for row in range(start, start + len(batch)) if wanted is None or row in wanted]
-                chosen = batch.take(pa.array([row - start for row in rows], pa.int64()))
-                start += len(batch)
-                if rows:
-                    are_plain = not class_names and all(map(_is_plain, chosen.columns))
-                    yield rows, [row if are_plain else to_record(row, class_names) for row in chosen.to_pylist()]
+            yield from arrow_chunks(file.iter_batches(ARROW_BATCH_ROWS, columns=names), _class_names(schema), wanted)
 
     return read_records(records, row_fault(str(path)), columns, "Parquet")
 
@@ -87,14 +78,6 @@ def _top_rows(rows: list[list[str]]) -> list[Row]:
     """Return the first rows of a sheet that have a filled cell."""
     numbered = (Row(line, [cell.strip() for cell in cells]) for line, cells in enumerate(rows, start=1))
     return list(islice((row for row in numbered if row.width), TITLE_ROWS))
-
-
-def _is_plain(column: pa.Array) -> bool:
-    """Return whether a column's Python values need no conversion, which saves most of the time of reading."""
-    kind = column.type
-    if pa.types.is_floating(kind):
-        return not column.is_nan().true_count
-    return bool(pa.types.is_integer(kind) or kind in (pa.string(), pa.large_string(), pa.bool_()))
 
 
 def _class_names(schema: pa.Schema) -> dict[str, list[str]]:

@@ -5,7 +5,7 @@ import io
 import math
 from collections.abc import Iterator
 from dataclasses import replace
-from itertools import chain, islice
+from itertools import accumulate, chain, compress, islice
 
 from repana._utils.errors import RepanaError, option
 from repana.corpus.readers.columns import Columns
@@ -24,6 +24,7 @@ from repana.corpus.readers.tables.header import (
 from repana.corpus.readers.textfile import LONGEST_LINE, Line, TextFile
 from repana.corpus.sentence import Reader
 
+_MIN_ROWS = 100
 _BLANK = "".join(DELIMITERS) + ' "'
 
 
@@ -94,20 +95,26 @@ def _chunks(file: TextFile, delimiter: str, first_line: int, uses_quotes: bool) 
     lines = islice(chain.from_iterable(line_runs()), first_line - 1, None)
     quoting = csv.QUOTE_MINIMAL if uses_quotes else csv.QUOTE_NONE
     reader = csv.reader(lines, delimiter=delimiter, quoting=quoting, strict=True, skipinitialspace=True)
-    start, starts, rows, batch_end = first_line, list[int](), list[list[str]](), 0
-    try:
-        for cells in reader:
-            if cells:
-                starts.append(start)
-                rows.append(cells)
-            start = first_line + reader.line_num
-            if start >= (batch_end := batch_end or chunk_end) and rows:
-                yield starts, rows
-                starts, rows, batch_end = [], [], 0
-    except csv.Error as error:
-        raise file.fault(start, f"broken quoting ({error}).", "Close the quote, and double any inside it.") from None
-    if rows:
-        yield starts, rows
+    while True:
+        start, rows, end = first_line + reader.line_num, list[list[str]](), 0
+        try:
+            while len(rows) < _MIN_ROWS or first_line + reader.line_num < end:
+                count = len(rows)
+                rows.extend(islice(reader, _MIN_ROWS))
+                end = end or chunk_end
+                if len(rows) == count:
+                    break
+        except csv.Error as error:
+            line = start + sum(map(_count_lines, rows))
+            raise file.fault(line, f"broken quoting ({error}).", "Close the quote, and double any inside it.") from None
+        if not rows:
+            return
+        yield compress(accumulate(map(_count_lines, rows), initial=start), rows), list(filter(None, rows))
+
+
+def _count_lines(cells: list[str]) -> int:
+    """Return how many lines of its file a row takes."""
+    return 1 + "".join(cells).count("\n")
 
 
 def _uses_quotes(file: TextFile, delimiter: str) -> bool:
@@ -115,7 +122,7 @@ def _uses_quotes(file: TextFile, delimiter: str) -> bool:
     if delimiter != "\t" or not any('"' in chunk for _, chunk in file.chunks()):
         return True
     try:
-        cells = chain.from_iterable(chain.from_iterable(rows for _, rows in _chunks(file, "\t", 1, True)))
-        return not any("\n" in cell for cell in cells if "\t" in cell)
+        chunks = ("\0".join(chain.from_iterable(rows)) for _, rows in _chunks(file, "\t", 1, True))
+        return not any("\n" in cell and "\t" in cell for text in chunks if "\n" in text for cell in text.split("\0"))
     except RepanaError:
         return False

@@ -6,13 +6,13 @@ from dataclasses import dataclass
 from functools import partial
 from itertools import chain, compress
 from tempfile import SpooledTemporaryFile
-from typing import Any
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from repana._utils.errors import RepanaError, option
-from repana.corpus.batch import Batch
+from repana.corpus.batch import WHITE_SPACE, Batch
 from repana.corpus.readers.columns import Columns
 from repana.corpus.readers.tables.header import Row, unique_names
 from repana.corpus.readers.tables.records import describe_columns
@@ -24,8 +24,8 @@ _HASHED_AS = {pa.int64(): f"^{_INTEGER}$", pa.float64(): rf"^{_INTEGER}(?:\.[0-9
 _MEMORY_BYTES = 1 << 25
 _HEAD_ROWS = 100
 
-Cells = tuple[list[int], list[list[str]]]
-"""Consecutive rows of a table: the line on which each starts, and its cells."""
+Cells = tuple[Iterable[int], list[list[str]]]
+"""Consecutive rows of a table: the line on which each starts, which is worked out only if needed, and its cells."""
 
 
 @dataclass(frozen=True)
@@ -46,7 +46,7 @@ def read_grid(grid: Grid, columns: Columns) -> Reader:
     A column is numeric only if all of it is, so the cells wait in a temporary Arrow file until the types are known.
     """
     chunks = iter(grid.chunks)
-    first = next(chunks, ([], []))
+    first: Cells = next(chunks, ([], []))
     header = grid.header.cells if grid.header else [""] * max(map(len, first[1]), default=0)
     names = unique_names(header)
     head = [[*map(str.strip, cells), *[""] * len(names)] for cells in first[1][:_HEAD_ROWS]]
@@ -61,8 +61,8 @@ def read_grid(grid: Grid, columns: Columns) -> Reader:
     kept = [name for index, name in enumerate(names) if index < named_width or name in table.filled]
     fields = [name for name in kept if name not in (text, target)]
 
-    def entries(wanted: Set[int] | None) -> Iterator[Batch]:
-        for rows, values in table.read(wanted):
+    def entries(_: Set[int] | None) -> Iterator[Batch]:
+        for rows, values in table.read():
             texts, targets = values[text], values[target] if target else None
             yield Batch(rows, texts, targets, {name: values[name] for name in fields})
 
@@ -74,7 +74,7 @@ def read_grid(grid: Grid, columns: Columns) -> Reader:
     return Reader(entries, description, is_table=True)
 
 
-def _checked(grid: Grid, chunk: Cells, width: int, text_index: int) -> list[list[str]]:
+def _checked(grid: Grid, chunk: Cells, width: int, text_index: int) -> list[pa.Array]:
     """Return the stripped columns of some rows. Pad short rows, and refuse those that would lose a cell."""
     lines, rows = chunk
     if set(map(len, rows)) != {width}:
@@ -83,7 +83,8 @@ def _checked(grid: Grid, chunk: Cells, width: int, text_index: int) -> list[list
                 hint = f"Quote any text that holds {grid.delimiter!r}."
                 raise grid.fault(line, f"{len(cells)} cells under {width} columns.", hint)
         rows = [(cells + [""] * width)[:width] for cells in rows]
-    return [list(map(str.strip, column)) for column in zip(*rows, strict=True)]
+    cells = pc.utf8_trim(pa.array(chain.from_iterable(rows), pa.string(), size=len(rows) * width), WHITE_SPACE)
+    return [cells.take(np.arange(index, len(cells), width)) for index in range(width)]
 
 
 class _SpooledTable:
@@ -97,36 +98,32 @@ class _SpooledTable:
         self.filled: set[str] = set()
         """The columns that have a cell which is not empty."""
 
-    def write(self, chunks: Iterable[list[list[str]]]) -> None:
+    def write(self, chunks: Iterable[list[pa.Array]]) -> None:
         """Store all rows, given as chunks of columns. Rows of empty cells are counted but not stored."""
         schema, count = pa.schema([("", pa.int64()), *((name, pa.string()) for name in self._names)]), 0
         with pa.ipc.new_file(self._file, schema) as writer:
-            for columns in filter(None, chunks):
-                rows: Sequence[int] = range(count, count := count + len(columns[0]))
-                if not any(map(all, columns)):
-                    is_filled = list(map(any, zip(*columns, strict=True)))
-                    rows, columns = list(compress(rows, is_filled)), [list(compress(c, is_filled)) for c in columns]
-                batch = pa.record_batch([rows, *columns], schema=schema)
-                self.filled.update(compress(self._names, map(any, columns)))
+            for columns in chunks:
+                rows = np.arange(count, count := count + len(columns[0]))
+                is_filled = np.array([np.asarray(pc.not_equal(column, "")) for column in columns])
+                self.filled.update(compress(self._names, is_filled.any(axis=1)))
+                batch = pa.record_batch([rows, *columns], schema=schema).filter(is_filled.any(axis=0))
                 for name, types in self._possible_types.items():
                     while types and not _all_match(batch[name], _HASHED_AS[types[0]]):
                         del types[0]
                 writer.write_batch(batch)
 
-    def read(self, wanted: Set[int] | None) -> Iterator[tuple[list[int], dict[str, list[Any]]]]:
+    def read(self) -> Iterator[tuple[np.ndarray, dict[str, pa.Array]]]:
         """Yield chunks of row numbers and typed columns. Empty cells are None, except in the untyped columns."""
         file = pa.ipc.open_file(self._file)
         for index in range(file.num_record_batches):
             batch = file.get_batch(index)
-            if wanted is not None:
-                batch = batch.filter(pa.array(map(wanted.__contains__, batch[0].to_pylist()), pa.bool_()))
             columns = {name: batch[name] for name in self._names}
             for name, types in self._possible_types.items():
                 cells = pc.if_else(pc.equal(columns[name], ""), None, columns[name])
                 columns[name] = cells.cast(types[0]) if types else cells
-            yield batch[0].to_pylist(), {name: cells.to_pylist() for name, cells in columns.items()}
+            yield batch[0].to_numpy(), columns
 
 
 def _all_match(cells: pa.Array, pattern: str) -> bool:
     """Return whether every cell is empty or matches a regular expression."""
-    return bool(pc.all(pc.match_substring_regex(cells, f"^$|{pattern}"), min_count=0).as_py())
+    return bool(pc.all(pc.match_substring_regex(cells.unique(), f"^$|{pattern}"), min_count=0).as_py())

@@ -5,7 +5,6 @@ import sys
 from collections.abc import Iterator, Sequence, Set
 from contextlib import suppress
 from dataclasses import replace
-from itertools import chain
 from typing import Any
 
 from repana._utils.errors import RepanaError
@@ -17,8 +16,10 @@ from repana.corpus.sentence import Reader
 
 _MAX_DEPTH = 100
 _TOO_DEEP = (f"JSON nested over {_MAX_DEPTH} deep.", "Keep the text and its labels at the top level.")
+_LONG_INTEGER = 19  # digits
+_DIGITS_TO_ZERO = bytes.maketrans(b"123456789", b"0" * 9)
 # An integer that does not fit in 64 bits is an id, so it stays text.
-_DECODER = json.JSONDecoder(parse_int=lambda digits: int(digits) if len(digits) <= 18 else digits)
+_DECODER = json.JSONDecoder(parse_int=lambda digits: int(digits) if len(digits) < _LONG_INTEGER else digits)
 
 
 def read_jsonl(file: TextFile, columns: Columns) -> Reader:
@@ -69,10 +70,13 @@ def _find_array(content: Any, columns: Columns) -> list[Any] | None:
 
 def _parse_together(lines: list[str]) -> list[Record] | None:
     """Parse many lines in one call, which is much faster. Return None unless each line is a plain, valid object."""
+    text = "[" + ",\n".join(lines) + "]"
+    has_long_number = b"0" * _LONG_INTEGER in text.encode().translate(_DIGITS_TO_ZERO)
     with suppress(ValueError, RecursionError):
-        records: list[Record] = _DECODER.decode("[" + ",\n".join(lines) + "]")
+        records: list[Record] = _DECODER.decode(text) if has_long_number else json.loads(text)
         if len(records) == len(lines) and set(map(type, records)) == {dict}:
-            return None if _is_too_deep(list(chain.from_iterable(map(dict.values, records))), 1) else records
+            is_flat = text.count("[") + text.count("{") < len(lines) + _MAX_DEPTH
+            return records if is_flat or not _is_too_deep(records, 0) else None
     return None
 
 

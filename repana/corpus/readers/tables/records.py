@@ -4,7 +4,9 @@ from collections.abc import Callable, Iterator, Mapping, Sequence, Set
 from dataclasses import replace
 from functools import partial
 from itertools import chain
-from typing import Any
+from typing import Any, TypeAlias
+
+import pyarrow as pa
 
 from repana._utils.errors import RepanaError, option
 from repana.corpus.batch import Batch
@@ -13,7 +15,9 @@ from repana.corpus.sentence import Entry, Reader, Sentence, Turn
 from repana.corpus.words import join, tagged_sentence
 
 Record = dict[str, Any]
-Records = Callable[[Set[int] | None], Iterator[tuple[Sequence[int], list[Record]]]]
+Chunk: TypeAlias = list[Record] | pa.RecordBatch
+"""Consecutive records. In Arrow's form, all columns hold strings, numbers or booleans."""
+Records = Callable[[Set[int] | None], Iterator[tuple[Sequence[int], Chunk]]]
 """Yields chunks of row numbers and records. It may leave out the rows that are not in the set that it is given."""
 RowFault = Callable[[int, str, str], RepanaError]
 """Builds the error for a row number, from a problem and a hint."""
@@ -29,9 +33,10 @@ def read_records(records: Records, fault: RowFault, columns: Columns, descriptio
     rows, head = next(chunks, ((), []))
     if not head:
         return Reader(lambda _: iter(()))
-    values = {name: [record.get(name) for record in head[:_HEAD_RECORDS]] for name in head[0]}
+    first_records = _as_records(head[:_HEAD_RECORDS])
+    values = {name: [record.get(name) for record in first_records] for name in first_records[0]}
     text, target = columns.resolve(values, partial(fault, rows[0]))
-    texts = (record.get(text) for _, chunk in chain([(rows, head)], chunks) for record in chunk)
+    texts = (record.get(text) for _, chunk in chain([(rows, head)], chunks) for record in _as_records(chunk))
     first_text = next((value for value in texts if value not in (None, [])), None)
     is_list = isinstance(first_text, list) and not target
     is_chat = is_list and any(isinstance(item, dict) for item in first_text or ())
@@ -52,7 +57,7 @@ def read_records(records: Records, fault: RowFault, columns: Columns, descriptio
             if not is_chat and (batch := _as_batch(rows, chunk, text, target)):
                 yield batch
                 continue
-            for row, record in zip(rows, chunk, strict=True):
+            for row, record in zip(rows, _as_records(chunk), strict=True):
                 if wanted is None or row in wanted:
                     yield replace(to_sentence(row, record), row=row)
 
@@ -66,15 +71,30 @@ def describe_columns(text: str, target: str | None) -> str:
     return f"The text column is {text!r}" + (f", and the target column is {target!r}." if target else ".")
 
 
-def _as_batch(rows: Sequence[int], records: list[Record], text: str, target: str | None) -> Batch | None:
+def _as_records(chunk: Chunk) -> list[Record]:
+    return chunk if isinstance(chunk, list) else list(chunk.to_pylist())
+
+
+def _as_batch(rows: Sequence[int], records: Chunk, text: str, target: str | None) -> Batch | None:
     """Return records as columns, or None unless all have the same keys in the same order and a string as their text."""
-    if len(set(map(tuple, records))) != 1:
+    if text == target:
         return None
-    fields = dict(zip(records[0], zip(*map(dict.values, records), strict=True), strict=True))
-    sides = [fields.pop(name, [0]) for name in (text, target) if name is not None]
-    if any(set(map(type, side)) - {str, type(None)} for side in sides):
-        return None
-    texts = [[value or "" for value in side] for side in sides]
+    names = [text, target] if target else [text]
+    if not isinstance(records, list):
+        fields = dict(zip(records.schema.names, records.columns, strict=True))
+        texts = [fields.pop(name) for name in names]
+        if any(side.type not in (pa.string(), pa.large_string()) for side in texts):
+            return None
+    else:
+        keys = list(records[0])
+        if list(chain.from_iterable(records)) != keys * len(records) or not set(names) <= set(keys):
+            return None
+        values = list(chain.from_iterable(map(dict.values, records)))
+        fields = {key: values[index :: len(keys)] for index, key in enumerate(keys)}
+        sides = [fields.pop(name) for name in names]
+        if any(set(map(type, side)) - {str, type(None)} for side in sides):
+            return None
+        texts = [[value or "" for value in side] for side in sides]
     return Batch(rows, texts[0], texts[1] if target else None, fields)
 
 
