@@ -58,9 +58,10 @@ def load_corpus(
     corpus = corpus or _load_named(None if source is None else os.fspath(source))
     if target is not None or format or text_column or encoding:
         options = f"{option('target')}, {option('format')}, {option('text_column')} and {option('encoding')}"
-        if corpus.domain != "text":
-            raise RepanaError(f"{corpus.name}: holds {corpus.domain}.", hint=f"Drop {options}.")
-        raise RepanaError(f"{options} describe a file.", hint=f"Give one as {option('corpus')}.")
+        raise RepanaError(
+            f"{corpus.name}: {options} describe a file of text or a table, and this is neither.",
+            hint=f"Drop them, or give such a file as {option('corpus')}.",
+        )
     return corpus
 
 

@@ -6,7 +6,7 @@ from typing import Any
 import pandas as pd
 from torch import nn
 
-from repana.corpus.readers.molecules import as_molecules, graph_of
+from repana.corpus.media.molecules import as_molecules, graph_of
 from repana.corpus.sentence import Corpus, Sentence
 from repana.modalities import modality_named
 from repana.modalities.base import Modality, Noun, TokenGrouping, TokenLabel

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor, nn
 from transformers.utils import ModelOutput
 
-from repana.corpus.readers.molecules import FEATURE_VALUES, RELATIONS, Graph
+from repana.corpus.media.molecules import FEATURE_VALUES, RELATIONS, Graph
 from repana.models.config import ReferenceConfig
 from repana.models.transformer import ReferenceModel, ReferenceStack
 

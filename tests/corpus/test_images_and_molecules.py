@@ -8,7 +8,7 @@ from PIL import Image
 
 from repana import RepanaError
 from repana.corpus.load import load_corpus
-from repana.corpus.readers.molecules import as_molecules, graph_of, scaffold_of
+from repana.corpus.media.molecules import as_molecules, graph_of, scaffold_of
 from tests import support
 
 

@@ -5,7 +5,7 @@ import transformers as hf
 from PIL import Image
 
 import repana
-from repana.corpus.readers.molecules import graph_of
+from repana.corpus.media.molecules import graph_of
 from repana.models.molecules import MoleculeConfig, MoleculeTransformer, graph_inputs
 from tests import support
 

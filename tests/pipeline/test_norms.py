@@ -7,7 +7,7 @@ from sklearn.metrics import roc_auc_score
 
 import repana
 from repana.cli import main
-from repana.corpus.readers.molecules import graph_of
+from repana.corpus.media.molecules import graph_of
 from repana.models.molecules import graph_inputs
 from repana.tools import norm_training as variants
 from repana.training.loop import TrainingLoop

@@ -11,7 +11,7 @@ from scipy.special import log_softmax
 from sklearn.metrics.pairwise import cosine_similarity
 
 import repana
-from repana.corpus.readers.molecules import scaffold_of
+from repana.corpus.media.molecules import scaffold_of
 from repana.training.data.training_data import TrainingData
 from repana.training.hardware import open_accelerator
 from repana.training.loop import TrainingLoop

@@ -10,8 +10,8 @@ import numpy as np
 
 from repana._utils.errors import RepanaError, option
 from repana.corpus.load import load_corpus
+from repana.corpus.media.molecules import as_molecules, scaffold_of
 from repana.corpus.readers.columns import find
-from repana.corpus.readers.molecules import as_molecules, scaffold_of
 from repana.corpus.sentence import Corpus, Sentence
 from repana.modalities import modality_named
 from repana.training.data import token_ids

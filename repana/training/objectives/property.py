@@ -10,7 +10,7 @@ from scipy.stats import entropy
 from torch import nn
 
 from repana._utils.errors import RepanaError, option
-from repana.corpus.readers.molecules import Graph, as_number, graph_of
+from repana.corpus.media.molecules import Graph, as_number, graph_of
 from repana.corpus.sentence import Corpus
 from repana.models.molecules import MoleculeConfig, MoleculeTransformer, class_name, graph_inputs
 from repana.training.objectives.task import Batch, BatchLoss, ExampleTask
