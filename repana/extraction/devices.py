@@ -17,6 +17,7 @@ from repana.measures.products import inner, suits_onednn
 
 T = TypeVar("T")
 _OUT_OF_MEMORY = ("out of memory", "can't allocate memory")  # the wording of CUDA and MPS, and that of the CPU
+_MODULE_TABLES = ("_modules", "_buffers", "_forward_hooks", "_forward_pre_hooks")
 
 
 def pick_device(choice: str | torch.device) -> torch.device:
@@ -84,11 +85,39 @@ def evaluating(model: nn.Module, device: torch.device | None) -> Iterator[None]:
             for name, value in _inference_overrides(module).items():
                 restore.enter_context(_overriding(module, name, value))
         model.eval()
+        restore.enter_context(_keeping_attributes(model))
         restore.enter_context(keeping_offloaded(model))
-        if device is not None and device != device_of(model):
+        # A tensor's device has an index, which "cuda" alone lacks.
+        if device is not None and torch.empty(0, device=device).device != device_of(model):
             restore.enter_context(_moved(model, device))
         with torch.no_grad():
             yield
+
+
+@contextmanager
+def _keeping_attributes(model: nn.Module) -> Iterator[None]:
+    """Undo what a model changes in itself while it runs.
+
+    For example, BigBird replaces its sparse attention for good after one short input, and dynamic rotary embeddings
+    replace their frequencies after a long one.
+    """
+    attributes = [vars(module) for module in model.modules()]
+    tables = [*attributes, *(own[name] for own in attributes for name in _MODULE_TABLES if name in own)]
+    tables = [table for table in tables if isinstance(table, dict)]  # TorchScript keeps its tables in C++
+    copies, versions = [dict(table) for table in tables], _weight_versions(model)
+    try:
+        yield
+    finally:
+        # A model that rewrites its weights, as RWKV does for inference, needs the attributes that record this.
+        if _weight_versions(model) == versions:
+            for table, saved in zip(tables, copies, strict=True):
+                table.clear()
+                table.update(saved)
+
+
+def _weight_versions(model: nn.Module) -> int:
+    """Return the number of in-place changes that have been made to the model's weights."""
+    return sum(weight._version for weight in model.parameters() if not (weight.is_meta or weight.is_inference()))
 
 
 def _inference_overrides(module: nn.Module) -> dict[str, Any]:

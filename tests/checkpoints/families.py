@@ -65,7 +65,7 @@ def causal(title, kind="Decoder", without_attention=(), **config):
 
 def state_space(title, **config):
     config = {"hidden_size": 16, "num_hidden_layers": 2, "state_size": 4, **IDS, **config}
-    return Family(title, "State-space", "AutoModelForCausalLM", config, (1, 2), ("influence",))
+    return Family(title, "State-space", "AutoModelForCausalLM", config, (1, 2), ("influence",), first_hidden_state=1)
 
 
 def wrapper(title, text, vision, without_attention=(), **config):
