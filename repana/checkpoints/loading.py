@@ -20,8 +20,10 @@ SAFE_WEIGHTS = ("model.safetensors", "model.safetensors.index.json")
 _PROCESSOR_FILES = ("tokenizer_config.json", "tokenizer.json", "preprocessor_config.json")
 _DTYPES = ("float32", "bfloat16", "float16", "auto")
 _NO_CONVERSION = "DISABLE_SAFETENSORS_CONVERSION"
-_WRAPPER_PREFIXES = {r"^(?:module\.|_orig_mod\.)+": "", r"_orig_mod\.": ""}
-"""What `DataParallel` and `torch.compile` add to the names of weights. The latter may wrap each block."""
+_WRAPPERS = r"(?:_orig_mod|_checkpoint_wrapped_module|_fsdp_wrapped_module)"
+_WRAPPER_PREFIXES = {rf"^(?:module\.|{_WRAPPERS}\.)+": "", rf"(?:{_WRAPPERS}\.)+": ""}
+"""What `DataParallel`, `torch.compile`, activation checkpointing and FSDP add to the names of weights. All but the
+first may wrap each block."""
 _TEXT_MODEL_PREFIXES = {r"^model\.language_model\.": "model.", r"^language_model\.(?=model\.|lm_head\.)": ""}
 """Where multimodal checkpoints keep their language model, and what it is called on its own."""
 

@@ -98,8 +98,7 @@ def evaluating(model: nn.Module, device: torch.device | None) -> Iterator[None]:
 def _keeping_attributes(model: nn.Module) -> Iterator[None]:
     """Undo what a model changes in itself while it runs.
 
-    For example, BigBird replaces its sparse attention for good after one short input, and dynamic rotary embeddings
-    replace their frequencies after a long one.
+    For example, BigBird replaces its sparse attention for good after one short input, such as a trial sentence.
     """
     attributes = [vars(module) for module in model.modules()]
     tables = [*attributes, *(own[name] for own in attributes for name in _MODULE_TABLES if name in own)]

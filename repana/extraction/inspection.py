@@ -217,6 +217,8 @@ def refuse_unloaded_weights(checkpoint: Checkpoint, network: Network) -> None:
         unused += ("decoder.",)
     hint = "Check that config.json belongs to these weights."
     if missing := [name for name in checkpoint.fresh_weights if not any(part in name for part in unused)]:
+        if prefixed := [name for name in checkpoint.unexpected_weights if name.endswith(f".{missing[0]}")]:
+            hint = f"They hold {prefixed[0]} instead. If that is the same weight, save the model without the prefix."
         raise RepanaError(
             f"{checkpoint.name}: its files lack {abbreviate(missing)}, or give another shape, so they would be random.",
             hint,

@@ -82,12 +82,13 @@ def missing_site_notes(network: Network) -> list[str]:
 
 def model_notes(checkpoint: Checkpoint) -> list[str]:
     """Return notes on anything about the model that makes its states misleading."""
-    if not has_unfitted_norms(checkpoint.model):
-        return []
-    return [
-        "Its batch norms have never seen data, so they do not normalise, and the states may collapse. "
-        "Train the model, or convert it with batches=."
-    ]
+    notes = list(checkpoint.notes)
+    if has_unfitted_norms(checkpoint.model):
+        notes.append(
+            "Its batch norms have never seen data, so they do not normalise, and the states may collapse. "
+            "Train the model, or convert it with batches=."
+        )
+    return notes
 
 
 def write_embeddings(folder: Path, network: Network, examples: Sequence[Examples]) -> None:

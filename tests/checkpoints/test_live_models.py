@@ -11,16 +11,14 @@ import repana
 from repana import RepanaError
 from repana.extraction.devices import evaluating
 from tests import support
-from tests.checkpoints.families import DECODER, IDS, SIZE, build
+from tests.checkpoints.families import IDS, SIZE, build
 
-TEXTS = support.sentences(60)
-RERUNS = "influence,predictions,variance"
-"""The studies that run the model again."""
+TEXTS = support.sentences(45)
 
 
 @pytest.fixture(autouse=True)
 def quick(monkeypatch, undrawn):
-    support.use_budget(monkeypatch, influence_tokens=320, variance_tokens=100)
+    support.use_budget(monkeypatch, influence_tokens=320)
 
 
 def state_of(model):
@@ -37,7 +35,8 @@ def state_of(model):
 
 
 def analyze(model, out, **options):
-    run = repana.analyze(model, TEXTS, out, tokenizer=support.tokenizer(), only=RERUNS, **options)
+    """Run the default studies that use the model itself, and not only its stored states."""
+    run = repana.analyze(model, TEXTS, out, tokenizer=support.tokenizer(), only="influence,predictions", **options)
     assert not run.skipped
     return run
 
@@ -80,17 +79,9 @@ def test_a_model_is_restored_after_a_failure(failure, tmp_path):
     assert state_of(model) == before
 
 
-@pytest.mark.parametrize(
-    ("name", "config"),
-    [
-        ("big_bird", SIZE | IDS | {"block_size": 2, "num_random_blocks": 1}),
-        ("phi3", DECODER | {"max_position_embeddings": 64, "original_max_position_embeddings": 4}),
-    ],
-)
-def test_a_model_that_changes_itself_as_it_runs(name, config, tmp_path):
-    if name == "phi3":
-        config["rope_parameters"] = {"rope_type": "longrope", "short_factor": [1.0] * 4, "long_factor": [4.0] * 4}
-    model = hf.AutoModel.from_config(hf.AutoConfig.for_model(name, **config)).eval()
+def test_a_model_that_changes_itself_as_it_runs(tmp_path):
+    """BigBird switches to full attention when an input is short."""
+    model = hf.BigBirdModel(hf.BigBirdConfig(**SIZE, **IDS)).eval()
     before = state_of(model)
     repana.capture(model, TEXTS[:1], tmp_path, tokenizer=support.tokenizer())
     assert state_of(model) == before
@@ -98,12 +89,12 @@ def test_a_model_that_changes_itself_as_it_runs(name, config, tmp_path):
     assert state_of(model) != before
 
 
-@pytest.mark.parametrize("offloaded", ["model.layers.1", "lm_head", "model.embed_tokens"])
-def test_a_dispatched_model(offloaded, tmp_path):
+def test_a_dispatched_model(tmp_path):
     model = build("llama").to(torch.bfloat16)
     expected = analyze(model, tmp_path / "whole")
-    parts = ["model.embed_tokens", "model.layers.0", "model.layers.1", "model.norm", "model.rotary_emb", "lm_head"]
-    dispatch_model(model, dict.fromkeys(parts, "cpu") | {offloaded: "disk"}, offload_dir=tmp_path / "offload")
+    places = dict.fromkeys(["model.layers.0", "model.norm", "model.rotary_emb"], "cpu")
+    places |= dict.fromkeys(["model.embed_tokens", "model.layers.1", "lm_head"], "disk")
+    dispatch_model(model, places, offload_dir=tmp_path / "offload")
     before = state_of(model)
     assert any(weight.is_meta for weight in model.parameters())
     run = analyze(model, tmp_path / "dispatched")

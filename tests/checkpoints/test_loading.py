@@ -71,6 +71,13 @@ def test_weights_of_another_model_are_refused(tmp_path):
         capture(tmp_path)
 
 
+def test_an_unknown_prefix_is_named(tmp_path):
+    model = build("llama")
+    replace_weights(save(tmp_path, model), {f"student.{name}": weight for name, weight in model.state_dict().items()})
+    with pytest.raises(RepanaError, match=r"They hold student\.model\.embed_tokens\.weight instead"):
+        capture(tmp_path)
+
+
 def test_a_class_that_automodel_does_not_pick(tmp_path):
     model = hf.DPRContextEncoder(hf.DPRConfig(**SIZE, **IDS)).eval()  # AutoModel gives the question encoder
     assert_final_states(capture(save(tmp_path, model)), model)
@@ -134,7 +141,9 @@ def test_the_corpus_chooses_the_tower(name, tmp_path):
     images = support.image_folder(tmp_path / "images", 3)
     store = repana.capture(tmp_path / "model", images, tmp_path / "patches")
     arrays = [np.array(Image.open(path).convert("RGB")) for path in sorted(images.glob("*/*.png"))]
-    states = model.vision_model(**processor(images=arrays, return_tensors="pt"), output_hidden_states=True).hidden_states
+    states = model.vision_model(
+        **processor(images=arrays, return_tensors="pt"), output_hidden_states=True
+    ).hidden_states
     torch.testing.assert_close(store.layer(1), states[1].flatten(0, 1))
 
 

@@ -3,12 +3,14 @@
 import numpy as np
 import pytest
 import torch
+import transformers as hf
 from torch import nn
 
 from repana import RepanaError
 from repana.pipeline.capture import planned_capture
 from repana.pipeline.options import Inputs
 from tests import support
+from tests.checkpoints import families
 
 SOURCES, TARGETS = support.sentences(6), support.sentences(6, seed=1)
 POSITION = 2
@@ -83,3 +85,14 @@ def test_a_block_without_attention_is_named(tmp_path):
         replay = job.replay(job.write(tmp_path, overwrite=False), "decoder")
         with pytest.raises(RepanaError, match="Block 1 computes no attention"):
             replay.with_hidden(np.array([1]), [1])
+
+
+def test_attention_with_the_heads_in_the_batch_axis(tmp_path):
+    config = hf.MvpConfig(vocab_size=support.VOCABULARY, init_std=0.3, **support.FAMILIES["bart"])
+    torch.manual_seed(0)
+    check(tmp_path, hf.MvpModel(config).eval())
+
+
+@pytest.mark.parametrize("name", ["gpt_oss", "gemma3", "deepseek_v3"])
+def test_attention_with_sinks_windows_or_latent_keys(tmp_path, name):
+    check(tmp_path, families.build(name))

@@ -54,7 +54,17 @@ class AttentionKnockout(TorchFunctionMode):
             blocked = functional.pad(self._blocked[:, None], (0, scores.shape[-1] - self._length)).to(scores.device)
             args = (scores.masked_fill(blocked, torch.finfo(scores.dtype).min), *args[1:])
             self.applied = True
+        elif func in _SOFTMAXES and self._has_heads_in_batch(args[0]):
+            scores = args[0]
+            blocked = self._blocked.repeat_interleave(len(scores) // len(self._blocked), dim=0).to(scores.device)
+            args = (scores.masked_fill(blocked, torch.finfo(scores.dtype).min), *args[1:])
+            self.applied = True
         return func(*args, **kwargs)
+
+    def _has_heads_in_batch(self, scores: Tensor) -> bool:
+        """Return whether scores have the shape (batch * heads, length, length), as in families ported from fairseq."""
+        heads, remainder = divmod(len(scores), len(self._blocked))
+        return scores.shape[1:] == self._blocked.shape[1:] and heads > 1 and not remainder
 
     def _has_row_per_token(self, tensor: Tensor) -> bool:
         """Return whether a tensor has the shape (batch, heads, length, anything)."""

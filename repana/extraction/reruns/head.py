@@ -98,7 +98,9 @@ class Head:
             states = head.pending_states if block in stack.blocks else []
             vars(copies[id(block)])["forward"] = partial(_return_states, states, extra_outputs)
 
-        last_states = stack.batch_first(stack.depth, states_in([outputs[stack.blocks[-1]]]))[0]
+        # Text passes over some blocks, such as those of Llama 3.2 Vision that attend to images.
+        last_block = [block for block in stack.blocks if block in outputs][-1]
+        last_states = stack.batch_first(stack.depth, states_in([outputs[last_block]]))[0]
         actual, expected = head(last_states)[len(ids) - 1].cpu(), logits[0, -1].float().cpu()
         tolerance = max(0.05, 8 * network.precision) * (expected - expected.mean()).norm()
         if not (actual - expected).norm() <= tolerance + network.precision * expected.norm():
