@@ -63,9 +63,9 @@ def causal(title, kind="Decoder", without_attention=(), **config):
     return Family(title, kind, "AutoModelForCausalLM", DECODER | config, without_attention)
 
 
-def state_space(title, **config):
+def state_space(title, first_hidden_state=0, **config):
     config = {"hidden_size": 16, "num_hidden_layers": 2, "state_size": 4, **IDS, **config}
-    return Family(title, "State-space", "AutoModelForCausalLM", config, (1, 2), ("influence",), first_hidden_state=1)
+    return Family(title, "State-space", "AutoModelForCausalLM", config, (1, 2), ("influence",), first_hidden_state)
 
 
 def wrapper(title, text, vision, without_attention=(), **config):
@@ -116,8 +116,16 @@ FAMILIES = {
         **{"attn_layer_period": 2, "attn_layer_offset": 1, "num_experts": 3},
         **{"mamba_d_state": 4, "use_mamba_kernels": False},
     ),
+    "nemotron_h": causal(
+        "Nemotron-H",
+        HYBRID,
+        (1, 3),
+        num_hidden_layers=3,
+        hybrid_override_pattern="M*-",
+        **{"mamba_num_heads": 4, "mamba_head_dim": 8, "ssm_state_size": 4, "n_groups": 1, "chunk_size": 4},
+    ),
     "falcon_h1": causal("Falcon-H1", HYBRID, mamba_d_ssm=16, **MAMBA2),
-    "mamba": state_space("Mamba"),
+    "mamba": state_space("Mamba", first_hidden_state=1),
     "mamba2": state_space("Mamba-2", num_heads=4, head_dim=8, n_groups=1, chunk_size=4),
     "gemma3": wrapper("Gemma 3", SLIDING, VISION, mm_tokens_per_image=4),
     "gemma3n_text": causal("Gemma 3n", "Multimodal", **GEMMA3N),
@@ -131,6 +139,11 @@ FAMILIES = {
         "Llama 4",
         {"num_local_experts": 2, "intermediate_size_mlp": 24, "no_rope_layer_interval": 2},
         VISION | {"vision_output_dim": 16, "projector_input_dim": 16, "projector_output_dim": 16},
+    ),
+    "mllama": wrapper(
+        "Llama 3.2 Vision",
+        {"num_hidden_layers": 3, "cross_attention_layers": [2]},
+        VISION | {"attention_heads": 2, "num_global_layers": 1, "vision_output_dim": 16},
     ),
     "llava": wrapper("LLaVA", {}, VISION),
     "qwen3_vl": wrapper(

@@ -37,11 +37,11 @@ def own_outputs(model, sentences):
 @pytest.mark.parametrize("name", FAMILIES)
 def test_a_default_run(name, tmp_path):
     family, model, tokenizer = FAMILIES[name], build(name), support.tokenizer()
-    for part in (model, tokenizer):
-        part.save_pretrained(tmp_path / "model")
+    model.save_pretrained(tmp_path / "model")
     corpus = support.write(tmp_path / "toy.conllu", support.conllu(TAGGED))
     is_seq2seq = model.config.is_encoder_decoder
-    run = repana.analyze(tmp_path / "model", corpus, tmp_path / "run", target=TARGETS if is_seq2seq else None)
+    targets = TARGETS if is_seq2seq else None
+    run = repana.analyze(tmp_path / "model", corpus, tmp_path / "run", tokenizer=tokenizer, target=targets)
 
     results, skipped = run.results, run.skipped
     assert set(skipped) == set(family.skipped), skipped
