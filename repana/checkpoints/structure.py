@@ -111,9 +111,9 @@ def has_decoder_input(model: nn.Module) -> bool:
 def position_limit(model: nn.Module) -> int | None:
     """Return the most tokens of text that the model has positions for, or None if it sets no limit."""
     config = config_of(model)
-    configs = [config, *(part.text_config for part in nested_configs(config) if hasattr(part, "text_config"))]
-    limits = [getattr(part, key, None) for part in configs for key in _LENGTH_KEYS]
-    for name, module in _text_modules(model):
+    text_configs = [part.text_config for part in nested_configs(config) if getattr(part, "text_config", None)]
+    limits = [getattr(part, key, None) for part in (config, *text_configs) for key in _LENGTH_KEYS]
+    for name, module in _text_modules(model, tuple(map(type, text_configs))):
         if isinstance(module, nn.Embedding) and name.lower().startswith(("pos", "wpe")):
             # RoBERTa counts positions from just after its padding index.
             limits.append(module.num_embeddings - (0 if module.padding_idx is None else module.padding_idx + 1))
@@ -154,13 +154,21 @@ def is_attention(module: nn.Module) -> bool:
     return "Attention" in type(module).__name__
 
 
-def _text_modules(module: nn.Module) -> Iterator[tuple[str, nn.Module]]:
-    """Yield each submodule with its own short name, leaving out towers that have no vocabulary, such as for images."""
+def _text_modules(module: nn.Module, text_configs: tuple[type, ...]) -> Iterator[tuple[str, nn.Module]]:
+    """Yield each submodule with its own short name, leaving out towers that do not read text, such as for images.
+
+    A part reads text if it has one of the `text_configs`, or else a vocabulary. The latter is the weaker sign, since
+    the vision towers of LLaVA and PaliGemma declare a vocabulary that they never use.
+    """
+
+    def reads_text(config: Any) -> bool:
+        return isinstance(config, text_configs) if text_configs else hasattr(config, "vocab_size")
+
     for name, child in module.named_children():
         config = config_of(child)
-        if config is None or any(hasattr(part, "vocab_size") for part in nested_configs(config)):
+        if config is None or any(map(reads_text, nested_configs(config))):
             yield name, child
-            yield from _text_modules(child)
+            yield from _text_modules(child, text_configs)
 
 
 def _block_lists(module: nn.Module, is_part: Callable[[nn.Module], bool]) -> Iterator[nn.ModuleList | nn.Sequential]:

@@ -145,7 +145,7 @@ FAMILIES = {
         {"num_hidden_layers": 3, "cross_attention_layers": [2]},
         VISION | {"attention_heads": 2, "num_global_layers": 1, "vision_output_dim": 16},
     ),
-    "llava": wrapper("LLaVA", {}, VISION),
+    "llava": wrapper("LLaVA", {}, VISION | {"vocab_size": support.VOCABULARY}),
     "qwen3_vl": wrapper(
         "Qwen3-VL",
         multimodal_rope([2, 1, 1]),

@@ -10,7 +10,8 @@ from tests import support
 from tests.checkpoints import support_table
 from tests.checkpoints.families import FAMILIES, build
 
-TAGGED = support.tagged_sentences(220)
+# Only two tags, since some studies repeat their work for each.
+TAGGED = [[(word, tag if tag == "NOUN" else "X") for word, tag in one] for one in support.tagged_sentences(220)]
 TEXTS = [" ".join(word for word, _ in sentence) for sentence in TAGGED]
 TARGETS = support.sentences(len(TEXTS), seed=1)
 
