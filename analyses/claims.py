@@ -1,7 +1,8 @@
 """Published claims as predicates on result tables, judged by paired differences."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
+from functools import partial
 from itertools import combinations, pairwise
 from operator import attrgetter
 from pathlib import Path
@@ -97,7 +98,7 @@ class Claim:
     test: Callable[..., Verdict]
 
 
-def above(a: Point, b: Point, comparisons: int = 1) -> Verdict:
+def above(a: Point, b: Point, *, comparisons: int = 1) -> Verdict:
     """Test whether `a` is above `b` by their paired difference, as one of `comparisons` tests that could be made."""
     higher, lower = a.estimate.exceeds(b.estimate, comparisons), b.estimate.exceeds(a.estimate, comparisons)
     return Verdict(HOLDS if higher else FAILS if lower else INCONCLUSIVE, f"{a} against {b}")
@@ -136,13 +137,15 @@ def falls(curve: list[Point]) -> Verdict:
 def turns(curve: list[Point]) -> Verdict:
     """Test whether a curve both rises and falls somewhere."""
     pairs = list(combinations(curve, 2))
-    return all_of(any_of(above(*pair[::order], len(pairs)) for pair in pairs) for order in (1, -1))
+    return all_of(any_of(above(*pair[::order], comparisons=len(pairs)) for pair in pairs) for order in (1, -1))
 
 
 def peaks_at(curve: list[Point], place: int) -> Verdict:
     """Fails if any layer is clearly higher, and holds if this one is the highest and clearly above the ends."""
     verdicts = {
-        other: above(curve[place], curve[other], len(curve) - 1) for other in range(len(curve)) if other != place
+        other: above(curve[place], curve[other], comparisons=len(curve) - 1)
+        for other in range(len(curve))
+        if other != place
     }
     ends = (0, len(curve) - 1)
     return all_of(one for other, one in verdicts.items() if other in ends or curve[other].value > curve[place].value)
@@ -151,13 +154,13 @@ def peaks_at(curve: list[Point], place: int) -> Verdict:
 def dips(curve: list[Point]) -> Verdict:
     """Test whether the lowest inner layer is below both ends."""
     lowest = sorted(curve[1:-1], key=_VALUE)[0]
-    return all_of(above(curve[end], lowest, len(curve) - 2) for end in (0, -1))
+    return all_of(above(curve[end], lowest, comparisons=len(curve) - 2) for end in (0, -1))
 
 
 def peaks(curve: list[Point]) -> Verdict:
     """Test whether the highest inner layer is above both ends."""
     highest = sorted(curve[1:-1], key=_VALUE)[-1]
-    return all_of(above(highest, curve[end], len(curve) - 2) for end in (0, -1))
+    return all_of(above(highest, curve[end], comparisons=len(curve) - 2) for end in (0, -1))
 
 
 def never_rises(curve: list[Point], grace: int = 0) -> Verdict:
@@ -168,7 +171,7 @@ def never_rises(curve: list[Point], grace: int = 0) -> Verdict:
     """
     curve = curve[curve.index(max(curve[: grace + 1], key=_VALUE)) :]
     for earlier, later in combinations(curve, 2):
-        if above(later, earlier, pairs_among(len(curve))).verdict == HOLDS:
+        if above(later, earlier, comparisons=pairs_among(len(curve))).verdict == HOLDS:
             return Verdict(FAILS, f"{later} is above {earlier}")
     return falls(curve)
 
@@ -188,6 +191,24 @@ def negated(verdict: Verdict) -> Verdict:
 def any_of(verdicts: Iterable[Verdict]) -> Verdict:
     """Return the best of several verdicts."""
     return negated(all_of(map(negated, verdicts)))
+
+
+def against_matched_null(claims_on: Callable[[str], Iterable[Claim]]) -> Iterator[Claim]:
+    """Judge claims about change by group on its excess over the null. `claims_on` takes the name of the measure.
+
+    The published distance mostly reflects how many token types a group has, so tables that hold nothing else cannot
+    decide a claim.
+    """
+
+    def judge(excess: Claim, published: Claim) -> Verdict:
+        try:
+            return excess.test()
+        except LookupError:
+            verdict, evidence = published.test()
+            return Verdict(INCONCLUSIVE, f"No matched null in these tables. Without it, {verdict}: {evidence}")
+
+    for excess, published in zip(claims_on("pwcca_distance_excess"), claims_on("pwcca_distance"), strict=True):
+        yield Claim(excess.text, excess.figure, partial(judge, excess, published))
 
 
 def write_claims(path: Path, claims: Iterable[Claim]) -> None:

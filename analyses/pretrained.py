@@ -5,6 +5,7 @@ The models also differ in data, size and tokenizer, so this is an observation an
 
 import shutil
 from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +14,7 @@ from analyses.claims import (
     Claim,
     Curves,
     above,
+    against_matched_null,
     all_of,
     descending,
     dips,
@@ -110,20 +112,7 @@ def _claims_across_models(curve: Curves) -> Iterator[Claim]:
 def _claims_within_model(curve: Curves, model: str) -> Iterator[Claim]:
     """Yield the claims that apply to every model. The paper's layers 1 and 3 of 6 become the first and middle."""
     yield Claim(f"{model} loses position", "neighbours_context", lambda: rises(curve(model, "position")[1:]))
-    yield Claim(
-        f"{model} changes frequent tokens more than rare ones, in the middle",
-        "change_by_frequency",
-        lambda: descending(*(curve.middle(model, "pwcca_distance", curve.bands(model)[end]) for end in (0, -1))),
-    )
-    yield Claim(
-        f"{model} changes function words more than nouns and adjectives, in the middle",
-        "change_by_pos",
-        lambda: all_of(
-            above(*(curve.middle(model, "pwcca_distance", tag) for tag in (function, content)))
-            for function in ("ADP", "DET")
-            for content in ("NOUN", "ADJ")
-        ),
-    )
+    yield from against_matched_null(partial(_change_by_group, curve, model))
     yield Claim(
         f"{model} is influenced more by rare tokens than by frequent ones, in layer 1",
         "influence_by_frequency",
@@ -134,5 +123,23 @@ def _claims_within_model(curve: Curves, model: str) -> Iterator[Claim]:
         "influence_by_pos",
         lambda: all_of(
             above(*(curve(model, "influence", tag)[0] for tag in ("NOUN", other))) for other in ("DET", "PUNCT")
+        ),
+    )
+
+
+def _change_by_group(curve: Curves, model: str, measure: str) -> Iterator[Claim]:
+    """Yield the claims about which tokens a model changes most."""
+    yield Claim(
+        f"{model} changes frequent tokens more than rare ones, in the middle",
+        "change_by_frequency",
+        lambda: descending(*(curve.middle(model, measure, curve.bands(model)[end]) for end in (0, -1))),
+    )
+    yield Claim(
+        f"{model} changes function words more than nouns and adjectives, in the middle",
+        "change_by_pos",
+        lambda: all_of(
+            above(*(curve.middle(model, measure, tag) for tag in (function, content)))
+            for function in ("ADP", "DET")
+            for content in ("NOUN", "ADJ")
         ),
     )

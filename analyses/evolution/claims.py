@@ -10,6 +10,7 @@ from analyses.claims import (
     Point,
     Verdict,
     above,
+    against_matched_null,
     all_of,
     any_of,
     descending,
@@ -41,7 +42,8 @@ def claims(tables: Tables) -> Iterator[Claim]:
     yield from _neighbours(curves["neighbours"])
     yield from _pictures(tables)
     yield from _supertags(curves["neighbours_ccg"])
-    yield from _classes(curves["change_treebank"], curves["influence_treebank"])
+    yield from against_matched_null(partial(_change_by_class, curves["change_treebank"]))
+    yield from _influence_by_class(curves["influence_treebank"])
 
 
 def _information(curve: Curves) -> Iterator[Claim]:
@@ -106,12 +108,6 @@ def _change(curve: Curves) -> Iterator[Claim]:
     def change(task: str) -> list[Point]:
         return curve(task, _CHANGE)[1:]
 
-    def band(task: str, end: int) -> list[Point]:
-        return curve(task, _CHANGE, curve.bands(task)[end])
-
-    def gap(pair: int) -> Point:
-        return band(LM, 0)[pair] - band(LM, -1)[pair]
-
     yield Claim("MT changes less and less with depth", "3b", lambda: never_rises(change(MT)))
     yield Claim(
         "MT changes least, at every pair", "3b", lambda: all_of(_over(change(task), change(MT)) for task in (LM, MLM))
@@ -119,6 +115,17 @@ def _change(curve: Curves) -> Iterator[Claim]:
     for task in (LM, MLM):
         yield Claim(f"{task}'s change is not monotone", "3b", lambda task=task: turns(change(task)))
     yield Claim("MLM changes most from layer 5 to 6", "3b", lambda: peaks_at(change(MLM), 4))
+    yield from against_matched_null(partial(_change_by_frequency, curve))
+
+
+def _change_by_frequency(curve: Curves, measure: str) -> Iterator[Claim]:
+    """Yield the claims of figure 4."""
+
+    def band(task: str, end: int) -> list[Point]:
+        return curve(task, measure, curve.bands(task)[end])
+
+    def gap(pair: int) -> Point:
+        return band(LM, 0)[pair] - band(LM, -1)[pair]
 
     for task, pairs, where in ((MT, 5, "at every pair"), (LM, 5, "at every pair"), (MLM, 4, "up to layer 5")):
         yield Claim(
@@ -231,19 +238,15 @@ def _supertags(curve: Curves) -> Iterator[Claim]:
     yield Claim("LM gains the right part up to layer 5", "11", lambda: never_rises(curve(LM, "ccg_right")[5:0:-1]))
 
 
-def _classes(change: Curves, influence: Curves) -> Iterator[Claim]:
-    """A kind of word is the mean of its classes."""
+def _change_by_class(change: Curves, measure: str) -> Iterator[Claim]:
+    """Yield the claims of figure 13. A kind of word is the mean of its classes."""
 
     def changed(task: str, tags: tuple[str, ...], upper: int) -> Point:
-        points = [change(task, _CHANGE, tag)[upper - 2] for tag in tags]
+        points = [change(task, measure, tag)[upper - 2] for tag in tags]
         return mean(f"{task} change of {', '.join(tags)} at layer {upper}:", points)
 
     def gap(task: str, upper: int) -> Point:
         return changed(task, _FUNCTION, upper) - changed(task, _NOUNS, upper)
-
-    def first(task: str, tags: tuple[str, ...]) -> Point:
-        points = [influence(task, "influence", tag)[0] for tag in tags]
-        return mean(f"{task} influence of {', '.join(tags)} at layer 1:", points)
 
     for task in TASKS:
         yield Claim(
@@ -257,6 +260,15 @@ def _classes(change: Curves, influence: Curves) -> Iterator[Claim]:
             "13",
             lambda task=task: above(gap(task, 3), gap(task, 6)),
         )
+
+
+def _influence_by_class(influence: Curves) -> Iterator[Claim]:
+    """Yield the claims of figure 14."""
+
+    def first(task: str, tags: tuple[str, ...]) -> Point:
+        points = [influence(task, "influence", tag)[0] for tag in tags]
+        return mean(f"{task} influence of {', '.join(tags)} at layer 1:", points)
+
     for task in TASKS:
         yield Claim(
             f"{task}: nouns, adjectives and verbs have more influence than function words and punctuation, in layer 1",

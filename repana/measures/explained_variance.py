@@ -25,7 +25,8 @@ class ClassSums:
     def add(self, states: Tensor, labels: np.ndarray, groups: np.ndarray) -> None:
         """Add (rows, width) states with their classes and jackknife groups. A row labelled -1 is left out."""
         known = labels >= 0
-        centred, labels, groups = states[known].double() - self._centre, labels[known], groups[known]
+        centred = states[torch.from_numpy(known)].double() - self._centre
+        labels, groups = labels[known], groups[known]
         cells = torch.from_numpy(groups * self._counts.shape[1] + labels).to(centred.device)
         self._sums.flatten(0, 1).index_add_(0, cells, centred)
         np.add.at(self._counts, (groups, labels), 1)

@@ -44,7 +44,9 @@ def draw(plot: Plot) -> Figure:
 def _frequency_legend(axes: Axes, bands: list[str], columns: int) -> dict[str, dict[str, Any]]:
     """Give each frequency band a shade, list the bands below the axes, and return their line styles."""
     shades = colormaps["viridis"](np.linspace(0, 0.85, len(bands)))
-    looks = {band: canvas.look(index) | {"color": tuple(shades[index])} for index, band in enumerate(bands)}
+    looks: dict[str, dict[str, Any]] = {
+        band: canvas.look(index) | {"color": tuple(shades[index])} for index, band in enumerate(bands)
+    }
     axes.legend(
         [Line2D([], [], **look) for look in looks.values()],
         [band.removeprefix("ranks ") for band in bands],
