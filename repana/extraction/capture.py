@@ -1,5 +1,6 @@
 """Run a model over a corpus, and stream its hidden states into a store."""
 
+from repana.extraction.sink_scan import ensure_sinks
 import re
 from collections.abc import Callable, Collection, Mapping
 from contextlib import closing, nullcontext, suppress
@@ -205,7 +206,11 @@ class Capture:
     def _choose_kept_states(self, writer: StoreWriter) -> dict[str, Kept] | None:
         """Return the states that a thin store keeps, or None for all. Existing full shards are never thinned."""
         has_full_shards = writer.manifest["shards"] and not writer.manifest.get("thin")
-        kept = self.thinning(Store(writer.folder, tables_only=True)) if self.thinning and not has_full_shards else None
+        kept = None
+        if self.thinning and not has_full_shards:
+            tables = Store(writer.folder, tables_only=True)
+            ensure_sinks(tables, self.network, self._read_examples(writer.folder))
+            kept = self.thinning(tables)
         writer.record_thinning(hash_kept(kept) if kept else None)
         return kept
 
