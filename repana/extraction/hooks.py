@@ -42,6 +42,8 @@ def watching(stack: Stack, on_states: Callable[[Layer, Tensor], None]) -> Iterat
         finished_blocks += 1
         if not stack.whole or finished_blocks >= stack.depth:
             on_states(finished_blocks, states_in([output]))
+        if stack.output is None and finished_blocks == stack.depth:
+            on_states(FINAL, states_in([output]))
 
     def after_stack(_: nn.Module, __: tuple[Any, ...], output: Any) -> None:
         on_states(FINAL, states_in([output]))
