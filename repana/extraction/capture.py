@@ -1,9 +1,8 @@
 """Run a model over a corpus, and stream its hidden states into a store."""
 
-from repana.extraction.sink_scan import ensure_sinks
 import re
-from collections.abc import Callable, Collection, Mapping
-from contextlib import closing, nullcontext, suppress
+from collections.abc import Callable, Collection, Mapping, Sequence
+from contextlib import AbstractContextManager, closing, nullcontext, suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from pathlib import Path
@@ -24,7 +23,9 @@ from repana.extraction.model_pooling import ModelPooling, require_model_pooling
 from repana.extraction.network import Network
 from repana.extraction.reruns.head import Head
 from repana.extraction.reruns.replay import Replay
-from repana.extraction.shard_writer import FeaturizedCorpus, OpenNetwork, ShardWriter, read_examples
+from repana.extraction.shard_writer import FeaturizedCorpus, ShardWriter, read_examples
+from repana.extraction.sink_scan import ensure_sinks
+from repana.extraction.sublayers import find_sites
 from repana.extraction.token_tables import write_tables
 from repana.extraction.tokenization import chat
 from repana.extraction.tokenization.conditioning import Conditioning
@@ -53,8 +54,8 @@ class Capture:
     """The poolings to store instead of token states."""
     dtype: str
     workers: Workers = field(default_factory=Workers)
-    reopen: OpenNetwork | None = None
-    """Loads the network on a worker. None without workers, and for a live model, which has no files to load."""
+    reopen: Callable[[Sequence[str]], AbstractContextManager[Network]] | None = None
+    """Loads the network on a worker, given the kinds of site. None without workers, and for a live model."""
     thinning: Callable[[Store], dict[str, Kept]] | None = None
     """Chooses the states to keep, given a store that has only its tables."""
 
@@ -67,11 +68,18 @@ class Capture:
         """The layers at which the residual stream is captured, by stack."""
         return {stack: layers_of(sites) for stack, sites in self.sites.items()}
 
+    @property
+    def inner_kinds(self) -> list[str]:
+        """The kinds of site that are captured inside the blocks."""
+        return sorted({site.kind for sites in self.sites.values() for site in sites} - {BLOCK})
+
     @cached_property
     def identity(self) -> dict[str, Any]:
         """The values that an existing store must have for its states to be reused."""
         names = {module: name for name, module in self.network.model.named_modules()}
-        inner_sites = [f"{stack}/{site}" for stack in self.sites for site in self.sites[stack] if site.kind != BLOCK]
+        inner_sites = {
+            kind: {stack: layers_of(sites, kind) for stack, sites in self.sites.items()} for kind in self.inner_kinds
+        }
         return {
             **self.checkpoint.hashes(),
             "corpus": self.corpus.sha256,
@@ -97,17 +105,16 @@ class Capture:
         """A summary of the states on the probe, which shows changes that the weights do not, such as a new hook."""
         return behaviour.states_signature(self.network, self.probe)
 
-    def with_layers(self, layers: Mapping[str, Collection[Layer]]) -> "Capture":
-        """Return a capture that also stores the residual stream at these layers, as far as the model has them."""
-        combined = {
-            stack: [
-                site
-                for site in available
-                if site in self.sites[stack] or (site.kind == BLOCK and site.layer in layers.get(stack, ()))
-            ]
-            for stack, available in self.network.sites().items()
-        }
-        return self if combined == self.sites else replace(self, sites=combined)
+    def with_layers(self, layers: Mapping[str, Collection[Layer]], inner_kinds: Collection[str] = ()) -> "Capture":
+        """Return a capture that also stores these layers and kinds of site, as far as the model has them."""
+        kinds, network = [BLOCK, *self.inner_kinds, *inner_kinds], self.network
+        if not set(inner_kinds) <= set(self.inner_kinds):
+            network = find_sites(self.checkpoint, network, kinds)
+        combined = {}
+        for stack, available in network.sites().items():
+            wanted = {*(site.layer for site in self.sites[stack]), *layers.get(stack, ())}
+            combined[stack] = [site for site in available if site.kind in kinds and site.layer in wanted]
+        return self if combined == self.sites else replace(self, network=network, sites=combined)
 
     def write(self, folder: Path, overwrite: bool) -> Store:
         """Write the store and open it. Whatever an earlier attempt finished is kept."""
@@ -225,7 +232,7 @@ class Capture:
         if not missing:
             return
         write_shard = ShardWriter(
-            open_network=self.reopen or (lambda: nullcontext(self.network)),
+            open_network=partial(self.reopen, self.inner_kinds) if self.reopen else lambda: nullcontext(self.network),
             folder=folder,
             sites=self._stored_sites,
             poolings=self.poolings,

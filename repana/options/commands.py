@@ -15,7 +15,6 @@ from repana.options.groups import (
     ReadingOptions,
     RemoteCodeOptions,
     SeedOptions,
-    SiteOptions,
     TaggingOptions,
     TokenizerOptions,
     TrustOptions,
@@ -43,7 +42,7 @@ class CompareOptions(RunOptions, total=False):
     ]
 
 
-class CaptureOptions(InputOptions, SiteOptions, OverwriteOptions, total=False):
+class CaptureOptions(InputOptions, OverwriteOptions, total=False):
     """The options of `capture`."""
 
     pool: Annotated[

@@ -25,13 +25,14 @@ class ReadingOptions(TypedDict, total=False):
     format: Annotated[
         str | None,
         Option(
-            "The corpus's format, such as lines, paragraphs, conllu, csv or jsonl. Detected by default.",
+            "The corpus's format, such as lines, paragraphs, conllu, conll, csv, json or parquet. Detected by default.",
             panel="Corpus",
             metavar="NAME",
         ),
     ]
     text_column: Annotated[
-        str | None, Option("The column of a table that holds the text.", panel="Corpus", metavar="COLUMN")
+        str | int | None,
+        Option("The column that holds the text, by name or by number from 1.", panel="Corpus", metavar="COLUMN"),
     ]
     encoding: Annotated[
         str | None, Option("The file's text encoding. Detected by default.", panel="Corpus", metavar="NAME")
@@ -101,23 +102,6 @@ class LanguageOptions(TypedDict, total=False):
     ]
 
 
-class SiteOptions(TypedDict, total=False):
-    """Where in each block to read states."""
-
-    sites: Annotated[
-        Names,
-        Option(
-            f"Where to read states: {'; '.join(f'{kind} is {meaning}' for kind, meaning in SITES.items())}.",
-            ("block",),
-            panel="Model",
-            metavar="SITE,...",
-            choices=tuple(SITES),
-            is_list=True,
-            parse=lambda kinds: split_list(kinds) or None,
-        ),
-    ]
-
-
 class OverwriteOptions(TypedDict, total=False):
     """Permission to replace earlier output."""
 
@@ -147,6 +131,19 @@ class InputOptions(
     layers: Annotated[
         str | int | Iterable[int | str] | None,
         Option("The layers to use, such as 0,2,4-6,final. All by default.", panel="Model", metavar="LAYER,..."),
+    ]
+    sites: Annotated[
+        Names,
+        Option(
+            f"Where to read states: {'; '.join(f'{kind} is {meaning}' for kind, meaning in SITES.items())}. "
+            "Studies always include block.",
+            ("block",),
+            panel="Model",
+            metavar="SITE,...",
+            choices=tuple(SITES),
+            is_list=True,
+            parse=lambda kinds: split_list(kinds) or None,
+        ),
     ]
     blocks: Annotated[
         Any, Option("The blocks of a live model, as modules or names. Detected by default.", python_only=True)

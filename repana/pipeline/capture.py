@@ -25,13 +25,13 @@ from repana.extraction.sublayers import find_sites
 from repana.extraction.tokenization.conditioning import choose_conditioning
 from repana.extraction.tokenization.encoder import Encoder
 from repana.modalities.featurizer import Featurizer
-from repana.options import Folder, InputOptions, Names, check_names, declarations, resolve
-from repana.options.groups import LanguageOptions, SiteOptions
+from repana.options import Folder, InputOptions, check_names, declarations
+from repana.options.groups import LanguageOptions
 from repana.pipeline.options import Inputs
 from repana.store.manifest import STORE
 from repana.store.pooling import parse_poolings
 from repana.store.reader import Store
-from repana.store.sites import BLOCK, choose_layers, choose_sites, parse_layers
+from repana.store.sites import choose_layers, choose_sites, parse_layers
 
 
 def capture(
@@ -40,19 +40,17 @@ def capture(
     out: Folder | None = None,
     *,
     pool: str | Iterable[str] | None = None,
-    sites: Names | None = None,
     overwrite: bool = False,
     **options: Unpack[InputOptions],
 ) -> Store:
     """Capture hidden states into the folder `out`, and open the store. `repana.capture` documents the arguments."""
     check_names(options, InputOptions)
     inputs, poolings = Inputs(**options), parse_poolings(pool)
-    kinds = resolve({"sites": sites}, SiteOptions)["sites"]
     examples = inputs.read(corpus)
     folder = output_folder(out, "states", [label_of(checkpoint)], examples.name)
     STORE.check_usable(folder, overwrite)
     with (
-        planned_capture(checkpoint, examples, inputs, poolings, kinds=kinds) as job,
+        planned_capture(checkpoint, examples, inputs, poolings) as job,
         started(inputs.workers, inputs.scheduler) as workers,
     ):
         return replace(job, workers=workers).write(folder, overwrite)
@@ -65,7 +63,6 @@ def planned_capture(
     inputs: Inputs,
     poolings: Sequence[str] = (),
     among_others: bool = False,
-    kinds: Sequence[str] = (BLOCK,),
 ) -> Iterator[Capture]:
     """Yield a capture that is ready to run. A live model is restored to its earlier state when the block ends.
 
@@ -75,7 +72,6 @@ def planned_capture(
         inputs: The options for loading and capture.
         poolings: The poolings to store instead of token states.
         among_others: Whether other models are being compared, so that this one may lack some of the chosen layers.
-        kinds: The kinds of site to capture.
     """
     layers, device = parse_layers(inputs.layers), _target_device(source, inputs)
     checkpoint = _load(source, inputs, corpus.domain)
@@ -88,22 +84,22 @@ def planned_capture(
     with evaluating(checkpoint.model, device):
         network = inspect(checkpoint, inputs.blocks, corpus.parallel)
         refuse_unloaded_weights(checkpoint, network)
-        network = find_sites(checkpoint, network, kinds)
+        network = find_sites(checkpoint, network, inputs.sites)
         encoder = _choose_encoder(checkpoint, corpus, inputs)
         chosen_layers = choose_layers(layers, network.layers(), checkpoint.label, among_others)
-        sites = choose_sites(kinds, chosen_layers, network.sites(), checkpoint.label)
+        sites = choose_sites(inputs.sites, chosen_layers, network.sites(), checkpoint.label)
         sampled = sample(corpus, encoder, inputs.max_tokens, inputs.seed)
         job = Capture(checkpoint, network, encoder, sampled, sites, list(poolings), inputs.store_dtype)
         if not isinstance(source, nn.Module) and (inputs.workers or inputs.scheduler):
             worker_inputs, weights = replace(inputs, target=None), job.identity["weights"]
-            reopen = partial(_load_on_worker, source, worker_inputs, corpus.domain, corpus.parallel, kinds, weights)
+            reopen = partial(_load_on_worker, source, worker_inputs, corpus.domain, corpus.parallel, weights)
             job = replace(job, reopen=reopen)
         yield job
 
 
 @contextmanager
 def _load_on_worker(
-    source: CheckpointSource, inputs: Inputs, domain: str, with_targets: bool, kinds: Sequence[str], weights: str
+    source: CheckpointSource, inputs: Inputs, domain: str, with_targets: bool, weights: str, kinds: Sequence[str]
 ) -> Iterator[Network]:
     """Load the network again on a worker, and check its weights, since the worker's cache may hold another revision."""
     checkpoint = _load(source, inputs, domain)

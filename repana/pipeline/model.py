@@ -9,13 +9,13 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from repana._utils.errors import RepanaError
+from repana._utils.errors import RepanaError, option
 from repana._utils.files import changed_keys
 from repana._utils.progress import say
 from repana._utils.workers import Workers
 from repana.extraction.behaviour import behaves_differently, output_signature
 from repana.extraction.capture import Capture
-from repana.options import POOLINGS
+from repana.options import POOLINGS, SITES
 from repana.pipeline.capture import planned_capture
 from repana.pipeline.plan import Plan
 from repana.pipeline.record import SELECTION_KEYS, Record, without_selection
@@ -29,7 +29,7 @@ from repana.results.study_files import digest
 from repana.store.manifest import STORE
 from repana.store.reader import Store
 from repana.store.shards import is_intact
-from repana.store.sites import FINAL, Layer, choose_layers
+from repana.store.sites import BLOCK, FINAL, Layer, choose_layers
 from repana.store.thinning import Kept
 from repana.studies import STUDIES, Need, Study
 from repana.studies.subject import Subject
@@ -43,6 +43,11 @@ def reads_head(study: Study) -> bool:
 def runs_model(study: Study) -> bool:
     """Return whether a study is given the live model when there is one. A study without a version may use anything."""
     return Need.MODELS not in study.needs and (Need.LIVE_MODEL in study.needs or study.uses_model or not study.version)
+
+
+def _including(job: Capture, manifest: Mapping[str, Any]) -> Capture:
+    """Return a capture that also has the layers and the kinds of site of an existing store."""
+    return job.with_layers(manifest["identity"]["layers"], manifest["identity"].get("sites", ()))
 
 
 class Model:
@@ -97,6 +102,12 @@ class Model:
         return self._choose_layers(self._available_layers)
 
     @property
+    def inner_kinds(self) -> list[str]:
+        """The kinds of site to measure inside the blocks. The blocks' own outputs are always measured."""
+        chosen = [kind for kind in SITES if kind != BLOCK and kind in self._plan.inputs.sites]
+        return chosen if self.can_load else [kind for kind in chosen if kind in self._identity.get("sites", ())]
+
+    @property
     def pooled(self) -> bool:
         """Whether the studies get pooled states only."""
         return self._plan.pooled if self.can_load else bool(self._identity["pooling"])
@@ -131,6 +142,7 @@ class Model:
         """Check the model against the record, and add it if it is new. Unchanged files are not loaded."""
         if store := self._given_store:
             identity, behaviour = store.manifest["identity"], store.manifest.get("behaviour")
+            self._require_sites(store)
             self._choose_layers(identity["layers"])
             self._record.check(self.label, identity, behaviour)
             self._record.begin()
@@ -222,6 +234,7 @@ class Model:
         plan, record, fingerprint = self._plan, self._record, self._fingerprint
         checkpoint, tokenizer = self._source.load()
         inputs = replace(plan.inputs, tokenizer=tokenizer, max_tokens=0)  # The shared sample replaces the corpus below.
+        inputs = replace(inputs, sites=(BLOCK, *inputs.sites))
         poolings = POOLINGS if plan.pooled else ()
         job = self._while_active.enter_context(
             planned_capture(checkpoint, self._sample.corpus, inputs, poolings, among_others=len(plan.labels) > 1)
@@ -233,13 +246,13 @@ class Model:
             thinning=self._choose_thin_states if plan.thin else None,
         )
         stored = self._manifest()
-        if stored and not stored.get("thin"):  # A call with fewer layers keeps the others.
-            job = job.with_layers(stored["identity"]["layers"])
+        if stored and not stored.get("thin"):  # A call with fewer layers or sites keeps the others.
+            job = _including(job, stored)
         record.check(self.label, job.identity, job.signature)
         earlier = None
         if plan.earlier_states and (not stored.get("complete") or changed_keys(stored["identity"], job.identity)):
             earlier = plan.earlier_states.find(self.label, job.identity, job.signature, job.layers)
-            job = job.with_layers(plan.earlier_states.manifests[earlier]["identity"]["layers"]) if earlier else job
+            job = _including(job, plan.earlier_states.manifests[earlier]) if earlier else job
 
         record.begin()
         record.content["sample"] = self._sample.entry
@@ -272,7 +285,7 @@ class Model:
         changed = changed_keys(stored["identity"], job.identity) if stored else []
         lacks_states = bool(changed) and set(changed) <= set(SELECTION_KEYS)
         if lacks_states and stored.get("shards"):
-            say(f"The states in {folder} lack layers or tokens that this call needs, so they are replaced.")
+            say(f"The states in {folder} lack layers, sites or tokens that this call needs, so they are replaced.")
         if lacks_states or earlier or not stored:
             for store in ownership.store_folders(self._record.folder, [folder.name]):
                 ownership.delete_store(self._record.folder, store)
@@ -288,9 +301,10 @@ class Model:
         return {}
 
     def _holds_selection(self, manifest: Mapping[str, Any]) -> bool:
-        """Return whether a store is meant to hold the layers, and the token or pooled states, that are needed."""
+        """Return whether a store is meant to hold the needed layers and sites, as token or pooled states."""
         identity = manifest["identity"]
-        return has_layers(identity["layers"], self.layers) and bool(identity["pooling"]) == self.pooled
+        has_sites = set(self.inner_kinds) <= set(identity.get("sites", ()))
+        return has_sites and has_layers(identity["layers"], self.layers) and bool(identity["pooling"]) == self.pooled
 
     def _finished_store(self) -> Store | None:
         """Open the model's store in the run if it is whole and has all the states that this call may read."""
@@ -305,6 +319,16 @@ class Model:
         is_whole = manifest["complete"] and all(is_intact(folder, entry) for entry in files)
         return Store(folder, checked=True) if is_whole else None
 
+    def _require_sites(self, store: Store) -> None:
+        """Raise an error unless a store that the user gave holds the blocks' outputs and the chosen kinds of site."""
+        wanted = list(dict.fromkeys((BLOCK, *self._plan.inputs.sites)))
+        stored = {kind for stack in store.stacks for kind in store.stack(stack).sites}
+        if missing := [kind for kind in wanted if kind not in stored]:
+            raise RepanaError(
+                f"{store.path}: holds no {missing[0]} site.",
+                hint=f"Capture with {option('sites', ','.join(wanted))}, or analyse the checkpoint itself.",
+            )
+
     def _choose_layers(self, available: dict[str, list[Layer]]) -> dict[str, list[Layer]]:
         """Return the requested layers of each stack, out of those that are available."""
         owner = str(self._given_store.path) if self._given_store else self.label
@@ -314,7 +338,16 @@ class Model:
         """Return one subject for each stack of `store`."""
         settings, device = asdict(self._plan.settings), self._plan.inputs.device
         return [
-            Subject(self.label, store, store.stack(stack), self.layers[stack], settings, self._workers(), device)
+            Subject(
+                self.label,
+                store,
+                store.stack(stack),
+                self.layers[stack],
+                settings,
+                self._workers(),
+                device,
+                inner_kinds=self.inner_kinds,
+            )
             for stack in store.stacks
         ]
 

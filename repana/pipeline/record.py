@@ -23,7 +23,7 @@ from repana.store.reader import Store
 from repana.studies import STUDIES
 from repana.version import __version__
 
-SELECTION_KEYS = ("layers", "pooling")
+SELECTION_KEYS = ("layers", "sites", "pooling")
 """The parts of a store's identity that say which states it keeps. The other parts determine their values."""
 _LIBRARIES = ("torch", "transformers", "tokenizers", "numpy", "scipy", "scikit-learn", "pandas", "matplotlib")
 _KINDS = {

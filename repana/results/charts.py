@@ -184,7 +184,11 @@ def gather(
     sites = [site for site in SITES if any(chart.site == site for outcome in outcomes for chart in outcome.charts)]
     if sites not in ([], ["block"]):
         table = _sites_as_stacks(table, sites)
-        names = {_at_site(series, site): f"{name}, {site}" for site in SITES for series, name in names.items()}
+        names = {
+            _at_site(series, site): f"{name} ({site})" if len(names) > 1 else site
+            for site in SITES
+            for series, name in names.items()
+        }
         blocks = {_at_site(series, site): depth for site in SITES for series, depth in blocks.items()}
     plots: dict[str, Plot] = {}
     for outcome in outcomes:

@@ -163,32 +163,41 @@ class Store:
 
 
 class StackStates:
-    """The states and token table of one stack of a store. `StackEntry` describes its attributes."""
+    """The states and token table of one stack of a store. `StackEntry` describes its attributes.
 
-    def __init__(self, store: Store, entry: StackEntry) -> None:
-        self._store, self._token_count = store, entry["tokens"]
+    `layers` and `width` are those of one kind of site, `site`, which is also the one that is read by default.
+    """
+
+    def __init__(self, store: Store, entry: StackEntry, site: str = BLOCK) -> None:
+        self._store, self._entry, self._token_count, self.site = store, entry, entry["tokens"], site
         self._is_thin = bool(store.manifest.get("thin"))
         self.poolings = store.manifest["pooling"]
         self.name = entry["name"]
         self.num_layers = entry["blocks"] + 1
-        self.layers = entry["layers"]
         self._sites = sites_of(entry)
         self.sites = {site.kind: layers_of(self._sites, site.kind) for site in self._sites}
+        self.layers = self.sites.get(site, [])
         self.causal = entry["causal"]
-        self.width = entry["width"]
+        self.width = next((one.width for one in self._sites if one.kind == site), entry["width"])
         self.has_cls = entry["has_cls"]
         self.final_is_last = entry["final_is_last"]
         embedding = store.manifest.get("embedding") if entry is store.manifest["stacks"][0] else None
+        has_embedding = embedding is not None and embedding["stored"] and site == BLOCK
         self.default_pooling = embedding["default_pooling"] if embedding else None
-        self.extra_poolings = [MODEL_POOLING] if embedding and embedding["stored"] else []
+        self.extra_poolings = [MODEL_POOLING] if has_embedding else []
+
+    def at(self, site: str) -> "StackStates":
+        """Return the same stack with another kind of site as its default."""
+        return self if site == self.site else StackStates(self._store, self._entry, site)
 
     @cached_property
     def tokens(self) -> pd.DataFrame:
         """The token table of this stack."""
         return _read_table(self._store._checked_path(tokens_file(self.name)))
 
-    def layer(self, layer: Layer, *, pool: str | None = None, site: str = BLOCK) -> Tensor:
+    def layer(self, layer: Layer, *, pool: str | None = None, site: str | None = None) -> Tensor:
         """Read all states of one layer, as `Store.layer` does."""
+        site = site or self.site
         if pool is None:
             return self.rows(layer, np.arange(self._token_count), site=site)
         pooling.parse_poolings([pool])
@@ -216,11 +225,11 @@ class StackStates:
                     parts.append(pooling.pool(shard.states(states_key(self.name, stored)), lengths, pool, counted))
         return torch.cat(parts)[torch.cat(sentences).argsort()]
 
-    def rows(self, layer: Layer, rows: np.ndarray, *, site: str = BLOCK) -> Tensor:
+    def rows(self, layer: Layer, rows: np.ndarray, *, site: str | None = None) -> Tensor:
         """Read the states of some rows of the token table, in the order given."""
         if self.poolings:
             raise RepanaError(f"{self._store.path}: holds pooled states only.", f"Pass pool={self.poolings[0]!r}.")
-        key = states_key(self.name, self.stored_site(layer, site))
+        key = states_key(self.name, self.stored_site(layer, site or self.site))
         shard_of, offset_of = self._row_locations
         shards, states = shard_of[rows], None
         for index in np.unique(shards) if len(rows) else [0]:

@@ -1,6 +1,6 @@
 """The `Study` declaration, and what a study returns."""
 
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, ExitStack, suppress
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -11,6 +11,7 @@ from repana._utils.errors import RepanaError, option
 from repana.measures.jackknife import GROUPS
 from repana.modalities.base import Modality
 from repana.results.charts import Chart, Outcome
+from repana.store.sites import Site
 from repana.store.thinning import Reading
 from repana.studies.options import OPTION_NAMES, TOKEN_OPTIONS, Options
 from repana.studies.phrases import more_data, pooled_only
@@ -52,6 +53,13 @@ class Findings:
     omissions: list[str] = field(default_factory=list)
     examples: dict[str, Any] | None = None
 
+    def add_site(self, kind: str, other: "Findings") -> None:
+        """Add the same study's findings at a site inside the blocks, except its examples and any repeated remarks."""
+        self.rows += other.rows
+        self.charts += [replace(chart, site=kind) for chart in other.charts]
+        self.warnings += [f"at the {kind} site: {text}" for text in other.warnings if text not in self.warnings]
+        self.omissions += [f"at the {kind} site, {text}" for text in other.omissions if text not in self.omissions]
+
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class Study:
@@ -66,6 +74,8 @@ class Study:
     needs: Collection[Need] = TOKEN_LAYERS
     uses_model: bool = False
     """Whether it measures more when the model is available, although it does not need the model."""
+    every_site: bool = False
+    """Whether it also runs on the chosen sites inside the blocks. It must then read states only through its subject."""
     pooling: Pooling = Pooling.ENOUGH
     options: tuple[str, ...] = TOKEN_OPTIONS
     """The options that it reads, directly or through helpers. Reading another raises an error."""
@@ -138,6 +148,15 @@ class Study:
 
     def readings(self, subject: Subject) -> list[Reading]:
         """Return the states that a thin store must keep for this study."""
+        readings = self._readings_at_site(subject)
+        for kind in self._inner_kinds(subject):
+            with suppress(Skip), self._subject_at(subject, kind) as inner:
+                for reading in self._readings_at_site(inner):
+                    readings.append(reading._replace(layers=[Site(Site.of(one).layer, kind) for one in reading.layers]))
+        return readings
+
+    def _readings_at_site(self, subject: Subject) -> list[Reading]:
+        """Return the states that the study will read at the subject's own kind of site."""
         assert self.reads is not None
         readings = []
         with self._restricted(subject):
@@ -152,16 +171,38 @@ class Study:
     def run(self, subject: Subject) -> tuple[Outcome, Findings]:
         """Run the study on one subject. If it is skipped, the outcome gives the reason and the findings are empty."""
         try:
-            for involved in self._involved(subject):
-                self._check(involved.preview())
-            with self._restricted(subject):
-                findings = self._compute_with_cpu_fallback(subject)
-            if not findings.rows:
-                raise Skip("It found nothing to measure. Check that the states vary.")
+            findings = self._run_at_site(subject)
         except Skip as reason:
             return Outcome(subject.label, subject.stack.name, skipped=str(reason)), Findings()
+        for kind in self._inner_kinds(subject):
+            try:
+                with self._subject_at(subject, kind) as inner:
+                    findings.add_site(kind, self._run_at_site(inner))
+            except Skip as reason:
+                findings.omissions.append(f"the {kind} site. {reason}")
         texts = tuple(findings.charts), tuple(findings.warnings), tuple(findings.omissions)
         return Outcome(subject.label, subject.stack.name, *texts, notes=tuple(self._sample_notes(subject))), findings
+
+    def _run_at_site(self, subject: Subject) -> Findings:
+        """Check and run the study at the subject's own kind of site, or raise `Skip`."""
+        for involved in self._involved(subject):
+            self._check(involved.preview())
+        with self._restricted(subject):
+            findings = self._compute_with_cpu_fallback(subject)
+        if not findings.rows:
+            raise Skip("It found nothing to measure. Check that the states vary.")
+        return findings
+
+    def _inner_kinds(self, subject: Subject) -> Sequence[str]:
+        """Return the kinds of site inside the blocks that the study runs on."""
+        return subject.inner_kinds if self.every_site else ()
+
+    def _subject_at(self, subject: Subject, kind: str) -> AbstractContextManager[Subject]:
+        """Return a context with the subject for a kind of site. Raise `Skip` if a model that is read lacks it."""
+        for involved in (subject, *self._involved(subject)):
+            if not involved.layers_at(kind):
+                raise Skip(f"{involved.label} has none in the chosen layers of its {involved.stack.name}.")
+        return subject.at(kind)
 
     def _sample_notes(self, subject: Subject) -> Iterator[str]:
         """Yield notes on what was left out of the sample. They are equal in all studies, so a report shows one."""

@@ -79,6 +79,7 @@ def register_study(
     parameters: Mapping[str, Any] | None = None,
     needs: str | Collection[str] = ("token_states", "numbered_layer"),
     uses_model: bool = False,
+    every_site: bool = False,
     pooling: str = "enough",
     reads: Callable[[Any], Iterable[Any]] | None = None,
     check: Callable[[Any], None] | None = None,
@@ -103,6 +104,8 @@ def register_study(
             the table.
         needs: What the study cannot run without, such as `"token_states"`, `"live_model"` or `"models"`.
         uses_model: Whether it measures more when the model is available, although it does not need the model.
+        every_site: Whether it also runs on each site that `sites` names. It then gets a subject for each, and must read
+            states only through that subject.
         pooling: How well it works on pooled states: `"enough"`, `"for_example_labels"` or `"partial"`.
         reads: A function from a subject to the `(layers, rows)` pairs that the study will read, for thin stores.
         check: A function that gets a preview of the run before any capture, and may raise `Skip`.
@@ -143,6 +146,7 @@ def register_study(
             parameters=dict(parameters or {}),
             needs=required,
             uses_model=uses_model,
+            every_site=every_site,
             pooling=_parse_choice(name, Pooling, pooling),
             reads=reads,
             check=check,

@@ -8,8 +8,7 @@ import torch
 
 import repana
 from repana.extraction import sublayers
-from repana.options import declarations
-from repana.options.groups import SiteOptions
+from repana.options import InputOptions, declarations
 from repana.pipeline.capture import planned_capture
 from repana.pipeline.options import Inputs
 from repana.store.sites import Site
@@ -27,7 +26,7 @@ def neurons(monkeypatch):
         return [call for call in trace.calls if call.tap.module is trace.block.intermediate]
 
     monkeypatch.setitem(sublayers.FINDERS, "neurons", find)
-    declared = declarations(SiteOptions)["sites"]
+    declared = declarations(InputOptions)["sites"]
     monkeypatch.setitem(vars(declared), "choices", (*declared.choices, "neurons"))
 
 
@@ -62,12 +61,12 @@ def test_pooled_states(tmp_path, options):
 
 
 def test_a_thin_store_keeps_only_the_sites_that_are_read(tmp_path):
-    rows, inputs = np.array([3, 20]), Inputs(tokenizer=support.tokenizer())
+    rows, inputs = np.array([3, 20]), Inputs(tokenizer=support.tokenizer(), sites="block,neurons")
 
     def thinning(store):
         return {"encoder": Kept.for_all([Reading([1, Site(2, "neurons")], rows)], store.stack())}
 
-    with planned_capture(support.model("bert"), inputs.read(TEXTS), inputs, kinds=("block", "neurons")) as job:
+    with planned_capture(support.model("bert"), inputs.read(TEXTS), inputs) as job:
         store = replace(job, thinning=thinning).write(tmp_path, overwrite=False)
     torch.testing.assert_close(store.stack().rows(2, rows, site="neurons"), torch.cat(activations(2))[rows])
     assert store.manifest["format_version"] == 3

@@ -73,15 +73,18 @@ class EarlierStates:
         """Return the store that has this model's states, or None if no store has its weights.
 
         Raises:
-            RepanaError: If the stores with these weights were made from other inputs, or lack some of `layers`.
+            RepanaError: If the stores with these weights were made from other inputs, or lack some layers or sites.
         """
         differences = {}
         for folder, manifest in self.manifests.items():
             if manifest["identity"]["weights"] == identity["weights"]:
-                stored_layers = manifest["identity"]["layers"]
-                differences[folder] = changed_keys(manifest["identity"], {**identity, "layers": stored_layers})
-                if not has_layers(stored_layers, layers):
+                stored = manifest["identity"]
+                selection = {"layers": stored["layers"], "sites": stored.get("sites")}
+                differences[folder] = changed_keys(stored, {**identity, **selection})
+                if not has_layers(stored["layers"], layers):
                     differences[folder].append("layers")
+                if not set(identity.get("sites", ())) <= set(stored.get("sites", ())):
+                    differences[folder].append("sites")
                 if behaves_differently(manifest.get("behaviour"), behaviour):
                     differences[folder].append("behaviour")
         closest = min(differences, key=lambda folder: len(differences[folder]), default=None)

@@ -29,6 +29,7 @@ _REASONS = {
     "budget": "the sample sizes",
     "states": "the states",
     "layers": "the layers",
+    "sites": "the sites",
     "pooled": "the pooling",
     "model": "access to the model",
     "head": "the model's head",
@@ -136,6 +137,7 @@ class Keys:
         return {
             "states": model.states_hash,
             "layers": model.layers[model.series[position][1]],
+            "sites": model.inner_kinds if study.every_site else [],
             "pooled": model.pooled,
             "model": model.can_load and runs_model(study),
             "head": model.head_hash if reads_head(study) else None,

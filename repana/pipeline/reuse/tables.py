@@ -101,7 +101,7 @@ class Tables:
         outdated = []
         for series, entry in self._record.files(study.name).entries().items():
             key, saved = self._keys.of(study, series), entry.key or {}
-            if any(saved.get(part) != key[part] for part in (*SETTINGS, "states", "layers", "pooled")):
+            if any(saved.get(part) != key[part] for part in (*SETTINGS, "states", "layers", "sites", "pooled")):
                 outdated.append(series)
                 if not entry.outcome.skipped and not self.is_available(study, series):
                     self._explain(study.name, differences(saved, key))

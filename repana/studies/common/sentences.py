@@ -98,7 +98,9 @@ class Pairs:
 
         def read(layer: Layer, pooling: str) -> tuple[Tensor, Tensor]:
             first = subject.states.pooled(layer, pooling)[sentences]
-            return first, subject.states.scale(layer, second.layer(layer, pool=pooling), pooling)
+            return first, subject.states.scale(
+                layer, second.layer(layer, pool=pooling, site=subject.stack.site), pooling
+            )
 
         texts = {"first": subject.columns.texts[sentences].to_numpy(), "second": second.sentences["text"]}
         return cls(sentences, pd.DataFrame(texts), read)

@@ -14,7 +14,7 @@ from repana._utils.errors import option
 from repana.results.charts import Chart
 from repana.results.estimates import Estimate
 from repana.results.run import Run
-from repana.store.sites import FINAL
+from repana.store.sites import BLOCK, FINAL
 from repana.studies.base import Findings, Skip, Study
 from repana.studies.requirements import Cost, Need
 from repana.studies.rows import UNBOUNDED, Row, layer_of
@@ -94,6 +94,7 @@ def _difference_row(subject: Subject, study: str, row: Row, reference_row: Row) 
         bounds=UNBOUNDED,
         study=study,
         reference=reference_row["model"],
+        site=row["site"],
         **{key: row[key] for key in (*_OPTIONAL_KEYS, "labels") if key in row},
     )
 
@@ -109,6 +110,7 @@ def _charts(run: Run, study: str, subject: Subject, reference: str, table: pd.Da
     if study == "information":
         reading += " The intervals do not include variation between k-means seeds."
     for chart in (chart for chart in outcome.charts if chart.kind in _CHART_KINDS):
+        at_site = table[table["site"].replace(FINAL, BLOCK) == chart.site]
         panels = tuple(
             replace(
                 panel,
@@ -117,7 +119,7 @@ def _charts(run: Run, study: str, subject: Subject, reference: str, table: pd.Da
                 where=(*(panel.where or ("group", panel.group)), "study", study),
             )
             for panel in chart.panels
-            if not panel.above_chance and len(panel.rows(table, subject.series))
+            if not panel.above_chance and len(panel.rows(at_site, subject.series))
         )
         if panels:
             yield Chart(
@@ -129,6 +131,7 @@ def _charts(run: Run, study: str, subject: Subject, reference: str, table: pd.Da
                 f"jackknife intervals: both models leave out the same {examples}. The dashed line is no difference.",
                 reading=reading,
                 sample=chart.sample,
+                site=chart.site,
             )
 
 

@@ -51,6 +51,7 @@ STUDY = Study(
     compute=compute,
     version=2,
     order=230,
+    every_site=True,
     needs={*TOKEN_LAYERS, Need.MODELS},
     default=False,
     references=("Voita et al. 2019", "Morcos et al. 2018"),

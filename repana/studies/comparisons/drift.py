@@ -135,6 +135,7 @@ STUDY = Study(
     compute=compute,
     version=2,
     order=240,
+    every_site=True,
     needs={*TOKEN_LAYERS, Need.REFERENCE},
     options=(*TOKEN_OPTIONS, "reference", "group_by"),
     cost=Cost.LOW,

@@ -58,6 +58,7 @@ def _existing_rows(subject: Subject, other: Subject, findings: Findings) -> list
     run, labels = subject.context.run, {subject.label, other.label}
     saved = [row for series in run.done("similarity") for row in run.replicates("similarity", series)] if run else []
     rows = [row for row in (*saved, *findings.rows) if {row["model"], row["other_model"]} == labels]
+    rows = [row for row in rows if row["site"] == subject.stack.site]
     return pd.DataFrame(rows).drop_duplicates(["layer", "measure"]).to_dict("records") if rows else []
 
 

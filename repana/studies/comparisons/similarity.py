@@ -138,6 +138,7 @@ STUDY = Study(
     compute=compute,
     version=2,
     order=220,
+    every_site=True,
     needs={*TOKEN_LAYERS, Need.MODELS},
     options=(*TOKEN_OPTIONS, "subwords"),
     references=("Morcos et al. 2018", "Raghu et al. 2017", "Kornblith et al. 2019"),

@@ -39,6 +39,7 @@ STUDY = Study(
     compute=compute,
     version=3,
     order=70,
+    every_site=True,
     needs=(),
     options=(*TOKEN_OPTIONS, "pool", "label", "subwords"),
     default=False,

@@ -70,6 +70,7 @@ STUDY = Study(
     compute=compute,
     version=3,
     order=60,
+    every_site=True,
     needs=(),
     pooling=Pooling.PARTIAL,
     options=(*TOKEN_OPTIONS, "pool"),

@@ -258,6 +258,7 @@ STUDY = Study(
     compute=compute,
     version=3,
     order=110,
+    every_site=True,
     needs=(),
     pooling=Pooling.FOR_EXAMPLE_LABELS,
     options=(*TOKEN_OPTIONS, "group_by", "pool"),

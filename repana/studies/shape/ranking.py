@@ -11,7 +11,7 @@ from repana._utils.errors import option
 from repana.modalities.base import Modality
 from repana.results.charts import Chart, Panel
 from repana.results.estimates import Estimate, pairs_among
-from repana.store.sites import FINAL
+from repana.store.sites import BLOCK, FINAL
 from repana.studies.base import Findings, Skip, Study
 from repana.studies.common.shape import UNIFORMITY_TITLES
 from repana.studies.common.state_samples import SAMPLE_TITLES
@@ -34,10 +34,13 @@ class Leaderboard:
 
     @classmethod
     def of(cls, subject: Subject) -> "Leaderboard":
-        """Load the uniformity rows of every model in the subject's run."""
+        """Load every model's uniformity rows from the subject's run, without those of sites inside the blocks."""
         run, models = subject.context.run, subject.context.models
         assert run is not None
-        rows = {model.label: run.replicates("uniformity", model.series) for model in models}
+        rows = {
+            model.label: [row for row in run.replicates("uniformity", model.series) if row["site"] in (BLOCK, FINAL)]
+            for model in models
+        }
         if not rows[subject.label]:
             raise Skip("It needs the uniformity study, which has no table for this model.")
         blocks = {model.label: model.stack.num_layers - 1 for model in models}

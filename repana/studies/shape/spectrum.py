@@ -77,6 +77,7 @@ STUDY = Study(
     compute=compute,
     version=3,
     order=50,
+    every_site=True,
     needs=(),
     pooling=Pooling.PARTIAL,
     options=(*TOKEN_OPTIONS, "pool"),

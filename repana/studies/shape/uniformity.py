@@ -149,6 +149,7 @@ STUDY = Study(
     compute=compute,
     version=3,
     order=40,
+    every_site=True,
     needs=(),
     uses_model=True,
     pooling=Pooling.PARTIAL,

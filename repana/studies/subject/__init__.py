@@ -1,8 +1,8 @@
 """`Subject`: one stack of one model, as a study sees it."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -15,7 +15,7 @@ from repana.modalities import modality_named
 from repana.results.charts import Series
 from repana.results.run import Run
 from repana.store.reader import StackStates, Store
-from repana.store.sites import Layer
+from repana.store.sites import BLOCK, Layer
 from repana.studies.budget import Budget, default_budget
 from repana.studies.options import Options
 from repana.studies.requirements import Preview
@@ -53,6 +53,7 @@ class Subject:
     Attributes:
         sites: The chosen layers, including `final` if it was chosen.
         layers: The numbered ones among them.
+        inner_kinds: The chosen kinds of site inside the blocks. `at` gives the subject for each.
         columns: The token table, the sentence table and their labels.
         sampler: Random streams, samples, jackknife groups and folds.
         sinks: The attention sinks, which are found on first use.
@@ -75,18 +76,24 @@ class Subject:
         workers: Workers | None = None,
         device: str = "cpu",
         budget: Budget | None = None,
+        inner_kinds: Sequence[str] = (),
+        sinks: Sinks | None = None,
     ) -> None:
         self.label, self.store, self.stack, self.sites = label, store, stack, sites
         self.layers = [layer for layer in sites if isinstance(layer, int)]
+        self.inner_kinds = inner_kinds
+        self._subjects_at: dict[str, Subject] = {}
         self.modality = modality_named(store.domain)
         self.options = options if isinstance(options, Options) else Options(options)
         self.budget = budget or default_budget()
         self.columns = Columns(store, stack)
         self.sampler = Sampler(self.columns, lambda: self.options)
-        self.sinks = Sinks(store, stack, self.columns, sites)
+        self.sinks = sinks or Sinks(store, stack, self.columns, sites)
         self.states = States(store, stack, self.sampler, self.sinks, self.budget, lambda: self.options, device)
-        self.results = RowBuilder(label, stack.name, stack.num_layers - 1)
-        self.work = Work(workers or Workers(), f"{label} {stack.name}" if len(store.stacks) > 1 else label)
+        self.results = RowBuilder(label, stack.name, stack.num_layers - 1, stack.site)
+        self._workers = workers or Workers()
+        title = f"{label} {stack.name}" if len(store.stacks) > 1 else label
+        self.work = Work(self._workers, title if stack.site == BLOCK else f"{title} {stack.site}")
         self.replay: Replay | None = None
         self.context = Context([self])
         self.cache: dict[Any, Any] = {}
@@ -95,7 +102,7 @@ class Subject:
 
     def __reduce__(self) -> tuple[Any, ...]:
         """Send a worker the store and the options, but not the live model, the context or any cached states."""
-        place = self.label, self.store, self.stack.name, self.sites
+        place = self.label, self.store, self.stack.name, self.stack.site, self.sinks.layers
         return _reopen, (*place, self.options, self.states.device_name, self.budget, self.sinks.found)
 
     @property
@@ -143,6 +150,38 @@ class Subject:
         has_model, pooled = self.replay is not None, bool(self.stack.poolings)
         return Preview(self.modality, self.options, self.sites, has_model, pooled, distinct)
 
+    def layers_at(self, kind: str) -> list[Layer]:
+        """Return the chosen layers that have this kind of site."""
+        return [layer for layer in self.layers if layer in self.stack.sites.get(kind, ())]
+
+    @contextmanager
+    def at(self, kind: str) -> Iterator["Subject"]:
+        """Yield this stack's subject for a site inside the blocks, in a context whose models are at that site too.
+
+        It draws the same samples and leaves out the same sinks, so the sites' results can be compared.
+        """
+        subject, reference = self.for_site(kind), self.context.reference
+        subject.replay = self.replay and replace(self.replay, site=kind)
+        subject.context = replace(
+            self.context,
+            models=[model.for_site(kind) for model in self.context.models],
+            reference=reference and reference.for_site(kind),
+        )
+        try:
+            yield subject
+        finally:
+            subject.replay = None  # The runner frees the model when this stack is done with it.
+
+    def for_site(self, kind: str) -> "Subject":
+        """Return this stack's subject for a kind of site, without a model or a context. Studies share its cache."""
+        if kind == self.stack.site:
+            return self
+        if kind not in self._subjects_at:
+            place = self.label, self.store, self.stack.at(kind), self.layers_at(kind)
+            computing = self._workers, self.states.device_name, self.budget
+            self._subjects_at[kind] = Subject(*place, self.options, *computing, sinks=self.sinks)
+        return self._subjects_at[kind]
+
     def related(self) -> list["Subject"]:
         """Return this subject and every other one in its context."""
         return list(dict.fromkeys(filter(None, [self, *self.context.models, self.context.reference])))
@@ -161,6 +200,7 @@ def _reopen(
     label: str,
     store: Store,
     stack: str,
+    kind: str,
     sites: list[Layer],
     options: Options,
     device: str,
@@ -170,4 +210,4 @@ def _reopen(
     """Rebuild a subject on a worker."""
     subject = Subject(label, store, store.stack(stack), sites, options, device=device, budget=budget)
     subject.sinks.found = sinks
-    return subject
+    return subject.for_site(kind)

@@ -20,7 +20,7 @@ class Sinks:
     """
 
     def __init__(self, store: Store, stack: StackStates, columns: Columns, layers: Sequence[Layer]) -> None:
-        self._store, self._stack, self._columns, self._layers = store, stack, columns, layers
+        self._store, self._stack, self._columns, self.layers = store, stack, columns, layers
         self.found: np.ndarray | None = None
         """The sink rows, or None until they are first needed."""
 
@@ -28,7 +28,7 @@ class Sinks:
     def rows(self) -> np.ndarray:
         """The sink rows, without those of repeated examples."""
         if self.found is None:
-            self.found = np.intersect1d(sinks_of(self._store, self._stack, self._layers), self._columns.ordinary)
+            self.found = np.intersect1d(sinks_of(self._store, self._stack, self.layers), self._columns.ordinary)
         return self.found
 
     def ordinary_rows(self, keep_sinks: bool) -> np.ndarray:

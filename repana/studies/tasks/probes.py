@@ -173,6 +173,7 @@ STUDY = Study(
     compute=compute,
     version=3,
     order=140,
+    every_site=True,
     needs=(),
     uses_model=True,
     pooling=Pooling.FOR_EXAMPLE_LABELS,

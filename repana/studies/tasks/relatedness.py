@@ -65,6 +65,7 @@ STUDY = Study(
     compute=compute,
     version=2,
     order=170,
+    every_site=True,
     needs={Need.SCORED_PAIRS, Need.LANGUAGE, Need.LIVE_MODEL},
     options=(*SEED_AND_SCALING, "label", "pair"),
     cost=Cost.LOW,

@@ -114,6 +114,7 @@ STUDY = Study(
     compute=compute,
     version=3,
     order=180,
+    every_site=True,
     needs={Need.TRANSLATIONS, Need.LANGUAGE, Need.LIVE_MODEL},
     options=(*SEED_AND_SCALING, "pool"),
     cost=Cost.LOW,

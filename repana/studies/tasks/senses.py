@@ -90,7 +90,8 @@ def _test_subject(subject: Subject, findings: Findings) -> Subject | None:
             hint="Use a corpus that has them, such as streusle.",
         )
     store, options = subject.replay.capture_corpus(corpus), subject.options.updated(standardize=False)
-    return Subject(subject.label, store, store.stack(), subject.sites, options, budget=subject.budget)
+    test = Subject(subject.label, store, store.stack(), subject.sinks.layers, options, budget=subject.budget)
+    return test.for_site(subject.stack.site)
 
 
 def _subsets(truth: np.ndarray, lemmas: np.ndarray, is_test: np.ndarray, groups: np.ndarray) -> dict[str, np.ndarray]:
@@ -144,6 +145,7 @@ STUDY = Study(
     compute=compute,
     version=2,
     order=150,
+    every_site=True,
     needs={*TOKEN_LAYERS, Need.SUPERSENSES, Need.LANGUAGE},
     uses_model=True,
     options=(*TOKEN_OPTIONS, "subwords", "split_by", "test_on"),

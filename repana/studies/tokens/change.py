@@ -125,6 +125,7 @@ STUDY = Study(
     compute=compute,
     version=2,
     order=90,
+    every_site=True,
     options=(*TOKEN_OPTIONS, "group_by"),
     reads=reads,
     check=check,

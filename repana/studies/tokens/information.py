@@ -209,6 +209,7 @@ STUDY = Study(
     compute=compute,
     version=2,
     order=80,
+    every_site=True,
     uses_model=True,
     options=(*TOKEN_OPTIONS, "types", "clusters", "kmeans"),
     options_without_words=("label",),

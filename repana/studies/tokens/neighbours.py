@@ -113,6 +113,7 @@ STUDY = Study(
     compute=compute,
     version=2,
     order=100,
+    every_site=True,
     options_without_words=("label",),
     reads=reads,
     references=("Voita et al. 2019",),

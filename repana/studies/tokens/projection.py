@@ -132,6 +132,7 @@ STUDY = Study(
     compute=compute,
     version=3,
     order=130,
+    every_site=True,
     uses_model=True,
     options=(*TOKEN_OPTIONS, "words", "group_by"),
     options_without_words=("label", "pool"),
