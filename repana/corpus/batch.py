@@ -1,7 +1,7 @@
 """Consecutive plain-text entries held as columns, so that large files are read without an object for each row."""
 
 import json
-from collections.abc import Mapping, Sequence, Set
+from collections.abc import Iterator, Mapping, Sequence, Set
 from dataclasses import dataclass, field
 from itertools import compress
 from typing import Any, TypeAlias
@@ -14,6 +14,7 @@ to_json = json.JSONEncoder(ensure_ascii=False).encode
 """Serializes an entry for the corpus hash. Stores are keyed by that hash, so the output must never change."""
 WHITE_SPACE = "".join(filter(str.isspace, map(chr, range(0x3001))))
 """The characters that `str.strip` removes."""
+BATCH_BYTES = 1 << 22
 
 _to_json_lines = json.JSONEncoder(ensure_ascii=False, separators=("\n", ": ")).encode
 _SCALARS = {str, int, float, bool, type(None)}
@@ -47,6 +48,15 @@ class Batch:
         fields = {name: pick(column) for name, column in self.fields.items()}
         targets = None if self.targets is None else pick(self.targets)
         return Batch(np.asarray(self.rows)[is_kept], pick(self.texts), targets, fields)
+
+    def parts(self) -> Iterator["Batch"]:
+        """Yield the entries in batches of a few megabytes, so that long documents cost bounded memory."""
+        size = self.texts.nbytes if isinstance(self.texts, pa.Array) else sum(map(len, self.texts))
+        step = max(1, len(self) * BATCH_BYTES // max(1, size))
+        for start in range(0, len(self), step):
+            part = slice(start, start + step)
+            fields = {name: column[part] for name, column in self.fields.items()}
+            yield Batch(self.rows[part], self.texts[part], None if self.targets is None else self.targets[part], fields)
 
     def with_rows(self, wanted: Set[int]) -> "Batch":
         """Return the entries that have one of the given row numbers."""

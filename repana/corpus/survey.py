@@ -44,7 +44,8 @@ class Survey:
         if not filled:
             return
         try:
-            self.digest.update(filled.serialize())
+            for part in filled.parts():
+                self.digest.update(part.serialize())
         except UnicodeEncodeError:  # find the row, to name it in the error
             for row, *values in zip(filled.rows, filled.texts, *filled.fields.values(), strict=True):
                 self._hash(to_json(values), row)

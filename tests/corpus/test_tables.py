@@ -229,6 +229,7 @@ def test_the_result_does_not_depend_on_where_chunks_end(tmp_path, monkeypatch, c
     assert "Reading" not in capsys.readouterr().err
     monkeypatch.setattr(textfile, "_CHUNK_SIZE", 100)
     monkeypatch.setattr(delimited, "_MIN_ROWS", 2)
+    monkeypatch.setattr(batch, "BATCH_BYTES", 10)
     monkeypatch.setattr(textfile, "_PROGRESS_BYTES", 100)
     chunked = load_corpus(path)
     assert f"Reading {name}" in capsys.readouterr().err

@@ -15,6 +15,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from repana._utils.errors import RepanaError, first_line, option
+from repana.corpus.batch import BATCH_BYTES
 from repana.corpus.readers.columns import Columns
 from repana.corpus.readers.frames import ARROW_BATCH_ROWS, arrow_chunks, row_fault
 from repana.corpus.readers.tables.grid import Grid, read_grid
@@ -32,7 +33,10 @@ def read_parquet(path: Path, columns: Columns) -> Reader:
         with _opened(path, "Parquet file") as stream, pq.ParquetFile(stream) as file:
             schema = file.schema_arrow
             names = [field.name for field in schema if "binary" not in str(field.type) and "__index_" not in field.name]
-            yield from arrow_chunks(file.iter_batches(ARROW_BATCH_ROWS, columns=names), _class_names(schema), wanted)
+            groups = map(file.metadata.row_group, range(file.num_row_groups))
+            row_bytes = max((group.total_byte_size // max(1, group.num_rows) for group in groups), default=0)
+            batch_rows = min(ARROW_BATCH_ROWS, 1 + BATCH_BYTES // max(1, row_bytes))
+            yield from arrow_chunks(file.iter_batches(batch_rows, columns=names), _class_names(schema), wanted)
 
     return read_records(records, row_fault(str(path)), columns, "Parquet")
 
