@@ -83,6 +83,8 @@ class Study:
     """Further options that it reads for modalities other than text."""
     parameters: Mapping[str, Any] = field(default_factory=dict)
     """Values of its own, which it reads like options."""
+    optional_packages: tuple[str, ...] = ()
+    """Modules without which it leaves out a part. Installing one recomputes its table."""
     reads: Callable[[Subject], Iterable[Reading]] | None = None
     """Lists the states that it will read, from the token table alone. A thin store needs this."""
     check: Callable[[Preview], None] | None = None

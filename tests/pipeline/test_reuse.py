@@ -246,6 +246,14 @@ def test_the_content_of_a_file_that_a_study_reads_is_part_of_its_key(models, tmp
     assert len(work.computed) == 2
 
 
+def test_installing_an_optional_package_recomputes_its_study(models, tmp_path, work, monkeypatch):
+    monkeypatch.setitem(STUDIES, "geometry", replace(STUDIES["geometry"], optional_packages=("toy_extra",)))
+    repana.analyze(models[0], TEXTS, tmp_path / "run", only="geometry", layers=[1])
+    monkeypatch.syspath_prepend(support.write(tmp_path / "toy_extra.py", "").parent)
+    run = repana.analyze(models[0], TEXTS, tmp_path / "run", only="geometry", layers=[1])
+    assert len(work.computed) == 2 and "Recomputed after a change in the installed packages: geometry." in run.notes
+
+
 def test_a_changed_test_corpus_is_read_again(models, tmp_path, work):
     def write(name, seed):
         return support.write(tmp_path / name, support.conllu_with_senses(support.tagged_sentences(200, seed)))

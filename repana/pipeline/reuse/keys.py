@@ -8,6 +8,7 @@ import os
 from collections.abc import Callable, Mapping
 from dataclasses import asdict
 from functools import cache
+from importlib.util import find_spec
 from typing import Any
 
 from repana.corpus.load import load_corpus
@@ -21,11 +22,12 @@ from repana.results.charts import Series
 from repana.results.study_files import Entry, Key, digest
 from repana.studies import STUDIES, Need, Study, default_budget
 
-SETTINGS = ("version", "options", "parameters", "files", "budget")
+SETTINGS = ("version", "options", "parameters", "files", "packages", "budget")
 """The parts of a key that are the same for every model."""
 _REASONS = {
     "version": "the study's version",
     "files": "a file that it reads",
+    "packages": "the installed packages",
     "budget": "the sample sizes",
     "states": "the states",
     "layers": "the layers",
@@ -88,6 +90,7 @@ class Keys:
             "options": declared,
             "parameters": dict(study.parameters),
             "files": {name: self._content_hash(name, value) for name, value in files.items()},
+            "packages": [name for name in study.optional_packages if find_spec(name)],
             "budget": digest(asdict(default_budget())),
         }
         return json.loads(json.dumps(settings, default=_as_json))

@@ -136,6 +136,7 @@ STUDY = Study(
     uses_model=True,
     options=(*TOKEN_OPTIONS, "words", "group_by"),
     options_without_words=("label", "pool"),
+    optional_packages=("umap",),
     reads=reads,
     cost=Cost.HIGH,
     references=("Voita et al. 2019", "van der Maaten and Hinton 2008", "McInnes et al. 2018"),
