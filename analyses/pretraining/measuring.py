@@ -12,7 +12,7 @@ from analyses.pretraining.presets import FREQUENCIES, TFIDF
 from analyses.pretraining.texts import Texts, second_side, shuffled
 from repana.corpus.sentence import Corpus
 from repana.extraction.batching import Examples, windows
-from repana.extraction.reruns.text_model import Reader, reader_of
+from repana.extraction.reruns.text_model import TextModel, open_text_model
 from repana.measures import jackknife
 from repana.measures.probing import spearman
 from repana.pipeline.runner import execute
@@ -45,13 +45,13 @@ def measure(experiment: str, model: Path, texts: Texts, folder: Path) -> pd.Data
     for name, pairs in texts.scored_pairs.items() if experiment == "examples" else ():
         table = study(name, pairs, only="relatedness", layers="final", max_tokens=0)
         tables.append(table.query("pooling == 'mean'").assign(group=name))
-    with reader_of(model) as reader:
-        rows, rng = list(_loss_rows(reader, texts)), np.random.default_rng(0)
+    with open_text_model(model) as text_model:
+        rows, rng = list(_loss_rows(text_model, texts)), np.random.default_rng(0)
         if experiment == "masking":
-            rows += shortcut_rows(reader, shuffled(texts.valid), texts.collocations, texts.preset.pairs // 3, rng)
+            rows += shortcut_rows(text_model, shuffled(texts.valid), texts.collocations, texts.preset.pairs // 3, rng)
         if experiment == "examples":
-            rows += gain_rows(reader, *_related_pairs(texts.valid), rng)
-        stack: Any = reader.checkpoint.model.encoder
+            rows += gain_rows(text_model, *_related_pairs(texts.valid), rng)
+        stack: Any = text_model.checkpoint.model.encoder
     if stack.config.senses in ("loss", "both"):
         tables.append(repana.senses(model, "streusle").results.assign(measure="predicted_sense_accuracy"))
     sizes = sum(weight.numel() for name, weight in stack.named_parameters() if name.startswith("embed_"))
@@ -60,22 +60,22 @@ def measure(experiment: str, model: Path, texts: Texts, folder: Path) -> pd.Data
 
 def frequency_rows(model: Path, texts: Texts) -> Iterator[dict[str, Any]]:
     """Yield the loss of predicting tokens from their training frequency, which a masked model learns first."""
-    with reader_of(model) as reader:
-        tokenizer = reader.checkpoint.tokenizer
+    with open_text_model(model) as text_model:
+        tokenizer = text_model.checkpoint.tokenizer
         ids = (np.concatenate(tokenizer(part, verbose=False)["input_ids"]) for part in windows(texts.train))
         counts = 1 + np.bincount(np.concatenate(list(ids)), minlength=len(tokenizer))
-        for row in _loss_rows(reader, texts, np.log(counts.sum() / counts)):
+        for row in _loss_rows(text_model, texts, np.log(counts.sum() / counts)):
             yield row | {"model": FREQUENCIES, "experiment": "masking", "seed": 0}
 
 
-def _loss_rows(reader: Reader, texts: Texts, surprisals: np.ndarray | None = None) -> Iterator[dict[str, Any]]:
+def _loss_rows(text_model: TextModel, texts: Texts, surprisals: np.ndarray | None = None) -> Iterator[dict[str, Any]]:
     """Yield the model's loss on each corpus under each kind of mask, or that of fixed per-token `surprisals`.
 
     All arms are evaluated on the same masks, because their own training losses are not comparable.
     """
-    tokenizer = reader.checkpoint.tokenizer
+    tokenizer = text_model.checkpoint.tokenizer
     objectives = {"": OBJECTIVES["lm"]}
-    if not reader.causal:
+    if not text_model.causal:
         spelling = Spelling(tokenizer)
         objectives = {", tokens": OBJECTIVES["mlm"], ", spans": Masker("span", spelling)}
         objectives[", PMI"] = Masker("pmi", spelling, texts.collocations)
@@ -94,12 +94,12 @@ def _loss_rows(reader: Reader, texts: Texts, surprisals: np.ndarray | None = Non
             labels = [row[indices] for row, indices in zip(batch["labels"].numpy(), positions, strict=True)]
             counts = np.array([len(indices) for indices in positions])
             if surprisals is None:
-                totals = reader.losses(inputs, positions, labels, f"Loss on {name}{masks}")
+                totals = text_model.losses(inputs, positions, labels, f"Loss on {name}{masks}")
             else:
                 totals = np.array([surprisals[indices].sum() for indices in labels])
             means = totals / counts.clip(min=1)
             passage = np.arange(len(counts)).repeat(counts)
-            yield mean_row(reader, "loss", means[passage], passage, np.log(len(tokenizer)), name + masks)
+            yield mean_row(text_model, "loss", means[passage], passage, np.log(len(tokenizer)), name + masks)
 
 
 def _related_pairs(sentences: list[str]) -> tuple[list[str], list[str]]:

@@ -22,7 +22,7 @@ _GATE_PROJECTION = re.compile(r"(gate_proj|gate_up_proj|wi_0|weights_in|mlp\.Wi)
 
 
 @dataclass(frozen=True)
-class Blueprint:
+class ArchitectureSummary:
     """The sizes of a model, read from a copy on the `meta` device, which takes no memory."""
 
     address: Address
@@ -31,7 +31,7 @@ class Blueprint:
     stacks: list[structure.Stack]
 
     @classmethod
-    def of(cls, address: Address, trust_remote_code: bool) -> "Blueprint":
+    def of(cls, address: Address, trust_remote_code: bool) -> "ArchitectureSummary":
         """Build the weightless copy of the checkpoint at `address`."""
         from transformers import AutoConfig, AutoModel
 

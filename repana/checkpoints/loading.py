@@ -167,7 +167,7 @@ def _without_auto_conversion() -> Iterator[None]:
             os.environ[_NO_CONVERSION] = previous
 
 
-def require_whole(name: str, missing: Sequence[str]) -> None:
+def require_all_weights(name: str, missing: Sequence[str]) -> None:
     """Raise an error that lists the `missing` weights of a checkpoint, if there are any."""
     if missing:
         raise RepanaError(

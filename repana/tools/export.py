@@ -8,7 +8,7 @@ from typing import Any
 from repana._utils.errors import RepanaError, not_finite, option
 from repana._utils.files import CHECKPOINT_FILES, FolderFormat, writing_files
 from repana.checkpoints.checkpoint import load_checkpoint
-from repana.checkpoints.loading import quiet_transformers, require_whole
+from repana.checkpoints.loading import quiet_transformers, require_all_weights
 from repana.measures.arrays import all_finite
 from repana.models import ReferenceTransformer
 from repana.models.quantization.packing import packed_copy
@@ -49,7 +49,7 @@ def export(checkpoint: str | os.PathLike[str], out: Folder, *, overwrite: bool =
             f"{loaded.name}: has no weights to pack.",
             hint=f"Give a model trained with a variant, such as {option('variant', 'bmt-1')}.",
         )
-    require_whole(loaded.name, loaded.fresh_weights)
+    require_all_weights(loaded.name, loaded.fresh_weights)
     if not all(map(all_finite, model.parameters())):
         raise not_finite(loaded.name, "a weight")
     if model.config.stage < INPUT_STAGE:

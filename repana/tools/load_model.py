@@ -27,5 +27,5 @@ def load_model(checkpoint: str | os.PathLike[str]) -> Any:
     check_reachable(checkpoint, None, allow_pickle=False)
     address = Address.parse(checkpoint)
     loaded = loading.load_model(address, loading.AS_SAVED, "auto", trust_remote_code=False)
-    loading.require_whole(address.name, loaded.fresh)
+    loading.require_all_weights(address.name, loaded.fresh)
     return loaded.model

@@ -13,7 +13,7 @@ from torch import Tensor
 from repana._utils.errors import RepanaError, option
 from repana._utils.files import existing
 from repana.checkpoints.address import Address
-from repana.checkpoints.architecture_summary import Blueprint
+from repana.checkpoints.architecture_summary import ArchitectureSummary
 from repana.checkpoints.checkpoint import check_reachable
 from repana.checkpoints.loading import load_tokenizer
 from repana.measures.arrays import all_finite
@@ -60,7 +60,7 @@ def inspect_shape(
     if not isinstance(checkpoint, str | os.PathLike):
         raise RepanaError(f"The checkpoint is a {type(checkpoint).__name__}.", hint="Save it, and pass its folder.")
     check_reachable(checkpoint, None, allow_pickle=True)  # no weights are needed, and a pickle is never read
-    architecture = Blueprint.of(Address.parse(checkpoint), trust_remote_code)
+    architecture = ArchitectureSummary.of(Address.parse(checkpoint), trust_remote_code)
     size = depth_width_law.count_block_parameters(architecture.depth, architecture.width)
     ratio, table = architecture.depth / depth_width_law.best_depth(size), architecture.table
     shallow, deep = depth_width_law.TOLERATED_DEPTH_RATIOS
@@ -128,7 +128,7 @@ def _bottleneck_warnings(shape: ModelShape) -> Iterator[str]:
         )
 
 
-def _architecture_notes(architecture: Blueprint) -> Iterator[str]:
+def _architecture_notes(architecture: ArchitectureSummary) -> Iterator[str]:
     """Yield a note for each way in which the model differs from those that the law was fitted on."""
     differences = {
         "has gated feed-forward layers": architecture.is_gated,

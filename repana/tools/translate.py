@@ -12,7 +12,7 @@ import torch
 from repana._utils.errors import RepanaError, option
 from repana._utils.files import claiming_file, existing, write_text
 from repana.checkpoints.checkpoint import Checkpoint, CheckpointSource, load_checkpoint
-from repana.checkpoints.loading import require_whole
+from repana.checkpoints.loading import require_all_weights
 from repana.checkpoints.structure import has_decoder_input
 from repana.corpus.load import CorpusSource, load_corpus
 from repana.corpus.readers.textfile import TextFile
@@ -114,7 +114,7 @@ def _load_with_head(source: CheckpointSource, settings: Mapping[str, Any]) -> Ch
             raise RepanaError(f"{checkpoint.name}: has no head.", hint="Load it with AutoModelForSeq2SeqLM.")
         return checkpoint
     with_head = checkpoint.load_as("AutoModelForSeq2SeqLM")
-    require_whole(checkpoint.name, with_head.fresh)
+    require_all_weights(checkpoint.name, with_head.fresh)
     return replace(checkpoint, model=with_head.model.float())
 
 

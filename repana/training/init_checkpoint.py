@@ -6,7 +6,7 @@ from torch import nn
 
 from repana._utils.errors import RepanaError, option
 from repana.checkpoints.checkpoint import load_checkpoint
-from repana.checkpoints.loading import require_whole
+from repana.checkpoints.loading import require_all_weights
 from repana.models import ReferenceTransformer
 from repana.training.recipe import Recipe
 
@@ -27,7 +27,7 @@ def load_init_checkpoint(recipe: Recipe) -> tuple[ReferenceTransformer, Any]:
             f"{name}: was not trained by repana with {option('objective', recipe.objective)}.",
             hint="Use a model trained with that objective.",
         )
-    require_whole(name, loaded.fresh_weights)
+    require_all_weights(name, loaded.fresh_weights)
     if recipe.cls and tokenizer.cls_token is None:
         raise RepanaError(f"{name}: has no summary token.", hint=f"Remove {option('cls')}.")
     if model.config.senses != (recipe.senses or ""):

@@ -7,7 +7,7 @@ import transformers as hf
 import repana
 from repana import RepanaError
 from repana.cli import main
-from repana.extraction.reruns.text_model import reader_of
+from repana.extraction.reruns.text_model import open_text_model
 from tests import support
 
 TEXT = support.sentences(400)
@@ -34,8 +34,8 @@ def words(count):
 @pytest.mark.parametrize(("family", "auto"), [("bert", hf.AutoModelForMaskedLM), ("gpt2", hf.AutoModelForCausalLM)])
 def test_losses_match_the_models_own_loss(family, auto, tmp_path):
     examples = [np.arange(7, 7 + size) for size in (3, 9, 5)]
-    with reader_of(saved(tmp_path, family, auto)) as reader:
-        found = reader.losses(examples, [np.array([0, 2])] * 3, [np.array([20, 21])] * 3, "")
+    with open_text_model(saved(tmp_path, family, auto)) as text_model:
+        found = text_model.losses(examples, [np.array([0, 2])] * 3, [np.array([20, 21])] * 3, "")
     logs = [
         auto.from_pretrained(tmp_path)(torch.tensor(one)[None]).logits[0].log_softmax(1).detach() for one in examples
     ]

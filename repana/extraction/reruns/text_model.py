@@ -22,7 +22,7 @@ from repana.store.sites import FINAL, Layer
 
 
 @dataclass(frozen=True)
-class Reader:
+class TextModel:
     """A loaded language model with one stack, ready to read token ids."""
 
     checkpoint: Checkpoint
@@ -67,8 +67,8 @@ class Reader:
         """Return each example's summed cross-entropy for its `labels`, as predicted at its `positions`."""
         head, totals = self.head, np.zeros(len(examples))
         step = max(1, LOGITS // len(self.checkpoint.tokenizer))
-        reader = replace(self, network=self.network.with_all_streams())
-        last_states = reader.states(examples, self.network.stacks[0].depth, title)
+        text_model = replace(self, network=self.network.with_all_streams())
+        last_states = text_model.states(examples, self.network.stacks[0].depth, title)
         for window in windows((index, states[positions[index]]) for index, states in last_states):
             indices, parts = zip(*window, strict=True)
             targets = torch.from_numpy(np.concatenate([labels[index] for index in indices])).long()
@@ -95,9 +95,9 @@ class Reader:
 
 
 @contextmanager
-def reader_of(
+def open_text_model(
     source: CheckpointSource, device: str = "auto", trust_remote_code: bool = False, allow_pickle: bool = False
-) -> Iterator[Reader]:
+) -> Iterator[TextModel]:
     """Load and inspect a language model, and keep it in evaluation mode on `device` inside the block."""
     checkpoint = load_checkpoint(source, trust_remote_code=trust_remote_code, allow_pickle=allow_pickle)
     if not checkpoint.modality.has_language_head:
@@ -107,4 +107,4 @@ def reader_of(
     with evaluating(checkpoint.model, pick_device(device)):
         network = inspect(checkpoint, None, with_targets=False)
         refuse_unloaded_weights(checkpoint, network)
-        yield Reader(checkpoint, network, Encoder.of(checkpoint))
+        yield TextModel(checkpoint, network, Encoder.of(checkpoint))

@@ -44,15 +44,15 @@ def collocations(corpus: CorpusSource, out: Folder | None = None, **options: Unp
 
 def _measure_shortcuts(text: Corpus, phrases: set[str], settings: Mapping[str, Any]) -> list[dict[str, Any]]:
     """Load the model, and return the result rows of its shortcut gap on a random sample of sentences."""
-    from repana.extraction.reruns.text_model import reader_of
+    from repana.extraction.reruns.text_model import open_text_model
     from repana.tools.diagnostics.shortcuts import shortcut_rows
 
     rng = np.random.default_rng(settings["seed"])
     sampled = dict.fromkeys(rng.permutation(text.size)[: _OVERSAMPLING * settings["sentences"]].tolist(), "")
     sampled |= {number: sentence.text for number, sentence in enumerate(text.read()) if number in sampled}
     loading = settings["device"], settings["trust_remote_code"], settings["allow_pickle"]
-    with reader_of(settings["model"], *loading) as reader:
-        return shortcut_rows(reader, dict.fromkeys(sampled.values()), phrases, settings["sentences"], rng)
+    with open_text_model(settings["model"], *loading) as text_model:
+        return shortcut_rows(text_model, dict.fromkeys(sampled.values()), phrases, settings["sentences"], rng)
 
 
 def _word_runs(text: Corpus) -> Iterator[list[str]]:

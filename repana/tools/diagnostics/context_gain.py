@@ -8,7 +8,7 @@ import numpy as np
 
 from repana._utils.errors import RepanaError
 from repana.corpus.phrases import runs_of_words
-from repana.extraction.reruns.text_model import Reader
+from repana.extraction.reruns.text_model import TextModel
 from repana.tools.diagnostics.estimates import MIN_SAMPLES, mean_row
 from repana.training.objectives.token_targets import SELECTED_SHARE
 
@@ -17,18 +17,18 @@ _OVERLAP_BANDS = {"overlap under 15%": 0.0, "15% to 30%": 0.15, "30% to 50%": 0.
 
 
 def gain_rows(
-    reader: Reader, sentences: Sequence[str], neighbours: Sequence[str], rng: np.random.Generator
+    text_model: TextModel, sentences: Sequence[str], neighbours: Sequence[str], rng: np.random.Generator
 ) -> list[dict[str, Any]]:
     """Return result rows for the context gain, overall and by band of word overlap.
 
     A sentence's gain is its loss per token after an unrelated context minus its loss after its own neighbour. The
     unrelated context is another sentence's neighbour of similar length.
     """
-    contexts = [[token.id for token in encoded.tokens] for encoded in reader.encoder.sources(neighbours)]
+    contexts = [[token.id for token in encoded.tokens] for encoded in text_model.encoder.sources(neighbours)]
     by_length = np.lexsort((rng.random(len(contexts)), np.array([len(context) for context in contexts])))
     unrelated = np.roll(by_length, 1)[np.argsort(by_length)]
     examples, positions, labels, kept = [], [], [], []
-    for number, encoded in enumerate(reader.encoder.sources([f" {sentence}" for sentence in sentences])):
+    for number, encoded in enumerate(text_model.encoder.sources([f" {sentence}" for sentence in sentences])):
         tokens, context_indices = (
             list(dropwhile(lambda token: token.special, encoded.tokens)),
             (unrelated[number], number),
@@ -38,34 +38,34 @@ def gain_rows(
             np.flatnonzero([not token.special for token in tokens]),
         )
         sizes = [len(contexts[other]) for other in context_indices]
-        limit = min(_MAX_PAIR_TOKENS, reader.encoder.limit or np.inf)
+        limit = min(_MAX_PAIR_TOKENS, text_model.encoder.limit or np.inf)
         if not len(predicted) or not min(sizes) or len(ids) + max(sizes) > limit:
             continue
         if neighbours[context_indices[0]] in (sentences[number], neighbours[number]):
             continue
         inputs = ids.copy()
-        if reader.mask_id is not None:
+        if text_model.mask_id is not None:
             predicted = rng.permutation(predicted)[: max(1, round(SELECTED_SHARE * len(predicted)))]
-            inputs[predicted] = reader.mask_id
+            inputs[predicted] = text_model.mask_id
         kept.append(number)
         for other in context_indices:
             examples.append(np.concatenate([contexts[other], inputs]))
             # A causal model predicts each token from the position before it.
-            positions.append(len(contexts[other]) + predicted - (1 if reader.causal else 0))
+            positions.append(len(contexts[other]) + predicted - (1 if text_model.causal else 0))
             labels.append(ids[predicted])
     if len(kept) < MIN_SAMPLES:
         raise RepanaError(
             f"The context gain needs {MIN_SAMPLES} related pairs that fit the model, but found {len(kept)}.",
             hint="Add text.",
         )
-    losses = reader.losses(examples, positions, labels, "Gain from context") / [len(label) for label in labels]
+    losses = text_model.losses(examples, positions, labels, "Gain from context") / [len(label) for label in labels]
     gains, anchors = losses[::2] - losses[1::2], np.array(kept)
     bands = (
         np.digitize([_word_overlap(sentences[row], neighbours[row]) for row in kept], list(_OVERLAP_BANDS.values())) - 1
     )
     groups = {"all": bands >= 0} | {name: bands == band for band, name in enumerate(_OVERLAP_BANDS)}
     return [
-        mean_row(reader, "context_gain", gains[in_group], anchors[in_group], 0, group)
+        mean_row(text_model, "context_gain", gains[in_group], anchors[in_group], 0, group)
         for group, in_group in groups.items()
         if in_group.sum() >= MIN_SAMPLES
     ]

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from repana.extraction.reruns.text_model import Reader
+from repana.extraction.reruns.text_model import TextModel
 from repana.measures import jackknife
 from repana.store.sites import FINAL
 from repana.studies.rows import UNBOUNDED, Row, RowBuilder
@@ -11,7 +11,7 @@ MIN_SAMPLES = 20
 
 
 def mean_row(
-    source: Reader | str,
+    source: TextModel | str,
     measure: str,
     values: np.ndarray,
     sentences: np.ndarray,

@@ -9,7 +9,7 @@ import pandas as pd
 from repana._utils.errors import RepanaError, option
 from repana.corpus.load import CorpusSource
 from repana.extraction.batching import windows
-from repana.extraction.reruns.text_model import Reader, reader_of
+from repana.extraction.reruns.text_model import TextModel, open_text_model
 from repana.options import Folder, resolve
 from repana.options.commands import RelatedOptions
 from repana.results.charts import Panel
@@ -33,7 +33,7 @@ def related(corpus: CorpusSource, out: Folder | None = None, **options: Unpack[R
     texts = [sentence.text for sentence in text.read()]
     anchors = rng.permutation(len(texts))[: settings["sentences"]]
     loading = settings["device"], settings["trust_remote_code"], settings["allow_pickle"]
-    with nullcontext() if model is None else reader_of(model, *loading) as reader:
+    with nullcontext() if model is None else open_text_model(model, *loading) as text_model:
         nearest = find_related([texts[row] for row in anchors], texts, k, settings["retriever"], 0, *loading)
         pairs = pd.DataFrame(
             {"sentence": anchors.repeat(k), "neighbour": nearest.rows.ravel(), "cosine": nearest.cosines.ravel()}
@@ -43,19 +43,19 @@ def related(corpus: CorpusSource, out: Folder | None = None, **options: Unpack[R
                 f"{text.name}: only {count} sentences have a neighbour, and {MIN_SAMPLES} are needed.",
                 hint=f"Add text, or raise {option('sentences')}.",
             )
-        lengths = _sentence_lengths(texts, reader)
+        lengths = _sentence_lengths(texts, text_model)
         passage = assign_passages(lengths, max_length)
         pairs["same_example"] = same = passage[pairs["sentence"]] == passage[pairs["neighbour"]]
         chance = _chance_of_same_example(lengths, max_length, rng)
         rows = [mean_row(text.name, "same_example", same, pairs["sentence"].to_numpy(), chance, bounds=(0, 1))]
-        if reader:
-            rows += _measure_gains(reader, pairs, texts, rng)
+        if text_model:
+            rows += _measure_gains(text_model, pairs, texts, rng)
     listing = pairs.assign(
         text=[texts[row] for row in pairs["sentence"]], neighbour_text=[texts[row] for row in pairs["neighbour"]]
     )
     note = (
         f"{count:,} sentences have {len(pairs):,} neighbours, at a mean cosine of {pairs['cosine'].mean():.2f}. "
-        f"An example holds up to {max_length:,} {'tokens' if reader else 'words'}."
+        f"An example holds up to {max_length:,} {'tokens' if text_model else 'words'}."
     )
     return destination.save(Diagnosis.of(listing, rows, [*text.notes, note]), _GAIN)
 
@@ -66,11 +66,11 @@ def _chance_of_same_example(lengths: list[int], max_length: int, rng: np.random.
     return (sizes * (sizes - 1)).sum() / (len(lengths) * (len(lengths) - 1))
 
 
-def _sentence_lengths(texts: list[str], reader: Reader | None) -> list[int]:
+def _sentence_lengths(texts: list[str], text_model: TextModel | None) -> list[int]:
     """Return each sentence's length in the model's tokens, or in words if there is no model."""
-    if reader is None:
+    if text_model is None:
         return [len(text.split()) for text in texts]
-    tokenizer = reader.checkpoint.tokenizer
+    tokenizer = text_model.checkpoint.tokenizer
     return [
         len(ids)
         for part in windows(texts)
@@ -79,7 +79,7 @@ def _sentence_lengths(texts: list[str], reader: Reader | None) -> list[int]:
 
 
 def _measure_gains(
-    reader: Reader, pairs: pd.DataFrame, texts: list[str], rng: np.random.Generator
+    text_model: TextModel, pairs: pd.DataFrame, texts: list[str], rng: np.random.Generator
 ) -> list[dict[str, Any]]:
     """Return result rows for the context gain, using one random, non-adjacent neighbour per sentence."""
     apart = pairs[(pairs["sentence"] - pairs["neighbour"]).abs() > NEARBY]
@@ -91,5 +91,5 @@ def _measure_gains(
             hint="Add text.",
         )
     return gain_rows(
-        reader, [texts[row] for row in chosen["sentence"]], [texts[row] for row in chosen["neighbour"]], rng
+        text_model, [texts[row] for row in chosen["sentence"]], [texts[row] for row in chosen["neighbour"]], rng
     )

@@ -14,7 +14,7 @@ from repana.corpus.load import CorpusSource
 from repana.corpus.sentence import Sentence
 from repana.corpus.wordnet import SUPERSENSE, SUPERSENSES, Lexicon, load_lexicon
 from repana.corpus.words import split_words
-from repana.extraction.reruns.text_model import Reader, reader_of
+from repana.extraction.reruns.text_model import TextModel, open_text_model
 from repana.modalities.tokens import Token
 from repana.models import ReferenceTransformer
 from repana.options import Folder, resolve
@@ -35,20 +35,22 @@ def senses(
     text, lexicon = read_text(corpus, settings), load_lexicon(wordnet)
     identity = {"model": os.fspath(checkpoint), "wordnet": wordnet and lexicon.sha256}
     destination = Destination.of(out, settings["overwrite"], command="senses", corpus=text.sha256, **identity)
-    with reader_of(checkpoint, settings["device"]) as reader:
-        model = reader.checkpoint.model
+    with open_text_model(checkpoint, settings["device"]) as text_model:
+        model = text_model.checkpoint.model
         if not isinstance(model, ReferenceTransformer) or model.config.senses not in ("loss", "both"):
             raise RepanaError(
-                f"{reader.checkpoint.name}: predicts no senses.",
+                f"{text_model.checkpoint.name}: predicts no senses.",
                 hint=f"Train an mlm model with {option('senses', 'both')}.",
             )
         sentences = list(text.read())
-        encoded = reader.encoder.sources([sentence.text for sentence in sentences])
-        tokens = [_drop_spaces_around_masks(result.tokens, reader.mask_id) for result in encoded]
-        words = pd.DataFrame(_predict_senses(reader, sentences, tokens, lexicon), columns=_COLUMNS)
+        encoded = text_model.encoder.sources([sentence.text for sentence in sentences])
+        tokens = [_drop_spaces_around_masks(result.tokens, text_model.mask_id) for result in encoded]
+        words = pd.DataFrame(_predict_senses(text_model, sentences, tokens, lexicon), columns=_COLUMNS)
     notes = [*text.notes, f"The {len(words):,} supersenses are model-labelled."]
     if cut := sum(result.cut for result in encoded):
-        notes.append(f"{cut:,} sentences were truncated to {reader.encoder.limit} tokens, so their ends are missing.")
+        notes.append(
+            f"{cut:,} sentences were truncated to {text_model.encoder.limit} tokens, so their ends are missing."
+        )
     words = words.sort_values(["sentence", "start"], ignore_index=True)
     labelled, rows = words.dropna(subset="gold"), []
     for group, subset in {"all": labelled, "ambiguous": labelled[labelled["allowed"] > 1]}.items():
@@ -58,7 +60,7 @@ def senses(
                 (subset["guessable"] / subset["allowed"]).mean(),
             )
             rows.append(
-                mean_row(reader, "sense_accuracy", is_correct, subset["sentence"].to_numpy(), chance, group, (0, 1))
+                mean_row(text_model, "sense_accuracy", is_correct, subset["sentence"].to_numpy(), chance, group, (0, 1))
             )
     listing = words.drop(columns=["guessable", "gold"] if labelled.empty else ["guessable"])
     return destination.save(Diagnosis.of(listing, rows, notes))
@@ -73,13 +75,13 @@ def _drop_spaces_around_masks(tokens: list[Token], mask_id: int | None) -> list[
 
 
 def _predict_senses(
-    reader: Reader, sentences: list[Sentence], encoded: list[list[Token]], lexicon: Lexicon
+    text_model: TextModel, sentences: list[Sentence], encoded: list[list[Token]], lexicon: Lexicon
 ) -> Iterator[tuple[Any, ...]]:
     """Yield a row with the fields of `_COLUMNS` for each word that has a candidate supersense."""
-    model: Any = reader.checkpoint.model
+    model: Any = text_model.checkpoint.model
     table = model.encoder.senses
     ids = [np.array([token.id for token in sentence_tokens]) for sentence_tokens in encoded]
-    for number, states in reader.states(ids, FINAL, "Predicting senses"):
+    for number, states in text_model.states(ids, FINAL, "Predicting senses"):
         sentence, tokens = sentences[number], encoded[number]
         words = sentence.words or split_words(sentence.text)
         word_of_token = np.array(align(sentence.text, words, [(token.start, token.end) for token in tokens]))
@@ -87,7 +89,7 @@ def _predict_senses(
         logits = table.logits(states.to(table.weight.device)).cpu()
         for index, word in ((index, word) for index, word in enumerate(words) if index in word_of_token):
             form, in_word = sentence.text[word.start : word.end], word_of_token == index
-            masked = in_word & (ids[number] == reader.mask_id)
+            masked = in_word & (ids[number] == text_model.mask_id)
             if allowed := list(range(len(SUPERSENSES))) if masked.any() else sorted(lexicon.allowed(form)):
                 probabilities = (
                     logits[torch.from_numpy(masked if masked.any() else in_word)].mean(0)[allowed].softmax(0)

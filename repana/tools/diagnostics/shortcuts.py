@@ -8,7 +8,7 @@ import numpy as np
 
 from repana._utils.errors import RepanaError
 from repana.corpus.phrases import Worded
-from repana.extraction.reruns.text_model import Reader
+from repana.extraction.reruns.text_model import TextModel
 from repana.tools.diagnostics.estimates import MIN_SAMPLES, mean_row
 
 
@@ -26,18 +26,18 @@ class _Case(NamedTuple):
 
 
 def shortcut_rows(
-    reader: Reader, texts: Iterable[str], phrases: Container[str], max_sentences: int, rng: np.random.Generator
+    text_model: TextModel, texts: Iterable[str], phrases: Container[str], max_sentences: int, rng: np.random.Generator
 ) -> list[dict[str, Any]]:
     """Return result rows for the shortcut gap, using one collocation from each of up to `max_sentences` texts.
 
     The gap is a token's loss when its whole span is masked minus its loss when only the token is masked. The chance
     level is the gap of the control spans.
     """
-    if reader.mask_id is None:
+    if text_model.mask_id is None:
         raise RepanaError(
-            f"{reader.checkpoint.name}: is not a masked language model.", hint="The shortcut gap needs one."
+            f"{text_model.checkpoint.name}: is not a masked language model.", hint="The shortcut gap needs one."
         )
-    cases = list(islice(_sample_cases(reader, texts, phrases, rng), max_sentences))
+    cases = list(islice(_sample_cases(text_model, texts, phrases, rng), max_sentences))
     if len(cases) < MIN_SAMPLES:
         raise RepanaError(
             f"The shortcut gap needs {MIN_SAMPLES} sentences with a collocation, but found {len(cases)}.",
@@ -48,28 +48,30 @@ def shortcut_rows(
         for span in case.spans:
             position = span[[case.target]]
             for masked in (span, position):
-                examples.append(np.where(np.isin(np.arange(len(case.ids)), masked), reader.mask_id, case.ids))
+                examples.append(np.where(np.isin(np.arange(len(case.ids)), masked), text_model.mask_id, case.ids))
                 positions.append(position)
                 labels.append(case.ids[position])
-    losses = reader.losses(examples, positions, labels, "Shortcut gap").reshape(-1, 2, 2)
+    losses = text_model.losses(examples, positions, labels, "Shortcut gap").reshape(-1, 2, 2)
     gaps, controls = (losses[..., 0] - losses[..., 1]).T
     sentences, words = np.array([(case.sentence, case.words) for case in cases]).T
     rows = []
     for group, in_group in {"all": words > 0, "2 words": words == 2, "3 to 5 words": words > 2}.items():
         if in_group.sum() >= MIN_SAMPLES:
             rows.append(
-                mean_row(reader, "shortcut_gap", gaps[in_group], sentences[in_group], controls[in_group].mean(), group)
+                mean_row(
+                    text_model, "shortcut_gap", gaps[in_group], sentences[in_group], controls[in_group].mean(), group
+                )
             )
-            rows.append(mean_row(reader, "excess_gap", (gaps - controls)[in_group], sentences[in_group], 0, group))
+            rows.append(mean_row(text_model, "excess_gap", (gaps - controls)[in_group], sentences[in_group], 0, group))
     return rows
 
 
 def _sample_cases(
-    reader: Reader, texts: Iterable[str], phrases: Container[str], rng: np.random.Generator
+    text_model: TextModel, texts: Iterable[str], phrases: Container[str], rng: np.random.Generator
 ) -> Iterator[_Case]:
     """Yield a case with a random collocation and target token for each text that has a collocation."""
     for number, text in enumerate(texts):
-        (encoded,) = reader.encoder.sources([text])
+        (encoded,) = text_model.encoder.sources([text])
         ordinary = np.flatnonzero([not token.special for token in encoded.tokens])
         worded = Worded.of(text, np.array([encoded.tokens[position].end for position in ordinary]))
         if encoded.cut or not (matches := worded.matches(phrases)):

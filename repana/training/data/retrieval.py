@@ -10,7 +10,7 @@ import torch
 
 from repana._utils.errors import RepanaError
 from repana._utils.progress import progress
-from repana.extraction.reruns.text_model import reader_of
+from repana.extraction.reruns.text_model import open_text_model
 
 TFIDF = "tfidf"
 NEARBY = 5
@@ -87,8 +87,10 @@ def _encoder_cosines(
     anchors: Sequence[str], pool: Sequence[str], encoder: Any, loading: Sequence[Any]
 ) -> Iterator[tuple[np.ndarray, np.ndarray]]:
     """Return, for each anchor, all pool rows and the cosines of their sentence embeddings with it."""
-    with reader_of(encoder, *loading) as reader:
-        vectors, queries = (torch.nn.functional.normalize(reader.sentence_states(texts)) for texts in (pool, anchors))
+    with open_text_model(encoder, *loading) as text_model:
+        vectors, queries = (
+            torch.nn.functional.normalize(text_model.sentence_states(texts)) for texts in (pool, anchors)
+        )
     rows = np.arange(len(pool))
     return (
         (rows, cosines)

@@ -10,7 +10,7 @@ from torch import nn
 
 from repana._utils.errors import RepanaError, option
 from repana.checkpoints.checkpoint import load_checkpoint
-from repana.checkpoints.loading import require_whole
+from repana.checkpoints.loading import require_all_weights
 from repana.corpus.readers.columns import SCORE_NAMES, SECOND_NAMES, find
 from repana.corpus.sentence import Corpus
 from repana.extraction.tokenization.encoder import Encoder
@@ -43,7 +43,7 @@ class SimCSETask(ExampleTask[Triple]):
         init = option("init", str(recipe.init))
         checkpoint = load_checkpoint(recipe.init)
         tokenizer = self.tokenizer = checkpoint.tokenizer
-        require_whole(init, [name for name in checkpoint.fresh_weights if "pooler" not in name])
+        require_all_weights(init, [name for name in checkpoint.fresh_weights if "pooler" not in name])
         if not modality_named(checkpoint.domain).has_words or tokenizer("a")["input_ids"][0] != tokenizer.cls_token_id:
             raise RepanaError(
                 f"{init}: is not a text encoder that starts each sentence with [CLS].",
