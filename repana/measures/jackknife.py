@@ -39,6 +39,17 @@ def over_folds(statistic: Callable[..., float], folds: np.ndarray, *columns: np.
     return _leaving_out(np.unique(folds), statistic, folds, columns)
 
 
+def over_test_folds(statistic: Callable[..., float], folds: np.ndarray, *columns: np.ndarray) -> np.ndarray:
+    """Like `over_folds`, for the held-out predictions of a cross-validation.
+
+    The folds' scores are correlated, because each fold is training data for the others. The replicates are spread out
+    so that their variance grows by 1 + K / (K - 1) for K folds (Nadeau and Bengio 2003).
+    """
+    replicates = over_folds(statistic, folds, *columns)
+    count = len(replicates) - 1
+    return replicates[0] + (replicates - replicates[0]) * math.sqrt(1 + count / max(1, count - 1))
+
+
 def _leaving_out(
     each: Iterable[int], statistic: Callable[..., float], groups: np.ndarray, columns: Sequence[np.ndarray]
 ) -> np.ndarray:

@@ -13,7 +13,7 @@ def test_the_trial_tells_honest_intervals_from_narrow_ones(monkeypatch):
 
     monkeypatch.setattr(coverage, "_exponent", lambda rng: jackknife.estimate(0.18 + rng.normal(size=11)))
     assert covered() > 80
-    monkeypatch.setattr(jackknife, "stdtrit", lambda *_: 0.3)
+    monkeypatch.setattr("repana.results.estimates.stdtrit", lambda *_: 0.3)
     assert covered() < 50
 
 

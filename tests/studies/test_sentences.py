@@ -23,12 +23,12 @@ def test_the_best_layer_for_a_label_is_named_from_pooled_states_alone(tmp_path, 
     table.to_csv(tmp_path / "reviews.csv", index=False)
     flags = ["--corpus", tmp_path / "reviews.csv", "--label", "animal", "--out", tmp_path / "run", "--only", "probes"]
     assert main(list(map(str, ["analyze", support.save_checkpoint(tmp_path / "bert"), *flags]))) == 0
-    found = repana.open_run(tmp_path / "run").results["probes"]
+    found = repana.open_run(tmp_path / "run").results["probes"].query("measure == 'accuracy'")
     assert set(found["pooling"]) == {"mean", "cls", "last"} and "best with" in capsys.readouterr().out
     assert found["chance"].unique() == pytest.approx([1 - table["Animal"].mean()])
     constant = support.cell(found, "accuracy", 0, "Animal", pooling="cls")
-    assert constant.value == pytest.approx(constant.chance) and not constant.ties_best
-    assert found["low"][found["ties_best"]].min() > constant.chance
+    assert constant.value == pytest.approx(constant.chance)
+    assert found["low"].max() > constant.chance and found.loc[found["value"].idxmax(), "ties_best"]
     with safe_open(next((tmp_path / "run").glob("states/*/shard-*")), "pt") as shard:
         assert {len(shard.get_tensor(key)) for key in shard.keys()} == {len(TEXTS)}  # noqa: SIM118
 
@@ -48,7 +48,7 @@ def test_split_by_keeps_a_probe_from_learning_the_author(tmp_path, undrawn):
     assert support.cell(mixed, "accuracy", 0, "label", pooling="mean").low > 0.9
     assert support.cell(apart, "accuracy", 0, "label", pooling="mean").value < 0.7
     assert support.cell(apart, "accuracy", 1, "label", pooling="mean").low > 0.9
-    with pytest.raises(RepanaError, match=r"--split-by writer: .* author"):
+    with pytest.raises(RepanaError, match=r"split_by='writer': .* author"):
         repana.analyze(store, out=tmp_path / "no", label="label", split_by="writer")
 
 
@@ -103,6 +103,6 @@ def test_many_whole_numbers_are_classes_or_a_quantity_by_their_name(column, meas
     run = repana.analyze(checkpoint, table, tmp_path, label=column, layers=[1])
     assert set(run.results["probes"]["measure"]) == {measure}
     assert any("read as a quantity" in one for one in run.warnings) == (measure == "spearman")
-    assert "unless --only names them: information" in run.notes[-1]
+    assert any("Not run" in note and "information, change" in note for note in run.notes)
     with pytest.raises(RepanaError, match="holds pooled states"):
         repana.analyze(checkpoint, table, tmp_path, only="change", layers=[1], max_tokens=1000)

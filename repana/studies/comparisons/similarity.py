@@ -141,5 +141,6 @@ STUDY = Study(
     every_site=True,
     needs={*TOKEN_LAYERS, Need.MODELS},
     options=(*TOKEN_OPTIONS, "subwords"),
+    parameters={"measures": list(SIMILARITIES)},  # a new measure makes saved tables stale
     references=("Morcos et al. 2018", "Raghu et al. 2017", "Kornblith et al. 2019"),
 )

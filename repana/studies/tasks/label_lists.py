@@ -57,7 +57,7 @@ def probe_label_lists(
         for pooling in poolings:
             scores = make_probe(layer, pooling).regress(truth.astype(float), intercept=False)
             replicates = {
-                f"{column}={label}": jackknife.over_folds(auc, folds, scores[:, [index]], truth[:, [index]])
+                f"{column}={label}": jackknife.over_test_folds(auc, folds, scores[:, [index]], truth[:, [index]])
                 for index, label in enumerate(labels)
             }
             for group, values in {column: np.mean(list(replicates.values()), axis=0), **replicates}.items():
@@ -73,7 +73,7 @@ def probe_label_lists(
         panels=sentences.pooling_panels("auc", SCORE_AXES["auc"], column, poolings),
         caption=f"Each label has its own ridge regression, scored on held-out {noun.plural} in {len(np.unique(folds))} "
         "folds. The curves are the mean over labels of the area under the ROC curve, and chance is 0.5. Bands are "
-        "95% jackknife intervals over the folds.",
+        "corrected 95% intervals over the folds.",
         reading="Use the best layer and pooling, or any that ties with it. The table has each label's own scores.",
         sample=f"{noun.count(len(truth))}, with a probe for each of {len(labels):,} labels"
         f"{sentences.folds_note(subject.options.split_by)}.",

@@ -122,9 +122,11 @@ def _probe_words(subject: Subject, label: str, chart_name: str, findings: Findin
         predicted = probe.predict(truth)
         predicted_controls = np.stack([probe.predict(control, fold) for fold, control in enumerate(controls)])
         scores = {
-            "accuracy": jackknife.over_folds(accuracy, folds, predicted, truth),
-            "balanced_accuracy": jackknife.over_folds(balanced_accuracy, folds, predicted, truth),
-            "control_accuracy": jackknife.over_folds(accuracy, folds, predicted_controls[held_out], controls[held_out]),
+            "accuracy": jackknife.over_test_folds(accuracy, folds, predicted, truth),
+            "balanced_accuracy": jackknife.over_test_folds(balanced_accuracy, folds, predicted, truth),
+            "control_accuracy": jackknife.over_test_folds(
+                accuracy, folds, predicted_controls[held_out], controls[held_out]
+            ),
         }
         scores["selectivity"] = scores["accuracy"] - scores["control_accuracy"]
         for measure, chance in chances.items():
@@ -160,7 +162,7 @@ def _chart(subject: Subject, name: str, label: str, num_folds: int, sample: str,
         caption=f"Accuracy of a linear discriminant on held-out {subject.modality.example.plural}, in {num_folds} "
         f"folds. The control task gives each {unit} type a random label, drawn again for each fold. Chance is the "
         f"share of the largest class.{BALANCED_NOTE if unbalanced else ''} "
-        "Bands are 95% jackknife intervals over the folds.",
+        "Bands are corrected 95% intervals over the folds.",
         reading="Use the most accurate layer, or any that ties with it. The control task can be solved only by "
         f"recognising the {unit}. Where control accuracy is high, the probe may be accurate for that reason alone; "
         "selectivity is the accuracy that remains.",

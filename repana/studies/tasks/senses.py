@@ -59,7 +59,7 @@ def compute(subject: Subject) -> Findings:
             states = torch.cat([states, subject.states.scale(layer, word_states(test, layer, test_words))])
             predicted = np.concatenate([predicted, Probe(states, is_test).predict(truth)[size:]])
         for name, mask in subsets.items():
-            replicates = jackknife.over_folds(np.mean, groups[mask], (predicted == truth)[mask])
+            replicates = jackknife.over_test_folds(np.mean, groups[mask], (predicted == truth)[mask])
             chance = (baseline == truth)[mask].mean()
             yield subject.row(layer, "sense_accuracy", replicates, chance, mask.sum(), name, (0, 1))
 
@@ -133,7 +133,7 @@ def _chart(subsets: list[str], sample: str) -> Chart:
         panels=tuple(Panel("sense_accuracy", _SUBSET_TITLES[name], "Accuracy", name) for name in subsets),
         caption="Accuracy of a linear discriminant on held-out text. A word is ambiguous if its lemma occurs with "
         "several supersenses of one part of speech. Chance is each lemma's most frequent supersense, given its part of "
-        "speech. Bands are 95% jackknife intervals over the folds.",
+        "speech. Bands are corrected 95% intervals over the folds.",
         reading="The baseline uses no context, but it knows only this sample, so a layer can beat it from the word "
         "alone. A layer separates senses only if it also beats layer 0 on ambiguous words.",
         sample=sample,

@@ -77,7 +77,7 @@ def probe_examples(subject: Subject, label: str, findings: Findings) -> None:
             probe = make_probe(layer, pooling)
             predicted = probe.regress(truth) if is_quantity else probe.predict(truth)
             for measure, chance in chances.items():
-                replicates = jackknife.over_folds(_STATISTICS[measure], folds, predicted, truth)
+                replicates = jackknife.over_test_folds(_STATISTICS[measure], folds, predicted, truth)
                 yield subject.row(layer, measure, replicates, chance, len(truth), label, bounds, pooling=pooling)
 
     findings.rows += sentences.mark_ties(subject.work.collect_rows(subject.sites, f"probes for {label}", score_layer))
@@ -134,7 +134,7 @@ def _chart(subject: Subject, label: str, measures: list[str], num_folds: int, sa
             panel for name in measures for panel in sentences.pooling_panels(name, axes[name], label, poolings)
         ),
         caption=f"{method} on held-out {subject.modality.example.plural}, in {num_folds} folds. Chance is {chance}."
-        f"{BALANCED_NOTE if 'balanced_accuracy' in measures else ''} Bands are 95% jackknife intervals over the folds.",
+        f"{BALANCED_NOTE if 'balanced_accuracy' in measures else ''} Bands are corrected 95% intervals over the folds.",
         reading="Use the best layer and pooling, or any that ties with it. The best of many scores is slightly "
         "optimistic, so expect a little less on new data.",
         sample=sample,

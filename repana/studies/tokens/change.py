@@ -21,6 +21,8 @@ from repana.studies.rows import Row
 from repana.studies.subject import Subject
 from repana.studies.tokens.change_by_group import CAPTION, add_groups, group_samples
 
+_MATRIX_MEASURES = {name: one for name, one in SIMILARITIES.items() if one.within_model}
+
 
 def check(preview: Preview) -> None:
     """Skip the study unless two numbered layers were chosen."""
@@ -95,12 +97,11 @@ def _add_matrices(subject: Subject, rows: np.ndarray, findings: Findings) -> Non
         layer: Prepared.of(cca.read_projected(subject, layer, rows, components), subject.states.precision)
         for layer in layers
     }
-    similarities = {name: measure for name, measure in SIMILARITIES.items() if measure.within_model}
     shuffle = torch.from_numpy(subject.sampler.pairing(rows))
     for a, b in subject.work.track(list(combinations_with_replacement(layers, 2)), "change, all pairs"):
         pair, shuffled = Pair(prepared[a], prepared[b]), Pair(prepared[a], prepared[b], shuffle)
         scores = {
-            name: (measure.both_ways(pair), measure.both_ways(shuffled)) for name, measure in similarities.items()
+            name: (measure.both_ways(pair), measure.both_ways(shuffled)) for name, measure in _MATRIX_MEASURES.items()
         }
         for side, (layer, other) in enumerate(dict.fromkeys([(a, b), (b, a)])):
             for name, (values, chances) in scores.items():
@@ -109,7 +110,7 @@ def _add_matrices(subject: Subject, rows: np.ndarray, findings: Findings) -> Non
         name="change_matrix",
         kind="matrix",
         title="Which layers are similar",
-        panels=tuple(Panel(name, measure.title, "Similarity") for name, measure in similarities.items()),
+        panels=tuple(Panel(name, measure.title, "Similarity") for name, measure in _MATRIX_MEASURES.items()),
         caption="Similarity of each pair of layers, without intervals. PWCCA is weighted by the row's layer. "
         "The table gives each cell's chance level.",
         reading="Bright squares along the diagonal are runs of layers with similar representations. PWCCA counts every "
@@ -127,6 +128,7 @@ STUDY = Study(
     order=90,
     every_site=True,
     options=(*TOKEN_OPTIONS, "group_by"),
+    parameters={"measures": list(_MATRIX_MEASURES)},  # a new measure makes saved tables stale
     reads=reads,
     check=check,
     references=("Voita et al. 2019", "Morcos et al. 2018", "Kornblith et al. 2019"),
