@@ -70,6 +70,9 @@ class StudyOptions(SeedOptions, WordNetOptions, total=False):
             choices=("first", "last", "mean"),
         ),
     ]
+    span: Annotated[
+        int, Option("The number of blocks that the updates study measures its angular distance across.", 1, minimum=1)
+    ]
     later_only: Annotated[bool, Option("In a causal model, measure influence on later tokens only.", False)]
     group_by: Annotated[
         Names | None,

@@ -11,6 +11,7 @@ from repana.measures.displacement import cosine_distances, relative_distances, w
 from repana.results.charts import Chart, Panel
 from repana.store.thinning import Reading
 from repana.studies.base import Findings, Skip, Study
+from repana.studies.options import TOKEN_OPTIONS
 from repana.studies.phrases import bands
 from repana.studies.requirements import Cost, Preview
 from repana.studies.rows import Row
@@ -26,11 +27,12 @@ def check(preview: Preview) -> None:
 
 def compute(subject: Subject) -> Findings:
     """Measure the mean distance between a token's state before and after each block."""
-    rows = _sample_rows(subject)
+    rows, blocks = _sample_rows(subject), subject.options.span
+    angle_title = "Angular distance" if blocks == 1 else f"Angular distance across {blocks} blocks"
     measures = {
         "block_influence": (cosine_distances, 1, "Change of direction", "1 − cosine"),
         "relative_norm": (relative_distances, 1, "Size of the update", "Norm of the update / norm of the input"),
-        "angular_distance": (_angular_distances, 1, "Angular distance", "Angle / π"),
+        "angular_distance": (_angular_distances, blocks, angle_title, "Angle / π"),
     }
 
     def measure_block(layer: int) -> Iterator[Row]:
@@ -57,7 +59,10 @@ def compute(subject: Subject) -> Findings:
         "rotation and scale. A small update can still matter for the predictions, so measure the loss before pruning.",
         sample=f"{token.count(len(rows))}.{subject.states.scaling_note}",
     )
-    return Findings(result_rows, [chart])
+    findings = Findings(result_rows, [chart])
+    if "angular_distance" not in measured:
+        findings.omissions.append(f"the angular distance, as no two layers are {blocks} apart. Lower {option('span')}.")
+    return findings
 
 
 def reads(subject: Subject) -> Iterator[Reading]:
@@ -80,6 +85,7 @@ STUDY = Study(
     compute=compute,
     version=1,
     order=95,
+    options=(*TOKEN_OPTIONS, "span"),
     reads=reads,
     check=check,
     cost=Cost.LOW,
