@@ -10,10 +10,12 @@ from functools import cached_property
 from typing import Any
 
 import torch
+from scipy.spatial.distance import squareform
+from scipy.stats import rankdata
 from torch import Tensor
 
 from repana._utils.errors import RepanaError
-from repana.measures.arrays import BLOCK_ROWS, Array
+from repana.measures.arrays import BLOCK_ROWS, Array, directions
 from repana.measures.moments import Moments
 from repana.measures.neighbours import nearest_others
 from repana.measures.products import inner
@@ -21,6 +23,7 @@ from repana.measures.similarity import View, cka_of, paired_matrices, pwcca_both
 
 SVCCA_VARIANCE = 0.99
 OVERLAP_ROWS = 2000
+_RSA_ROWS = 1000
 _HIGH_CHANCE = 0.1
 
 
@@ -58,6 +61,11 @@ class Prepared:
         variances, directions = (part.flip(-1) for part in torch.linalg.eigh(self.view.covariance))
         kept = int((variances.cumsum(0) < SVCCA_VARIANCE * variances.sum()).sum()) + 1
         return directions[:, :kept] * variances[:kept].rsqrt()
+
+    @cached_property
+    def ranked_distances(self) -> Tensor:
+        """The standardised ranks of the correlation distances between the first rows."""
+        return _ranked_distances(self.head[:_RSA_ROWS])
 
     @cached_property
     def neighbours(self) -> Tensor:
@@ -171,6 +179,50 @@ def _neighbour_overlap(pair: Pair) -> float:
     if pair.order is not None:
         return mine.shape[1] / (len(mine) - 1)
     return float((mine[:, :, None] == theirs[:, None, :]).sum() / mine.numel())
+
+
+@similarity("rsa", "RSA", most_rows=_RSA_ROWS)
+def _rsa(pair: Pair) -> float:
+    """Return the rank correlation of the two layers' distances between rows."""
+    mine, theirs = pair.x.ranked_distances, pair.y.ranked_distances
+    if pair.order is not None:
+        order = pair.order[: len(theirs)].argsort().argsort()  # a permutation of the first rows among themselves
+        theirs = theirs[order][:, order]
+    return float((mine * theirs).sum(dtype=torch.float64))
+
+
+def rsa(x: Array, y: Array) -> float:
+    """Compute the representational similarity of two views.
+
+    It is Spearman's correlation between the views' correlation distances (1 minus Pearson's r), over all pairs of
+    rows. It is symmetric, and unchanged by uniform scaling. Time and memory grow with the square of the rows.
+
+    Args:
+        x: (n, a) rows. It needs three rows and two columns.
+        y: (n, b) another view of the same rows.
+
+    Returns:
+        A similarity in [-1, 1], which is near 0 for unrelated views, and 0 if all distances of a view are equal.
+
+    Example:
+        >>> x = [[1, 2, 3], [1, 3, 2], [3, 1, 0], [0, 0, 5]]
+        >>> round(rsa(x, [[2 * value + 7 for value in row] for row in x]), 4)
+        1.0
+    """
+    x, y = paired_matrices(x, y)
+    if len(x) < 3 or min(x.shape[1], y.shape[1]) < 2:
+        raise RepanaError(
+            f"RSA got shapes {tuple(x.shape)} and {tuple(y.shape)}.", hint="Pass at least three rows and two columns."
+        )
+    return float((_ranked_distances(x) * _ranked_distances(y)).sum(dtype=torch.float64).clamp(-1, 1))
+
+
+def _ranked_distances(states: Tensor) -> Tensor:
+    """Return the (n, n) ranks of the correlation distances, centred and scaled to norm 1, with a zero diagonal."""
+    units = directions(states.double() - states.double().mean(1, keepdim=True)).cpu().numpy()
+    ranks = rankdata(squareform(-units @ units.T, checks=False).round(12))  # equal rows must tie despite rounding
+    matrix = torch.from_numpy(squareform(ranks - ranks.mean()))
+    return (matrix / matrix.norm().clamp(min=1e-30)).float()
 
 
 def cka(x: Array, y: Array, debiased: bool = False) -> float:

@@ -23,6 +23,7 @@ CHANGES = {
 MEASURES = {
     "pwcca": (measures.pwcca, {"scale", "shift", "row order", "stretch of y"}),
     "cka": (measures.cka, {"rotation", "scale", "shift", "row order", "swap"}),
+    "rsa": (measures.rsa, {"scale", "shift", "row order", "swap"}),
     "uniformity": (lambda x, y: measures.uniformity(x), {"rotation", "scale", "row order", "stretch of y"}),
     "kmeans": (lambda x, y: measures.kmeans(x, 1).inertia, {"rotation", "shift", "row order", "stretch of y"}),
     "nearest_neighbours": (

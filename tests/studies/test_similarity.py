@@ -3,7 +3,8 @@ import pytest
 import torch
 from scipy.linalg import subspace_angles
 from scipy.spatial import procrustes
-from scipy.stats import ortho_group
+from scipy.spatial.distance import pdist
+from scipy.stats import ortho_group, spearmanr
 from sklearn.decomposition import PCA
 from sklearn.neighbors import NearestNeighbors
 
@@ -39,6 +40,8 @@ def test_each_measure_equals_its_textbook_form():
         assert SIMILARITIES["procrustes"].compute(pair) == pytest.approx(
             np.sqrt(1 - procrustes(np.pad(x, ((0, 0), (0, 4))), other)[2]), abs=1e-6
         )
+        expected = spearmanr(pdist(x, "correlation"), pdist(other, "correlation")).statistic
+        assert (SIMILARITIES["rsa"].compute(pair), measures.rsa(x, other)) == pytest.approx([expected] * 2, abs=1e-5)
     near = [NearestNeighbors(n_neighbors=20, metric="cosine").fit(view).kneighbors()[1] for view in (x, y)]
     assert SIMILARITIES["neighbour_overlap"].compute(Pair(*prepared)) == pytest.approx(
         np.mean([len({*a} & {*b}) for a, b in zip(*near, strict=True)]) / 20, abs=1e-3
@@ -53,7 +56,8 @@ def test_finds_the_one_pair_of_layers_that_is_a_rotation(tmp_path, treebank):
     )
     _, table = study("similarity", first, others=[second])
     planted = (table["layer"] == 1) & (table["other_layer"] == 0)
-    assert table["measure"].nunique() == 6 and table[planted]["value"].min() > 0.999
+    assert table["measure"].nunique() == 7 and table[planted & table["measure"].ne("rsa")]["value"].min() > 0.999
+    assert cell(table, "rsa", 1, other_layer=0).value > 0.9  # centring each row depends a little on the axes
     assert (table[~planted]["value"] - table[~planted]["chance"]).abs().max() < 0.01
 
 
