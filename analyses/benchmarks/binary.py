@@ -9,7 +9,7 @@ from torch import nn
 
 from analyses.benchmarks.timing import in_turn
 from repana.extraction.devices import fast_products
-from repana.measures.products import inner
+from repana.measures.kernels.products import inner
 from repana.models import ReferenceConfig, ReferenceTransformer
 from repana.models.quantization.dense import PackedLinear, SimulatedLinear
 from repana.models.quantization.packing import packed_copy

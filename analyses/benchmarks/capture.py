@@ -10,7 +10,7 @@ from transformers import AutoModel, AutoTokenizer
 
 import repana
 from analyses.benchmarks.timing import in_turn, require
-from repana.measures.products import inner
+from repana.measures.kernels.products import inner
 
 BATCH = 32
 TOLERANCE = 1e-4

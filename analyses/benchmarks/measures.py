@@ -7,8 +7,8 @@ import numpy as np
 from analyses.benchmarks import peers
 from analyses.benchmarks.timing import OURS, in_turn, require
 from repana import measures
-from repana.measures.lloyd import lloyd, seeds, squared_errors
-from repana.measures.search import centre_of
+from repana.measures.kernels.lloyd import lloyd, seeds, squared_errors
+from repana.measures.kernels.search import centre_of
 from repana.store.reader import Store
 
 ROWS, CLUSTERS = 330_000, 4000

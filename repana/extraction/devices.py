@@ -13,7 +13,7 @@ from torch.overrides import TorchFunctionMode
 
 from repana._utils.errors import RepanaError, first_line, option
 from repana.checkpoints.dispatch import execution_device, keeping_offloaded
-from repana.measures.products import inner, suits_onednn
+from repana.measures.kernels.products import inner, suits_onednn
 
 T = TypeVar("T")
 _OUT_OF_MEMORY = ("out of memory", "can't allocate memory")  # the wording of CUDA and MPS, and that of the CPU

@@ -10,8 +10,8 @@ from torch import Tensor
 
 from repana._utils.errors import RepanaError
 from repana.measures.arrays import Array, as_matrix, like, safe_scale, widened
-from repana.measures.lloyd import lloyd, seeding_rows, seeds, squared_errors, sums_by
-from repana.measures.search import centre_of, nearest_in_half, search
+from repana.measures.kernels.lloyd import lloyd, seeding_rows, seeds, squared_errors, sums_by
+from repana.measures.kernels.search import centre_of, nearest_in_half, search
 
 METHODS = ("auto", "lloyd", "split", "minibatch")
 LARGE = 500_000_000  # rows times clusters; not the width, so that models of any size get one method

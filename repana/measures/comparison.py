@@ -16,9 +16,9 @@ from torch import Tensor
 
 from repana._utils.errors import RepanaError
 from repana.measures.arrays import BLOCK_ROWS, Array, directions
+from repana.measures.kernels.products import inner
 from repana.measures.moments import Moments
 from repana.measures.neighbours import nearest_others
-from repana.measures.products import inner
 from repana.measures.similarity import View, cka_of, paired_matrices, pwcca_both_ways
 
 SVCCA_VARIANCE = 0.99

@@ -10,8 +10,8 @@ from torch import Tensor
 from repana._utils.errors import RepanaError
 from repana.measures import jackknife
 from repana.measures.arrays import Array, as_matrix, unit_rows
+from repana.measures.kernels.products import inner
 from repana.measures.moments import Moments
-from repana.measures.products import inner
 
 _TILE = 1024
 

@@ -7,7 +7,7 @@ from torch import Tensor
 
 from repana._utils.errors import RepanaError
 from repana.measures.arrays import Array, as_matrix, directions, like, safe_scale, unit_rows, widened
-from repana.measures.search import centre_of, distances_to, search
+from repana.measures.kernels.search import centre_of, distances_to, search
 
 
 @dataclass(frozen=True)

@@ -4,9 +4,9 @@ import torch
 from sklearn.neighbors import NearestNeighbors
 
 from repana import RepanaError, measures
-from repana.measures import search
+from repana.measures.kernels import search
+from repana.measures.kernels.products import inner, inner_each
 from repana.measures.neighbours import nearest_others
-from repana.measures.products import inner, inner_each
 
 
 @pytest.mark.parametrize("metric", ["cosine", "euclidean"])

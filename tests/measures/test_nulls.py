@@ -7,8 +7,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from repana import RepanaError, measures
-from repana.measures.noise import Noise
-from repana.measures.shuffles import donor_rows, swap_blocks
+from repana.measures.chance.noise import Noise
+from repana.measures.chance.shuffles import donor_rows, swap_blocks
 
 SIZES = st.lists(st.integers(1, 9), min_size=1, max_size=30)
 

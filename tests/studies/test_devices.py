@@ -8,7 +8,7 @@ import torch
 from scipy.spatial.distance import cdist
 
 import repana
-from repana.measures.search import nearest_in_half
+from repana.measures.kernels.search import nearest_in_half
 from repana.studies import STUDIES
 from repana.studies.subject import Subject, states
 from tests import support

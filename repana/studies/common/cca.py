@@ -12,8 +12,8 @@ from torch import Tensor
 from repana._utils.errors import option
 from repana.measures import jackknife
 from repana.measures.arrays import safe_scale
+from repana.measures.kernels.products import inner
 from repana.measures.moments import Moments, total
-from repana.measures.products import inner
 from repana.measures.similarity import ROWS_PER_DIMENSION, ConstantStates, View, pwcca_both_ways
 from repana.store.sites import Layer
 from repana.studies.base import Skip

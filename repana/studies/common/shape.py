@@ -4,8 +4,8 @@ import numpy as np
 from torch import Tensor
 
 from repana.measures import geometry, jackknife
+from repana.measures.chance.noise import Noise
 from repana.measures.moments import Moments
-from repana.measures.noise import Noise
 from repana.modalities.base import Modality
 from repana.store.sites import Layer
 from repana.studies.common.state_samples import StateSample

@@ -11,7 +11,7 @@ from torch import Tensor
 from repana._utils.errors import option
 from repana.measures import geometry, jackknife
 from repana.measures.arrays import unit_rows
-from repana.measures.noise import Noise
+from repana.measures.chance.noise import Noise
 from repana.results.charts import Chart, Panel
 from repana.store.sites import FINAL, Layer
 from repana.store.thinning import Reading

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from repana.measures import jackknife
-from repana.measures.shuffles import swap_blocks
+from repana.measures.chance.shuffles import swap_blocks
 from repana.studies.options import Options
 from repana.studies.subject.columns import Columns
 

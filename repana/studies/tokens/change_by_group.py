@@ -13,8 +13,8 @@ import torch
 from torch import Tensor
 
 from repana.measures.arrays import BLOCK_ROWS
+from repana.measures.chance.shuffles import donor_rows
 from repana.measures.moments import Moments
-from repana.measures.shuffles import donor_rows
 from repana.measures.similarity import ROWS_PER_DIMENSION, ConstantStates, View
 from repana.results.charts import Chart, Panel
 from repana.studies.base import Findings

@@ -7,8 +7,8 @@ import torch
 from torch import Tensor
 
 from repana.measures.arrays import BLOCK_ROWS
-from repana.measures.products import inner
-from repana.measures.search import search
+from repana.measures.kernels.products import inner
+from repana.measures.kernels.search import search
 
 ITERATIONS = 50
 _SETTLED = 1e-3  # the share of rows that may still change cluster at the end

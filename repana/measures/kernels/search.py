@@ -5,7 +5,7 @@ from torch import Tensor
 from torch.nn.functional import embedding
 
 from repana.measures.arrays import BLOCK_ROWS
-from repana.measures.products import BFLOAT16_IS_FAST, inner, inner_each
+from repana.measures.kernels.products import BFLOAT16_IS_FAST, inner, inner_each
 
 _BLOCK_ENTRIES = 1 << 22
 _MOST_ENTRIES = 7 << 20  # above 32 MB, malloc takes fresh pages from the system every time

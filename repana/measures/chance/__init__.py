@@ -1,0 +1,1 @@
+"""The shuffles and the noise from which chance levels are computed."""

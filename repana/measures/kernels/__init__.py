@@ -1,0 +1,1 @@
+"""Fast building blocks of the measures: matrix products, exact search and Lloyd's algorithm."""
