@@ -24,7 +24,7 @@ from repana.studies.subject import Subject
 
 def trial(corpora: int, sentences: int, studies: Collection[str] | None = None) -> pd.DataFrame:
     """Run the studies on independent corpora, and return a row for each test with the column `claimed`."""
-    tests = []
+    tests: list[dict[str, Any]] = []
     with tempfile.TemporaryDirectory() as folder:
         wordnet = stand_ins.write_wordnet(Path(folder, "wordnet"))
         for seed in track(range(1, corpora + 1), "Corpora"):

@@ -20,9 +20,10 @@ import repana
 from analyses.trials.world import noise
 from repana.store.reader import Store
 from repana.store.shards import states_key, write_shard
+from repana.store.sites import Layer
 
 WIDTH, TYPES = 16, 200
-LAYERS = (0, 1, 2, 3, "final")
+LAYERS: tuple[Layer, ...] = (0, 1, 2, 3, "final")
 SCALES = np.where(np.arange(WIDTH) < 2, 20.0, 1.0)
 _FREQUENCIES = 1 / np.arange(1, TYPES + 1) / (1 / np.arange(1, TYPES + 1)).sum()
 _TAGS = {"NOUN": 0.5, "VERB": 0.3, "DET": 0.2}
