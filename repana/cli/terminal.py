@@ -48,7 +48,7 @@ def show_run(run: "Run", studies: Sequence[str] | None = None) -> None:
 
 
 def show_store(store: "Store") -> None:
-    """Print a store's notes, and the size and layers of each stack."""
+    """Print a store's notes, and the size, layers and sites of each stack."""
     from repana.modalities import modality_named
 
     for note in store.notes:
@@ -57,6 +57,9 @@ def show_store(store: "Store") -> None:
     examples = modality.example.count(len(store.sentences))
     for stack in map(store.stack, store.stacks):
         layers = ", ".join(map(str, stack.layers)) or "none"
+        layers += "".join(
+            f"; {kind} in {len(stored)} blocks" for kind, stored in stack.sites.items() if kind != "block"
+        )
         show_item(stack.name, f"{modality.token.count(len(stack.tokens))} of {examples}; layers {layers}.")
     for warning in store.warnings:
         show_item("warning", warning)
