@@ -19,6 +19,8 @@ _VALUE = attrgetter("value")
 
 
 class Verdict(NamedTuple):
+    """The result of testing a claim, with the numbers that support it."""
+
     verdict: str
     evidence: str
 
@@ -37,10 +39,12 @@ class Point:
 
     @classmethod
     def from_row(cls, name: str, row: Any) -> "Point":
+        """Return the estimate in a result row."""
         return cls(name, Estimate.from_row(row))
 
     @property
     def value(self) -> float:
+        """The estimate's value."""
         return self.estimate.value
 
     def __str__(self) -> str:
@@ -54,11 +58,12 @@ class Point:
 
 
 def mean(name: str, points: list[Point]) -> Point:
+    """Return the mean of several points, with its interval."""
     return Point(name, mean_of([point.estimate for point in points]))
 
 
 class Curves:
-    """A run's curves by model, measure and group. One that was not measured raises LookupError."""
+    """Look up a run's curves by model, measure and group. A curve that was not measured raises `LookupError`."""
 
     def __init__(self, results: Mapping[str, pd.DataFrame], note: str = "") -> None:
         self._note = note
@@ -80,11 +85,12 @@ class Curves:
         ]
 
     def middle(self, model: str, measure: str, group: str) -> Point:
+        """Return a curve's point at its middle layer."""
         curve = self(model, measure, group)
         return curve[(len(curve) - 1) // 2]
 
     def bands(self, model: str) -> list[str]:
-        """The frequency groups, most frequent first."""
+        """Return the names of a model's frequency groups, most frequent first."""
         groups = self._table["group"][self._table["model"] == model].unique()
         if bands := [group for group in groups if group.startswith("ranks")]:
             return bands
@@ -93,6 +99,8 @@ class Curves:
 
 @dataclass(frozen=True)
 class Claim:
+    """A claim's wording, the figure that shows it, and the function that tests it."""
+
     text: str
     figure: str
     test: Callable[..., Verdict]
@@ -141,14 +149,20 @@ def turns(curve: list[Point]) -> Verdict:
 
 
 def peaks_at(curve: list[Point], place: int) -> Verdict:
-    """Fails if any layer is clearly higher, and holds if this one is the highest and clearly above the ends."""
+    """Test whether a curve peaks at index `place`.
+
+    The claim fails if any other layer is clearly higher. It holds if this layer is the highest, and is clearly above
+    both ends.
+    """
     verdicts = {
         other: above(curve[place], curve[other], comparisons=len(curve) - 1)
         for other in range(len(curve))
         if other != place
     }
     ends = (0, len(curve) - 1)
-    return all_of(one for other, one in verdicts.items() if other in ends or curve[other].value > curve[place].value)
+    return all_of(
+        verdict for other, verdict in verdicts.items() if other in ends or curve[other].value > curve[place].value
+    )
 
 
 def dips(curve: list[Point]) -> Verdict:
@@ -164,9 +178,9 @@ def peaks(curve: list[Point]) -> Verdict:
 
 
 def never_rises(curve: list[Point], grace: int = 0) -> Verdict:
-    """Fails if a layer is clearly above a lower one, and holds if none is and the curve clearly falls.
+    """Test whether a curve falls overall, with no layer clearly above an earlier one.
 
-    It is judged from its peak within `grace` steps, since position weighs so much in layer 0 that the token may be
+    The test starts at the curve's peak within the first `grace` steps. Position dominates layer 0, so the token may be
     clearer just after it.
     """
     curve = curve[curve.index(max(curve[: grace + 1], key=_VALUE)) :]
@@ -179,8 +193,8 @@ def never_rises(curve: list[Point], grace: int = 0) -> Verdict:
 def all_of(verdicts: Iterable[Verdict]) -> Verdict:
     """Return the worst of several verdicts, with its evidence."""
     found = list(verdicts)
-    worst = next(kind for kind in (FAILS, INCONCLUSIVE, HOLDS) if any(one.verdict == kind for one in found))
-    return Verdict(worst, "; ".join(one.evidence for one in found if one.verdict == worst))
+    worst = next(kind for kind in (FAILS, INCONCLUSIVE, HOLDS) if any(verdict.verdict == kind for verdict in found))
+    return Verdict(worst, "; ".join(verdict.evidence for verdict in found if verdict.verdict == worst))
 
 
 def negated(verdict: Verdict) -> Verdict:

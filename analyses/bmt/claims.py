@@ -1,4 +1,4 @@
-"""The claims of Zhang et al. (2023). The tolerances are ours."""
+"""The claims of Zhang et al. (2023), with tolerances that we chose."""
 
 from collections.abc import Iterator
 from functools import partial
@@ -13,6 +13,7 @@ _EXPONENTS, _FLAT = ("p_e", "p_d"), 1e-3
 
 
 def claims(tables: Tables) -> Iterator[Claim]:
+    """Yield every claim about variance, ablations, variants, scaling and bit budgets."""
     inflation = tables.results["inflation"].set_index(["model", "index"])
 
     def variance(name: str, width: int) -> Point:
@@ -36,11 +37,11 @@ def claims(tables: Tables) -> Iterator[Claim]:
     def same_exponents(domain: str) -> Verdict:
         fits = tables.results["scaling"].set_index(["group", "model", "measure"]).sort_index().loc[domain]
 
-        def exponents(model: str, told: str) -> list[Point]:
-            return [Point.from_row(f"{name}, {told}:", fits.loc[model, name]) for name in _EXPONENTS]
+        def exponents(model: str, description: str) -> list[Point]:
+            return [Point.from_row(f"{name}, {description}:", fits.loc[model, name]) for name in _EXPONENTS]
 
         # Where the loss does not fall with size, both fits stop at 0, and would seem to agree.
-        if flat := [one for one in exponents(FLOAT, FLOAT) if one.estimate.low < _FLAT]:
+        if flat := [point for point in exponents(FLOAT, FLOAT) if point.estimate.low < _FLAT]:
             return Verdict(INCONCLUSIVE, f"The loss does not clearly fall with size. {'; '.join(map(str, flat))}")
         return all_of(within(gap, -0.05, 0.05) for gap in exponents("difference", "binary minus float"))
 

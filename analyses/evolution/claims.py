@@ -1,4 +1,4 @@
-"""The paper's claims, figure by figure. Where its words are loose, the claim's text says how they are read."""
+"""The claims of Voita et al. (2019), by figure. Where the paper is vague, a claim's text gives our reading."""
 
 from collections.abc import Iterator
 from functools import partial
@@ -34,6 +34,7 @@ _CHANCE = Point("chance:", Estimate.exact(0))
 
 
 def claims(tables: Tables) -> Iterator[Claim]:
+    """Yield every claim that is tested on the trained models."""
     curves = {name: Curves({name: table}) for name, table in tables.results.items()}
     yield from _information(curves["information"])
     yield from _distances(curves["distance"])
@@ -47,6 +48,8 @@ def claims(tables: Tables) -> Iterator[Claim]:
 
 
 def _information(curve: Curves) -> Iterator[Claim]:
+    """Yield the claims about mutual information (figures 1 and 2)."""
+
     def kept(task: str) -> list[Point]:
         return curve(task, "input_token")
 
@@ -60,8 +63,8 @@ def _information(curve: Curves) -> Iterator[Claim]:
     yield Claim("At layer 6, the input token is MLM > MT > LM", "1", lambda: _order(curve, "input_token"))
 
     def steps(measure: str, sign: int) -> list[Point]:
-        own = curve(MLM, measure)
-        return [(own[layer] - own[layer - 1]) * sign for layer in range(1, len(own))]
+        points = curve(MLM, measure)
+        return [(points[layer] - points[layer - 1]) * sign for layer in range(1, len(points))]
 
     yield Claim("LM loses the input token", "2", lambda: falls(kept(LM)))
     yield Claim("LM gains the next token", "2", lambda: rises(curve(LM, "next_token")))
@@ -80,6 +83,8 @@ def _information(curve: Curves) -> Iterator[Claim]:
 
 
 def _distances(curve: Curves) -> Iterator[Claim]:
+    """Yield the claims about distances between models (figure 3a)."""
+
     def apart(pair: tuple[str, str]) -> list[Point]:
         return curve(pair[0], _CHANGE, pair[1])
 
@@ -94,7 +99,7 @@ def _distances(curve: Curves) -> Iterator[Claim]:
             max((point for seeds in AGAIN.items() for point in apart(seeds)), key=lambda point: point.value),
         ),
     )
-    # Our tasks start from the same weights, which makes them alike. This sets seeds against tasks on equal terms.
+    # Our tasks share their initial weights, which makes them similar. This compares only models with different seeds.
     yield Claim(
         "Not the paper's: between seeds, another task is further away than the same task",
         "3a",
@@ -105,6 +110,8 @@ def _distances(curve: Curves) -> Iterator[Claim]:
 
 
 def _change(curve: Curves) -> Iterator[Claim]:
+    """Yield the claims about change between layers (figures 3b and 4)."""
+
     def change(task: str) -> list[Point]:
         return curve(task, _CHANGE)[1:]
 
@@ -138,6 +145,8 @@ def _change_by_frequency(curve: Curves, measure: str) -> Iterator[Claim]:
 
 
 def _influence(plain: Curves, dropout: Curves) -> Iterator[Claim]:
+    """Yield the claims about the influence of rare and frequent tokens (figures 5 and 6)."""
+
     def bands(curve: Curves, task: str) -> list[list[Point]]:
         return [curve(task, "influence", band) for band in curve.bands(task)]
 
@@ -172,6 +181,8 @@ def _influence(plain: Curves, dropout: Curves) -> Iterator[Claim]:
 
 
 def _neighbours(curve: Curves) -> Iterator[Claim]:
+    """Yield the claims about token identity, position and adjacent tokens (figures 7 and 10)."""
+
     def of(task: str, measure: str) -> list[Point]:
         return curve(task, measure)[1:]
 
@@ -199,6 +210,7 @@ def _neighbours(curve: Curves) -> Iterator[Claim]:
 
 
 def _pictures(tables: Tables) -> Iterator[Claim]:
+    """Yield the claims about the t-SNE plots (figures 8, 9 and 12)."""
     be, it, copula = (partial(sorting, tables.results[f"tsne_{name}"]) for name in ("be", "it", "is"))
     yield Claim("LM merges is, are, was and were", "8", lambda: above(be(LM, 1, "type"), be(LM, 6, "type")))
     yield Claim("MT merges them less than LM", "8", lambda: above(be(MT, 6, "type"), be(LM, 6, "type")))
@@ -228,6 +240,7 @@ def _pictures(tables: Tables) -> Iterator[Claim]:
 
 
 def _supertags(curve: Curves) -> Iterator[Claim]:
+    """Yield the claims about CCG supertags (figure 11)."""
     yield Claim("MLM holds the supertag best at layer 4", "11", lambda: peaks_at(curve(MLM, "ccg")[1:], 3))
     yield Claim(
         "MT's supertag levels off from layer 3: it then moves by under a quarter as much",
@@ -239,7 +252,7 @@ def _supertags(curve: Curves) -> Iterator[Claim]:
 
 
 def _change_by_class(change: Curves, measure: str) -> Iterator[Claim]:
-    """Yield the claims of figure 13. A kind of word is the mean of its classes."""
+    """Yield the claims of figure 13. A set of tags is scored by its mean."""
 
     def changed(task: str, tags: tuple[str, ...], upper: int) -> Point:
         points = [change(task, measure, tag)[upper - 2] for tag in tags]
@@ -278,13 +291,16 @@ def _influence_by_class(influence: Curves) -> Iterator[Claim]:
 
 
 def _over(higher: list[Point], lower: list[Point]) -> Verdict:
+    """Test whether one curve is above another at every layer."""
     return all_of(above(*points) for points in zip(higher, lower, strict=True))
 
 
 def _order(curve: Curves, measure: str) -> Verdict:
+    """Test whether a measure at the last layer is ordered MLM > MT > LM."""
     return descending(*(curve(task, measure)[-1] for task in (MLM, MT, LM)))
 
 
 def _levels_off(curve: list[Point], place: int, signs: tuple[int, ...] = (1,)) -> Verdict:
+    """Test whether a curve rises up to index `place`, and then moves by under a quarter as much in each of `signs`."""
     before, after = curve[place] - curve[0], curve[-1] - curve[place]
     return all_of([above(curve[place], curve[0]), *(above(before * 0.25, after * sign) for sign in signs)])

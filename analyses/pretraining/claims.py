@@ -1,4 +1,4 @@
-"""The claims of Levine et al. (2020 to 2022) and Wies et al. (2021), as far as they can be put at this size."""
+"""The claims of Levine et al. (2020 to 2022) and Wies et al. (2021), as far as they can be tested at this size."""
 
 from collections.abc import Iterator
 from functools import partial
@@ -7,7 +7,7 @@ from analyses.claims import Claim, Verdict, negated, under
 from analyses.pretraining.presets import BASE, DEPTHS, RANKS, TOGETHER, UNTRAINED
 from analyses.pretraining.tables import Tables
 
-_FIRSTS = {"depth": DEPTHS[0], "rank": RANKS[0], "masking": BASE, "examples": TOGETHER, "senses": "plain"}
+_BASELINE_ARMS = {"depth": DEPTHS[0], "rank": RANKS[0], "masking": BASE, "examples": TOGETHER, "senses": "plain"}
 _UNTESTED = {
     "Above the transition size, the deeper model has the lower loss": "depth",
     "The size at which the deeper model wins falls with the embedding's rank": "rank",
@@ -19,6 +19,8 @@ _UNTESTED = {
 
 
 def claims(tables: Tables) -> Iterator[Claim]:
+    """Yield every claim, including those that no arm tests."""
+
     def higher(text: str, experiment: str, a: str, b: str, measure: str, group: str, by: float = 0) -> Claim:
         return Claim(text, experiment, lambda: negated(under(tables.difference(experiment, a, b, measure, group), by)))
 
@@ -60,7 +62,7 @@ def claims(tables: Tables) -> Iterator[Claim]:
         "same_supersense",
         "all",
     )
-    for experiment, first in _FIRSTS.items():
+    for experiment, first in _BASELINE_ARMS.items():
         group = "books" if experiment in ("depth", "rank") else "books, tokens"
         yield higher(
             f"(ours) {first} has a lower loss than an untrained model", experiment, UNTRAINED, first, "loss", group

@@ -1,1 +1,1 @@
-"""Whether the intervals cover the truth, and whether a killed job ends as an unbroken one does."""
+"""Trials of whether intervals cover the true value, and whether a killed job resumes to the same result."""

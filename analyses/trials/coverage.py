@@ -1,4 +1,4 @@
-"""How often each kind of 95% interval covers its target, over independent corpora."""
+"""Measure how often each kind of 95% interval covers its target, over independent corpora."""
 
 import math
 import tempfile
@@ -38,6 +38,7 @@ _ROUNDS, _POINTS = 50, 500
 
 
 def trial(corpora: int, sentences: int) -> Iterator[dict[str, str]]:
+    """Yield a table row for each kind of interval, with how often it covers the expected and the true value."""
     found: dict[str, list[tuple[float, ...]]] = defaultdict(list)
     truths = world.truths() | {"bleu": BLEU().corpus_score(*_translations(20_000, np.random.default_rng(0))).score}
     with tempfile.TemporaryDirectory() as folder:
@@ -55,6 +56,8 @@ def trial(corpora: int, sentences: int) -> Iterator[dict[str, str]]:
 
 
 def _of_studies(store: Store, truths: dict[str, float]) -> Iterator[Case]:
+    """Yield the intervals that the studies give on a synthetic store."""
+
     def study(name: str, *layers: int, **settings: Any) -> dict[str, list[Row]]:
         rows = STUDIES[name].compute(Subject("", store, store.stack(), list(layers), settings)).rows
         wanted = [row for row in rows if row["group"] in ("all", "tokens", "upos", "mood")]
@@ -83,7 +86,7 @@ def _of_studies(store: Store, truths: dict[str, float]) -> Iterator[Case]:
 
 
 def _of_others(store: Store, truths: dict[str, float], rng: np.random.Generator) -> Iterator[Case]:
-    """The kinds whose studies need a model, on numbers that stand for its output."""
+    """Yield the intervals of studies that need a model, computed on simulated model outputs."""
     subject = Subject("", store, store.stack(), [0], {})
     sentence, groups = subject.tokens["sentence"].to_numpy(), subject.sampler.example_groups
     skewed = np.exp(world.noise(sentence, rng, 1)[:, 0])
@@ -105,23 +108,25 @@ def _of_others(store: Store, truths: dict[str, float], rng: np.random.Generator)
 
 
 def _difference(a: Row, b: Row) -> Row:
+    """Return the paired difference of two result rows."""
     return jackknife.estimate(a["replicates"] - b["replicates"])
 
 
 def _exponent(rng: np.random.Generator) -> Row:
+    """Fit the scaling law to noisy losses, and return the encoder's exponent."""
     losses = scaling.predicted(_LAW, _SIZES) + rng.normal(0, 0.002, len(_SIZES))
     return scaling.estimate(scaling.fit(_SIZES, losses)[:, 1])
 
 
 def _extra_time(rng: np.random.Generator) -> Row:
-    """Of 10%, on a machine whose speed drifts, and whose single steps are sometimes much slower."""
+    """Estimate a true overhead of 10% from simulated timings, with drift and occasional slow steps."""
     drift = np.exp(rng.normal(0, 0.05, _ROUNDS).cumsum())
     own, baseline = drift * (1 + 0.1 * rng.lognormal(size=(2, _ROUNDS)))
     return jackknife.estimate(jackknife_over_rounds(extra_percent, 1.1 * own, baseline))
 
 
 def _sorting(rng: np.random.Generator) -> Row:
-    """Four kinds of points, which overlap."""
+    """Return the sorting score of a simulated plot with four overlapping classes."""
     kind = rng.integers(4, size=_POINTS)
     x, y = rng.normal(size=(2, _POINTS)) + np.divmod(kind, 2)
     points = pd.DataFrame({"model": "", "layer": 0, "masked": False, "kind": kind, "x": x, "y": y})
@@ -129,7 +134,7 @@ def _sorting(rng: np.random.Generator) -> Row:
 
 
 def _translations(count: int, rng: np.random.Generator) -> tuple[list[str], list[list[str]]]:
-    """Each sentence has its own share of wrong words."""
+    """Simulate translations and references. Each sentence has its own rate of wrong words."""
     sentence = np.repeat(np.arange(count), rng.integers(5, 20, count))
     right, wrong = rng.integers(1000, size=(2, len(sentence))).astype(str)
     given = np.where(rng.random(len(sentence)) < 0.6 * rng.random(count)[sentence], wrong, right)

@@ -1,4 +1,4 @@
-"""SIGKILL at random moments. The same command must then end with the files of an unbroken run."""
+"""Kill commands with SIGKILL at random moments, and check that a rerun gives the files of an uninterrupted run."""
 
 import os
 import shutil
@@ -25,7 +25,7 @@ _SHARD_BYTES = 1 << 18  # so that a tiny model fills many
 
 
 def trial(corpus: Path, kills: int, studies: str = _STUDIES) -> Iterator[dict[str, str]]:
-    """The model that `train` makes is the one that the others read."""
+    """Yield a table row for `train`, `capture` and `analyze`. The last two read the model that `train` wrote."""
     with tempfile.TemporaryDirectory() as scratch:
         model, rng = str(Path(scratch, "train")), np.random.default_rng(0)
         flags = {
@@ -33,8 +33,8 @@ def trial(corpus: Path, kills: int, studies: str = _STUDIES) -> Iterator[dict[st
             "capture": [model],
             "analyze": [model, "--only", studies, "--max-tokens", "4000"],
         }
-        for command, own in flags.items():
-            arguments, broken = [command, *own, "--corpus", str(corpus)], Path(scratch, "broken")
+        for command, command_flags in flags.items():
+            arguments, broken = [command, *command_flags, "--corpus", str(corpus)], Path(scratch, "broken")
             status, seconds = _run(arguments, whole := Path(scratch, command))
             if status or not (expected := _outputs(whole, command)):
                 raise SystemExit(f"repana {' '.join(arguments)} fails even without a kill.")
@@ -48,7 +48,10 @@ def trial(corpus: Path, kills: int, studies: str = _STUDIES) -> Iterator[dict[st
 
 
 def _run(arguments: list[str], out: Path, kill_after: float | None = None) -> tuple[int | None, float]:
-    """The exit status, and the seconds from the first write to the end. A kill before that would prove nothing."""
+    """Run a command, and return its exit status and the seconds since its first write.
+
+    `kill_after` also counts from the first write, because an earlier kill would test nothing.
+    """
     context = get_context("forkserver")
     context.set_forkserver_preload([__name__, "repana.pipeline.analyze", "repana.tools.train"])
     process = context.Process(target=_silently, args=([*arguments, "--out", str(out)],))
@@ -63,6 +66,7 @@ def _run(arguments: list[str], out: Path, kill_after: float | None = None) -> tu
 
 
 def _silently(arguments: list[str]) -> None:
+    """Run the command line with its output discarded, and with small shards."""
     for stream in (1, 2):
         os.dup2(os.open(os.devnull, os.O_WRONLY), stream)
     manifest.SHARD_BYTES = _SHARD_BYTES
@@ -70,4 +74,5 @@ def _silently(arguments: list[str]) -> None:
 
 
 def _outputs(folder: Path, command: str) -> dict[str, bytes]:
+    """Return the contents of the files that a command's runs are compared on."""
     return {path.name: path.read_bytes() for pattern in _OUTPUTS[command] for path in folder.glob(pattern)}

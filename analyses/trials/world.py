@@ -20,12 +20,13 @@ _PAIRS = 2_000_000
 
 
 def noise(sentences: np.ndarray, rng: np.random.Generator, width: int = WIDTH) -> np.ndarray:
-    """Standard normal."""
+    """Return standard normal noise, in which the tokens of a sentence share half of their variance."""
     shared = rng.normal(size=(sentences.max() + 1, width))
     return (shared[sentences] + rng.normal(size=(len(sentences), width))) / np.sqrt(2)
 
 
 def store(size: int, rng: np.random.Generator, folder: Path) -> Store:
+    """Write a store of `size` synthetic sentences, with a different known structure in each layer."""
     sentence = np.repeat(np.arange(size), rng.integers(5, 20, size))
     topics = rng.integers(TYPES, size=size)[sentence]
     token = np.where(rng.random(len(sentence)) < _ON_TOPIC, topics, rng.integers(TYPES, size=len(sentence)))
@@ -48,7 +49,7 @@ def store(size: int, rng: np.random.Generator, folder: Path) -> Store:
 
 
 def truths() -> dict[str, float]:
-    """Closed forms, and for the two means over pairs, a plain average over independent ones."""
+    """Return each measure's true value: in closed form, or for the two means over pairs, from a large sample."""
     pairs = _MEAN + _SPREADS * np.random.default_rng(0).normal(size=(2, _PAIRS, WIDTH))
     cosines = np.prod(pairs / np.linalg.norm(pairs, axis=2, keepdims=True), axis=0).sum(1)
     channel = _FAITHFUL * np.eye(TYPES)[0] + (1 - _FAITHFUL) / TYPES

@@ -117,6 +117,7 @@ def _attempts(address: Address, config: Any, class_name: str | None, options: di
 
 
 def _count_missing(loaded: Loaded) -> int:
+    """Count the weights that the model uses but that the checkpoint did not supply."""
     return sum(not is_unused_weight(name) for name in loaded.fresh)
 
 

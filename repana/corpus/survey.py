@@ -89,7 +89,7 @@ class Survey:
         if 0 < self.targets < len(self.rows):
             raise RepanaError(
                 f"{self.name}: only {self.targets} of {len(self.rows)} sentences have a target.",
-                hint="Give one to all, or to none.",
+                hint="Give every sentence a target, or none.",
             )
 
     def describe_labels(self) -> list[str]:

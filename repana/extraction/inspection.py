@@ -201,6 +201,7 @@ def _with_layout(stack: Stack, trial: Trial) -> Stack:
 
 
 def _batch_first(stack: Stack, trial: Trial) -> Trial:
+    """Convert each layer's trial states to the layout (batch, length, width)."""
     return {layer: stack.batch_first(layer, states) for layer, states in trial.items()}
 
 

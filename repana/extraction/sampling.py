@@ -117,7 +117,7 @@ def _as_sample(corpus: Corpus, sentences: list[Sentence], draw: Draw, max_tokens
         f"within {max_tokens:,} tokens. {option('max_tokens')} sets its size, and 0 takes everything."
     ]
     if draw.passed_over:
-        notes.append(f"The sample passes over {example.count(draw.passed_over)} too long to fit in it.")
+        notes.append(f"The sample skips {example.count(draw.passed_over)} too long to fit in it.")
     mean_length = draw.tokens // len(sentences)
     if modality.has_words and len(sentences) < _FEW_EXAMPLES and mean_length > _LONG_DOCUMENT_TOKENS:
         notes.append(

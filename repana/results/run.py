@@ -198,6 +198,7 @@ class Run:
         return self.path / "figures" / f"{name}.{suffix}"
 
     def _examples_with(self, field: str) -> list[dict[str, Any]]:
+        """Return the saved examples of all studies that have the given field."""
         return [example for study in self.studies for example in self.examples(study) if field in example]
 
     def _side_file(self, side_folder: str, study: str, series: Series) -> dict[str, Any]:

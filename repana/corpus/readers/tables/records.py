@@ -72,6 +72,7 @@ def describe_columns(text: str, target: str | None) -> str:
 
 
 def _as_records(chunk: Chunk) -> list[Record]:
+    """Return a chunk's rows as a list of dicts."""
     return chunk if isinstance(chunk, list) else list(chunk.to_pylist())
 
 
@@ -118,7 +119,7 @@ def _from_words(record: Record, text: str, fault: Fault) -> Sentence:
         raise fault(f"{text!r} holds something other than words.", "List each word as a string.")
     for name, values in labels.items():
         if len(values) != len(forms):
-            raise fault(f"{len(values)} {name!r} for {len(forms)} words.", "Give each word one, or null.")
+            raise fault(f"{len(values)} {name!r} for {len(forms)} words.", "Give each word a label, or null.")
     kept = [index for index, form in enumerate(forms) if form.strip()]
     tags = [
         {name: str(values[index]) for name, values in labels.items() if values[index] is not None} for index in kept
