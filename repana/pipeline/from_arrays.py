@@ -126,7 +126,7 @@ def _describe_arrays(
         "has_cls": not causal and bool(first_tokens["special"].all()) and first_tokens["token_id"].nunique() == 1,
         "tokens": len(tokens),
     }
-    identity = {
+    identity: dict[str, Any] = {
         "weights": digest.hexdigest(),
         "tokenizer": hashlib.sha256(tokens.to_csv().encode()).hexdigest(),
         "corpus": corpus.sha256,

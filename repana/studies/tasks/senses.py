@@ -90,7 +90,7 @@ def _test_subject(subject: Subject, findings: Findings) -> Subject | None:
             hint="Use a corpus that has them, such as streusle.",
         )
     store, options = subject.replay.capture_corpus(corpus), subject.options.updated(standardize=False)
-    test = Subject(subject.label, store, store.stack(), subject.sinks.layers, options, budget=subject.budget)
+    test = Subject(subject.label, store, store.stack(), list(subject.sinks.layers), options, budget=subject.budget)
     return test.for_site(subject.stack.site)
 
 
