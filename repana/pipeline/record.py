@@ -156,6 +156,7 @@ class Record:
             "number": known["number"] if known else 1 + max((model["number"] for model in models), default=0),
             "stacks": {stack["name"]: stack["blocks"] for stack in manifest["stacks"]},
             "tokens": manifest["stacks"][0]["tokens"],
+            "examples": modality_named(store.domain).example.plural,
         }
         self.content["models"] = [*(model for model in models if model is not known), description]
         self.content["corpus"] = manifest["corpus"]

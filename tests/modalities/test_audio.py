@@ -139,7 +139,9 @@ def test_a_clip_shorter_than_a_frame_is_left_out_without_shifting_the_others(tmp
     model, encoder, extractor = speech_model("wav2vec2")
     folder = write_clips(tmp_path / "clips", [2000, 649])
     store = repana.capture(model, folder, tmp_path / "store", tokenizer=extractor)
-    assert store.sentences["text"].tolist() == ["low/000.wav"] and any("Clips left out" in note for note in store.notes)
+    assert store.sentences["text"].tolist() == ["low/000.wav"] and any(
+        "Left out 1 clip" in note for note in store.notes
+    )
     expected, _ = run_alone(encoder, extractor, folder / "low" / "000.wav")
     torch.testing.assert_close(store.layer("final"), expected.last_hidden_state[0])
 
@@ -283,6 +285,7 @@ def test_every_study_that_suits_audio_runs_and_speaks_of_clips_and_frames(tmp_pa
     probes = run.results["probes"].query("measure == 'accuracy'")
     assert set(probes["model"]) == {"wav2vec2", "whisper"} and probes["value"].min() > 0.9
     assert set(run.results["information"]["measure"]) == {"clip_third", "class"}
+    assert run.record["models"][0]["examples"] == "clips"
     saved = " ".join(path.read_text() for path in (tmp_path / "run" / "results").glob("*.json"))
     texts = re.findall(r'"(?:title|caption|reading|sample)": "([^"]*)"', saved)
     assert any("frames" in text for text in texts) and any("clips" in text for text in texts)
