@@ -69,7 +69,7 @@ class Embedder:
 
     def sha256(self) -> str:
         """Return a hash of the modules' settings and weights."""
-        configs = [module.get_config_dict() if hasattr(module, "get_config_dict") else {} for module in self.modules]
+        configs = [getattr(module, "get_config_dict", dict)() for module in self.modules]
         content = [self.description, configs, [hash_weights(module) for module in self.modules], bool(self.obstacle)]
         return hashlib.sha256(json.dumps(content, sort_keys=True, default=str).encode()).hexdigest()
 

@@ -227,6 +227,15 @@ def test_studies_measure_the_embedding_and_name_it(dense, tmp_path, undrawn):
     assert "model" in set(scaled.results["relatedness"]["pooling"])
 
 
+def test_a_run_keeps_the_embedding_when_thin_and_notices_another_prefix(dense, tmp_path, undrawn):
+    texts, options = list(dict.fromkeys(support.sentences(80))), {"only": "geometry", "thin": True, "layers": [3]}
+    repana.analyze(dense, texts, tmp_path, **options)
+    expected = SentenceTransformer(str(dense), device="cpu").encode(texts)
+    np.testing.assert_allclose(repana.open_store(tmp_path / "states/dense").layer(3, pool="model"), expected, atol=1e-5)
+    with pytest.raises(RepanaError, match="differs in"):
+        repana.analyze(dense, texts, tmp_path, prefix="the ", **options)
+
+
 def test_models_with_different_poolings_are_compared_with_a_warning(tmp_path, undrawn):
     folder = save(tmp_path / "tuned", pooling(), base.Normalize())
     models, options = (
