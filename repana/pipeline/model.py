@@ -24,7 +24,7 @@ from repana.pipeline.reuse.earlier_states import has_layers, link_store
 from repana.pipeline.reuse.fingerprints import head_fingerprint, source_fingerprint
 from repana.pipeline.reuse.sample import SharedSample
 from repana.pipeline.sources import Source
-from repana.results.charts import Series
+from repana.results.charts import ModelStack
 from repana.results.study_files import digest
 from repana.store.manifest import STORE
 from repana.store.reader import Store
@@ -92,7 +92,7 @@ class Model:
         return self._job is not None
 
     @property
-    def series(self) -> list[Series]:
+    def series(self) -> list[ModelStack]:
         """The label with the name of each stack."""
         return [(self.label, stack) for stack in self._depths]
 

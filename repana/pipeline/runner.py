@@ -25,10 +25,10 @@ from repana.pipeline.skips import foreseen_skip, unmet_need
 from repana.pipeline.sources import Source
 from repana.report.html.page import write_report
 from repana.report.run import DrawableRun
-from repana.results.charts import Outcome, Series
+from repana.results.charts import ModelStack, Outcome
 from repana.results.run import Run
 from repana.results.study_files import Result
-from repana.store.thinning import Kept, Reading
+from repana.store.thinning import Kept, StateRequest
 from repana.studies import Need, Skip, Study
 from repana.studies.subject import Context, Subject
 
@@ -79,7 +79,7 @@ class _Runner:
         self.tables = Tables(self.record, self.keys, self.models)
         self.single_studies = [study for study in plan.studies if Need.MODELS not in study.needs]
         self.comparisons = [study for study in plan.studies if Need.MODELS in study.needs]
-        self.foreseen: dict[tuple[str, Series | None], str] = {}
+        self.foreseen: dict[tuple[str, ModelStack | None], str] = {}
         """The reasons for skips that were foreseen, by study and stack. A comparison is skipped for every stack."""
         self.kept: dict[str, dict[str, Any]] = {}
         """What each study's `keep` took from the reference, by the name of the reference's stack."""
@@ -140,7 +140,7 @@ class _Runner:
             if not self.tables.reuse(study, series):
                 self.tables.save(study, self._compute(study, self.models[series[0]], series))
 
-    def _series_for(self, study: Study, model: Model) -> list[Series]:
+    def _series_for(self, study: Study, model: Model) -> list[ModelStack]:
         """Return the stacks of a model that a study runs on."""
         if Need.REFERENCE in study.needs and (self.reference is None or self.reference is model):
             return []
@@ -182,7 +182,7 @@ class _Runner:
                     name = " ".join(subject.series) if len(subjects) > 1 else model.label
                     say(f"{study.name} will be skipped for {name}. {reason}")
 
-    def _compute(self, study: Study, model: Model, series: Series) -> Result:
+    def _compute(self, study: Study, model: Model, series: ModelStack) -> Result:
         """Run a study on one stack, and return its result or the reason why it was skipped."""
         reason = self.foreseen.get((study.name, series)) or self.foreseen.get((study.name, None))
         if not reason and not (model.can_load or model.has_states()):
@@ -240,12 +240,12 @@ class _Runner:
     def _choose_thin_states(self, model: Model, subjects: list[Subject]) -> dict[str, Kept]:
         """Return the states of each stack that the planned studies will read."""
 
-        def readings(subject: Subject) -> Iterator[Reading]:
+        def state_requests(subject: Subject) -> Iterator[StateRequest]:
             for study in self.plan.studies:
                 self._set_context(study, model, subject)
-                yield from study.readings(subject)
+                yield from study.state_requests(subject)
 
-        return {subject.stack.name: Kept.for_all(readings(subject), subject.stack) for subject in subjects}
+        return {subject.stack.name: Kept.for_all(state_requests(subject), subject.stack) for subject in subjects}
 
     def _add_notes(self) -> None:
         """Note how the run's checkpoints, steps and studies differ from what the user may expect."""

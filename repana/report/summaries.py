@@ -13,7 +13,7 @@ import pandas as pd
 from repana.report.figures.canvas import estimate, number
 from repana.report.figures.curves import chance_range
 from repana.report.figures.steps import tables_by_step
-from repana.results.charts import Plot, Series
+from repana.results.charts import ModelStack, Plot
 from repana.results.estimates import Estimate, mean_of, pairs_among, ties_with_best
 
 _NOTABLE = 0.08  # a rise or fall is reported only if it spans this share of the curve's range
@@ -115,7 +115,7 @@ def _ties(rows: list[Row], name_panels: bool) -> str:
     return f"tied with {' and '.join(lists)}" if lists else "with no tie"
 
 
-def _lead_over_others(plot: Plot, leader: Series, candidates: dict[Series, list[Row]]) -> Iterator[str]:
+def _lead_over_others(plot: Plot, leader: ModelStack, candidates: dict[ModelStack, list[Row]]) -> Iterator[str]:
     """Say which other models the leader's best layer clearly beats. It must beat every one of a model's layers."""
     best = Estimate.from_row(_highest(candidates[leader]))
     comparisons = len(candidates[leader]) * pairs_among(len(candidates))

@@ -10,7 +10,7 @@ import pandas as pd
 
 from repana.options import SITES
 
-Series = tuple[str, str]
+ModelStack = tuple[str, str]
 """A model's label and the name of one of its stacks: what one line of a figure shows."""
 SCORE_AXES = {
     "accuracy": "Accuracy of a linear probe",
@@ -58,7 +58,7 @@ class Panel:
     chance_aside: bool = False
     across: str = ""
 
-    def rows(self, table: pd.DataFrame, series: Series) -> pd.DataFrame:
+    def rows(self, table: pd.DataFrame, series: ModelStack) -> pd.DataFrame:
         """Return the rows of `table` that this panel shows for one stack, in order of depth."""
         model, stack = series
         where = self.where or ("group", self.group)
@@ -124,7 +124,7 @@ class Outcome:
     """What the study left out of its sample."""
 
     @property
-    def series(self) -> Series:
+    def series(self) -> ModelStack:
         """The (model, stack) pair that this outcome is about."""
         return self.model, self.stack
 
@@ -140,13 +140,13 @@ class Plot:
 
     chart: Chart
     table: pd.DataFrame
-    names: dict[Series, str]
+    names: dict[ModelStack, str]
     """The display name of every stack of the run, in the order that assigns their colours."""
-    blocks: dict[Series, int]
+    blocks: dict[ModelStack, int]
     """The number of blocks in each stack."""
     stamp: str
     """A line for the figure's corner, such as a recipe's preset."""
-    samples: dict[Series, str] = field(default_factory=dict)
+    samples: dict[ModelStack, str] = field(default_factory=dict)
     """The stacks that are drawn, each with a description of its sample."""
     steps: dict[str, int] = field(default_factory=dict)
     """Each model's training step, if the models are checkpoints of one training run."""
@@ -157,8 +157,8 @@ class Plot:
         table: pd.DataFrame,
         kind: str,
         panels: Iterable[Panel],
-        names: dict[Series, str],
-        blocks: dict[Series, int] | None = None,
+        names: dict[ModelStack, str],
+        blocks: dict[ModelStack, int] | None = None,
     ) -> "Plot":
         """Build a plot for a table that belongs to no run. Panels without rows are left out."""
         shown = tuple(panel for panel in panels if any(len(panel.rows(table, series)) for series in names))
@@ -169,13 +169,17 @@ class Plot:
         """Whether the stacks that are drawn have different numbers of blocks."""
         return len({self.blocks[series] for series in self.samples}) > 1
 
-    def curves(self, panel: Panel) -> list[tuple[Series, pd.DataFrame]]:
+    def curves(self, panel: Panel) -> list[tuple[ModelStack, pd.DataFrame]]:
         """Return each stack that has rows in the panel, with those rows."""
         return [(series, rows) for series in self.samples if len(rows := panel.rows(self.table, series))]
 
 
 def gather(
-    outcomes: Sequence[Outcome], table: pd.DataFrame, names: dict[Series, str], blocks: dict[Series, int], stamp: str
+    outcomes: Sequence[Outcome],
+    table: pd.DataFrame,
+    names: dict[ModelStack, str],
+    blocks: dict[ModelStack, int],
+    stamp: str,
 ) -> list[Plot]:
     """Merge the outcomes' charts by name, so that each plot has the panels of all models.
 
@@ -202,7 +206,7 @@ def gather(
     return list(plots.values())
 
 
-def _at_site(series: Series, site: str) -> Series:
+def _at_site(series: ModelStack, site: str) -> ModelStack:
     """Return the series under which a stack's rows for one kind of site are drawn."""
     model, stack = series
     return series if site == "block" else (model, f"{stack} {site}")

@@ -12,7 +12,7 @@ from pathlib import Path
 
 from repana._utils.errors import RepanaError
 from repana._utils.files import FolderFormat, delete_files, scratch
-from repana.results.charts import Series
+from repana.results.charts import ModelStack
 from repana.results.study_files import Key, Result, StudyFiles, digest
 
 REPLACED_FOLDER = "replaced"
@@ -49,7 +49,7 @@ def keep_copy(files: StudyFiles) -> Path | None:
     return copy
 
 
-def find_copy(files: StudyFiles, series: Series, key: Key) -> Result | None:
+def find_copy(files: StudyFiles, series: ModelStack, key: Key) -> Result | None:
     """Return one stack's result from an intact copy that has this key, or None."""
     for folder in sorted(files.folder.glob(f"{REPLACED_FOLDER}/{files.study}-*")):
         copy = replace(files, folder=folder)

@@ -10,7 +10,7 @@ from typing import Any
 import pandas as pd
 
 from repana._utils.files import FolderFormat, reading
-from repana.results.charts import Outcome, Plot, Series, gather
+from repana.results.charts import ModelStack, Outcome, Plot, gather
 from repana.results.estimates import replicates_as_text
 from repana.results.study_files import FORMAT_VERSION, StudyFiles, safe_name
 from repana.results.tables import read_table
@@ -146,23 +146,23 @@ class Run:
         keys = (entry.key for entry in self.files(study).entries().values() if entry.key)
         return next((key["options"] | key.get("parameters", {}) for key in keys), {})
 
-    def compared_models(self, study: str, series: Series) -> list[str]:
+    def compared_models(self, study: str, series: ModelStack) -> list[str]:
         """Return the models that the comparison had when a study of several models was run on one stack."""
         entry = self.files(study).entries().get(series)
         return entry.key.get("labels", []) if entry and entry.key and not entry.outcome.skipped else []
 
-    def done(self, study: str) -> list[Series]:
+    def done(self, study: str) -> list[ModelStack]:
         """Return the stacks that have rows in the study's table."""
         if not self.files(study).table_path.exists():
             return []
         return [outcome.series for outcome in self.outcomes(study) if not outcome.skipped]
 
-    def rows_of(self, study: str, series: Series) -> pd.DataFrame:
+    def rows_of(self, study: str, series: ModelStack) -> pd.DataFrame:
         """Return the rows of one stack in a study's table."""
         table, (model, stack) = self.table(study), series
         return table[(table["model"] == model) & (table["stack"] == stack)]
 
-    def replicates(self, study: str, series: Series) -> list[dict[str, Any]]:
+    def replicates(self, study: str, series: ModelStack) -> list[dict[str, Any]]:
         """Return the rows that have an interval, each with the jackknife `replicates` that it came from."""
         if series not in self.done(study):
             return []
@@ -185,7 +185,7 @@ class Run:
         plots = gather(outcomes, self.table_with_replicates(study), names, blocks, self.record.get("stamp", ""))
         return [replace(plot, steps=self.steps) for plot in plots]
 
-    def series_names(self) -> dict[Series, str]:
+    def series_names(self) -> dict[ModelStack, str]:
         """Return the display name of each stack. The stack itself is named only if its model has two."""
         return {
             (model["label"], stack): f"{model['label']} {stack}" if len(model["stacks"]) > 1 else model["label"]
@@ -201,7 +201,7 @@ class Run:
         """Return the saved examples of all studies that have the given field."""
         return [example for study in self.studies for example in self.examples(study) if field in example]
 
-    def _side_file(self, side_folder: str, study: str, series: Series) -> dict[str, Any]:
+    def _side_file(self, side_folder: str, study: str, series: ModelStack) -> dict[str, Any]:
         """Return the content of a replicates or examples file, which is empty if there is no such file."""
         path = self.files(study).side_path(side_folder, series)
         with reading(path):

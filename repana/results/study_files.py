@@ -13,7 +13,7 @@ import pandas as pd
 
 from repana._utils.errors import RepanaError
 from repana._utils.files import delete_files, reading, write_json, write_text
-from repana.results.charts import Outcome, Series
+from repana.results.charts import ModelStack, Outcome
 from repana.results.tables import as_cells, read_cells, unescaped, write_cells
 
 FORMAT_VERSION = 2
@@ -82,7 +82,7 @@ class StudyFiles:
 
     folder: Path
     study: str
-    numbered: Sequence[Series] = ()
+    numbered: Sequence[ModelStack] = ()
 
     @property
     def table_path(self) -> Path:
@@ -94,7 +94,7 @@ class StudyFiles:
         """The JSON file that lists the results."""
         return self.folder / "results" / f"{self.study}.json"
 
-    def side_path(self, side_folder: str, series: Series) -> Path:
+    def side_path(self, side_folder: str, series: ModelStack) -> Path:
         """Return the path of one stack's replicates or examples."""
         return self.folder / side_folder / f"{self.study}-{self.numbered.index(series) + 1}.json"
 
@@ -108,7 +108,7 @@ class StudyFiles:
         ]
         return [path for path in (self.entries_path, self.table_path, *side_paths) if path.exists()]
 
-    def entries(self) -> dict[Series, Entry]:
+    def entries(self) -> dict[ModelStack, Entry]:
         """Return the saved entries. Raise an error if their file is damaged."""
         if not self.entries_path.exists():
             return {}
@@ -123,7 +123,7 @@ class StudyFiles:
                 outcome.series: Entry(outcome, **about) for outcome, about in zip(outcomes, provenance, strict=True)
             }
 
-    def intact_entries(self) -> dict[Series, Entry]:
+    def intact_entries(self) -> dict[ModelStack, Entry]:
         """Return the entries whose rows and side files match their checksums, or which have no checksums."""
         with suppress(RepanaError):
             return {
@@ -133,7 +133,7 @@ class StudyFiles:
             }
         return {}
 
-    def altered_series(self) -> list[Series]:
+    def altered_series(self) -> list[ModelStack]:
         """Return the stacks whose rows in the table are no longer those that were computed."""
         entries = self.entries()
         if not any(entry.checksums for entry in entries.values()):
@@ -145,7 +145,7 @@ class StudyFiles:
             if entry.checksums and entry.checksums["rows"] != _rows_checksum(rows.get(series, pd.DataFrame()))
         ]
 
-    def results(self) -> dict[Series, Result]:
+    def results(self) -> dict[ModelStack, Result]:
         """Return each entry's result as the files hold it now."""
         rows, results = self._cells_by_series(), {}
         for series, entry in self.entries().items():
@@ -154,7 +154,7 @@ class StudyFiles:
             results[series] = Result(entry.outcome, rows.get(series, pd.DataFrame()), texts)
         return results
 
-    def save(self, result: Result, key: Key | None = None, order: Sequence[Series] = ()) -> None:
+    def save(self, result: Result, key: Key | None = None, order: Sequence[ModelStack] = ()) -> None:
         """Add or replace one stack's result. The table lists the stacks in `order`, and then any others."""
         series = result.outcome.series
         entries = self.entries() | {series: Entry(result.outcome, key, result.checksums(), list(result.cells))}
@@ -166,7 +166,7 @@ class StudyFiles:
                 self.side_path(side_folder, series).unlink(missing_ok=True)
         self._write(_in_order(entries, order), rows)
 
-    def keep_only(self, kept: Collection[Series], order: Sequence[Series] = ()) -> None:
+    def keep_only(self, kept: Collection[ModelStack], order: Sequence[ModelStack] = ()) -> None:
         """Remove every result but those of the `kept` stacks, and any rows that no entry lists."""
         if not kept:
             delete_files(self.folder, self.paths())
@@ -184,7 +184,7 @@ class StudyFiles:
         if any(entry.key is None for entry in entries.values()):
             self._write_entries([replace(entry, key=entry.key or key) for entry in entries.values()])
 
-    def _cells_by_series(self) -> dict[Series, pd.DataFrame]:
+    def _cells_by_series(self) -> dict[ModelStack, pd.DataFrame]:
         """Return each stack's rows as strings. A table that is missing or cannot be parsed has none."""
         with suppress(RepanaError):
             cells = read_cells(self.table_path)
@@ -192,7 +192,7 @@ class StudyFiles:
             return dict(iter(cells.groupby([names["model"], names["stack"]], sort=False)))
         return {}
 
-    def _write(self, entries: Mapping[Series, Entry], rows: Mapping[Series, pd.DataFrame]) -> None:
+    def _write(self, entries: Mapping[ModelStack, Entry], rows: Mapping[ModelStack, pd.DataFrame]) -> None:
         """Write the study's table from each entry's rows, or delete it if there are none. Then write the entries."""
         parts = [
             rows[series].filter(entry.columns) if entry.columns else rows[series]
@@ -226,7 +226,7 @@ def _rows_checksum(cells: pd.DataFrame) -> str:
     return digest({name: column.tolist() for name, column in cells.items() if column.ne("").any()})
 
 
-def _in_order(entries: Mapping[Series, Entry], order: Sequence[Series]) -> dict[Series, Entry]:
+def _in_order(entries: Mapping[ModelStack, Entry], order: Sequence[ModelStack]) -> dict[ModelStack, Entry]:
     """Sort the entries by `order`. Those that it does not list come last."""
     return {series: entries[series] for series in dict.fromkeys([*order, *entries]) if series in entries}
 

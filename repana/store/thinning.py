@@ -11,7 +11,7 @@ from repana.store.reader import StackStates
 from repana.store.sites import BLOCK, Layer, Site
 
 
-class Reading(NamedTuple):
+class StateRequest(NamedTuple):
     """States that a study will read: at some sites, those of some token rows, or of all sentences when pooled."""
 
     layers: Sequence[Layer | Site]
@@ -29,17 +29,17 @@ class Kept:
     poolings: list[str]
 
     @classmethod
-    def for_all(cls, readings: Iterable[Reading], stack: StackStates) -> "Kept":
-        """Return a selection that covers all the readings."""
+    def for_all(cls, state_requests: Iterable[StateRequest], stack: StackStates) -> "Kept":
+        """Return a selection that covers all the requests."""
         sites, rows, poolings = set[Site](), np.zeros(len(stack.tokens), dtype=bool), set[str]()
-        for reading in readings:
-            for place in reading.layers:
+        for request in state_requests:
+            for place in request.layers:
                 sites.add(
                     stack.stored_site(place.layer, place.kind) if isinstance(place, Site) else stack.stored_site(place)
                 )
-            poolings.update(reading.poolings)
-            if reading.rows is not None:
-                rows[reading.rows] = True
+            poolings.update(request.poolings)
+            if request.rows is not None:
+                rows[request.rows] = True
         return cls(sorted(sites, key=str), rows, sorted(poolings))
 
 

@@ -12,7 +12,7 @@ from repana.measures.jackknife import GROUPS
 from repana.modalities.base import Modality
 from repana.results.charts import Chart, Outcome
 from repana.store.sites import Site
-from repana.store.thinning import Reading
+from repana.store.thinning import StateRequest
 from repana.studies.options import OPTION_NAMES, TOKEN_OPTIONS, Options
 from repana.studies.phrases import more_data, pooled_only
 from repana.studies.requirements import CONDITIONS, TOKEN_LAYERS, Cost, Need, Pooling, Preview
@@ -85,7 +85,7 @@ class Study:
     """Values of its own, which it reads like options."""
     optional_packages: tuple[str, ...] = ()
     """Modules without which it leaves out a part. Installing one recomputes its table."""
-    reads: Callable[[Subject], Iterable[Reading]] | None = None
+    reads: Callable[[Subject], Iterable[StateRequest]] | None = None
     """Lists the states that it will read, from the token table alone. A thin store needs this."""
     check: Callable[[Preview], None] | None = None
     """Raises `Skip` for reasons that can be foreseen before capture. It is called again before `compute`."""
@@ -148,27 +148,29 @@ class Study:
             return str(reason)
         return None
 
-    def readings(self, subject: Subject) -> list[Reading]:
+    def state_requests(self, subject: Subject) -> list[StateRequest]:
         """Return the states that a thin store must keep for this study."""
-        readings = self._readings_at_site(subject)
+        state_requests = self._requests_at_site(subject)
         for kind in self._inner_kinds(subject):
             with suppress(Skip), self._subject_at(subject, kind) as inner:
-                for reading in self._readings_at_site(inner):
-                    readings.append(reading._replace(layers=[Site(Site.of(one).layer, kind) for one in reading.layers]))
-        return readings
+                for request in self._requests_at_site(inner):
+                    state_requests.append(
+                        request._replace(layers=[Site(Site.of(site).layer, kind) for site in request.layers])
+                    )
+        return state_requests
 
-    def _readings_at_site(self, subject: Subject) -> list[Reading]:
+    def _requests_at_site(self, subject: Subject) -> list[StateRequest]:
         """Return the states that the study will read at the subject's own kind of site."""
         assert self.reads is not None
-        readings = []
+        state_requests = []
         with self._restricted(subject):
             with suppress(Skip):  # `compute` will stop at the same point
                 self._check_input(subject.preview())
-                for reading in self.reads(subject):
-                    readings.append(Reading(*reading))
+                for request in self.reads(subject):
+                    state_requests.append(StateRequest(*request))
             if "standardize" in self.options and subject.options.standardize:
-                readings.append(Reading(subject.sites, subject.states.scaling_rows))
-        return readings
+                state_requests.append(StateRequest(subject.sites, subject.states.scaling_rows))
+        return state_requests
 
     def run(self, subject: Subject) -> tuple[Outcome, Findings]:
         """Run the study on one subject. If it is skipped, the outcome gives the reason and the findings are empty."""

@@ -12,7 +12,7 @@ from repana.options import InputOptions, declarations
 from repana.pipeline.capture import planned_capture
 from repana.pipeline.options import Inputs
 from repana.store.sites import Site
-from repana.store.thinning import Kept, Reading
+from repana.store.thinning import Kept, StateRequest
 from tests import support
 
 TEXTS = support.sentences(12)
@@ -64,7 +64,7 @@ def test_a_thin_store_keeps_only_the_sites_that_are_read(tmp_path):
     rows, inputs = np.array([3, 20]), Inputs(tokenizer=support.tokenizer(), sites="block,neurons")
 
     def thinning(store):
-        return {"encoder": Kept.for_all([Reading([1, Site(2, "neurons")], rows)], store.stack())}
+        return {"encoder": Kept.for_all([StateRequest([1, Site(2, "neurons")], rows)], store.stack())}
 
     with planned_capture(support.model("bert"), inputs.read(TEXTS), inputs) as job:
         store = replace(job, thinning=thinning).write(tmp_path, overwrite=False)

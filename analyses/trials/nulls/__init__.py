@@ -16,7 +16,7 @@ from analyses.trials.nulls.cases import Case, cases_of
 from analyses.trials.nulls.claims import tests_in
 from analyses.trials.nulls.worlds import Corpus, World, equal_layers
 from repana._utils.progress import track
-from repana.results.charts import Series
+from repana.results.charts import ModelStack
 from repana.store.reader import Store
 from repana.studies import STUDIES, Findings, Need, run_order
 from repana.studies.subject import Subject
@@ -63,7 +63,7 @@ class _Repetition:
         self._corpus = Corpus.draw(sentences, np.random.default_rng(seed))
         self._store = cache(self._write_store)
         self._first_store: Store | None = None
-        self._of_equal_models: dict[str, dict[Series, Findings]] = {}
+        self._of_equal_models: dict[str, dict[ModelStack, Findings]] = {}
 
     def tests(self, studies: Collection[str]) -> Iterator[dict[str, Any]]:
         """Run every case of the studies, and yield its tests."""

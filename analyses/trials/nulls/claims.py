@@ -11,7 +11,7 @@ import pandas as pd
 from analyses.trials.nulls.cases import Case, no_rows
 from analyses.trials.nulls.worlds import LAYERS
 from repana.report.figures import drawing
-from repana.results.charts import Outcome, Plot, Series, gather
+from repana.results.charts import ModelStack, Outcome, Plot, gather
 from repana.studies import Findings
 from repana.studies.rows import Row
 
@@ -32,7 +32,7 @@ class Test(NamedTuple):
     claimed: bool
 
 
-def tests_in(case: Case, findings: dict[Series, Findings]) -> Iterator[Test]:
+def tests_in(case: Case, findings: dict[ModelStack, Findings]) -> Iterator[Test]:
     """Yield every test that the findings of one or two models make, where the case has no effect to find."""
     rows = [row for found in findings.values() for row in found.rows]
     for row in filter(case.rows, rows):
@@ -63,7 +63,7 @@ def _ties(rows: list[Row]) -> Iterator[Test]:
         yield Test(TIES, measure, not all(row["ties_best"] for row in own if row.get("pooling") == pooling))
 
 
-def _plots(findings: dict[Series, Findings], table: pd.DataFrame) -> Iterator[tuple[str, Plot]]:
+def _plots(findings: dict[ModelStack, Findings], table: pd.DataFrame) -> Iterator[tuple[str, Plot]]:
     """Yield each chart for the first model alone and, if there are two, as a comparison and as a training series."""
     outcomes = [Outcome(*series, tuple(found.charts)) for series, found in findings.items()]
     names, blocks = {series: series[0] for series in findings}, dict.fromkeys(findings, len(LAYERS) - 2)

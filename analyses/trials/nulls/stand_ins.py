@@ -14,7 +14,7 @@ from torch import Tensor, nn
 from analyses.trials.nulls.worlds import LAYERS, SCALES, TYPES, WIDTH
 from analyses.trials.world import noise
 from repana._utils.files import write_text
-from repana.results.charts import Outcome, Series
+from repana.results.charts import ModelStack, Outcome
 from repana.store.reader import Store
 from repana.studies import Findings
 from repana.studies.rows import Row
@@ -125,14 +125,14 @@ def write_wordnet(folder: Path) -> Path:
 class SavedResults:
     """Has the members of `Run` that studies use to read other studies' tables."""
 
-    def __init__(self, findings: dict[str, dict[Series, Findings]]) -> None:
+    def __init__(self, findings: dict[str, dict[ModelStack, Findings]]) -> None:
         self._findings, self.studies = findings, list(findings)
 
-    def done(self, study: str) -> list[Series]:
+    def done(self, study: str) -> list[ModelStack]:
         """Return the stacks that have results."""
         return list(self._findings.get(study, ()))
 
-    def replicates(self, study: str, series: Series) -> list[Row]:
+    def replicates(self, study: str, series: ModelStack) -> list[Row]:
         """Return the rows that have replicates."""
         return [row for row in self._findings[study][series].rows if "replicates" in row]
 

@@ -18,7 +18,7 @@ from repana.pipeline.model import Model, reads_head, runs_model
 from repana.pipeline.plan import Plan, reads_table_of
 from repana.pipeline.record import Record
 from repana.pipeline.reuse.fingerprints import content_fingerprint
-from repana.results.charts import Series
+from repana.results.charts import ModelStack
 from repana.results.study_files import Entry, Key, digest
 from repana.studies import STUDIES, Need, Study, default_budget
 
@@ -95,7 +95,7 @@ class Keys:
         }
         return json.loads(json.dumps(settings, default=_as_json))
 
-    def of(self, study: Study, series: Series, options: Mapping[str, Any] | None = None) -> Key:
+    def of(self, study: Study, series: ModelStack, options: Mapping[str, Any] | None = None) -> Key:
         """Return the key of a study's result for one stack, for this call's options or for the given ones."""
         model = self._models[series[0]]
         position = model.series.index(series)
@@ -125,7 +125,7 @@ class Keys:
             if (reads_table_of(study, STUDIES[name]) if name in STUDIES else study.reads_all_tables)
         ]
 
-    def first_series(self, study: Study) -> Series | None:
+    def first_series(self, study: Study) -> ModelStack | None:
         """Return the stack whose automatic settings the other stacks follow, if the study has one yet."""
         if not study.matches_first_model:
             return None
@@ -146,7 +146,7 @@ class Keys:
             "head": model.head_hash if reads_head(study) else None,
         }
 
-    def _describe_results(self, study: str, wanted: list[Series]) -> list[Any]:
+    def _describe_results(self, study: str, wanted: list[ModelStack]) -> list[Any]:
         """Return what identifies another study's saved results for some stacks."""
         entries = self._record.files(study).entries()
         return [study, *((entries[series].key, entries[series].checksums) for series in wanted if series in entries)]

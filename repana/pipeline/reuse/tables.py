@@ -9,7 +9,7 @@ from repana._utils.progress import say
 from repana.pipeline.model import Model
 from repana.pipeline.record import Record
 from repana.pipeline.reuse.keys import SETTINGS, Keys, differences, satisfies
-from repana.results.charts import Series
+from repana.results.charts import ModelStack
 from repana.results.replaced import find_copy, keep_copy
 from repana.results.study_files import Result
 from repana.results.tables import read_table
@@ -54,7 +54,7 @@ class Tables:
                 self._record.content["studies"].remove(study)
                 self._record.save()
 
-    def is_available(self, study: Study, series: Series) -> bool:
+    def is_available(self, study: Study, series: ModelStack) -> bool:
         """Return whether a result needs no computing, because the table or a replaced one holds it."""
         if not study.reusable:
             return False
@@ -62,7 +62,7 @@ class Tables:
         entry = files.entries().get(series)
         return (entry is not None and satisfies(entry, key)) or find_copy(files, series, key) is not None
 
-    def reuse(self, study: Study, series: Series) -> bool:
+    def reuse(self, study: Study, series: ModelStack) -> bool:
         """Keep or restore a saved result if there is one for this call's key, and return whether there was."""
         if not study.reusable:
             return False
@@ -87,7 +87,7 @@ class Tables:
         if not result.outcome.skipped:
             self._computed[study.name] = None
 
-    def remove(self, study: Study, unwanted: Collection[Series]) -> None:
+    def remove(self, study: Study, unwanted: Collection[ModelStack]) -> None:
         """Remove the results of some stacks, such as those of a model that has become the reference."""
         files = self._record.files(study.name)
         entries = files.entries()
@@ -163,6 +163,6 @@ class Tables:
             copy = keep_copy(self._record.files(study))
             self._copies[study] = copy.name if copy else None
 
-    def _order(self) -> list[Series]:
+    def _order(self) -> list[ModelStack]:
         """Return the (model, stack) pairs in the order that their rows have in a table."""
         return [series for model in self._models.values() if model.is_described for series in model.series]

@@ -9,7 +9,7 @@ from matplotlib.figure import Figure
 
 from repana.report.figures import canvas
 from repana.report.figures.canvas import number
-from repana.results.charts import Panel, Plot, Series
+from repana.results.charts import ModelStack, Panel, Plot
 
 
 def draw(plot: Plot) -> Figure:
@@ -49,7 +49,7 @@ def describe(plot: Plot) -> list[str]:
     return clauses
 
 
-def _matrices(plot: Plot, panels: tuple[Panel, ...]) -> Iterator[tuple[Panel, Series, Series, pd.DataFrame]]:
+def _matrices(plot: Plot, panels: tuple[Panel, ...]) -> Iterator[tuple[Panel, ModelStack, ModelStack, pd.DataFrame]]:
     """Yield (panel, model on the y axis, model on the x axis, rows) for each heatmap."""
     for panel in panels:
         for series, rows in plot.curves(panel):

@@ -7,7 +7,7 @@ from matplotlib.ticker import MaxNLocator
 
 from repana.report.figures import canvas, curves
 from repana.report.figures.canvas import number
-from repana.results.charts import Panel, Plot, Series
+from repana.results.charts import ModelStack, Panel, Plot
 
 _MAX_CHANCE_DISTANCE = 3  # in multiples of the data's range; a more distant chance level goes in the label
 
@@ -94,5 +94,5 @@ def describe_against(plot: Plot) -> list[str]:
 
 def _row_per_model(plot: Plot, panel: Panel) -> pd.DataFrame:
     """Return each model's last result row in a panel, indexed by (model, stack)."""
-    last_rows: dict[Series, pd.Series] = {series: rows.iloc[-1] for series, rows in plot.curves(panel)}
+    last_rows: dict[ModelStack, pd.Series] = {series: rows.iloc[-1] for series, rows in plot.curves(panel)}
     return pd.DataFrame(list(last_rows.values()), pd.MultiIndex.from_tuples(list(last_rows)))

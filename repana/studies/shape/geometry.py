@@ -14,7 +14,7 @@ from repana.measures.arrays import unit_rows
 from repana.measures.chance.noise import Noise
 from repana.results.charts import Chart, Panel
 from repana.store.sites import FINAL, Layer
-from repana.store.thinning import Reading
+from repana.store.thinning import StateRequest
 from repana.studies.base import Findings, Skip, Study
 from repana.studies.common import shape
 from repana.studies.common.groups import MIN_ROWS_FOR_MEAN, Grouping, column_groupings
@@ -68,11 +68,11 @@ def compute(subject: Subject) -> Findings:
     return findings
 
 
-def reads(subject: Subject) -> Iterator[Reading]:
+def reads(subject: Subject) -> Iterator[StateRequest]:
     """Yield the states that `compute` reads."""
-    yield Reading(subject.sites, sampled_tokens(subject), [summary_pooling(subject, subject.options.pool)])
+    yield StateRequest(subject.sites, sampled_tokens(subject), [summary_pooling(subject, subject.options.pool)])
     for grouping in _groupings(subject, Findings()):
-        yield from (Reading(subject.sites, rows) for rows in _group_rows(subject, grouping).values())
+        yield from (StateRequest(subject.sites, rows) for rows in _group_rows(subject, grouping).values())
 
 
 def _groupings(subject: Subject, findings: Findings) -> list[Grouping]:

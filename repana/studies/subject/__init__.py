@@ -12,7 +12,7 @@ from repana._utils.workers import Workers
 from repana.extraction.reruns.replay import Replay
 from repana.measures import jackknife
 from repana.modalities import modality_named
-from repana.results.charts import Series
+from repana.results.charts import ModelStack
 from repana.results.run import Run
 from repana.store.reader import StackStates, Store
 from repana.store.sites import BLOCK, Layer
@@ -116,7 +116,7 @@ class Subject:
         return self.sinks.ordinary_rows(self.options.keep_sinks)
 
     @property
-    def series(self) -> Series:
+    def series(self) -> ModelStack:
         """The model's label and the stack's name, which identify its rows in a run."""
         return self.label, self.stack.name
 

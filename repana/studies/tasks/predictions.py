@@ -15,7 +15,7 @@ from torch import Tensor
 from repana.extraction.reruns.head import LOGITS, Head, NoHead
 from repana.results.charts import Chart, Panel
 from repana.store.sites import FINAL, Layer
-from repana.store.thinning import Reading
+from repana.store.thinning import StateRequest
 from repana.studies.base import Findings, Skip, Study
 from repana.studies.common.groups import MIN_ROWS_FOR_MEAN, Grouping, groupings
 from repana.studies.common.masking import MASK_RATE
@@ -77,10 +77,10 @@ def compute(subject: Subject) -> Findings:
     return findings
 
 
-def reads(subject: Subject) -> Iterator[Reading]:
+def reads(subject: Subject) -> Iterator[StateRequest]:
     """Yield the states that `compute` reads. A masked model is run again instead."""
     if subject.stack.causal:
-        yield Reading(subject.layers or subject.sites, _targets(subject) - 1)
+        yield StateRequest(subject.layers or subject.sites, _targets(subject) - 1)
 
 
 def load_predictor(subject: Subject, lens_layers: Sequence[int] = ()) -> Predictor:

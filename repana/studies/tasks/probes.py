@@ -13,7 +13,7 @@ from repana.measures.probing import Probe, accuracy, balanced_accuracy, is_unbal
 from repana.results.charts import Chart, Panel
 from repana.store.layout import SOURCE_ROW
 from repana.store.sites import Layer
-from repana.store.thinning import Reading
+from repana.store.thinning import StateRequest
 from repana.studies.base import Findings, Skip, Study
 from repana.studies.common import sentences
 from repana.studies.common.words import MIN_PROBE_WORDS, describe_words, labelled_words, subword_rows, word_states
@@ -57,13 +57,13 @@ def compute(subject: Subject) -> Findings:
     return findings
 
 
-def reads(subject: Subject) -> Iterator[Reading]:
+def reads(subject: Subject) -> Iterator[StateRequest]:
     """Yield the states that `compute` reads."""
     for label in _labels(subject):
         if subject.columns.has_tags(column := stored_label(label)):
-            yield Reading(subject.sites, subword_rows(labelled_words(subject, column, "probes")))
+            yield StateRequest(subject.sites, subword_rows(labelled_words(subject, column, "probes")))
         else:
-            yield Reading(subject.sites, poolings=sentences.poolings(subject))
+            yield StateRequest(subject.sites, poolings=sentences.poolings(subject))
 
 
 def _labels(subject: Subject) -> Sequence[str]:

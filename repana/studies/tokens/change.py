@@ -10,7 +10,7 @@ from repana._utils.errors import option
 from repana.measures.comparison import SIMILARITIES, Pair, Prepared
 from repana.measures.similarity import ROWS_PER_DIMENSION
 from repana.results.charts import Chart, Panel
-from repana.store.thinning import Reading
+from repana.store.thinning import StateRequest
 from repana.studies.base import Findings, Skip, Study
 from repana.studies.common import cca
 from repana.studies.common.groups import groupings
@@ -44,12 +44,12 @@ def compute(subject: Subject) -> Findings:
     return findings
 
 
-def reads(subject: Subject) -> Iterator[Reading]:
+def reads(subject: Subject) -> Iterator[StateRequest]:
     """Yield the states that `compute` reads."""
-    yield Reading(subject.layers, sample_rows(subject))
-    yield Reading(subject.layers, subject.states.axes_rows)
+    yield StateRequest(subject.layers, sample_rows(subject))
+    yield StateRequest(subject.layers, subject.states.axes_rows)
     for grouping in groupings(subject, cca.min_rows(subject.stack.width), Findings()):
-        yield from (Reading(subject.layers, rows) for rows in group_samples(subject, grouping).values())
+        yield from (StateRequest(subject.layers, rows) for rows in group_samples(subject, grouping).values())
 
 
 def sample_rows(subject: Subject) -> np.ndarray:

@@ -11,7 +11,7 @@ from repana.measures.displacement import relative_distances, with_chance
 from repana.measures.jackknife import GROUPS
 from repana.measures.similarity import ConstantStates
 from repana.results.charts import Chart, Panel
-from repana.store.thinning import Reading
+from repana.store.thinning import StateRequest
 from repana.studies.base import MIN_DISTINCT_EXAMPLES, Findings, Skip, Study
 from repana.studies.common import cca
 from repana.studies.common.groups import groupings
@@ -77,9 +77,9 @@ def compute(subject: Subject) -> Findings:
     return findings
 
 
-def reads(subject: Subject) -> Iterator[Reading]:
+def reads(subject: Subject) -> Iterator[StateRequest]:
     """Yield the states that `compute` reads. The others come from running the model again."""
-    yield Reading(subject.layers, subject.states.axes_rows)
+    yield StateRequest(subject.layers, subject.states.axes_rows)
 
 
 def _blocks_with_attention(subject: Subject, findings: Findings) -> list[int]:

@@ -7,7 +7,7 @@ import numpy as np
 from repana._utils.errors import option
 from repana.measures.clustering import method_for
 from repana.results.charts import Chart, Panel
-from repana.store.thinning import Reading
+from repana.store.thinning import StateRequest
 from repana.studies.base import Findings, Skip, Study
 from repana.studies.common.groups import token_classes, type_counts
 from repana.studies.common.masking import mask_id
@@ -64,9 +64,9 @@ def compute(subject: Subject) -> Findings:
     return findings
 
 
-def reads(subject: Subject) -> Iterator[Reading]:
+def reads(subject: Subject) -> Iterator[StateRequest]:
     """Yield the states that `compute` reads."""
-    yield Reading(subject.layers, sample_rows(subject, *choose_sizes(subject))[1])
+    yield StateRequest(subject.layers, sample_rows(subject, *choose_sizes(subject))[1])
 
 
 def choose_sizes(subject: Subject) -> tuple[int, int]:

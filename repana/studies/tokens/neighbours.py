@@ -7,7 +7,7 @@ from torch import Tensor
 
 from repana.measures import jackknife
 from repana.measures.neighbours import nearest_others
-from repana.store.thinning import Reading
+from repana.store.thinning import StateRequest
 from repana.studies.base import Findings, Study
 from repana.studies.rows import Row
 from repana.studies.subject import Subject
@@ -38,14 +38,14 @@ def compute(subject: Subject) -> Findings:
     return findings
 
 
-def reads(subject: Subject) -> Iterator[Reading]:
+def reads(subject: Subject) -> Iterator[StateRequest]:
     """Yield the states that `compute` reads."""
     if subject.stack.embeddings() is None:  # the pools then depend on the states themselves
-        yield Reading(subject.layers, subject.ordinary)
+        yield StateRequest(subject.layers, subject.ordinary)
         return
-    yield Reading(subject.layers, example_pool(subject)[1])
+    yield StateRequest(subject.layers, example_pool(subject)[1])
     for test in available_tests(subject, Findings()):
-        yield from (Reading(subject.layers, pool.rows) for pool in test.pools)
+        yield from (StateRequest(subject.layers, pool.rows) for pool in test.pools)
 
 
 def _score(subject: Subject, layer: int, test: NeighbourTest, chance: dict[str, list[np.ndarray]]) -> Iterator[Row]:

@@ -8,7 +8,7 @@ import pandas as pd
 
 from repana._utils.errors import option
 from repana.results.charts import Chart, Panel, file_name
-from repana.store.thinning import Reading
+from repana.store.thinning import StateRequest
 from repana.studies.base import Findings, Skip, Study
 from repana.studies.common.groups import group_columns, group_names
 from repana.studies.common.masking import MASK_RATE, mask_id
@@ -61,9 +61,9 @@ def compute(subject: Subject) -> Findings:
     return findings
 
 
-def reads(subject: Subject) -> Iterator[Reading]:
+def reads(subject: Subject) -> Iterator[StateRequest]:
     """Yield the states that `compute` reads."""
-    yield Reading(_layers(subject), _sample_words(subject, Findings())["row"].to_numpy())
+    yield StateRequest(_layers(subject), _sample_words(subject, Findings())["row"].to_numpy())
 
 
 def _layers(subject: Subject) -> list[int]:

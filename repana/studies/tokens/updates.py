@@ -9,7 +9,7 @@ from torch import Tensor
 from repana._utils.errors import option
 from repana.measures.displacement import cosine_distances, relative_distances, with_chance
 from repana.results.charts import Chart, Panel
-from repana.store.thinning import Reading
+from repana.store.thinning import StateRequest
 from repana.studies.base import Findings, Skip, Study
 from repana.studies.options import TOKEN_OPTIONS
 from repana.studies.phrases import bands
@@ -65,9 +65,9 @@ def compute(subject: Subject) -> Findings:
     return findings
 
 
-def reads(subject: Subject) -> Iterator[Reading]:
+def reads(subject: Subject) -> Iterator[StateRequest]:
     """Yield the states that `compute` reads."""
-    yield Reading(subject.layers, _sample_rows(subject))
+    yield StateRequest(subject.layers, _sample_rows(subject))
 
 
 def _sample_rows(subject: Subject) -> np.ndarray:
