@@ -114,7 +114,9 @@ class Adapter:
     def _load_base(self, saved: dict[str, Tensor], trust_remote_code: bool, placement: Placement) -> Loaded:
         """Load the base as it was in training. Only the adapter's `saved` tensors show its head and vocabulary size."""
         options = {"trust_remote_code": trust_remote_code, **asdict(placement)}
-        labels = [{"num_labels": len(tensor)} for key, tensor in saved.items() if _CLASSIFIER.search(key)]
+        labels: list[dict[str, Any]] = [
+            {"num_labels": len(tensor)} for key, tensor in saved.items() if _CLASSIFIER.search(key)
+        ]
         recorded_class = (self.config.get("auto_mapping") or {}).get("base_model_class")
         class_name = _CLASS_OF_TASK.get(self.config.get("task_type") or "", recorded_class)
         base = load_model(self.base, class_name, **options, **(labels[0] if labels else {}))

@@ -69,7 +69,8 @@ class Embedder:
 
     def sha256(self) -> str:
         """Return a hash of the modules' settings and weights."""
-        configs = [getattr(module, "get_config_dict", dict)() for module in self.modules]
+        describers: list[Any] = [getattr(module, "get_config_dict", dict) for module in self.modules]
+        configs = [describe() for describe in describers]
         content = [self.description, configs, [hash_weights(module) for module in self.modules], bool(self.obstacle)]
         return hashlib.sha256(json.dumps(content, sort_keys=True, default=str).encode()).hexdigest()
 
