@@ -19,7 +19,7 @@ from repana.measures.arrays import BLOCK_ROWS, Array, directions
 from repana.measures.kernels.products import inner
 from repana.measures.moments import Moments
 from repana.measures.neighbours import nearest_others
-from repana.measures.similarity import View, cka_of, paired_matrices, pwcca_both_ways
+from repana.measures.similarity import View, chance_cka, cka_of, paired_matrices, pwcca_both_ways
 
 SVCCA_VARIANCE = 0.99
 OVERLAP_ROWS = 2000
@@ -253,8 +253,7 @@ def cka(x: Array, y: Array, debiased: bool = False) -> float:
             raise RepanaError(f"Debiased CKA got {len(x)} rows and needs at least 4.", hint="Pass more rows.")
         squares = ((side.double() - side.double().mean(0)).square().sum(1) for side in (x, y))
         return _debiased_cka_of(xx, yy, xy, *squares)
-    chance = float(xx.trace() / xx.norm() * yy.trace() / yy.norm()) / (len(x) - 1)  # its mean over shuffles
-    if chance > _HIGH_CHANCE:
+    if (chance := chance_cka(xx, yy, len(x))) > _HIGH_CHANCE:
         warnings.warn(
             f"CKA of {len(x)} rows is about {chance:.2f} by chance alone. Pass debiased=True, or more rows.",
             stacklevel=2,

@@ -110,6 +110,11 @@ def cka_of(xx: Tensor, yy: Tensor, xy: Tensor) -> float:
     return min(1.0, float((xy.norm() / xx.norm()) * (xy.norm() / yy.norm())))
 
 
+def chance_cka(xx: Tensor, yy: Tensor, rows: int) -> float:
+    """Return the mean linear CKA of two views with these covariances, over all shuffles of one view's rows."""
+    return float(xx.trace() / xx.norm() * yy.trace() / yy.norm()) / (rows - 1)
+
+
 def paired_matrices(x: Array, y: Array) -> tuple[Tensor, Tensor]:
     """Convert two arrays to matrices on one device, and check that they have the same number of rows."""
     x, y = as_matrix(x, "x"), as_matrix(y, "y")

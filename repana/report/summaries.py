@@ -136,7 +136,11 @@ def describe_groups(plot: Plot) -> list[str]:
         means = {
             group: mean_of(_estimates(group_rows.to_dict("records"))) for group, group_rows in rows.groupby("group")
         }
-        clauses.append(f"{panel.title}, {plot.names[series]}: averaged over the layers, {_extremes(means)}")
+        is_confounded = "comparable" in rows and rows["comparable"].eq(False).any()
+        finding = (
+            "shows no clear difference, since the groups are not comparable" if is_confounded else _extremes(means)
+        )
+        clauses.append(f"{panel.title}, {plot.names[series]}: averaged over the layers, {finding}")
     return clauses
 
 

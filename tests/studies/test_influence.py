@@ -80,4 +80,5 @@ def test_groups_whose_lengths_cannot_be_matched_get_a_warning(tmp_path):
     model, inputs = support.Plain([Listener(1)], width=12), {"blocks": "blocks"}
     outcome, table = live_study("influence", model, corpus, tmp_path, inputs=inputs, group_by="kind")
     assert {"long", "short"} <= set(table["group"]) and "in influence by kind, too few" in outcome.warnings[0]
+    assert set(table.loc[~table["comparable"], "group"]) == {"long", "short"}
     assert ["matched lengths" in chart.sample for chart in outcome.charts] == [False, True, False]

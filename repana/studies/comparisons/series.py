@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from repana._utils.errors import option
@@ -66,6 +67,7 @@ def _measure(subject: Subject, other: Subject) -> Iterator[Row]:
     """Yield the PWCCA, CKA and mean cosine between two checkpoints, for each layer that both have."""
     rows = subject.draw(shared_rows(subject, other), subject.budget.series_tokens, "similarity")
     components = cca.components_for(len(rows), subject.stack.width)
+    pairings = subject.sampler.pairings(rows)
     layers = [layer for layer in subject.layers if layer in other.layers]
     for layer in subject.work.track(layers, f"against {other.label}"):
         x, y = subject.states(layer, rows), other.states(layer, rows)
@@ -74,10 +76,11 @@ def _measure(subject: Subject, other: Subject) -> Iterator[Row]:
                 cca.Side.of(model, rows, cca.project(model, layer, states, components).__getitem__)
                 for model, states in ((subject, x), (other, y))
             )
-        pairings = [*first.paired(second), first.shuffled(second, subject.sampler.pairing(rows))]
+        paired, swapped = list(first.paired(second)), [first.shuffled(second, pairing) for pairing in pairings]
         columns: dict[str, Any] = {"other_stack": other.stack.name, "other_layer": layer}
         for measure, similarity in _FROM_MOMENTS.items():
-            *replicates, chance = (similarity(*pairing) for pairing in pairings)
+            replicates = [similarity(*moments) for moments in paired]
+            chance = float(np.mean([similarity(*moments) for moments in swapped]))
             yield subject.row(layer, measure, replicates, chance, len(rows), bounds=(0, 1), **columns)
         cosines, shuffled = 1 - with_chance(cosine_distances, x, y).numpy()
         yield subject.mean_row(layer, "cosine", rows, cosines, shuffled.mean(), bounds=(-1, 1), **columns)

@@ -11,6 +11,8 @@ from repana.measures.chance.shuffles import swap_blocks
 from repana.studies.options import Options
 from repana.studies.subject.columns import Columns
 
+_PAIRINGS = 5
+
 
 class Sampler:
     """All random choices about one stack's tokens and examples."""
@@ -30,6 +32,10 @@ class Sampler:
     def pairing(self, rows: np.ndarray, purpose: str = "pairing") -> np.ndarray:
         """Return a permutation of the indices of `rows` that swaps whole examples, for a chance level."""
         return swap_blocks(self.columns.example_of_row[rows], self.rng(purpose))
+
+    def pairings(self, rows: np.ndarray, purpose: str = "pairing") -> list[np.ndarray]:
+        """Return several such permutations. A chance level from one alone is as noisy as the value beside it."""
+        return [self.pairing(rows, f"{purpose} {number}") for number in range(_PAIRINGS)]
 
     @property
     def example_groups(self) -> np.ndarray:

@@ -10,7 +10,7 @@ from repana.measures import jackknife
 from repana.measures.displacement import cosine_distances, with_chance
 from repana.measures.moments import Moments
 from repana.measures.neighbours import nearest_cosine
-from repana.measures.similarity import cka_of
+from repana.measures.similarity import chance_cka, cka_of
 from repana.results.charts import Chart, Panel
 from repana.store.sites import Layer
 from repana.studies.base import Findings, Skip, Study
@@ -71,7 +71,8 @@ def _cka_rows(subject: Subject, layer: Layer, x: Tensor, y: Tensor, groups: np.n
     masks = [groups == group for group in np.unique(groups)]
     sums = (jackknife.over_sums([Moments.of(a[mask], b[mask]) for mask in masks]) for a, b in ((x, x), (y, y), (x, y)))
     replicates = [cka_of(*(part.covariance for part in parts)) for parts in zip(*sums, strict=True)]
-    chance = cka_of(*(Moments.of(a, b).covariance for a, b in ((x, x), (y, y), (x, y.roll(1, 0)))))
+    xx, yy = Moments.of(x).covariance, Moments.of(y).covariance
+    chance = chance_cka(xx, yy, len(x))
     yield subject.row(layer, "translation_cka", replicates, chance, len(x), bounds=(0, 1))
 
 

@@ -14,7 +14,6 @@ from repana.studies.subject import Subject
 MIN_ROWS_PER_CLUSTER = 50
 SATURATED = 0.99
 AXIS = "Mutual information (nats)"
-_SHUFFLES = 3
 
 
 @dataclass(frozen=True)
@@ -58,7 +57,7 @@ def score_clusters(
         known = all_labels >= 0
         clusters, label = clustering.labels.cpu().numpy()[known], all_labels[known]
         replicates = subject.replicates(mutual_information, rows[known], clusters, label)
-        pairings = (subject.sampler.pairing(rows[known], f"information {number}") for number in range(_SHUFFLES))
+        pairings = subject.sampler.pairings(rows[known])
         chance = float(np.mean([mutual_information(clusters, label[pairing]) for pairing in pairings]))
         ceiling = {"ceiling": entropy(label), "saturated": bool(replicates[0] >= SATURATED * entropy(label))}
         row = subject.row(layer, measure, replicates, chance, len(label))

@@ -130,7 +130,7 @@ def _measure_groups(
     for group in subject.work.track(list(candidates), progress_title):
         count = max(_MIN_HIDDEN_TOKENS, int(np.searchsorted(candidates[group].cumsum(), size)) + 1)
         hidden = candidates[group].index[:count].to_numpy()
-        extra = {"group": group, "hidden": len(hidden), **columns}
+        extra = {"group": group, "hidden": len(hidden), "comparable": are_matched, **columns}
         findings.rows += _influence_rows(subject, layers, hidden, size, components, extra)
     sample = f"{size:,} {'later' if _later_only(subject) else 'other'} {token.plural}"
     if len(groups) > 1:

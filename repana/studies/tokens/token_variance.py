@@ -22,27 +22,25 @@ def add_token_variance(
 ) -> None:
     """Add the rows and the chart for the variance that each labelling of `rows` explains. A label of -1 is missing."""
     order = subject.stack.stored_order(rows)
-    rows, codes, swapped = rows[order], {}, {}
-    for name, values in labels.items():
-        measure, known = _MEASURES[name][0], values[order] >= 0
-        codes[measure], swapped[measure] = np.full((2, len(rows)), -1)
-        codes[measure][known] = np.unique(values[order][known], return_inverse=True)[1]
-        swapped[measure][known] = codes[measure][known][subject.sampler.pairing(rows[known])]
+    rows = rows[order]
+    labellings = {_MEASURES[name][0]: _labellings(subject, rows, values[order]) for name, values in labels.items()}
     groups = subject.sampler.token_groups[rows]
 
     def measure_layer(layer: int) -> Iterator[Row]:
         centre = subject.states(layer, rows[:100]).mean(0)
         sums = {
-            name: (ClassSums(own.max() + 1, centre), ClassSums(own.max() + 1, centre, 1)) for name, own in codes.items()
+            measure: [ClassSums(real.max() + 1, centre), *(ClassSums(real.max() + 1, centre, 1) for _ in swapped)]
+            for measure, (real, *swapped) in labellings.items()
         }
         for chunk in np.array_split(np.arange(len(rows)), 1 + len(rows) // _CHUNK_ROWS):
             states = subject.states(layer, rows[chunk])
-            for name, (real, null) in sums.items():
-                real.add(states, codes[name][chunk], groups[chunk])
-                null.add(states, swapped[name][chunk], np.zeros(len(chunk), dtype=int))
-        for name, (real, null) in sums.items():
-            count = (codes[name] >= 0).sum()
-            row = subject.row(layer, name, real.replicates(), null.replicates()[0], count, bounds=(-1, 1))
+            for measure, (real, *nulls) in sums.items():
+                real.add(states, labellings[measure][0, chunk], groups[chunk])
+                for null, codes in zip(nulls, labellings[measure][1:], strict=True):
+                    null.add(states, codes[chunk], np.zeros(len(chunk), dtype=int))
+        for measure, (real, *nulls) in sums.items():
+            chance, count = np.mean([null.replicates()[0] for null in nulls]), (labellings[measure][0] >= 0).sum()
+            row = subject.row(layer, measure, real.replicates(), float(chance), count, bounds=(-1, 1))
             yield row | {"saturated": False} | asdict(settings)  # each column keeps one type
 
     findings.rows += subject.work.collect_rows(subject.layers, "variance by token", measure_layer)
@@ -56,6 +54,16 @@ def add_token_variance(
         reading="1 means that the token alone determines the state. This needs no clustering, and keeps moving where "
         "mutual information is at its ceiling. It follows the directions with the most variance, so a few very large "
         "dimensions can dominate it.",
-        sample=f"{len(rows):,} occurrences of the {settings.types:,} most frequent tokens.{subject.states.scaling_note}",
+        sample=f"{len(rows):,} occurrences of the {settings.types:,} most frequent tokens."
+        f"{subject.states.scaling_note}",
     )
     findings.charts.append(chart)
+
+
+def _labellings(subject: Subject, rows: np.ndarray, labels: np.ndarray) -> np.ndarray:
+    """Return the labels numbered from 0, and below them several copies in which whole examples are swapped."""
+    known = labels >= 0
+    codes, pairings = np.unique(labels[known], return_inverse=True)[1], subject.sampler.pairings(rows[known])
+    labellings = np.full((1 + len(pairings), len(rows)), -1)
+    labellings[:, known] = [codes, *(codes[pairing] for pairing in pairings)]
+    return labellings
