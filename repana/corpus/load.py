@@ -1,7 +1,9 @@
 """Turn whatever the user gave as a corpus into a checked `Corpus`."""
 
+import gc
 import os
 from collections.abc import Iterable, Iterator, Set
+from contextlib import contextmanager
 from dataclasses import replace
 from difflib import get_close_matches
 from functools import partial
@@ -21,6 +23,7 @@ from repana.corpus.sentence import Corpus, Reader, Sentence, as_sentences
 CorpusSource = str | os.PathLike[str] | Iterable[Any]
 
 _IN_MEMORY_NAME = "the given text"
+_OBJECTS_PER_COLLECTION = 200_000
 _LINE_ALIGNED_FORMATS = ("lines", "paragraphs", "parallel")
 _AMBIGUOUS_FORMATS = ("paragraphs", "wikitext", "parallel", "conll", "tagged")
 
@@ -75,6 +78,18 @@ def _load_media(source: str | os.PathLike[str]) -> Corpus | None:
     return media.read_folder(folder, lambda table, column: _load_file(table, Columns(column)))
 
 
+@contextmanager
+def _rare_garbage_collection() -> Iterator[None]:
+    """Collect garbage less often. Each batch of rows would set off a scan of all the objects that torch has made."""
+    thresholds = gc.get_threshold()
+    gc.set_threshold(thresholds[0] and _OBJECTS_PER_COLLECTION)
+    try:
+        yield
+    finally:
+        gc.set_threshold(*thresholds)
+
+
+@_rare_garbage_collection()
 def _load_file(
     path: Path,
     columns: Columns,

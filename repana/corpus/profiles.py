@@ -121,7 +121,7 @@ class ColumnProfile:
         if lists := parse_label_lists(counts):
             labels = Counter(label for value in counts.elements() for label in sorted(lists[value]))
             if list in self._types or (self._is_fully_counted and len(labels) <= size / 2):
-                return f"lists of labels in {_describe_classes([label for label, _ in labels.most_common()])}"
+                return f"lists drawn from {_describe_classes([label for label, _ in labels.most_common()])}"
         if self._types & {list, dict}:
             return "nested values"
         if not self._is_fully_counted or len(counts) > max(_MAX_SHOWN, size / 2):

@@ -1,6 +1,6 @@
 import pytest
 
-from analyses.benchmarks import binary, capture, measures, peers, scale, whole
+from analyses.benchmarks import binary, capture, measures, peers, reading, scale, whole
 from analyses.benchmarks.__main__ import main
 from tests import support
 
@@ -74,3 +74,9 @@ def test_the_binary_benchmark_prints_its_tables(monkeypatch, capsys):
     main(["binary", "--repeats", "1"])
     printed = capsys.readouterr().out
     assert "| 256 |" in printed and "| bmt-6, packed |" in printed
+
+
+def test_the_reading_benchmark_draws_a_full_sample_from_each_format(checkpoint, monkeypatch):
+    monkeypatch.setattr(reading, "TOKENS", 2000)
+    rows = list(reading.measure(str(checkpoint), support.sentences(100), repeats=1, megabytes=0.05))
+    assert [row["Work"].split(",")[0] for row in rows] == list(reading._FORMATS)

@@ -14,8 +14,8 @@ from repana import RepanaError
 from repana.corpus import batch
 from repana.corpus.labels import as_labels, label_indicators
 from repana.corpus.load import load_corpus
-from repana.corpus.readers import textfile
-from repana.corpus.readers.tables import delimited
+from repana.corpus.readers import frames, textfile
+from repana.corpus.readers.tables import binary_files, delimited
 from tests.support import sentences, write
 
 TEXTS = [f'{text}, said "number {number}"' for number, text in enumerate(sentences(30))]
@@ -221,15 +221,17 @@ def test_a_streaming_dataset_is_cut_and_a_short_one_is_whole():
     assert load_corpus(stream, max_tokens=5000).sha256 == load_corpus(TEXTS).sha256
 
 
-@pytest.mark.parametrize("name", ["a.csv", "a.tsv", "a.jsonl"])
+@pytest.mark.parametrize("name", ["a.csv", "a.tsv", "a.jsonl", "a.parquet", "array.json"])
 def test_the_result_does_not_depend_on_where_chunks_end(tmp_path, monkeypatch, capsys, name):
-    frame = FRAME.assign(text=[text.replace(" ", "\n", 1) for text in TEXTS], score=[*range(29), "NA"])
+    frame = FRAME.assign(text=[text.replace(" ", "\n", 1) for text in TEXTS], score=[*map(str, range(29)), "NA"])
     WRITERS[name](frame, path := tmp_path / name)
     whole = load_corpus(path)
     assert "Reading" not in capsys.readouterr().err
     monkeypatch.setattr(textfile, "_CHUNK_SIZE", 100)
     monkeypatch.setattr(delimited, "_MIN_ROWS", 2)
     monkeypatch.setattr(batch, "BATCH_BYTES", 10)
+    monkeypatch.setattr(frames, "_PROGRESS_ROWS", 10)
+    monkeypatch.setattr(binary_files, "BATCH_BYTES", 500)
     monkeypatch.setattr(textfile, "_PROGRESS_BYTES", 100)
     chunked = load_corpus(path)
     assert f"Reading {name}" in capsys.readouterr().err

@@ -4,7 +4,9 @@ import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence, Set
 from contextlib import suppress
 from dataclasses import replace
-from itertools import islice
+from itertools import chain, islice
+from operator import eq
+from pathlib import Path
 from typing import Any, cast
 
 import pandas as pd
@@ -12,14 +14,16 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from repana._utils.errors import RepanaError, option
+from repana._utils.progress import progress
 from repana.corpus.batch import Batch
 from repana.corpus.readers.columns import Columns
-from repana.corpus.readers.tables.records import Chunk, Record, RowFault, read_records
+from repana.corpus.readers.tables.records import Chunk, Record, Records, RowFault, read_records
 from repana.corpus.sentence import Reader
 from repana.corpus.words import count_words
 
 ARROW_BATCH_ROWS = 4096
 _BATCH_ROWS = 1024
+_PROGRESS_ROWS = 50_000
 _MAX_COUNTED_WORDS = 128  # of one example, since a model may cut off the rest
 
 
@@ -73,9 +77,10 @@ def read_rows(source: Any, columns: Columns, name: str = "corpus", description: 
             return
         rows = (row for row in enumerate(_iterate_rows(source)) if wanted is None or row[0] in wanted)
         while chunk := list(islice(rows, _BATCH_ROWS)):
-            yield [number for number, _ in chunk], [checked(*row) for row in chunk]
+            numbers, given = map(list, zip(*chunk, strict=True))
+            yield numbers, given if not class_names and _are_plain(given) else [checked(*row) for row in chunk]
 
-    return read_records(records, fault, columns, description)
+    return read_records(with_progress(records, name, len(source)), fault, columns, description)
 
 
 def read_strings(source: Iterable[str], name: str) -> Reader:
@@ -114,6 +119,22 @@ def arrow_chunks(
             yield rows, [to_record(row, class_names) for row in batch.to_pylist()]
 
 
+def with_progress(records: Records, name: str, total: int) -> Records:
+    """Add a progress bar to each pass over a source that has many rows."""
+
+    def shown(wanted: Set[int] | None) -> Iterator[tuple[Sequence[int], Chunk]]:
+        chunks, done = records(wanted), 0
+        yield from islice(chunks, 1)  # a look at the first rows shows no bar
+        with progress(f"Reading {Path(name).name}", total) as advance:
+            for rows, chunk in chunks:
+                yield rows, chunk
+                advance(rows[-1] + 1 - done)
+                done = rows[-1] + 1
+            advance(total - done)
+
+    return shown if total > _PROGRESS_ROWS else records
+
+
 def stream_note(count: int) -> str:
     """Return the note for a stream of which only the first `count` rows were read."""
     return (
@@ -144,6 +165,14 @@ def plain(value: Any) -> Any:
     if value is None or value is pd.NA or value is pd.NaT or (isinstance(value, float) and math.isnan(value)):
         return None
     return value if isinstance(value, float) else str(value).partition(" at 0x")[0]
+
+
+def _are_plain(rows: list[Any]) -> bool:
+    """Return whether rows are already flat records, which `to_record` would leave as they are."""
+    if set(map(type, rows)) != {dict} or set(map(type, chain.from_iterable(rows))) != {str}:
+        return False
+    values = list(chain.from_iterable(map(dict.values, rows)))
+    return set(map(type, values)) <= {str, int, float, bool, type(None)} and all(map(eq, values, values))  # no NaN
 
 
 def _arrow_batches(source: Any) -> Iterable[pa.RecordBatch] | None:

@@ -16,9 +16,14 @@ _BOUNDARY = re.compile(
     rf"(?<=[.!?…])(?<![.!?…].)[.!?…]*{_CLOSERS} (?=[\"'‘“(\[_]*(\w))"  # captures the next sentence's first letter
     r"|(?<=[。！？])[。！？]*[」』”]* ?)"
 )
-_ABBREVIATION = re.compile(
-    r"(?<![\w'’])(?:Mr|Mrs|Ms|Dr|Prof|St|Mt|Jr|Sr|Rev|Capt|Col|Gen|Lt|Sgt|Messrs|Mme|Mlle|vs|cf|e\.g|i\.e|[A-HJ-Z])$"
+_ABBREVIATIONS_BY_LENGTH = (
+    "[A-HJ-Z]",
+    "Mr|Ms|Dr|St|Mt|Jr|Sr|Lt|vs|cf",
+    r"Mrs|Rev|Col|Gen|Sgt|Mme|e\.g|i\.e",
+    "Prof|Capt|Mlle",
+    "Messrs",
 )
+_AFTER_ABBREVIATION = re.compile("|".join(rf"(?<=(?<![\w'’])(?:{words}))" for words in _ABBREVIATIONS_BY_LENGTH))
 _ENDS_SENTENCE = re.compile(rf"(?:[.!?…]+{_CLOSERS}|[。！？])$")
 _PARAGRAPH = re.compile(r"^(?:[^\S\n]*+\S.*\n)++", re.MULTILINE)
 _WIKI_TITLE = re.compile(r"(= )+.*( =)+")
@@ -124,7 +129,7 @@ def split_sentences(paragraph: str) -> list[str]:
         stop, end = boundary.span()
         if (boundary[1] or "").islower():
             continue
-        if boundary[0] == ". " and _ABBREVIATION.search(paragraph, max(0, stop - 6), stop):
+        if boundary[0] == ". " and _AFTER_ABBREVIATION.match(paragraph, stop):
             continue
         sentences.append(paragraph[start:end].rstrip())
         start = end

@@ -17,7 +17,7 @@ import pyarrow.parquet as pq
 from repana._utils.errors import RepanaError, first_line, option
 from repana.corpus.batch import BATCH_BYTES
 from repana.corpus.readers.columns import Columns
-from repana.corpus.readers.frames import ARROW_BATCH_ROWS, arrow_chunks, row_fault
+from repana.corpus.readers.frames import ARROW_BATCH_ROWS, arrow_chunks, row_fault, with_progress
 from repana.corpus.readers.tables.grid import Grid, read_grid
 from repana.corpus.readers.tables.header import TITLE_ROWS, Row, named_header, unnamed_header, without_titles
 from repana.corpus.readers.tables.records import Chunk, read_records
@@ -38,7 +38,9 @@ def read_parquet(path: Path, columns: Columns) -> Reader:
             batch_rows = min(ARROW_BATCH_ROWS, 1 + BATCH_BYTES // max(1, row_bytes))
             yield from arrow_chunks(file.iter_batches(batch_rows, columns=names), _class_names(schema), wanted)
 
-    return read_records(records, row_fault(str(path)), columns, "Parquet")
+    with _opened(path, "Parquet file") as stream:
+        total = pq.read_metadata(stream).num_rows
+    return read_records(with_progress(records, str(path), total), row_fault(str(path)), columns, "Parquet")
 
 
 def read_xlsx(path: Path, columns: Columns) -> Reader:

@@ -34,7 +34,8 @@ def read_jsonl(file: TextFile, columns: Columns) -> Reader:
 
 def read_json(file: TextFile, columns: Columns) -> Reader:
     """Read a JSON array of records, strings or conversations. The whole file is held in memory."""
-    content = _parse(file, 1, "".join(chunk for _, chunk in file.chunks(longest_line=sys.maxsize - 1)))
+    chunks = replace(file, shows_progress=True).chunks(longest_line=sys.maxsize - 1)
+    content = _parse(file, 1, "".join(chunk for _, chunk in chunks))
     if (rows := _find_array(content, columns)) is None:
         raise RepanaError(f"{file.path}: holds no single array of records.", hint='Write it like [{"text": "Hello."}].')
     return read_rows(rows, columns, str(file.path), "a JSON array")
