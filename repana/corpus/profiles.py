@@ -42,13 +42,14 @@ class ColumnProfile:
     def add(self, values: Column) -> None:
         """Take the next values of the column into account."""
         is_arrow = isinstance(values, pa.Array)
-        present = pc.drop_null(values) if is_arrow else [value for value in values if value is not None]
+        present: Any = pc.drop_null(values) if is_arrow else [value for value in values if value is not None]
         types = set(map(type, present[:1].to_pylist() if is_arrow else present))
         self._types |= types
         self._present += len(present)
         may_be_numbers = str in types and self._decimal_marks
         if not may_be_numbers and not self._is_fully_counted:
             return
+        counts: Mapping[Any, int]
         if is_arrow:
             counts = dict(zip(*(side.to_pylist() for side in present.value_counts().flatten()), strict=True))
         elif types & {list, dict}:

@@ -55,8 +55,8 @@ class Survey:
         self.rows.frombytes(np.asarray(filled.rows, np.int64).tobytes())
         self.targets += 0 if filled.targets is None else len(filled)
         self._flush_fields()
-        for name, values in filled.fields.items():
-            self._profile(name).add(values)
+        for name, column in filled.fields.items():
+            self._profile(name).add(column)
 
     def add_sentence(self, sentence: "Sentence") -> None:
         """Add one entry, which must have its row number."""

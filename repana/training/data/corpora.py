@@ -5,6 +5,7 @@ import zlib
 from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
@@ -25,7 +26,7 @@ _MAX_HELD_OUT = 10_000
 
 def read(recipe: Recipe) -> tuple[Corpus, Corpus | None]:
     """Load the training corpus, and the held-out corpus if the recipe names one."""
-    reading = {"format": recipe.format, "text_column": recipe.text_column, "encoding": recipe.encoding}
+    reading: dict[str, Any] = {"format": recipe.format, "text_column": recipe.text_column, "encoding": recipe.encoding}
     corpus = _adapt_to_objective(load_corpus(recipe.corpus, target=recipe.target, **reading), recipe, "target")
     if recipe.valid is None and recipe.valid_target is not None:
         raise RepanaError(

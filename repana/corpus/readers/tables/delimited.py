@@ -6,6 +6,7 @@ import math
 from collections.abc import Iterator
 from dataclasses import replace
 from itertools import accumulate, chain, compress, islice
+from typing import Any
 
 from repana._utils.errors import RepanaError, option
 from repana.corpus.readers.columns import Columns
@@ -30,6 +31,7 @@ _BLANK = "".join(DELIMITERS) + ' "'
 
 def read_csv(file: TextFile, columns: Columns) -> Reader:
     """Read a table whose cells are separated by commas, semicolons, tabs or bars."""
+    header: Row | None
     if columns.header:
         header, delimiter, first_line, is_doubtful = Row(0, list(columns.header)), ",", 1, False
     else:
@@ -48,6 +50,7 @@ def _find_layout(file: TextFile, columns: Columns) -> tuple[Row | None, str, int
     lines = [(number, line) for number, line in islice(file.lines(), TITLE_ROWS) if line.strip(_BLANK)]
     if not lines:
         raise file.fault(1, "no header row.", "Start the file with one that names a column 'text'.")
+    header: Row | None
     allowed = ["\t"] if file.suffix == ".tsv" else list(DELIMITERS)
     if named := named_header([row for line in lines for row in _as_header(line, allowed, columns)], columns):
         header, has_rival = named
@@ -93,7 +96,7 @@ def _chunks(file: TextFile, delimiter: str, first_line: int, uses_quotes: bool) 
             yield io.StringIO(chunk)
 
     lines = islice(chain.from_iterable(line_runs()), first_line - 1, None)
-    quoting = csv.QUOTE_MINIMAL if uses_quotes else csv.QUOTE_NONE
+    quoting: Any = csv.QUOTE_MINIMAL if uses_quotes else csv.QUOTE_NONE
     reader = csv.reader(lines, delimiter=delimiter, quoting=quoting, strict=True, skipinitialspace=True)
     while True:
         start, rows, end = first_line + reader.line_num, list[list[str]](), 0

@@ -105,7 +105,7 @@ class _SpooledTable:
             for columns in chunks:
                 rows = np.arange(count, count := count + len(columns[0]))
                 is_filled = np.array([np.asarray(pc.not_equal(column, "")) for column in columns])
-                self.filled.update(compress(self._names, is_filled.any(axis=1)))
+                self.filled.update(compress(self._names, map(np.any, is_filled)))
                 batch = pa.record_batch([rows, *columns], schema=schema).filter(is_filled.any(axis=0))
                 for name, types in self._possible_types.items():
                     while types and not _all_match(batch[name], _HASHED_AS[types[0]]):
