@@ -4,7 +4,7 @@
 """
 
 import math
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import reduce
 from operator import add
 from typing import Any
@@ -26,43 +26,38 @@ def estimate(replicates: Sequence[float] | np.ndarray, bounds: Bounds = (-math.i
 def over_values(values: Any) -> np.ndarray:
     """Return replicates of the mean of independent values, such as seeds' scores. They give Student's t interval."""
     values = np.asarray(values, dtype=float)
-    return over_folds(np.mean, np.arange(len(values)), values) if len(values) > 1 else values
+    return over_rows(np.mean, np.arange(len(values)), values) if len(values) else values
 
 
 def over_rows(statistic: Callable[..., float], groups: np.ndarray, *columns: np.ndarray) -> np.ndarray:
-    """Return replicates of `statistic(*columns)`, where `groups` gives each row's jackknife group."""
-    return _leaving_out(range(GROUPS), statistic, groups, columns)
+    """Return replicates of `statistic(*columns)`, leaving out each distinct value of `groups` in turn.
 
-
-def over_folds(statistic: Callable[..., float], folds: np.ndarray, *columns: np.ndarray) -> np.ndarray:
-    """Return replicates of `statistic(*columns)`, leaving out each distinct value of `folds` in turn."""
-    return _leaving_out(np.unique(folds), statistic, folds, columns)
+    A single group gives only the value on all rows.
+    """
+    distinct = np.unique(groups)
+    masks = [np.ones(len(groups), dtype=bool), *(groups != group for group in distinct if len(distinct) > 1)]
+    return np.array([statistic(*(column[mask] for column in columns)) for mask in masks])
 
 
 def over_test_folds(statistic: Callable[..., float], folds: np.ndarray, *columns: np.ndarray) -> np.ndarray:
-    """Like `over_folds`, for the held-out predictions of a cross-validation.
+    """Like `over_rows`, for the held-out predictions of a cross-validation.
 
     The folds' scores are correlated, because each fold is training data for the others. The replicates are spread out
     so that their variance grows by 1 + K / (K - 1) for K folds (Nadeau and Bengio 2003).
     """
-    replicates = over_folds(statistic, folds, *columns)
+    replicates = over_rows(statistic, folds, *columns)
     count = len(replicates) - 1
     return replicates[0] + (replicates - replicates[0]) * math.sqrt(1 + count / max(1, count - 1))
 
 
-def _leaving_out(
-    each: Iterable[int], statistic: Callable[..., float], groups: np.ndarray, columns: Sequence[np.ndarray]
-) -> np.ndarray:
-    """Evaluate the statistic on all rows, and then without each group."""
-    masks = [np.ones(len(groups), dtype=bool), *(groups != group for group in each)]
-    return np.array([statistic(*(column[mask] for column in columns)) for mask in masks])
-
-
 def over_sums(parts: Sequence[Any]) -> Iterator[Any]:
-    """Yield replicates of a total from each group's part of it: numbers, arrays or moments."""
+    """Yield replicates of a total from each group's part of it: numbers, arrays or moments.
+
+    A single group gives only the total.
+    """
     whole = reduce(add, parts)
     yield whole
-    for part in parts:
+    for part in parts if len(parts) > 1 else ():
         yield whole - part
 
 

@@ -8,6 +8,7 @@ from collections.abc import Iterator, Sequence
 from itertools import combinations, pairwise
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from repana.report.figures.canvas import estimate, number
@@ -40,7 +41,8 @@ def trend(rows: pd.DataFrame) -> str:
     turns = [points[index] for index in _turning_points([Estimate.from_row(point) for point in points])]
     if not turns:
         values = [point["value"] for point in points]
-        return f"shows no clear change, between {number(min(values))} and {number(max(values))}{chance}"
+        finding = "shows no clear change" if rows["low"].notna().any() else "has no interval and is not tested"
+        return f"{finding}, between {number(min(values))} and {number(max(values))}{chance}"
     legs = [f"{'rises' if b['value'] > a['value'] else 'falls'} to {_value_at(b)}" for a, b in pairwise(turns)]
     legs[0] = legs[0].replace(" to ", f" from {_value_at(turns[0])} to ", 1)
     return ", then ".join(legs) + chance
@@ -117,6 +119,10 @@ def _ties(rows: list[Row], name_panels: bool) -> str:
 
 def _lead_over_others(plot: Plot, leader: ModelStack, candidates: dict[ModelStack, list[Row]]) -> Iterator[str]:
     """Say which other models the leader's best layer clearly beats. It must beat every one of a model's layers."""
+    left_out = {series: np.nan_to_num(rows[0].get("sinks", 0)) for series, rows in candidates.items()}
+    if len(set(left_out.values())) > 1:
+        yield ", not tested against the other models, which leave out other attention sinks"
+        return
     best = Estimate.from_row(_highest(candidates[leader]))
     comparisons = len(candidates[leader]) * pairs_among(len(candidates))
     beats = {

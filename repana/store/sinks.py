@@ -16,6 +16,7 @@ from repana.store.sites import Layer
 NORM_RATIO = 5
 """A sink's norm is more than this many times its layer's median."""
 _MIN_ENERGY_SHARE = 0.05  # of the squared norm. The tail of an ordinary distribution holds less.
+_MAX_TOKEN_SHARE = 0.2  # of the later tokens. More are a second kind of token, such as speech beside silence.
 _TRIAL_TOKENS = 20_000
 _CHUNK_ROWS = 16_384
 
@@ -33,9 +34,13 @@ def find_sinks(tokens: pd.DataFrame, layers: Sequence[Layer], read_norms: ReadNo
     if not in_trial.any() or not layers:
         return rows[:0]
     norms = read_norms(rows[in_trial], layers)
-    limits = NORM_RATIO * np.median(norms, axis=1, keepdims=True)
-    is_large = (norms > limits) & (limits > 0)
+    # In very short texts, the first tokens could otherwise be the majority.
+    is_later = tokens["position"].to_numpy()[rows[in_trial]] > 0
+    typical = norms[:, is_later] if is_later.any() else norms
+    limits = NORM_RATIO * np.median(typical, axis=1, keepdims=True)
+    is_large = norms > limits
     has_sinks = (norms**2 * is_large).sum(1) > _MIN_ENERGY_SHARE * (norms**2).sum(1)
+    has_sinks &= (limits[:, 0] > 0) & ((typical > limits).mean(1) <= _MAX_TOKEN_SHARE)
     is_sink = np.zeros(len(rows), dtype=bool)
     is_sink[in_trial] = is_large[has_sinks].any(0)
     if has_sinks.any() and not in_trial.all():

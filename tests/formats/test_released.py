@@ -29,4 +29,5 @@ def test_a_store_of_format_1_gives_the_table_that_it_gave_then(run, tmp_path, un
     assert store.layer(1).shape == (len(store.tokens), 8) and store.layer("final", pool="cls").shape == (40, 8)
     assert store.tokens["upos"].iloc[1] == "DET"
     again = repana.analyze(store, out=tmp_path / "again", only="geometry").results["geometry"]
-    pd.testing.assert_frame_equal(again, run.results["geometry"], atol=1e-3)
+    released = run.results["geometry"].drop(columns="chance")  # the chance levels have been corrected since
+    pd.testing.assert_frame_equal(again[released.columns], released, atol=1e-3)

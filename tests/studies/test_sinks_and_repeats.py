@@ -8,9 +8,10 @@ from torch import nn
 
 import repana
 from repana import measures
+from repana.report.figures import drawing
 from repana.store import sinks
 from tests import support
-from tests.support import cell, noise, planted_store, study
+from tests.support import cell, encode, noise, planted_store, study
 
 TEXTS = list(dict.fromkeys(support.sentences(300)))
 pytestmark = pytest.mark.usefixtures("undrawn")
@@ -114,3 +115,54 @@ def test_texts_that_give_the_same_tokens_are_repeats(tmp_path):
     texts = [*TEXTS, *(text.replace(" ", "  ") for text in TEXTS[:7])]
     outcome, table = study("geometry", planted_store(tmp_path, texts, lambda tokens, rng: [noise(tokens, rng)]))
     assert f"7 of {len(texts)}" in outcome.notes[0] and cell(table, "uniformity", 0, "sentences").n == len(TEXTS)
+
+
+def test_a_large_share_of_large_states_is_not_a_set_of_sinks(tmp_path):
+    def plant(tokens, rng):
+        return [noise(tokens, rng) * np.where(rng.random((len(tokens), 1)) < 0.35, 20, 1)] * 2
+
+    assert not study("geometry", planted_store(tmp_path, TEXTS, plant))[0].notes
+
+
+def test_arrays_of_one_text_under_two_conditions_are_not_repeats(tmp_path):
+    rng, tokens = np.random.default_rng(0), [text.split() for text in TEXTS[:100]] * 2
+    sentences = pd.DataFrame({"text": TEXTS[:100] * 2, "condition": np.repeat(["clean", "noisy"], 100)})
+    states = [rng.normal(size=(len(own), 8)) + 3 * (number >= 100) for number, own in enumerate(tokens)]
+    store = repana.store_from_arrays([states], tokens, tmp_path, sentences=sentences)
+    outcome, table = study("probes", store, label="condition")
+    assert not outcome.notes and cell(table, "accuracy", 0, "condition", pooling="mean")[["n", "value"]].tolist() == [
+        200,
+        1,
+    ]
+
+
+def test_a_repeat_with_another_label_gets_a_warning(tmp_path):
+    corpus = pd.DataFrame({"text": [*TEXTS, *TEXTS[:6]], "kind": ["a", "b"] * (len(TEXTS) // 2) + ["b"] * 6})
+    outcome, _ = study(
+        "probes", planted_store(tmp_path, corpus, lambda tokens, rng: [noise(tokens, rng)]), label="kind"
+    )
+    assert outcome.warnings == ("3 sentences repeat an earlier one with another kind. The probe uses the first.",)
+
+
+def test_a_word_that_is_labelled_only_in_a_repeat_is_probed(tmp_path):
+    tagged = list({tuple(word for word, _ in one): one for one in support.tagged_sentences(150)}.values())
+    halves = [
+        [(word, tag if n % 2 == odd else "_") for n, (word, tag) in enumerate(one)] for odd in (0, 1) for one in tagged
+    ]
+    corpus = support.write(tmp_path / "a.conllu", support.conllu(halves))
+    store = planted_store(tmp_path / "store", corpus, lambda tokens, rng: [noise(tokens, rng)])
+    assert cell(study("probes", store)[1], "accuracy", 0, "upos").n == sum(map(len, tagged))
+
+
+def test_models_with_different_sinks_get_no_verdict_on_their_best_layers(tmp_path, treebank):
+    stores = {
+        name: planted_store(
+            tmp_path / name,
+            treebank,
+            lambda tokens, rng, size=size: [encode(tokens["upos"], rng) + size * is_sink(tokens)[:, None]],
+        )
+        for name, size in (("plain", 0), ("sinks", 300))
+    }
+    run = repana.compare(stores, out=tmp_path / "run", only="probes", reference="plain")
+    assert "not tested against the other models" in drawing.describe(run.plots("probes")[0])
+    assert any("attention sinks differ" in warning for warning in run.warnings)

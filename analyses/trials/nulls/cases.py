@@ -60,7 +60,7 @@ CASES: dict[str, list[Case]] = {
     "influence": [Case(charts="influence"), _differences(options=_GENRE)],
     "probes": [
         Case(options={"label": "upos,balanced_tag,balanced,unbalanced,amount,topics"}),
-        Case(by_author, {"label": "label_of_author", "split_by": "author"}),
+        Case(by_author, {"label": "label_of_author,amount_of_author", "split_by": "author"}),
         _differences(options={"label": "upos,balanced"}, models=2),
     ],
     "senses": [Case(), _differences()],

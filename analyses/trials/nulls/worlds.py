@@ -74,7 +74,9 @@ class Corpus:
                 "label_of_author": rng.permutation(_AUTHORS)[author] % 3,
             }
         )
-        return cls(tokens, sentences, rng.normal(size=(TYPES, WIDTH)))
+        type_means = rng.normal(size=(TYPES, WIDTH))
+        sentences["amount_of_author"] = rng.normal(size=_AUTHORS)[author]
+        return cls(tokens, sentences, type_means)
 
     @property
     def sentence_of_row(self) -> np.ndarray:

@@ -84,7 +84,7 @@ class Side:
     def of(cls, subject: Subject, rows: np.ndarray, read: Reader) -> "Side":
         """Stream the states of each jackknife group of `rows`, and whiten them. `read` takes indices into `rows`."""
         group_of_row = subject.sampler.token_groups[rows]
-        groups = [np.flatnonzero(group_of_row == group) for group in range(jackknife.GROUPS)]
+        groups = [np.flatnonzero(group_of_row == group) for group in np.unique(group_of_row)]
         parts = [total(map(Moments.of, _stream(read, indices))) for indices in groups]
         return cls(read, groups, [View.of(part, subject.states.precision) for part in jackknife.over_sums(parts)])
 

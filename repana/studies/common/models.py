@@ -1,6 +1,7 @@
 """Helpers for the studies that compare models."""
 
 from functools import reduce
+from typing import Any
 
 import numpy as np
 
@@ -23,3 +24,9 @@ def mismatch(subject: Subject, other: Subject) -> str | None:
 def shared_rows(*subjects: Subject) -> np.ndarray:
     """Return the rows that are ordinary in all of some models with the same tokens. Their sinks may differ."""
     return reduce(np.intersect1d, (subject.ordinary for subject in subjects))
+
+
+def sinks_column(subject: Subject) -> dict[str, Any]:
+    """Return the result column `sinks`, the number of tokens left out as sinks, or no column if there are none."""
+    count = len(subject.columns.ordinary) - len(subject.ordinary)
+    return {"sinks": count} if count else {}

@@ -65,7 +65,7 @@ def uniformity_replicates(
 def moment_replicates(states: Tensor, groups: np.ndarray) -> list[Moments]:
     """Return jackknife replicates of the states' moments. A single group gives only the moments of all rows."""
     parts = [Moments.of(states[groups == group]) for group in np.unique(groups)]
-    return list(jackknife.over_sums(parts)) if len(parts) > 1 else parts
+    return list(jackknife.over_sums(parts))
 
 
 def spectrum_replicates(moments: list[Moments]) -> np.ndarray:

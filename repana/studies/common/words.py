@@ -32,6 +32,12 @@ def word_table(subject: Subject) -> pd.DataFrame:
 def labelled_words(subject: Subject, column: str, purpose: str) -> pd.DataFrame:
     """Draw the rows of the word table that a probe for a column is fitted on."""
     words = word_table(subject)
+    if subject.columns.is_repeat.any():  # a corpus may repeat a sentence to label another of its words
+        originals = subject.columns.original_of_example[subject.columns.example_of_row]
+        labels = without_tag_markers(subject.tokens[column]).groupby([originals, subject.tokens["word_index"]])
+        words[column] = words[column].where(
+            without_tag_markers(words[column]).notna(), words["row"].map(labels.transform("first"))
+        )
     labelled = np.flatnonzero(without_tag_markers(words[column]).notna())
     return words.iloc[subject.draw(labelled, subject.budget.probe_words, purpose)]
 

@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from repana._utils.errors import option
@@ -54,6 +55,11 @@ def compute(subject: Subject) -> Findings:
         findings.warnings.append(
             f"its tokens differ from those of {reference.label}. Differences are paired over the same "
             f"{subject.modality.example.plural}, but the sample sizes and chance levels differ."
+        )
+    elif not np.array_equal(subject.ordinary, reference.ordinary):
+        findings.warnings.append(
+            f"its attention sinks differ from those of {reference.label}, so the studies of tokens measured slightly "
+            f"different samples. Pass {option('keep_sinks', True)} to compare on the same tokens."
         )
     return findings
 
@@ -141,7 +147,7 @@ STUDY = Study(
     version=2,
     order=250,
     needs={Need.REFERENCE},
-    options=("reference",),
+    options=("reference", "keep_sinks"),
     cost=Cost.LOW,
     accompanies=True,
     reads_all_tables=True,

@@ -60,7 +60,7 @@ def _dimension_rows(subject: Subject, sample: StateSample) -> Iterator[Row]:
     for index, values in enumerate(states.T[:DIMENSIONS], start=1):
         counts, edges = np.histogram(values.round(6), BINS, tuple(np.quantile(values.round(6), [0.005, 0.995])))
         histogram = {"first_edge": edges[0], "last_edge": edges[-1], "counts": " ".join(map(str, counts))}
-        mean, std = (jackknife.over_folds(moment, sample.groups, values) for moment in (np.mean, np.std))
+        mean, std = (jackknife.over_rows(moment, sample.groups, values) for moment in (np.mean, np.std))
         yield subject.row(layer, "mean", mean, 0, len(values), sample.name, UNBOUNDED, index=index, **histogram)
         yield subject.row(layer, "spread", std, root_mean_square, len(values), sample.name, index=index)
 

@@ -35,7 +35,7 @@ def compute(subject: Subject) -> Findings:
     for (layer, name), by_example in sums.items():
         groups, moments = subject.sampler.example_groups[list(by_example)], np.array(list(by_example.values()))
         if len(np.unique(groups)) > 2:  # an expert in a mixture may be called for few examples
-            replicates = jackknife.over_folds(_variance, groups, moments[:, 0])
+            replicates = jackknife.over_rows(_variance, groups, moments[:, 0])
             chance, num_tokens = _variance(moments[:, 1]), lengths[list(by_example)].sum()
             rows.append(subject.row(layer, "variance", replicates, chance, num_tokens, name))
     names = list(dict.fromkeys(row["group"] for row in rows))[:_MAX_PANELS]

@@ -12,6 +12,8 @@ from repana.modalities import modality_named
 from repana.store.reader import StackStates, Store
 from repana.store.sinks import lacks_sinks
 
+_MAX_CONDITIONS = 12
+
 
 class Columns:
     """The tables of one stack. A user's column that has one of repana's names is stored with a trailing `_`."""
@@ -52,10 +54,12 @@ class Columns:
     @cached_property
     def original_of_example(self) -> np.ndarray:
         """For each example, the number of the first one that gave this stack the same input."""
-        is_tokenized = (
-            modality_named(self._store.domain).has_words and self._store.manifest["model"]["name"] != "arrays"
-        )
+        is_arrays = self._store.manifest["model"]["name"] == "arrays"
+        is_tokenized = modality_named(self._store.domain).has_words and not is_arrays
         inputs = self.examples["text"].tolist()
+        if is_arrays:  # one text may have been run under several conditions, which a column then names
+            conditions = [name for name in self.examples if self.examples[name].nunique() <= _MAX_CONDITIONS]
+            inputs = self.examples.groupby(["text", *conditions], dropna=False, sort=False).ngroup().tolist()
         if is_tokenized or not self.is_first_stack:  # texts that differ, as in case, may still give the same tokens
             ids = np.split(self.token_ids, np.bincount(self.example_of_row, minlength=len(inputs)).cumsum()[:-1])
             inputs = [

@@ -65,7 +65,7 @@ class Sampler:
         groups = self.token_groups[rows]
         parts = np.stack([np.bincount(groups, weights, jackknife.GROUPS) for weights in (values, None)], axis=1)
         sums, counts = np.array(list(jackknife.over_sums(list(parts[parts[:, 1] > 0])))).T
-        return sums / counts if counts.all() else sums[:1] / counts[:1]
+        return sums / counts
 
     def _groups(self) -> tuple[np.ndarray, np.ndarray]:
         """Return the jackknife groups of the examples and of the rows."""

@@ -16,6 +16,7 @@ from repana.store.sites import Layer
 from repana.store.thinning import StateRequest
 from repana.studies.base import Findings, Skip, Study
 from repana.studies.common import sentences
+from repana.studies.common.models import sinks_column
 from repana.studies.common.words import MIN_PROBE_WORDS, describe_words, labelled_words, subword_rows, word_states
 from repana.studies.options import TOKEN_OPTIONS
 from repana.studies.phrases import more_data, pooled_only
@@ -116,6 +117,7 @@ def _probe_words(subject: Subject, label: str, chart_name: str, findings: Findin
     chances["control_accuracy"] = float(np.mean([largest_share(control) for control in controls]))
     chances["selectivity"] = chances["accuracy"] - chances["control_accuracy"]
     shared: dict[str, Any] = {"n": len(words), "group": label, "labels": subject.columns.label_source(label)}
+    shared |= sinks_column(subject)
 
     def score_layer(layer: Layer) -> Iterator[Row]:
         probe = Probe(word_states(subject, layer, words), folds)

@@ -14,6 +14,7 @@ from repana.measures.probing import Probe
 from repana.results.charts import Chart, Panel
 from repana.store.sites import Layer
 from repana.studies.base import Findings, Skip, Study
+from repana.studies.common.models import sinks_column
 from repana.studies.common.sentences import folds_note, mark_ties
 from repana.studies.common.words import MIN_PROBE_WORDS, describe_words, labelled_words, word_states
 from repana.studies.options import TOKEN_OPTIONS
@@ -61,7 +62,9 @@ def compute(subject: Subject) -> Findings:
         for name, mask in subsets.items():
             replicates = jackknife.over_test_folds(np.mean, groups[mask], (predicted == truth)[mask])
             chance = (baseline == truth)[mask].mean()
-            yield subject.row(layer, "sense_accuracy", replicates, chance, mask.sum(), name, (0, 1))
+            yield subject.row(
+                layer, "sense_accuracy", replicates, chance, mask.sum(), name, (0, 1), **sinks_column(subject)
+            )
 
     rows = subject.work.collect_rows(subject.sites, "senses", score_layer)
     findings.rows += [row for name in subsets for row in mark_ties([row for row in rows if row["group"] == name])]

@@ -46,7 +46,11 @@ def probe_examples(subject: Subject, label: str, findings: Findings) -> None:
     values = subject.columns.of_examples(label)[examples].replace([np.inf, -np.inf], np.nan)
     usable = values.notna().to_numpy(copy=True)
     texts = pairs.texts if pairs else pd.DataFrame({"original": subject.columns.original_of_example})
-    usable[usable] = ~texts[usable].duplicated().to_numpy()  # a repeat is no new evidence
+    is_repeat = texts[usable].duplicated().to_numpy()  # a repeat adds no evidence
+    if conflicts := (is_repeat & ~texts.assign(label=values.to_numpy())[usable].duplicated()).sum():
+        repeats = subject.modality.example.count(conflicts)
+        findings.warnings.append(f"{repeats} repeat an earlier one with another {label}. The probe uses the first.")
+    usable[usable] = ~is_repeat
     chosen = subject.draw(np.flatnonzero(usable), subject.budget.probe_examples, "probes")
     values, folds = values.iloc[chosen], subject.sampler.folds(split_by)[examples[chosen]]
 
@@ -75,7 +79,7 @@ def probe_examples(subject: Subject, label: str, findings: Findings) -> None:
     def score_layer(layer: Layer) -> Iterator[Row]:
         for pooling in sentences.poolings(subject):
             probe = make_probe(layer, pooling)
-            predicted = probe.regress(truth) if is_quantity else probe.predict(truth)
+            predicted = probe.regress(truth, intercept=False) if is_quantity else probe.predict(truth)
             for measure, chance in chances.items():
                 replicates = jackknife.over_test_folds(_STATISTICS[measure], folds, predicted, truth)
                 yield subject.row(layer, measure, replicates, chance, len(truth), label, bounds, pooling=pooling)

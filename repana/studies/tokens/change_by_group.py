@@ -115,13 +115,10 @@ def _distance_and_excess(
         below, above, null = (cca.Side.of(subject, rows, side.__getitem__) for side in states)
     except ConstantStates:
         return
-    observed, expected = (
-        cca.distance_row(subject, layer, "pwcca_distance", below, above, rows),
-        below.distances(null)[0],
-    )
-    excess = subject.row(
-        layer, "pwcca_distance_excess", observed["replicates"] - expected, 0, len(rows), bounds=(-1, 1)
-    )
+    distances, chance = below.distances(above)[0], below.chance_distances(above, subject.sampler.pairing(rows))[0]
+    observed = subject.row(layer, "pwcca_distance", distances, chance, len(rows), bounds=(0, 1))
+    beyond_null = distances - below.distances(null)[0]
+    excess = subject.row(layer, "pwcca_distance_excess", beyond_null, 0, len(rows), bounds=(-1, 1))
     yield observed | columns
     yield excess | columns
 

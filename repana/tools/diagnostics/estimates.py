@@ -32,7 +32,7 @@ def mean_row(
     """
     groups = np.unique(sentences, return_inverse=True)[1] % jackknife.GROUPS
     enough = len(values) >= MIN_SAMPLES and groups.max() > 1
-    replicates = jackknife.over_folds(np.mean, groups, values) if enough else np.array([values.mean()])
+    replicates = jackknife.over_rows(np.mean, groups, values) if enough else np.array([values.mean()])
     if isinstance(source, str):
         builder = RowBuilder(source, "corpus", 0)
     else:
