@@ -91,7 +91,7 @@ def planned_capture(
         sampled = sample(corpus, encoder, inputs.max_tokens, inputs.seed)
         job = Capture(checkpoint, network, encoder, sampled, sites, list(poolings), inputs.store_dtype)
         if not isinstance(source, nn.Module) and (inputs.workers or inputs.scheduler):
-            worker_inputs, weights = replace(inputs, target=None), job.identity["weights"]
+            worker_inputs, weights = inputs.updated(target=None), job.identity["weights"]
             reopen = partial(_load_on_worker, source, worker_inputs, corpus.domain, corpus.parallel, weights)
             job = replace(job, reopen=reopen)
         yield job

@@ -1,7 +1,7 @@
 """The columns of a corpus, against which the options that name columns are checked."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 from repana._utils.errors import RepanaError, option
 from repana.corpus.readers.columns import find
@@ -41,8 +41,7 @@ class CorpusColumns:
     def resolve(self, settings: Settings) -> Settings:
         """Return the settings with each column spelled as in the corpus. Raise an error for an unknown column."""
         every, of_sentences = [*self.of_words, *self.of_sentences], list(self.of_sentences)
-        return replace(
-            settings,
+        return settings.updated(
             label=tuple(_find_column("label", name, every) for name in settings.label),
             group_by=tuple(_find_column("group_by", name, every) for name in settings.group_by),
             split_by=settings.split_by and _find_column("split_by", settings.split_by, of_sentences),

@@ -1,6 +1,7 @@
 """The validated options that say how to read a corpus, load a model and capture its states."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Any, Self
 
 from repana._utils.errors import RepanaError, option
 from repana._utils.workers import check_cluster
@@ -11,15 +12,23 @@ from repana.options import CorpusSource, InputOptions, ReadingOptions, StudyOpti
 from repana.store.sites import parse_layers
 
 
+class _Updatable:
+    """A typed `dataclasses.replace`, for classes whose fields are generated and so unknown to a type checker."""
+
+    def updated(self, **values: Any) -> Self:
+        """Return a validated copy with some values changed."""
+        return replace(self, **values)  # type: ignore[type-var]
+
+
 @dataclass(frozen=True, kw_only=True)
-class Settings(dataclass_of(StudyOptions)):  # type: ignore[misc]
+class Settings(_Updatable, dataclass_of(StudyOptions)):  # type: ignore[misc]
     """The values of `StudyOptions`, with the label of the reference model."""
 
     reference: str | None = None
 
 
 @dataclass(frozen=True, kw_only=True)
-class Inputs(dataclass_of(InputOptions)):  # type: ignore[misc]
+class Inputs(_Updatable, dataclass_of(InputOptions)):  # type: ignore[misc]
     """The values of `InputOptions`, checked against each other."""
 
     def __post_init__(self) -> None:

@@ -1,7 +1,7 @@
 """Plan a run: check the arguments and resolve the automatic settings, before any model loads or any file changes."""
 
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -83,7 +83,7 @@ def plan_run(
         columns = CorpusColumns.of_store(stores[0])
     else:
         if earlier_states and inputs.max_tokens is None:
-            inputs = replace(inputs, max_tokens=earlier_states.max_tokens)
+            inputs = inputs.updated(max_tokens=earlier_states.max_tokens)
         examples = inputs.read(corpus, POOLED_MAX_TOKENS if settings.label else DEFAULT_MAX_TOKENS)
         for source in sources:
             source.check(inputs.allow_pickle)
@@ -116,7 +116,7 @@ def plan_run(
     has_token_states |= earlier_states is not None and earlier_states.has_token_states
     pooled = can_pool(chosen, about_examples) and not has_token_states
     if examples and inputs.max_tokens is None:
-        inputs = replace(inputs, max_tokens=POOLED_MAX_TOKENS if pooled else DEFAULT_MAX_TOKENS)
+        inputs = inputs.updated(max_tokens=POOLED_MAX_TOKENS if pooled else DEFAULT_MAX_TOKENS)
     if thin := bool(options.get("thin")) and not pooled:
         _check_thinning(chosen, modality)
     return Plan(
