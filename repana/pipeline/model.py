@@ -233,8 +233,8 @@ class Model:
         assert self._source is not None and self._while_active is not None
         plan, record, fingerprint = self._plan, self._record, self._fingerprint
         checkpoint, tokenizer = self._source.load()
-        inputs = replace(plan.inputs, tokenizer=tokenizer, max_tokens=0)  # The shared sample replaces the corpus below.
-        inputs = replace(inputs, sites=(BLOCK, *inputs.sites))
+        # The whole corpus is planned for, since the shared sample replaces it below.
+        inputs = plan.inputs.updated(tokenizer=tokenizer, max_tokens=0, sites=(BLOCK, *plan.inputs.sites))
         poolings = POOLINGS if plan.pooled else ()
         job = self._while_active.enter_context(
             planned_capture(checkpoint, self._sample.corpus, inputs, poolings, among_others=len(plan.labels) > 1)

@@ -254,5 +254,10 @@ class _Runner:
         if moved := renumbered(self.plan.steps):
             self.record.note(f"Steps are counted across stages, so they differ from the names of: {', '.join(moved)}.")
         if names := [name for name in self.plan.left_out if name not in self.record.content["studies"]]:
-            why = "in a series" if self.plan.steps and not self.plan.pooled else "for a label of whole examples"
-            self.record.note(f"Not run {why} unless {option('only')} names them: {', '.join(names)}.")
+            is_too_slow = self.plan.steps and not self.plan.pooled
+            why = (
+                "they are slow in a series"
+                if is_too_slow
+                else f"whole {self.plan.modality.example.plural} are labelled"
+            )
+            self.record.note(f"Not run, because {why}: {', '.join(names)}. To run them, name them in {option('only')}.")

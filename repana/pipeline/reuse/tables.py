@@ -127,8 +127,8 @@ class Tables:
         if restored := [name for name in self._restored if name not in self._computed]:
             record.note(f"Restored from replaced/, which had these settings: {', '.join(restored)}.")
         if recomputed := [name for name in self._computed if self._reasons[name]]:
-            reasons = dict.fromkeys(reason for name in recomputed for reason in self._reasons[name])
-            record.note(f"Recomputed after a change in {', '.join(reasons)}: {', '.join(recomputed)}.")
+            causes = dict.fromkeys(reason for name in recomputed for reason in self._reasons[name])
+            record.note(f"Recomputed after a change in {', '.join(causes)}: {', '.join(recomputed)}.")
         if copies := [copy for copy in self._copies.values() if copy]:
             record.note(f"The earlier tables are in replaced/, with their settings: {', '.join(copies)}.")
 
