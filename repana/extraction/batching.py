@@ -36,7 +36,7 @@ class Examples:
         return cls(np.concatenate(examples).astype(np.int64), lengths, lengths.cumsum() - lengths)
 
     def take(self, chosen: np.ndarray) -> list[np.ndarray]:
-        """Return the ids of each chosen example."""
+        """Return the token ids of each example whose number is in `chosen`."""
         return [self.ids[self.starts[index] : self.starts[index] + self.lengths[index]] for index in chosen]
 
     def example_of(self, rows: np.ndarray) -> np.ndarray:
@@ -44,7 +44,7 @@ class Examples:
         return np.searchsorted(self.starts, rows, side="right") - 1
 
     def rows(self, chosen: np.ndarray) -> np.ndarray:
-        """Return the rows of the chosen examples, concatenated."""
+        """Return the indices in `ids` of the tokens of some examples. `chosen` has the examples' numbers."""
         return spanned(self.starts[chosen], self.lengths[chosen])
 
 

@@ -124,13 +124,13 @@ class Capture:
         return Store(folder, checked=True)
 
     def write_tables(self, folder: Path, overwrite: bool) -> Store:
-        """Write only the tables, which needs no forward pass. A later `write` adds the states."""
+        """Write only the tables, without a forward pass, and return the store. A later `write` adds the states."""
         with StoreWriter.claim(folder, self.identity, overwrite) as writer:
             self._ensure_tables(writer)
         return Store(folder, tables_only=True)
 
     def replay(self, store: Store, stack: str) -> Replay:
-        """Return the means for studies to run one stack of the live model again on the store's examples."""
+        """Return a `Replay`, with which studies run one stack of the loaded model again on the store's examples."""
         index = store.stacks.index(stack)
         mask_id = store_metadata.mask_token_id(self.checkpoint, self.network.stacks[index])
         return Replay(
@@ -222,7 +222,10 @@ class Capture:
         return kept
 
     def _write_missing_shards(self, writer: StoreWriter, kept: dict[str, Kept] | None) -> None:
-        """Run the model for each shard that is absent or damaged, and record each one as it is finished."""
+        """Run the model for each shard that is absent or damaged, and record each one as it is finished.
+
+        `kept` says which states of each stack a thin store saves. With None, all states are saved.
+        """
         folder, examples = writer.folder, self._read_examples(writer.folder)
         lengths = np.stack([inputs.lengths for inputs in examples], axis=1)
         shards = plan_shards(lengths, writer.manifest["shard_tokens"])

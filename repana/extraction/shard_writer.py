@@ -154,7 +154,10 @@ class ShardWriter:
 
 
 def read_examples(folder: Path, stacks: list[str], featurized: FeaturizedCorpus | None) -> list[Examples]:
-    """Read each stack's token ids from a store's tables, and attach the examples themselves if they are featurized."""
+    """Read the token ids from the tables of the store in `folder`, and return one `Examples` for each stack.
+
+    `featurized` is for a model that does not read token ids, such as an image model. Its examples are attached.
+    """
     by_stack = []
     for stack in stacks:
         path = folder / tokens_file(stack)

@@ -66,7 +66,7 @@ def kmeans(x: Array, k: int, seed: int = 0, method: str = "auto") -> Clustering:
 
 
 def method_for(n: int, k: int, method: str) -> str:
-    """Check the name of a k-means method, and resolve "auto" for `n` rows in `k` clusters."""
+    """Return the k-means method to use: `method` if it is valid, or for "auto", the choice for `n` and `k`."""
     if method not in METHODS:
         raise RepanaError(f"There is no k-means method {method!r}. Use one of: {', '.join(METHODS)}.")
     return method if method != "auto" else "lloyd" if n * k < LARGE else "split"

@@ -9,7 +9,7 @@ from repana.report.run import DrawableRun, open_run
 
 
 def redraw(folder: str | os.PathLike[str]) -> DrawableRun:
-    """Write all figures and the report of the run in `folder` again."""
+    """Write all figures and the report of the run in `folder` again, and return the run."""
     run = open_run(folder)
     if not run.record.get("models"):
         raise RepanaError(f"{run.path}: has no tables yet.", hint="Repeat the command that started it.")

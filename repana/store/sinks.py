@@ -25,7 +25,7 @@ ReadNorms = Callable[[np.ndarray, Sequence[Layer]], np.ndarray]
 
 
 def find_sinks(tokens: pd.DataFrame, layers: Sequence[Layer], read_norms: ReadNorms) -> np.ndarray:
-    """Return the rows of the token table that are sinks in any of the layers. Special tokens are never counted.
+    """Return the row numbers of the tokens that are sinks in any of the layers. Special tokens are never counted.
 
     Evenly spaced sentences show which layers have sinks, and give their medians. Only those layers are read in full.
     """
@@ -55,7 +55,7 @@ def row_norms(states: Tensor) -> np.ndarray:
 
 
 def sinks_of(store: Store, stack: StackStates, layers: Sequence[Layer]) -> np.ndarray:
-    """Return the rows that are sinks in some of a stack's layers. A thin store lacks the states, and saves the rows."""
+    """Return the row numbers of the tokens that are sinks in any of the layers. A thin store has them in a file."""
     if stack.poolings or lacks_sinks(store):
         return np.zeros(0, dtype=int)
     if store.manifest.get("thin") or not store.manifest["complete"]:

@@ -44,7 +44,7 @@ class Kept:
 
 
 def hash_kept(kept: Mapping[str, Kept]) -> str:
-    """Return a hash of the selection, which shows whether existing thin shards can be reused."""
+    """Return a hash of which states each stack keeps. It shows whether a thin store's shards can be reused."""
     digest = hashlib.sha256()
     for stack, states in kept.items():
         names = [site.layer if site.kind == BLOCK else str(site) for site in states.sites]

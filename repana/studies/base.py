@@ -188,7 +188,7 @@ class Study:
         return Outcome(subject.label, subject.stack.name, *texts, notes=tuple(self._sample_notes(subject))), findings
 
     def _run_at_site(self, subject: Subject) -> Findings:
-        """Check and run the study at the subject's own kind of site, or raise `Skip`."""
+        """Run the study at the subject's own kind of site and return its findings. Raise `Skip` if it cannot run."""
         for involved in self._involved(subject):
             self._check(involved.preview())
         with self._restricted(subject):

@@ -105,7 +105,10 @@ def read_strings(source: Iterable[str], name: str) -> Reader:
 def arrow_chunks(
     batches: Iterable[pa.RecordBatch], class_names: Mapping[str, list[str] | None], wanted: Set[int] | None
 ) -> Iterator[tuple[Sequence[int], Chunk]]:
-    """Yield the wanted rows of Arrow batches with their numbers, as `to_record` would give them."""
+    """Yield (row numbers, rows) for each Arrow batch, with the values that `to_record` would give.
+
+    `wanted` has the numbers (from 0) of the rows to read, or is None for all.
+    """
     start = 0
     for batch in batches:
         rows: Sequence[int] = range(start, start := start + len(batch))

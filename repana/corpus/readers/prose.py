@@ -32,12 +32,18 @@ _LONG_PARAGRAPH = 10_000  # characters
 
 
 def read_lines(file: TextFile, wanted: Set[int] | None) -> Iterator[Batch]:
-    """Read each line that is not blank as a sentence."""
+    """Read each line that is not blank as a sentence.
+
+    `wanted` has the numbers (from 0) of the lines to read, or is None for all.
+    """
     return (Batch(rows, lines) for rows, lines in file.filled_lines(wanted))
 
 
 def read_paragraphs(file: TextFile, wanted: Set[int] | None) -> Iterator[Batch]:
-    """Read paragraphs that blank lines separate. A sentence's row is the first line of its paragraph."""
+    """Read paragraphs that blank lines separate. A sentence's row is the first line of its paragraph.
+
+    `wanted` has the numbers (from 0) of the first lines of the paragraphs to read, or is None for all.
+    """
     return _split_into_batches(
         (row, paragraph.replace("\n", " ")) for row, paragraph in _paragraphs(file) if wanted is None or row in wanted
     )
@@ -76,7 +82,10 @@ def _is_sentence_boundary(line: str, following: str) -> bool:
 
 
 def read_wikitext(file: TextFile, wanted: Set[int] | None) -> Iterator[Batch]:
-    """Read WikiText, which has a tokenized paragraph on each line. Titles are dropped and spacing is restored."""
+    """Read WikiText, which has a tokenized paragraph on each line. Titles are dropped and spacing is restored.
+
+    `wanted` has the numbers (from 0) of the lines to read, or is None for all.
+    """
     return _split_into_batches(
         (row, re.sub(r" @(.)@ ", r"\1", join(line.split())[0]))
         for rows, lines in file.filled_lines(wanted)

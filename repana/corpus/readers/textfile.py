@@ -47,7 +47,7 @@ class TextFile:
 
     @classmethod
     def open(cls, path: Path, encoding: str | None = None) -> "TextFile":
-        """Check that a file holds text, and detect its encoding unless one is given."""
+        """Return a `TextFile`, after checking that the file holds text. The encoding is detected unless given."""
         check_expansion(path)
         with bytes_of(path) as stream:
             head = stream.read(1 << 16)

@@ -41,7 +41,10 @@ def components_for(num_rows: int, width: int) -> int | None:
 
 
 def matrix_rows(subject: Subject, width: int) -> int:
-    """Return the sample size of a layer-by-layer matrix, which holds all its layers in memory at once."""
+    """Return how many tokens to sample for a matrix that compares all pairs of layers.
+
+    The number grows with `width`, the hidden size. It has a limit, because all layers are in memory at once.
+    """
     return min(max(ROWS_PER_DIMENSION * width, _MIN_MATRIX_ROWS), subject.budget.matrix_tokens)
 
 

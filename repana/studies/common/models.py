@@ -22,7 +22,7 @@ def mismatch(subject: Subject, other: Subject) -> str | None:
 
 
 def shared_rows(*subjects: Subject) -> np.ndarray:
-    """Return the rows that are ordinary in all of some models with the same tokens. Their sinks may differ."""
+    """Return the row numbers that are in every subject's `ordinary`. The models must have the same tokens."""
     return reduce(np.intersect1d, (subject.ordinary for subject in subjects))
 
 

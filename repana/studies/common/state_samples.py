@@ -77,7 +77,7 @@ def token_sample(subject: Subject, name: str, rows: np.ndarray, **details: Any) 
 
 
 def sampled_tokens(subject: Subject) -> np.ndarray:
-    """Draw the rows of the token sample."""
+    """Sample tokens for the geometry measures, and return their row numbers."""
     return subject.draw(subject.ordinary, subject.budget.geometry_states, "geometry tokens")
 
 

@@ -43,7 +43,7 @@ def labelled_words(subject: Subject, column: str, purpose: str) -> pd.DataFrame:
 
 
 def subword_rows(words: pd.DataFrame) -> np.ndarray:
-    """Return the token rows of all subwords of some rows of the word table."""
+    """Return the row numbers in the token table of all subwords of `words`, which is a part of the word table."""
     return spanned(words["row"].to_numpy(), words["subwords"].to_numpy())
 
 

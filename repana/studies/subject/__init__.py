@@ -112,7 +112,10 @@ class Subject:
 
     @property
     def ordinary(self) -> np.ndarray:
-        """The rows that token studies read: no special tokens, repeated examples or, by default, attention sinks."""
+        """The row numbers of the tokens that studies analyse.
+
+        Special tokens and repeated examples are left out, and so are attention sinks unless `keep_sinks` is set.
+        """
         return self.sinks.ordinary_rows(self.options.keep_sinks)
 
     @property

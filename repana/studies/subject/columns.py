@@ -78,7 +78,7 @@ class Columns:
 
     @cached_property
     def ordinary(self) -> np.ndarray:
-        """The rows that are neither special tokens nor in a repeated example. Attention sinks are among them."""
+        """The row numbers of the tokens that are neither special nor in a repeated example. Sinks are included."""
         return np.flatnonzero(~self.tokens["special"].to_numpy() & ~self.is_repeat[self.example_of_row])
 
     @cached_property

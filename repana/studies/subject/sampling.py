@@ -26,7 +26,7 @@ class Sampler:
         return np.random.default_rng([self._options().seed, zlib.crc32(purpose.encode())])
 
     def draw(self, rows: np.ndarray, most: int, purpose: str) -> np.ndarray:
-        """Return up to `most` of the rows, in random order."""
+        """Return up to `most` of the row numbers, in random order. `purpose` names the random stream to use."""
         return self.rng(purpose).permutation(rows)[:most]
 
     def pairing(self, rows: np.ndarray, purpose: str = "pairing") -> np.ndarray:

@@ -26,13 +26,13 @@ class Sinks:
 
     @property
     def rows(self) -> np.ndarray:
-        """The sink rows, without those of repeated examples."""
+        """The row numbers of the attention sinks, without those in repeated examples."""
         if self.found is None:
             self.found = np.intersect1d(sinks_of(self._store, self._stack, self.layers), self._columns.ordinary)
         return self.found
 
     def ordinary_rows(self, keep_sinks: bool) -> np.ndarray:
-        """Return the rows that are neither special nor repeated, with or without the sinks."""
+        """Return the row numbers of the tokens that are neither special nor repeated, with or without the sinks."""
         return self._columns.ordinary if keep_sinks else self._other_rows
 
     def note(self) -> str | None:
@@ -59,5 +59,5 @@ class Sinks:
 
     @cached_property
     def _other_rows(self) -> np.ndarray:
-        """The ordinary rows that are not sinks."""
+        """The row numbers of the tokens that are not special, repeated or sinks."""
         return np.setdiff1d(self._columns.ordinary, self.rows)

@@ -59,7 +59,7 @@ class States:
 
     @property
     def scaling_rows(self) -> np.ndarray:
-        """The rows that `scale` estimates means and variances from."""
+        """The row numbers of the tokens that `scale` estimates means and variances from."""
         return self._sampler.draw(self._ordinary, self._budget.scaling_tokens, "scaling")
 
     @property
@@ -77,7 +77,7 @@ class States:
 
     @property
     def axes_rows(self) -> np.ndarray:
-        """The rows that `principal_axes` is estimated from."""
+        """The row numbers of the tokens that `principal_axes` is estimated from."""
         count = max(self._budget.axes_tokens, 2 * self._stack.width)
         return self._sampler.draw(self._ordinary, count, "principal axes")
 

@@ -44,13 +44,13 @@ class Predictor:
 
     head: Head
     targets: np.ndarray
-    """The rows whose token is predicted, in random order."""
+    """The row numbers of the tokens to predict, in random order."""
     states: dict[int, Tensor]
     """By layer. The top layer has a state for every target, and the others may have only the first targets'."""
 
     @property
     def top(self) -> Tensor:
-        """The states of the last block."""
+        """The last block's output, before any final norm: one state for each target, from which it is predicted."""
         return self.states[max(self.states)]
 
 
@@ -108,7 +108,7 @@ def load_predictor(subject: Subject, lens_layers: Sequence[int] = ()) -> Predict
 
 
 def _targets(subject: Subject) -> np.ndarray:
-    """Draw the rows whose token is predicted."""
+    """Sample the tokens to predict, and return their row numbers."""
     most = subject.budget.prediction_tokens
     if not subject.stack.causal:
         return subject.draw(

@@ -53,7 +53,7 @@ def reads(subject: Subject) -> Iterator[StateRequest]:
 
 
 def sample_rows(subject: Subject) -> np.ndarray:
-    """Draw the rows for the overall change: enough for the full width, if the corpus allows."""
+    """Return the row numbers of a token sample, large enough for PWCCA on all dimensions if the corpus allows."""
     most = max(subject.budget.cca_tokens, ROWS_PER_DIMENSION * subject.stack.width)
     return subject.draw(subject.ordinary, most, "change")
 

@@ -96,14 +96,14 @@ def choose_sizes(subject: Subject) -> tuple[int, int]:
 
 
 def sample_rows(subject: Subject, types: int, clusters: int) -> tuple[np.ndarray, np.ndarray]:
-    """Return all rows of the most frequent types, and the sample of them that is clustered."""
+    """Return the row numbers of the tokens of the `types` most frequent types, and the sample that is clustered."""
     is_frequent = np.isin(subject.columns.token_ids[subject.ordinary], type_counts(subject).index[:types])
     eligible = subject.ordinary[is_frequent]
     return eligible, subject.draw(eligible, subject.budget.tokens_per_cluster * clusters, "information")
 
 
 def _cluster_settings(subject: Subject, num_rows: int, types: int, clusters: int) -> ClusterSettings:
-    """Check that the clusters can be filled, and choose the k-means method.
+    """Return the k-means settings, or raise `Skip` if there are fewer than two tokens for each cluster.
 
     The first model's method is reused, so that curves are comparable.
     """

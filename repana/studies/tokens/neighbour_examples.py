@@ -44,7 +44,7 @@ def neighbour_examples(subject: Subject) -> dict[str, Any]:
 
 
 def example_pool(subject: Subject) -> tuple[np.ndarray, np.ndarray]:
-    """Return the query rows, and the rows to search, which start with the queries."""
+    """Return the row numbers of the query tokens, and those of the tokens to search, which start with the queries."""
     queries = _query_rows(subject)
     others = subject.draw(np.setdiff1d(subject.ordinary, queries), subject.budget.browsing_tokens, "examples")
     return queries, np.concatenate([queries, others])

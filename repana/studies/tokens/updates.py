@@ -71,7 +71,7 @@ def reads(subject: Subject) -> Iterator[StateRequest]:
 
 
 def _sample_rows(subject: Subject) -> np.ndarray:
-    """Draw the rows to measure, in random order."""
+    """Sample the tokens to measure, and return their row numbers in random order."""
     return subject.draw(subject.ordinary, subject.budget.geometry_states, "updates")
 
 

@@ -55,7 +55,10 @@ class Destination:
 
     @classmethod
     def of(cls, out: Folder | None, overwrite: bool, **identity: Any) -> "Destination":
-        """Check that `out` can be written, so that a conflict is reported before any work is done."""
+        """Return the destination, after checking that the diagnosis can be saved in `out`.
+
+        `identity` has its settings. A saved diagnosis with other settings is an error unless `overwrite` is set.
+        """
         folder = None if out is None else Path(out).expanduser()
         if folder is not None:
             DIAGNOSIS.resume(folder, identity, overwrite)

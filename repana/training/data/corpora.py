@@ -89,7 +89,7 @@ def _molecules_with_rare_scaffolds(molecules: list[str], share: float) -> set[st
 
 
 def _adapt_to_objective(corpus: Corpus, recipe: Recipe, target_key: str) -> Corpus:
-    """Check that a corpus suits the recipe's objective. For molecules, also choose the target column.
+    """Return the corpus, after checking that it suits the objective. For `property`, also choose the target column.
 
     `target_key` is the recipe key that supplies this corpus's translations, for error messages.
     """

@@ -42,7 +42,10 @@ def read_json(file: TextFile, columns: Columns) -> Reader:
 
 
 def is_json_lines(file: TextFile, columns: Columns) -> bool:
-    """Return whether a file of JSON has one record on each line, rather than a single document."""
+    """Return whether a file of JSON has one record on each line, rather than a single document.
+
+    A file with a single line could be either. If that line has the text column of `columns`, it is a record.
+    """
     lines = (
         line for _, chunk in file.chunks(longest_line=sys.maxsize - 1) for line in chunk.split("\n") if line.strip()
     )
