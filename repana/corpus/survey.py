@@ -114,7 +114,7 @@ class Survey:
             ) from None
 
     def _profile(self, name: str) -> ColumnProfile:
-        """Return a column's profile, creating it on first use."""
+        """Return the object that gathers a column's statistics, creating it on first use."""
         if name not in self.columns:
             self.columns[name] = ColumnProfile(name, self._convert)
         return self.columns[name]

@@ -26,7 +26,10 @@ def build_norm(config: ReferenceConfig, variant: Variant) -> nn.Module:
 
 
 def _attend(queries: Tensor, keys: Tensor, values: Tensor, bias: Tensor) -> Tensor:
-    """Compute scaled dot-product attention. On a CPU, use float32, which is faster there than bfloat16."""
+    """Compute scaled dot-product attention. On a CPU, use float32, which is faster there than bfloat16.
+
+    `bias` is added to the attention scores.
+    """
     if queries.is_cpu and torch.is_autocast_enabled("cpu"):
         with torch.autocast("cpu", enabled=False):
             return _attend(queries.float(), keys.float(), values.float(), bias.float())
@@ -149,7 +152,11 @@ class Block(nn.Module):
         memory_bias: Tensor | None,
         cache: Cache | None,
     ) -> Tensor:
-        """Apply self-attention, cross-attention to `memory` if the block has it, and the feed-forward layer."""
+        """Apply self-attention, cross-attention to `memory` if the block has it, and the feed-forward layer.
+
+        `states` and the result are (batch, length, width). `layout` tells the norms which tokens are padding.
+        `bias` and `memory_bias` are added to the self-attention and cross-attention scores, and include the masks.
+        """
         states = self.attention(states, layout, bias, getattr(cache, "self_attention_cache", cache))
         if self.cross_attention is not None:
             cached = getattr(cache, "cross_attention_cache", None)

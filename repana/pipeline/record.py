@@ -178,7 +178,7 @@ class Record:
         self.save()
 
     def mark_computed(self) -> None:
-        """Record that this installation has computed a table."""
+        """Record the current versions of repana, Python and the libraries, after a table was computed with them."""
         if self.content["versions"] != (versions := _versions()):
             self.content["versions"] = versions
             self.save()

@@ -25,7 +25,10 @@ def write_listing(path: Path, table: pd.DataFrame) -> None:
 
 
 def write_csv(path: Path, table: pd.DataFrame, digits: int = 6) -> None:
-    """Write a table without escaping its cells, rounding floats to `digits` significant digits."""
+    """Write a table as CSV, rounding floats to `digits` significant digits.
+
+    Cells that a spreadsheet would run as formulas are not escaped.
+    """
     write_text(path, _csv_text(table, digits))
 
 

@@ -75,7 +75,10 @@ class Supertagger:
         return [list(islice(tags, len(sentence.words or ()))) for sentence in sentences]
 
     def save(self, folder: Path, identity: dict[str, Any], scores: dict[str, Any]) -> None:
-        """Save the head, the tag list and the scores. The encoder is recorded by name and hash only."""
+        """Save the head, the tag list and the scores. The encoder is recorded by name and hash only.
+
+        `identity` has the training settings, which must match for the folder to be reused.
+        """
         checkpoint = self.encoder.checkpoint
         name = identity["encoder"] if checkpoint.commit else str(Path(checkpoint.name).resolve())
         encoder = {"name": name, "layers": self.encoder.layers, "weights": checkpoint.hashes()["weights"]}

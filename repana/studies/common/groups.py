@@ -96,7 +96,10 @@ def groupings(
 
 
 def column_groupings(subject: Subject, min_rows: int, findings: Findings, rows: np.ndarray) -> Iterator[Grouping]:
-    """Like `groupings`, for the user's columns only."""
+    """Yield a grouping of the token row numbers `rows` for each of the user's columns.
+
+    A column with fewer than two groups of `min_rows` tokens is added to `findings.omissions` instead.
+    """
     candidates = [_by_column(subject, name, min_rows, rows) for name in group_columns(subject)]
     return _usable(subject, candidates, min_rows, findings)
 

@@ -7,5 +7,5 @@ MASK_RATE = 0.15
 
 
 def mask_id(subject: Subject) -> int | None:
-    """Return the id of the mask token, or None unless the subject is a live masked language model."""
+    """Return the id of the mask token, or None unless the subject has a masked language model that it can run."""
     return None if subject.replay is None else subject.replay.mask_id

@@ -55,7 +55,10 @@ def compare_checkpoints(subject: Subject) -> Findings:
 
 
 def _existing_rows(subject: Subject, other: Subject, findings: Findings) -> list[Row]:
-    """Return the rows that already compare two checkpoints, in either order, since the measures are symmetric."""
+    """Return the result rows that already compare two checkpoints, from the saved run or from `findings`.
+
+    Either order counts, since the measures are symmetric.
+    """
     run, labels = subject.context.run, {subject.label, other.label}
     saved = [row for series in run.done("similarity") for row in run.replicates("similarity", series)] if run else []
     rows = [row for row in (*saved, *findings.rows) if {row["model"], row["other_model"]} == labels]

@@ -76,7 +76,7 @@ def reads(subject: Subject) -> Iterator[StateRequest]:
 
 
 def _groupings(subject: Subject, findings: Findings) -> list[Grouping]:
-    """Return the groupings by the user's columns."""
+    """Group the tokens by each of the user's columns. Columns that cannot be used go in `findings.omissions`."""
     return list(column_groupings(subject, MIN_ROWS_FOR_MEAN, findings, subject.ordinary))
 
 

@@ -81,7 +81,10 @@ def _words_with_senses(subject: Subject) -> pd.DataFrame:
 
 
 def _test_subject(subject: Subject, findings: Findings) -> Subject | None:
-    """Run the model on the `test_on` corpus, and return its unscaled states as a subject."""
+    """Run the model on the `test_on` corpus, and return its unscaled states as a subject.
+
+    Return None if `test_on` is not set, or if there is no model to run, which is added to `findings.omissions`.
+    """
     if (name := subject.options.test_on) is None:
         return None
     if subject.replay is None:

@@ -72,7 +72,10 @@ def _layers(subject: Subject) -> list[int]:
 
 
 def _sample_words(subject: Subject, findings: Findings) -> pd.DataFrame:
-    """Draw occurrences of the chosen words, as evenly as their counts allow, and mark those that will be masked."""
+    """Draw occurrences of the chosen words, as evenly as their counts allow, and mark those that will be masked.
+
+    Return them as a part of the word table. Chosen words that never occur are added to `findings.omissions`.
+    """
     words = word_table(subject)
     words = words.assign(type=words["word"].str.casefold())
     counts = sorted_counts(words["type"])

@@ -77,7 +77,10 @@ def _as_records(chunk: Chunk) -> list[Record]:
 
 
 def _as_batch(rows: Sequence[int], records: Chunk, text: str, target: str | None) -> Batch | None:
-    """Return records as columns, or None unless all have the same keys in the same order and a string as their text."""
+    """Return records as columns, or None unless all have the same keys in the same order and a string as their text.
+
+    `text` and `target` are column names, and `rows` has the records' row numbers.
+    """
     if text == target:
         return None
     names = [text, target] if target else [text]
@@ -100,7 +103,7 @@ def _as_batch(rows: Sequence[int], records: Chunk, text: str, target: str | None
 
 
 def _from_text(record: Record, text: str, target: str | None, fault: Fault) -> Sentence:
-    """Build a sentence from a record whose text is a string."""
+    """Build a sentence from a record whose text is a string. `text` and `target` are column names."""
     for name in (text, target) if target else (text,):
         if not isinstance(record.get(name, 0), str | None):
             raise fault(f"{name!r} is missing or is not a string.", f"Fix it, or pass {option('text_column')}.")
@@ -109,7 +112,7 @@ def _from_text(record: Record, text: str, target: str | None, fault: Fault) -> S
 
 
 def _from_words(record: Record, text: str, fault: Fault) -> Sentence:
-    """Build a sentence from a list of words. Each other list holds one label for each word.
+    """Build a sentence from the list of words in the column named `text`. Each other list has a label for each word.
 
     A word of white space alone, such as a no-break space, is dropped together with its labels.
     """
