@@ -3,32 +3,28 @@
 import gc
 import os
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, contextmanager
 from dataclasses import asdict, replace
 from functools import cached_property
-from pathlib import Path
 from typing import Any
 
 from repana._utils.errors import RepanaError, option
 from repana._utils.files import changed_keys
-from repana._utils.progress import say
 from repana._utils.workers import Workers
 from repana.extraction.behaviour import behaves_differently, output_signature
 from repana.extraction.capture import Capture
 from repana.options import POOLINGS, SITES
 from repana.pipeline.capture import planned_capture
 from repana.pipeline.plan import Plan
-from repana.pipeline.record import SELECTION_KEYS, Record, without_selection
-from repana.pipeline.reuse import ownership
-from repana.pipeline.reuse.earlier_states import has_layers, link_store
+from repana.pipeline.record import Record, without_selection
+from repana.pipeline.reuse.earlier_states import has_layers
 from repana.pipeline.reuse.fingerprints import head_fingerprint, source_fingerprint
 from repana.pipeline.reuse.sample import SharedSample
+from repana.pipeline.reuse.saved_states import SavedStates
 from repana.pipeline.sources import Source
 from repana.results.charts import ModelStack
 from repana.results.study_files import digest
-from repana.store.manifest import STORE
 from repana.store.reader import Store
-from repana.store.shards import is_intact
 from repana.store.sites import BLOCK, FINAL, Layer, choose_layers
 from repana.store.thinning import Kept
 from repana.studies import STUDIES, Need, Study
@@ -41,7 +37,11 @@ def reads_head(study: Study) -> bool:
 
 
 def runs_model(study: Study) -> bool:
-    """Return whether a study is given the live model when there is one. A study without a version may use anything."""
+    """Return whether a study may run the model.
+
+    It may if it declares that it uses the model, or if it has no `version`, since its needs are then unknown. A study
+    of several models never may.
+    """
     return Need.MODELS not in study.needs and (Need.LIVE_MODEL in study.needs or study.uses_model or not study.version)
 
 
@@ -51,7 +51,7 @@ def _including(job: Capture, manifest: Mapping[str, Any]) -> Capture:
 
 
 class Model:
-    """A model's place in a run. Its properties come from the record, and so need neither the model nor its states.
+    """One model of a run. Its properties come from the run's record, so they need neither the model nor its states.
 
     Args:
         label: Its name in the tables.
@@ -77,6 +77,7 @@ class Model:
         self._sample, self._workers, self._thinning = sample, workers, thinning
         self._given_store = source.model if source and isinstance(source.model, Store) else None
         self.can_load = source is not None and self._given_store is None
+        self._saved = SavedStates(record, label)
         self._job: Capture | None = None
         self._while_active: ExitStack | None = None
         self._subjects: list[Subject] = []
@@ -164,7 +165,7 @@ class Model:
         """Return a subject for each stack, after capturing the states if need be."""
         if not self.has_states():
             job = self._load()
-            store = job.write(self._prepare_store(job), overwrite=False)
+            store = job.write(self._saved.prepare(job.identity), overwrite=False)
             self._record.describe(self.label, store)
             self._subjects = self._subjects_on(store)
         return self._subjects
@@ -172,10 +173,10 @@ class Model:
     def subjects_without_states(self) -> list[Subject]:
         """Return subjects that have only the token and sentence tables, which need no capture."""
         job = self._load()
-        return self._subjects_on(job.write_tables(self._prepare_store(job), overwrite=False))
+        return self._subjects_on(job.write_tables(self._saved.prepare(job.identity), overwrite=False))
 
     def give_model(self, subject: Subject, study: Study) -> None:
-        """Let a subject run the live model if the study is meant to, and otherwise keep it from doing so."""
+        """Let a subject run the loaded model if the study is meant to, and otherwise keep it from doing so."""
         if not (self.can_load and runs_model(study)):
             subject.replay = None
         elif subject.replay is None:
@@ -183,11 +184,10 @@ class Model:
 
     def complete_store(self) -> None:
         """Finish or repair a store that is partly there, although no study needs it. Deleted states stay deleted."""
-        manifest, folder = self._manifest(), self._record.store_folder(self.label)
-        if self.can_load and folder and not (self._plan.thin and manifest.get("thin")):
-            is_there = any((folder / shard["file"]).exists() for shard in manifest.get("shards", ()))
-            if is_there and self._holds_selection(manifest):
-                self.subjects()
+        manifest = self._saved.manifest()
+        is_thin = self._plan.thin and manifest.get("thin")
+        if self.can_load and not is_thin and self._saved.has_shards() and self._holds_selection(manifest):
+            self.subjects()
 
     @property
     def _identity(self) -> dict[str, Any]:
@@ -245,7 +245,7 @@ class Model:
             workers=self._workers(),
             thinning=self._choose_thin_states if plan.thin else None,
         )
-        stored = self._manifest()
+        stored = self._saved.manifest()
         if stored and not stored.get("thin"):  # A call with fewer layers or sites keeps the others.
             job = _including(job, stored)
         record.check(self.label, job.identity, job.signature)
@@ -258,7 +258,7 @@ class Model:
         record.content["sample"] = self._sample.entry
         store = None
         if stored or earlier or not self.is_described:  # This also checks a store that has no signature.
-            store = job.write_tables(self._prepare_store(job, earlier), overwrite=False)
+            store = job.write_tables(self._saved.prepare(job.identity, earlier), overwrite=False)
         record.admit(self.label, job.identity, job.signature, **self._describe_head(job), fingerprint=fingerprint)
         if store:
             record.describe(self.label, store)
@@ -279,45 +279,16 @@ class Model:
             return {}
         return {"head": digest(output), "output": output}
 
-    def _prepare_store(self, job: Capture, earlier: Path | None = None) -> Path:
-        """Return the store's folder, after removing states that lack layers or tokens. Link `earlier` into it."""
-        folder, stored = self._record.reserve_store(self.label), self._manifest()
-        changed = changed_keys(stored["identity"], job.identity) if stored else []
-        lacks_states = bool(changed) and set(changed) <= set(SELECTION_KEYS)
-        if lacks_states and stored.get("shards"):
-            say(f"The states in {folder} lack layers, sites or tokens that this call needs, so they are replaced.")
-        if lacks_states or earlier or not stored:
-            for store in ownership.store_folders(self._record.folder, [folder.name]):
-                ownership.delete_store(self._record.folder, store)
-        if earlier:
-            link_store(earlier, folder)
-        return folder
-
-    def _manifest(self) -> dict[str, Any]:
-        """Return the manifest of the model's store in the run, which is empty if it is missing or damaged."""
-        with suppress(RepanaError):
-            if folder := self._record.store_folder(self.label):
-                return STORE.read(folder)
-        return {}
-
     def _holds_selection(self, manifest: Mapping[str, Any]) -> bool:
         """Return whether a store is meant to hold the needed layers and sites, as token or pooled states."""
-        identity = manifest["identity"]
+        if not (identity := manifest.get("identity")):
+            return False
         has_sites = set(self.inner_kinds) <= set(identity.get("sites", ()))
         return has_sites and has_layers(identity["layers"], self.layers) and bool(identity["pooling"]) == self.pooled
 
     def _finished_store(self) -> Store | None:
         """Open the model's store in the run if it is whole and has all the states that this call may read."""
-        manifest, folder = self._manifest(), self._record.store_folder(self.label)
-        if not folder or not manifest or manifest.get("thin") or not self._holds_selection(manifest):
-            return None
-        if changed_keys(without_selection(manifest["identity"]), without_selection(self._identity)):
-            return None
-        if behaves_differently(manifest.get("behaviour"), self._record.source(self.label).get("behaviour")):
-            return None
-        files = [*manifest.get("tables", ()), *manifest.get("shards", ())]
-        is_whole = manifest["complete"] and all(is_intact(folder, entry) for entry in files)
-        return Store(folder, checked=True) if is_whole else None
+        return self._saved.open_if_finished() if self._holds_selection(self._saved.manifest()) else None
 
     def _require_sites(self, store: Store) -> None:
         """Raise an error unless a store that the user gave holds the blocks' outputs and the chosen kinds of site."""

@@ -51,9 +51,9 @@ class Estimate:
     @classmethod
     def from_row(cls, row: Mapping[str, Any]) -> "Estimate":
         """Build an estimate from a result row, whose `replicates` are numbers, text from a table, or absent."""
-        saved = row.get("replicates")
+        saved: Any = row.get("replicates")
         replicates = saved.split() if isinstance(saved, str) else saved if np.ndim(saved) else ()
-        return cls(row["value"], row["low"], row["high"], tuple(map(float, replicates)))  # type: ignore[arg-type]
+        return cls(row["value"], row["low"], row["high"], tuple(map(float, replicates)))
 
     @classmethod
     def exact(cls, value: float) -> "Estimate":
