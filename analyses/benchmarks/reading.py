@@ -1,9 +1,11 @@
 """Time the reading of a large corpus and the drawing of a sample from it, beside pandas."""
 
+import csv
+import re
 import tempfile
 import textwrap
 from collections.abc import Callable, Iterator, Sequence
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
@@ -34,6 +36,35 @@ def _write_paragraphs(table: pd.DataFrame, path: Path) -> None:
     path.write_text("\n\n".join(paragraphs.map(wrapped)), encoding="utf-8")
 
 
+def _write_pairs(table: pd.DataFrame, path: Path) -> None:
+    """Write every second text as the translation of the one before it."""
+    texts = table["text"].tolist()
+    path.write_text("\n".join(map("\t".join, zip(texts[::2], texts[1::2], strict=False))), encoding="utf-8")
+
+
+def _write_treebank(table: pd.DataFrame, path: Path) -> None:
+    """Write the first texts as CoNLL-U with made-up tags, until the file is as large as all the texts together."""
+
+    @cache
+    def block(text: str) -> str:
+        words = enumerate(text.split(), start=1)
+        lines = (f"{n}\t{word}\t{word}\tNOUN\tNN\tNumber=Sing|Person=3\t0\troot\t0:root\t_\n" for n, word in words)
+        return f"# text = {text}\n{''.join(lines)}\n"
+
+    blocks = table["text"].map(block)
+    path.write_text("".join(blocks[blocks.map(len).cumsum() <= table["text"].str.len().sum()]), encoding="utf-8")
+
+
+def _read_pairs(path: Path) -> pd.DataFrame:
+    """Read tab-separated pairs with pandas."""
+    return pd.read_csv(path, sep="\t", names=["text", "target"], quoting=csv.QUOTE_NONE)
+
+
+def _read_treebank(path: Path) -> pd.DataFrame:
+    """Read the texts of a treebank, and none of its words or tags."""
+    return pd.DataFrame({"text": re.findall("^# text = (.*)", path.read_text(encoding="utf-8"), re.MULTILINE)})
+
+
 def _read_plain(separator: str, path: Path) -> pd.DataFrame:
     """Read a whole text file and split it at `separator`, as a simple script would."""
     return pd.DataFrame({"text": path.read_text(encoding="utf-8").split(separator)})
@@ -42,9 +73,11 @@ def _read_plain(separator: str, path: Path) -> pd.DataFrame:
 _FORMATS: dict[str, tuple[Callable[[pd.DataFrame, Path], None], Callable[[Path], pd.DataFrame]]] = {
     "lines.txt": (_write_lines, partial(_read_plain, "\n")),
     "paragraphs.txt": (_write_paragraphs, partial(_read_plain, "\n\n")),
+    "pairs.tsv": (_write_pairs, _read_pairs),
     "table.csv": (partial(pd.DataFrame.to_csv, index=False), pd.read_csv),
     "records.jsonl": (partial(pd.DataFrame.to_json, orient="records", lines=True), partial(pd.read_json, lines=True)),
     "table.parquet": (pd.DataFrame.to_parquet, pd.read_parquet),
+    "treebank.conllu": (_write_treebank, _read_treebank),
 }
 """How to write each file, and how the peer reads it."""
 

@@ -3,7 +3,7 @@
 import ast
 import re
 from collections import Counter
-from collections.abc import Collection, Hashable
+from collections.abc import Collection, Hashable, Mapping
 from typing import Any
 
 import numpy as np
@@ -18,6 +18,7 @@ _WORD_MARKERS = frozenset({"", "_", "-100"})  # punctuation marks are real part-
 _NUMBER_MARKERS = (-99, -100, -999, -9999)
 _SEPARATORS = ("|", ";", ",")
 _LONGEST_LIST = 10_000  # characters
+_USUAL_FRACTIONS = 3  # scores often end in ,25 or ,5 or ,75
 
 
 def no_label_markers(values: Collection[Hashable]) -> list[Any]:
@@ -77,18 +78,48 @@ def parse_label_lists(values: Collection[Hashable]) -> dict[Any, frozenset[str]]
     return None
 
 
-def as_labels(column: pd.Series) -> pd.Series:
+def are_class_number_lists(counts: Mapping[Any, int]) -> bool:
+    """Return whether cells such as `2,14` list class numbers, rather than being numbers with a decimal comma.
+
+    They do if most cells hold one number, and many different numbers follow a comma, nearly all of which also occur
+    alone. `counts` gives the number of cells with each value.
+
+    >>> classes = dict.fromkeys("2 3 14 20 27".split(), 2)
+    >>> are_class_number_lists(classes | dict.fromkeys(["2,14", "3,20", "2,3", "14,27"], 1))
+    True
+    >>> are_class_number_lists(dict.fromkeys("1 2 3 4 5 2,5 3,5 4,5".split(), 1))
+    False
+    """
+    joined = [text for text in counts if isinstance(text, str) and re.fullmatch(r"\d+,\d+", text)]
+    seconds = {text.partition(",")[2] for text in joined}
+    return (
+        sum(counts[text] for text in joined) < sum(counts.values()) / 2
+        and len(seconds) > _USUAL_FRACTIONS
+        and len(seconds & counts.keys()) > 0.9 * len(seconds)
+    )
+
+
+def as_labels(column: pd.Series, keep_text_markers: bool = False) -> pd.Series:
     """Return a column of sentence labels in which markers for "no label" are missing, and lists of labels are sorted.
 
     >>> as_labels(pd.Series(["b|a", "a|b", "a", "N/A"])).dropna().tolist()
     ['["a", "b"]', '["a", "b"]', '["a"]']
     """
-    if column.dtype == object:  # a store of arrays keeps lists as they were given
-        column = column.map(lambda value: to_json(value.tolist()) if isinstance(value, np.ndarray) else value)
-    column = column.mask(column.isin(no_label_markers(column.dropna().unique().tolist())))
+    column = lists_as_text(column)
+    markers = no_label_markers(column.dropna().unique().tolist())
+    if keep_text_markers:
+        markers = [marker for marker in markers if not (isinstance(marker, str) and marker.strip())]
+    column = column.mask(column.isin(markers))
     if (lists := parse_label_lists(column.dropna().unique().tolist())) is None:
         return column
     return column.map({text: to_json(sorted(labels)) for text, labels in lists.items()})
+
+
+def lists_as_text(column: pd.Series) -> pd.Series:
+    """Return a column in which lists are JSON text. Only a store of arrays keeps lists as they were given."""
+    if column.dtype != object:
+        return column
+    return column.map(lambda value: to_json(value.tolist()) if isinstance(value, np.ndarray) else value)
 
 
 def without_tag_markers(column: pd.Series) -> pd.Series:
@@ -120,8 +151,7 @@ def _parse_list(text: str) -> frozenset[str] | None:
     A list of zeros and ones with more than two items is a multi-hot vector, whose labels are the positions of the ones.
     """
     try:
-        # NumPy prints a list of strings without commas.
-        items = ast.literal_eval(re.sub(r"'\s+'", "', '", text)) if len(text) <= _LONGEST_LIST else None
+        items = ast.literal_eval(_with_commas(text)) if len(text) <= _LONGEST_LIST else None
     except (ValueError, TypeError, SyntaxError, MemoryError, RecursionError):
         return None
     if not isinstance(items, list) or not all(isinstance(item, str | int | float) for item in items):
@@ -129,3 +159,10 @@ def _parse_list(text: str) -> frozenset[str] | None:
     if len(items) > 2 and set(items) <= {0, 1}:
         return frozenset(str(position) for position, item in enumerate(items) if item)
     return None if any(isinstance(item, float) for item in items) else frozenset(map(str, items))
+
+
+def _with_commas(text: str) -> str:
+    """Add the commas that NumPy leaves out when it prints a list of strings or integers."""
+    if re.fullmatch(r"\[[\d\s]*\]", text):
+        return f"[{', '.join(text[1:-1].split())}]"
+    return re.sub(r"'\s+'", "', '", text)

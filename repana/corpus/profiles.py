@@ -11,7 +11,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from repana.corpus.batch import Column, to_json
-from repana.corpus.labels import no_label_markers, no_tag_markers, parse_label_lists
+from repana.corpus.labels import are_class_number_lists, no_label_markers, no_tag_markers, parse_label_lists
 from repana.corpus.numbers import DECIMAL_MARKS, is_missing_number, parse_numbers
 
 _MAX_COUNTED = 2000  # distinct values
@@ -19,6 +19,7 @@ _MAX_SHOWN = 5
 _MAX_NUMERIC_CLASSES = 20
 _MAX_VALUE_LENGTH = 1000  # characters; a longer value is not a label
 _NAMES_IDENTIFIER = re.compile(r"(?i:(?:^|[_\s-])(?:id|uid|guid|zip|code|key))$|[a-z]I[dD]$")
+_NAMES_LABEL = re.compile("label|class|categor|intent|sentiment|score", re.IGNORECASE)
 _NUMBER_TYPES = {int, float}
 
 
@@ -79,7 +80,8 @@ class ColumnProfile:
         """The decimal mark with which the column's texts become numbers, or None if they stay as they are."""
         has_only_numbers = str in self._types and self._types <= {str, *_NUMBER_TYPES} and self._decimal_marks
         varies = len(self._counts.keys() - self._missing_numbers.keys()) > 1
-        return self._decimal_marks[0] if has_only_numbers and varies else None
+        is_numeric = has_only_numbers and varies and not are_class_number_lists(self._counts)
+        return self._decimal_marks[0] if is_numeric else None
 
     @cached_property
     def type(self) -> type:
@@ -148,6 +150,15 @@ class ColumnProfile:
                 "To use it as a score, leave such cells empty or write NA."
             )
         return None
+
+
+def likely_label(names: Sequence[str]) -> str:
+    """Return the column that is most likely to be a label, judging by the names alone.
+
+    >>> likely_label(["pair_id", "sentence2", "Label"]), likely_label(["id", "stars"])
+    ('Label', 'stars')
+    """
+    return min(names, key=lambda name: (not _NAMES_LABEL.search(name), bool(_NAMES_IDENTIFIER.search(name))))
 
 
 def describe_tag(name: str, counts: Counter[str], words: int) -> str:

@@ -3,6 +3,7 @@
 import hashlib
 from array import array
 from collections import Counter, defaultdict
+from itertools import chain
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -35,6 +36,7 @@ class Survey:
         self.model_labelled: set[str] = set()
         self.columns: dict[str, ColumnProfile] = {}
         self.tags: dict[str, Counter[str]] = defaultdict(Counter)
+        self._tag_counts: Counter[tuple[str, str]] = Counter()
         self._buffered_fields: dict[str, list[Any]] = defaultdict(list)
 
     def add_batch(self, batch: Batch) -> None:
@@ -72,10 +74,9 @@ class Survey:
         self.targets += sentence.target is not None
         self.chat |= bool(sentence.turns)
         self.model_labelled.update(sentence.model_labelled)
-        for word in sentence.words or ():
-            self.words += 1
-            for name, tag in word.tags.items():
-                self.tags[name][tag] += 1
+        if sentence.words:
+            self.words += len(sentence.words)
+            self._tag_counts.update(chain.from_iterable(word.tags.items() for word in sentence.words))
         for name, value in sentence.fields.items():
             self._buffered_fields[name].append(value)
         if len(self.rows) % _BUFFERED_SENTENCES == 0:
@@ -84,6 +85,8 @@ class Survey:
     def finish(self) -> None:
         """Complete the profiles, and raise an error if the entries do not make a usable corpus."""
         self._flush_fields()
+        for (name, tag), count in self._tag_counts.items():
+            self.tags[name][tag] = count
         if not self.rows:
             raise RepanaError(f"{self.name}: holds no sentences.", hint="Check that this is the right corpus.")
         if 0 < self.targets < len(self.rows):

@@ -45,8 +45,14 @@ class CorpusColumns:
             label=tuple(_find_column("label", name, every) for name in settings.label),
             group_by=tuple(_find_column("group_by", name, every) for name in settings.group_by),
             split_by=settings.split_by and _find_column("split_by", settings.split_by, of_sentences),
-            pair=settings.pair and _find_column("pair", settings.pair, of_sentences),
+            pair=settings.pair and self._pair_column(settings.pair),
         )
+
+    def _pair_column(self, name: str) -> str:
+        """Return the column of second sentences. A file that was read as parallel text has them as its targets."""
+        known = list(self.of_sentences)
+        is_target = self.parallel and name in ("2", "target") and not find(known, [name])
+        return "target" if is_target else _find_column("pair", name, known)
 
     def needs_met(self, settings: Settings) -> set[Need]:
         """Return the studies' needs that these columns meet."""

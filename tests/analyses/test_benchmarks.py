@@ -78,5 +78,5 @@ def test_the_binary_benchmark_prints_its_tables(monkeypatch, capsys):
 
 def test_the_reading_benchmark_draws_a_full_sample_from_each_format(checkpoint, monkeypatch):
     monkeypatch.setattr(reading, "TOKENS", 2000)
-    rows = list(reading.measure(str(checkpoint), support.sentences(100), repeats=1, megabytes=0.05))
+    rows = list(reading.measure(str(checkpoint), support.sentences(100), repeats=1, megabytes=0.2))
     assert [row["Work"].split(",")[0] for row in rows] == list(reading._FORMATS)

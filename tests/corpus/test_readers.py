@@ -379,6 +379,21 @@ def test_windows_1252_may_hold_what_looks_like_utf_8(tmp_path):
     assert read(write(tmp_path / "a.txt", text.encode("cp1252")))[0].text == text.strip()
 
 
+@pytest.mark.parametrize(
+    ("data", "line"),
+    [
+        ("Le café est fermé.\n".encode() * 65 + "Été à Genève, déjà.\n".encode("cp1252"), 66),
+        ("Le café.\n".encode() * 3 + "Été à Genève, déjà.".encode() + b"\x81\n", 4),
+        (b"Title\n" + "小猫在窗边睡觉，我们今天去学校看书。\n".encode("gbk") * 20, 2),
+        ("고양이가 창가에서 잠을 잔다. 처음 찾은 책이 참 좋다.\n".encode("euc-kr") * 20, 1),
+    ],
+    ids=["mixed", "damaged", "gbk", "euc-kr"],
+)
+def test_a_file_that_windows_1252_would_garble_is_refused_at_its_line(tmp_path, data, line):
+    with pytest.raises(RepanaError, match=f"line {line}: not valid utf-8"):
+        load_corpus(write(tmp_path / "a.txt", data))
+
+
 def test_brackets_in_text_are_not_nesting(tmp_path):
     text = '[{\\"' * 200
     assert read(write(tmp_path / "a.jsonl", json.dumps({"text": text})))[0].text == text

@@ -2,6 +2,7 @@
 
 import gzip
 import os
+import re
 from itertools import islice
 from pathlib import Path
 
@@ -37,3 +38,18 @@ def test_saving_a_file_differently_changes_neither_its_sentences_nor_its_error(p
     assert found == dict.fromkeys(SAVINGS, outcome(write(tmp_path / name, text)))
     if Path(name).suffix in (".conllu", ".conllulex", ".conll", ".txt", ".en", ".de"):
         assert load_corpus(tmp_path / name).size
+
+
+@needs_data
+@pytest.mark.parametrize(
+    ("name", "understood"),
+    [
+        ("emerging.dev.conll", "CoNLL columns.*ner: 13 classes"),
+        ("banking77.csv.gz", "The text column is 'text'.*category: 77 classes"),
+        ("nlupp_fold0.json", "The text column is 'text'.*intents: lists drawn from"),
+        ("jsts_v1.0.json.gz", "JSON Lines.*'sentence1'.*label: numbers from 0 to 5"),
+        ("sharegpt.json.gz", "It holds conversations"),
+    ],
+)
+def test_files_that_users_bring_are_understood(name, understood):
+    assert re.search(understood, " ".join(load_corpus(_ROOT / "user-files" / name).notes))

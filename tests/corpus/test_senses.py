@@ -46,7 +46,7 @@ def test_forms_reach_their_lemmas_in_the_right_part_of_speech(tmp_path):
     lexicon = load_lexicon(wordnet(tmp_path))
     assert lexicon.allowed("Watches") == {6, 39} and lexicon.allowed("found") == lexicon.allowed("finding") == {40}
     assert not lexicon.allowed("rivered") and not lexicon.allowed("fox")
-    with pytest.raises(RepanaError, match="dict folder with wordnet"):
+    with pytest.raises(RepanaError, match="dict folder with `wordnet`"):
         load_lexicon(tmp_path / "missing")
 
 

@@ -274,3 +274,26 @@ def test_a_dataframe_and_a_dataset_are_read_like_their_records():
 def test_a_broken_row_is_named_by_its_line_below_cells_of_several_lines(tmp_path, fault, message):
     with pytest.raises(RepanaError, match=f"line 752: {message}"):
         load_corpus(write(tmp_path / "a.csv", "text,label\n" + '"one\ntwo",x\n\n' * 250 + fault))
+
+
+def test_a_table_without_a_header_may_widen_far_down(tmp_path):
+    """STS-B's own files add two columns of credits in their later rows."""
+    lines = [f"news\t{n % 6}.5\t{text}\tAnother one." for n, text in enumerate(sentences(30) * 300)]
+    path = write(tmp_path / "sts-train.csv", "\n".join([*lines, f"{lines[0]}\tsource one\tsource two"]))
+    assert column(path, "column_6", text_column=3)[-2:] == [None, "source two"]
+
+
+def test_scores_beside_parallel_text_are_numbers(tmp_path):
+    scores = ["2.5", "", "NA", "4"]
+    lines = [f"{text}\tNot {text}\t{score}" for text, score in zip(sentences(4), scores, strict=True)]
+    corpus = load_corpus(write(tmp_path / "pairs.tsv", "\n".join(lines)))
+    assert corpus.parallel and [sentence.fields["column_3"] for sentence in corpus.read()] == [2.5, None, None, 4]
+
+
+@pytest.mark.parametrize("pattern", ["{},{}", "[{:>2} {}]"])
+def test_lists_of_class_numbers_are_not_decimals(tmp_path, pattern):
+    pairs = [(2, 14), (3, 20), (2, 3), (14, 27), (3, 2)]
+    labels = [*map(str, [2, 3, 14, 20, 27] * 2), *(pattern.format(*pair) for pair in pairs)]
+    pd.DataFrame({"text": sentences(15), "label": labels}).to_csv(tmp_path / "a.csv")
+    counts = label_indicators(as_labels(pd.Series(column(tmp_path / "a.csv", "label")))).sum()
+    assert counts.to_dict() == {"2": 5, "3": 5, "14": 4, "20": 3, "27": 3}

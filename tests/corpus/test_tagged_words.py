@@ -116,3 +116,26 @@ def test_a_bare_space_cannot_be_the_only_token_of_a_word():
     words = [Word(0, 2), Word(2, 8)]
     assert align("ในที่สุด", words, [(0, 1), (0, 8)], ["▁", "ในที่สุด"]) == [NO_WORD, 1]
     assert align("ในที่สุด", words, [(0, 1), (0, 2), (2, 8)], ["▁", "ใน", "ที่สุด"]) == [0, 0, 1]
+
+
+def test_conll_2009_is_not_conllu(tmp_path):
+    words = [("Cats", "NNS", 2), ("sleep", "VBP", 0), ("soundly", "RB", 2)]
+    block = "".join(
+        f"{n}\t{form}\t{form.lower()}\t{form.lower()}\t{tag}\t{tag}\t_\t_\t{head}\t{head}\tDEP\tDEP\t_\t_\n"
+        for n, (form, tag, head) in enumerate(words, start=1)
+    )
+    corpus = load_corpus(write(tmp_path / "train.txt", f"{block}\n{block}"))
+    assert "upos" not in corpus.tags
+    assert [word.tags["xpos"] for word in next(corpus.read()).words] == ["NNS", "VBP", "RB"]
+
+
+@pytest.mark.parametrize(
+    ("name", "start", "line"),
+    [
+        ("a.conllu", "# newdoc\n\n", "# sent_id = {0}\n1\tword{0}\t_\tX\t_\t_\t0\troot\t_\t_\n\n"),
+        ("a.conll", "-DOCSTART- O\n\n", "# id = {0}\nword{0} O\n\n"),
+    ],
+)
+def test_drawn_sentences_are_found_among_blocks_without_words(tmp_path, name, start, line):
+    corpus = load_corpus(write(tmp_path / name, "".join(start * (n % 3 == 0) + line.format(n) for n in range(9))))
+    assert [(one.row, one.text) for one in corpus.select([0, 4, 8])] == [(n, f"word{n}") for n in (0, 4, 8)]

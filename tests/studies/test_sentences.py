@@ -63,6 +63,12 @@ def test_scored_pairs_give_scipys_spearman(checkpoint, tmp_path):
     row = support.cell(run.results["relatedness"], "spearman", 3, "score", pooling="mean")
     assert row.value == pytest.approx(spearmanr(-distances, scores).statistic, abs=1e-4) and row.low < row.value
 
+    table.to_csv(tmp_path / "pairs.tsv", sep="\t", header=False, index=False)  # this is read as parallel text
+    bare = repana.analyze(
+        checkpoint, tmp_path / "pairs.tsv", tmp_path / "bare", only="relatedness", pair="2", label="3"
+    )
+    assert bare.results["relatedness"]["value"].equals(run.results["relatedness"]["value"])
+
 
 def test_a_pair_with_an_empty_side_shifts_nothing(checkpoint, tmp_path, undrawn):
     second = ["", *TEXTS[1:100]]

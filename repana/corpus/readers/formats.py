@@ -29,13 +29,13 @@ TEXT_FORMATS: dict[str, TextFormat] = {
     "lines": _by_row(prose.read_lines, "plain text with a sentence on each line."),
     "paragraphs": _by_row(prose.read_paragraphs, "paragraphs of plain text, which were split into sentences."),
     "wikitext": _by_row(prose.read_wikitext, "WikiText, which was split into sentences."),
-    "conllu": _whole(treebank.read_conllu, "CoNLL-U."),
+    "conllu": _by_row(treebank.read_conllu, "CoNLL-U."),
     "conll": tagged.read_conll,
     "tagged": tagged.read_tagged,
     "pmb": _whole(ccg.read_pmb, "the columns of the Parallel Meaning Bank."),
     "auto": _whole(ccg.read_auto, "CCGbank derivations."),
     "stagged": _whole(ccg.read_stagged, "words with supertags."),
-    "parallel": _whole(parallel.read_pairs, "parallel text, with a source and a target on each line."),
+    "parallel": parallel.read_pairs,
     "semcor": _whole(senses.read_semcor, "a SemCor document."),
     "sts": _whole(parallel.read_scored_pairs, "scored pairs of sentences."),
     "csv": delimited.read_csv,
@@ -61,7 +61,11 @@ _BY_SUFFIX = {
 }
 _CONLL_SUFFIXES = (".conll", ".iob", ".iob2", ".bio")
 _BY_LINE = {
-    "conllu": re.compile(r"\d[\d.-]*(?:\t[^\t]+){9}|\d[\d.-]*(?: +\S+){5} +(?:\d+|_)(?: +\S+){3} *$"),
+    "conllu": re.compile(
+        # A number in the ninth of more than ten columns is the head of CoNLL-2009, whose columns are in another order.
+        r"\d[\d.-]*(?:\t[^\t]+){5}\t(?:[\d.]+|_|-1)\t[^\t]+(?!\t\d+\t[^\t]+\t\S)(?:\t[^\t]+){2}"
+        r"|\d[\d.-]*(?: +\S+){5} +(?:\d+|_)(?: +\S+){3} *$"
+    ),
     "pmb": re.compile(r"(?:[^\t]+\t){6}\[[^\t]*\]\s*$"),
     "auto": re.compile(r"ID=|\(<[TL] "),
     "stagged": re.compile(r"\s*(?:\S+\|[^\s|]+\|[^\s|]+(?:\s+|$)){2}"),

@@ -1,31 +1,42 @@
 """Read pairs of sentences: translations, and pairs with a similarity score."""
 
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Set
 from dataclasses import replace
 from itertools import zip_longest
 
 from repana._utils.errors import RepanaError, option
-from repana.corpus.readers.columns import numbered
+from repana.corpus.batch import Batch
+from repana.corpus.readers.columns import Columns, numbered
 from repana.corpus.readers.textfile import TextFile
-from repana.corpus.sentence import Sentence
+from repana.corpus.sentence import Entry, Reader, Sentence, as_sentences
 
 _QUOTED = re.compile(r'"(?:[^"]|"")*+"')
 _SCORE = re.compile(r"\d+\.?\d*|\.\d+")
 
 
-def read_pairs(file: TextFile) -> Iterator[Sentence]:
+def read_pairs(file: TextFile, _: Columns) -> Reader:
     """Read lines of `source<TAB>target` without a header. Further columns are kept as fields."""
     is_quoted = _was_saved_with_quotes(file)
-    for number, line in file.lines():
-        if line.strip():
-            if "\t" not in line:
+
+    def entries(wanted: Set[int] | None) -> Iterator[Entry]:
+        for rows, lines in replace(file, shows_progress=True).filled_lines(wanted, strip=False):
+            table = [line.split("\t") for line in lines]
+            if 1 in (widths := list(map(len, table))):
                 hint = f"Add it, or pass {option('format', 'lines')}."
-                raise file.fault(number, "no tab between source and target.", hint)
-            cells = [cell.strip() for cell in line.split("\t")]
-            source, target, *others = map(unquote, cells) if is_quoted else cells
-            fields = {numbered(column): cell for column, cell in enumerate(others, start=3) if cell}
-            yield Sentence(source, target=target, fields=fields, row=number - 1)
+                raise file.fault(rows[widths.index(1)] + 1, "no tab between source and target.", hint)
+            columns = [list(map(str.strip, cells)) for cells in zip_longest(*table, fillvalue="")]
+            sources, targets, *others = [list(map(unquote, cells)) for cells in columns] if is_quoted else columns
+            fields = {numbered(number): cells for number, cells in enumerate(others, start=3)}
+            batch = Batch(rows, sources, targets, fields)
+            yield from [batch] if all(map(all, others)) else map(_without_empty_fields, as_sentences([batch]))
+
+    return Reader(entries, "parallel text, with a source and a target on each line.", is_table=True)
+
+
+def _without_empty_fields(sentence: Sentence) -> Sentence:
+    """Return a sentence without the fields whose cells are empty, which are no part of the corpus's hash."""
+    return replace(sentence, fields={name: cell for name, cell in sentence.fields.items() if cell})
 
 
 def unquote(cell: str) -> str:

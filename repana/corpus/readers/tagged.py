@@ -8,7 +8,7 @@ from itertools import chain, groupby
 from repana._utils.errors import option
 from repana.corpus.labels import no_tag_markers
 from repana.corpus.readers.columns import Columns, find, numbered
-from repana.corpus.readers.textfile import TextFile
+from repana.corpus.readers.textfile import Line, TextFile
 from repana.corpus.sentence import Reader, Sentence
 from repana.corpus.words import join_tokens, tagged_sentence
 
@@ -40,22 +40,28 @@ def read_conll(file: TextFile, columns: Columns) -> Reader:
         name = header[index] if index < len(header) else _usual_name(set(tags))
         names[index] = name if name and name not in names.values() else numbered(index + 1)
 
-    def entries(_: Set[int] | None) -> Iterator[Sentence]:
-        for block in replace(file, shows_progress=True).blocks():
-            rows = [(number, cells) for number, line in block if (cells := _word_cells(line)) and cells != header]
-            rows = [(number, cells) for number, cells in rows if not _is_comment(cells, len(rows[-1][1]))]
-            width = max([word + 1, *(len(cells) for _, cells in rows[:1])])
+    def word_lines(block: list[Line]) -> list[tuple[int, list[str]]]:
+        """Return the number and the cells of each line of a block that is no comment or header."""
+        rows = [(number, cells) for number, line in block if (cells := _word_cells(line)) and cells != header]
+        return [(number, cells) for number, cells in rows if not _is_comment(cells, len(rows[-1][1]))]
+
+    def has_words(block: list[Line]) -> bool:
+        """Return whether a block is a sentence. Its last line usually settles that."""
+        parts = (word_lines(lines) for lines in (block[-1:], block))
+        return any(len(cells) <= word or cells[word].strip() for rows in parts for _, cells in rows)
+
+    def entries(wanted: Set[int] | None) -> Iterator[Sentence]:
+        for row, block in replace(file, shows_progress=True).sentence_blocks(has_words, wanted):
+            rows = word_lines(block)
+            width = max(word + 1, len(rows[0][1]))
             for number, cells in rows:
                 if len(cells) != width:
                     hint = "Give every word of a sentence the same columns, and separate them by tabs."
                     raise file.fault(number, f"{len(cells)} columns where {width} are expected.", hint)
-            if words := [cells for _, cells in rows if cells[word].strip()]:
-                kept = [index for index in range(width) if index not in ignored]
-                tags = [
-                    {names.get(i, numbered(i + 1)): cells[i] for i in kept if cells[i] not in ("_", "")}
-                    for cells in words
-                ]
-                yield tagged_sentence(*join_tokens([cells[word] for cells in words]), tags)
+            words = [cells for _, cells in rows if cells[word].strip()]
+            kept = {index: names.get(index, numbered(index + 1)) for index in range(width) if index not in ignored}
+            tags = [{name: cells[i] for i, name in kept.items() if cells[i] not in ("_", "")} for cells in words]
+            yield replace(tagged_sentence(*join_tokens([cells[word] for cells in words]), tags), row=row)
 
     description = f"CoNLL columns, with the words in column {word + 1}."
     return Reader(entries, description, label=next(reversed(names.values()), None))

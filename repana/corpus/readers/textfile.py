@@ -5,7 +5,7 @@ import io
 import math
 import re
 import zlib
-from collections.abc import Iterator, Sequence, Set
+from collections.abc import Callable, Iterator, Sequence, Set
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from functools import partial
@@ -24,9 +24,8 @@ MAX_EXPANSION = 200  # text compresses about 3 times, and CoNLL-U about 10 times
 _HARMLESS_BYTES = 50_000_000
 _PROGRESS_BYTES = 1 << 22
 _CHUNK_SIZE = 1 << 18
-_ENCODINGS = ["utf_8", "utf_16", "utf_32", "cp1252"]  # in order of preference
+_ENCODINGS = ["utf_8", "utf_16", "utf_32", "cp1252"]
 _COMPARED_LINES = 1000
-_ASCII = bytes(range(128))
 _CONTROL = re.compile(rb"[\x01-\x08\x0e-\x1a\x7f]")
 _UNDECODED = re.compile("[\0\udc80-\udcff]")
 
@@ -68,14 +67,14 @@ class TextFile:
                 f"{path}: a binary file, not text.",
                 hint=f"Export it as text or CSV; for unmarked UTF-16, pass {option('encoding', 'utf-16-le')}.",
             )
+        lines = _non_ascii_lines(path)
         # No threshold: tags, code and SMILES look like noise to the library.
         matches = charset_normalizer.from_bytes(
-            _telling_line(path), cp_isolation=_ENCODINGS, threshold=math.inf, preemptive_behaviour=False
+            lines, cp_isolation=_ENCODINGS, threshold=math.inf, preemptive_behaviour=False
         )
-        if not matches:
-            raise RepanaError(f"{path}: neither UTF-8 nor Windows-1252.", hint=_encoding_hint())
-        detected = min((match.encoding for match in matches), key=_ENCODINGS.index)
-        return cls(path, detected.replace("_", "-"), guessed=detected == "cp1252")
+        if {match.encoding for match in matches} == {"cp1252"} and not _holds_utf_8(lines):
+            return cls(path, "cp1252", guessed=True)
+        return cls(path, "utf-8")  # if it is not, reading it names the first line that fails
 
     @property
     def notes(self) -> list[str]:
@@ -122,8 +121,10 @@ class TextFile:
         for number, chunk in self.chunks():
             yield from enumerate(chunk[:-1].split("\n"), start=number)
 
-    def filled_lines(self, wanted: Set[int] | None = None) -> Iterator[tuple[Sequence[int], list[str]]]:
-        """Yield the stripped lines that are not blank, in batches, with their row numbers (counted from 0).
+    def filled_lines(
+        self, wanted: Set[int] | None = None, strip: bool = True
+    ) -> Iterator[tuple[Sequence[int], list[str]]]:
+        """Yield the lines that are not blank, in batches, with their row numbers (counted from 0).
 
         With `wanted`, only the lines with those row numbers are yielded.
         """
@@ -133,9 +134,8 @@ class TextFile:
             if wanted is not None:
                 rows = list(filter(wanted.__contains__, rows))
                 lines = [lines[row - number + 1] for row in rows]
-            lines = list(map(str.strip, lines))
-            if any(lines):
-                yield list(compress(rows, lines)), list(filter(None, lines))
+            if any(stripped := list(map(str.strip, lines))):
+                yield list(compress(rows, stripped)), list(compress(stripped if strip else lines, stripped))
 
     def head(self, count: int) -> list[str]:
         """Return the first lines."""
@@ -144,14 +144,22 @@ class TextFile:
     def blocks(self) -> Iterator[list[Line]]:
         """Yield the runs of lines between blank lines."""
         block: list[Line] = []
-        for line in self.lines():
-            if line[1].strip():
-                block.append(line)
-            elif block:
-                yield block
-                block = []
+        for number, chunk in self.chunks():
+            for line in enumerate(chunk[:-1].split("\n"), start=number):
+                if line[1].strip():
+                    block.append(line)
+                elif block:
+                    yield block
+                    block = []
         if block:
             yield block
+
+    def sentence_blocks(
+        self, has_words: Callable[[list[Line]], bool], wanted: Set[int] | None
+    ) -> Iterator[tuple[int, list[Line]]]:
+        """Yield the blocks that have words, numbered from 0. With `wanted`, yield only those with these numbers."""
+        numbered = enumerate(filter(has_words, self.blocks()))
+        return numbered if wanted is None else (block for block in numbered if block[0] in wanted)
 
     def fault(self, number: int, problem: str, hint: str = "") -> RepanaError:
         """Build the error for a problem on a line."""
@@ -165,7 +173,9 @@ class TextFile:
             is_valid = False
         if not is_valid and (invalid := _UNDECODED.search(chunk)):
             line = number + chunk.count("\n", 0, invalid.start())
-            raise self.fault(line, f"not valid {self.encoding} text.", _encoding_hint())
+            raise self.fault(
+                line, f"not valid {self.encoding} text.", f"Save it as UTF-8, or pass {option('encoding')}."
+            )
 
 
 def check_expansion(path: Path) -> None:
@@ -201,18 +211,17 @@ def bytes_of(path: Path) -> Iterator[IO[bytes]]:
         ) from None
 
 
-def _telling_line(path: Path) -> bytes:
-    """Return the line that best tells encodings apart: the least ASCII of the first lines that are not all ASCII.
-
-    Judging one line keeps a damaged byte elsewhere an error, instead of a reason to misread the whole file.
-    """
+def _non_ascii_lines(path: Path) -> bytes:
+    """Return the first lines that are not all ASCII. Only these tell encodings apart."""
     with bytes_of(path) as stream:
         chunks = iter(partial(stream.readlines, _CHUNK_SIZE), [])
         runs = filterfalse(bytes.isascii, chain.from_iterable(chunks))
-        lines = islice(filterfalse(bytes.isascii, chain.from_iterable(map(bytes.splitlines, runs))), _COMPARED_LINES)
-        return max(lines, key=lambda line: len(line.translate(None, _ASCII)), default=b"")
+        lines = filterfalse(bytes.isascii, chain.from_iterable(map(bytes.splitlines, runs)))
+        return b"\n".join(islice(lines, _COMPARED_LINES))
 
 
-def _encoding_hint() -> str:
-    """Return the advice for a file that cannot be decoded."""
-    return f"Save it as UTF-8, or pass {option('encoding')}."
+def _holds_utf_8(data: bytes) -> bool:
+    """Return whether more of the bytes are valid UTF-8 than chance explains, so Windows-1252 would garble them."""
+    text = data.decode(errors="replace")
+    invalid = text.count("\ufffd")
+    return 20 * (len(text) - len(text.encode("ascii", "ignore")) - invalid) >= invalid

@@ -1,8 +1,9 @@
 """Read and write CoNLL-U."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Set
 from dataclasses import dataclass, field
+from functools import lru_cache
 
 from conllu.exceptions import ParseException
 from conllu.parser import parse_id_value
@@ -13,10 +14,11 @@ from repana.corpus.words import join, locate
 
 _COLUMNS = ["id", "form", "lemma", "upos", "xpos", "feats", "head", "deprel", "deps", "misc"]
 _TAG_COLUMNS = ("lemma", "upos", "xpos", "deprel")
+_EMPTY_NODE = re.compile(r"\s*\d+\.\d+\s")
 _COMMENT = re.compile(r"#\s*([\w.]+)\s*=(.*)")
 
 
-@dataclass
+@dataclass(slots=True)
 class _Token:
     """A token as it appears in the text: one word, or a range such as Spanish `al` that holds several."""
 
@@ -27,7 +29,7 @@ class _Token:
 
     def words(self, start: int) -> Iterator[Word]:
         """Yield the parts if they spell the token (`do` `n't`), or else one word with the first part's tags."""
-        if "".join(form for form, _ in self.parts) != self.form:
+        if len(self.parts) == 1 or "".join(form for form, _ in self.parts) != self.form:
             yield Word(start, start + len(self.form), self.parts[0][1])
             return
         for form, tags in self.parts:
@@ -35,29 +37,34 @@ class _Token:
             start += len(form)
 
 
-def read_conllu(file: TextFile) -> Iterator[Sentence]:
-    """Read a CoNLL-U file. Further columns after the standard ten become word labels."""
+def read_conllu(file: TextFile, wanted: Set[int] | None = None) -> Iterator[Sentence]:
+    """Read a CoNLL-U file, or the sentences numbered in `wanted`. Columns after the standard ten become word labels."""
     extra_names: list[str] = []
-    for block in file.blocks():
-        comments = {match[1]: match[2].strip() for _, line in block if (match := _COMMENT.match(line))}
-        if "global.columns" in comments:
-            names = comments["global.columns"].lower().split()
-            if names[:10] != _COLUMNS:
-                raise file.fault(
-                    block[0][0],
-                    "global.columns must begin with CoNLL-U's ten columns.",
-                    "Put any extra columns after them.",
-                )
-            extra_names = names[10:]
-        tokens = _parse_tokens(file, [line for line in block if not line[1].startswith("#")], extra_names)
-        if not tokens:
-            continue
+
+    def has_words(block: list[Line]) -> bool:
+        """Return whether a block has a word. On the way, take note of the column names that it declares."""
+        for number, line in block:
+            if not line.startswith("#") and not _EMPTY_NODE.match(line):
+                return True
+            if (match := _COMMENT.match(line)) and match[1] == "global.columns":
+                names = match[2].lower().split()
+                if names[:10] != _COLUMNS:
+                    hint = "Put any extra columns after them."
+                    raise file.fault(number, "global.columns must begin with CoNLL-U's ten columns.", hint)
+                extra_names[:] = names[10:]
+        return False
+
+    for row, block in file.sentence_blocks(has_words, wanted):
+        comments = {
+            match[1]: match[2].strip() for _, line in block if line[0] == "#" and (match := _COMMENT.match(line))
+        }
+        tokens = _parse_tokens(file, [line for line in block if line[1][0] != "#"], extra_names)
         forms, text = [token.form for token in tokens], comments.get("text", "")
         spans = locate(forms, text)
         if spans is None:
             text, spans = join(forms, [token.space_after for token in tokens])
         words = tuple(word for token, span in zip(tokens, spans, strict=True) for word in token.words(span[0]))
-        yield Sentence(text, words, model_labelled=tuple(comments.get("model_labelled", "").split()))
+        yield Sentence(text, words, model_labelled=tuple(comments.get("model_labelled", "").split()), row=row)
 
 
 def as_conllu(sentence: Sentence, number: int) -> str:
@@ -79,15 +86,17 @@ def as_conllu(sentence: Sentence, number: int) -> str:
 
 def _word_tags(cells: list[str], extra_names: list[str]) -> dict[str, str]:
     """Return a word's standard tags, its Name=value items in MISC, and its tags in further columns."""
-    tags = {
-        name.lower(): value
-        for name, _, value in (item.partition("=") for item in cells[9].split("|"))
-        if name and not name.startswith("Space")
-    }
-    tags |= {name: cells[_COLUMNS.index(name)] for name in _TAG_COLUMNS}
+    tags = _misc_tags(cells[9]) | {"lemma": cells[2], "upos": cells[3], "xpos": cells[4], "deprel": cells[7]}
     for index, cell in enumerate(cells[10:]):
         tags[extra_names[index] if index < len(extra_names) else f"column_{index + 11}"] = cell
     return {name: tag for name, tag in tags.items() if tag not in ("_", "")}
+
+
+@lru_cache(maxsize=1024)
+def _misc_tags(cell: str) -> dict[str, str]:
+    """Return the Name=value items of a MISC cell, without those about spacing. Most cells of a file are the same."""
+    items = (item.partition("=") for item in cell.split("|"))
+    return {name.lower(): value for name, _, value in items if name and not name.startswith("Space")}
 
 
 def _split_cells(file: TextFile, lines: list[Line]) -> Iterator[tuple[int, list[str]]]:
@@ -111,7 +120,7 @@ def _parse_tokens(file: TextFile, lines: list[Line], extra_names: list[str]) -> 
         if len(cells) < 10 or not cells[1]:
             raise file.fault(number, f"CoNLL-U has 10 filled columns and this has {sum(map(bool, cells))}.", "Fix it.")
         try:
-            word_id = parse_id_value(cells[0])
+            word_id = expected if cells[0] == str(expected) else parse_id_value(cells[0])
         except ParseException:
             word_id = None
         if word_id is None:

@@ -119,7 +119,7 @@ def token_classes(subject: Subject) -> np.ndarray | None:
     """Return a class number for each row from its example's label (-1 if missing), or None without two classes."""
     if (column := subject.columns.class_column(subject.options.label)) is None:
         return None
-    codes, names = pd.factorize(group_names(subject.columns.of_examples(column), column))
+    codes, names = pd.factorize(group_names(subject.columns.of_examples(column, as_groups=True), column))
     return codes[subject.columns.example_of_row] if len(names) > 1 else None
 
 

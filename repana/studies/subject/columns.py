@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from repana._utils.errors import option
-from repana.corpus.labels import as_labels, without_tag_markers
+from repana.corpus.labels import as_labels, lists_as_text, without_tag_markers
 from repana.extraction.token_tables import TOKEN_COLUMNS
 from repana.modalities import modality_named
 from repana.store.reader import StackStates, Store
@@ -58,8 +58,9 @@ class Columns:
         is_tokenized = modality_named(self._store.domain).has_words and not is_arrays
         inputs = self.examples["text"].tolist()
         if is_arrays:  # one text may have been run under several conditions, which a column then names
-            conditions = [name for name in self.examples if self.examples[name].nunique() <= _MAX_CONDITIONS]
-            inputs = self.examples.groupby(["text", *conditions], dropna=False, sort=False).ngroup().tolist()
+            table = self.examples.apply(lists_as_text)
+            conditions = [name for name in table if table[name].nunique() <= _MAX_CONDITIONS]
+            inputs = table.groupby(["text", *conditions], dropna=False, sort=False).ngroup().tolist()
         if is_tokenized or not self.is_first_stack:  # texts that differ, as in case, may still give the same tokens
             ids = np.split(self.token_ids, np.bincount(self.example_of_row, minlength=len(inputs)).cumsum()[:-1])
             inputs = [
@@ -110,17 +111,20 @@ class Columns:
         names = (*labels, self.default_label, "label")
         return next((name for name in names if name and name in self.examples and not self.is_word_label(name)), None)
 
-    def of_examples(self, name: str) -> pd.Series:
-        """Return a column of the sentence table, by its name in the user's file. Markers for "no label" are missing."""
+    def of_examples(self, name: str, as_groups: bool = False) -> pd.Series:
+        """Return a column of the sentence table, by its name in the user's file. Markers for "no label" are missing.
+
+        With `as_groups`, markers that are words, such as `NA`, stay: unlike a class, a group affects no other group.
+        """
         renamed = name in ("text", "target") and f"{name}_" in self.examples
-        return as_labels(self.examples[f"{name}_" if renamed else name])
+        return as_labels(self.examples[f"{name}_" if renamed else name], keep_text_markers=as_groups)
 
     def of_tokens(self, name: str) -> pd.Series | None:
-        """Return a value for each row, from either table, or None if neither has the column."""
+        """Return the group of each token by a column of either table, or None if neither has the column."""
         if self.is_word_label(name):
             return without_tag_markers(self.tokens[stored_label(name)])
         if name in self.examples:
-            return self.of_examples(name)[self.tokens["sentence"]].reset_index(drop=True)
+            return self.of_examples(name, as_groups=True)[self.tokens["sentence"]].reset_index(drop=True)
         return self.tokens.get(name)
 
     def is_word_label(self, name: str) -> bool:

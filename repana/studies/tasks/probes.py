@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 
 from repana._utils.errors import option
+from repana.corpus.profiles import likely_label
 from repana.corpus.wordnet import SUPERSENSE
 from repana.measures import jackknife
 from repana.measures.probing import Probe, accuracy, balanced_accuracy, is_unbalanced, largest_share
@@ -45,7 +46,7 @@ def compute(subject: Subject) -> Findings:
     for number, label in enumerate(labels, start=1):
         try:
             if label in scores:
-                raise Skip("It scores pairs: see the relatedness study.")
+                raise Skip("This column scores pairs of sentences, so the relatedness study measures it.")
             if label in columns and not subject.columns.is_word_label(label):
                 probe_examples(subject, label, findings)
             else:
@@ -82,7 +83,8 @@ def _labels(subject: Subject) -> Sequence[str]:
 def _no_word_labels(hint: str, columns: Iterable[str]) -> Skip:
     """Return the reason for skipping a corpus without tags, given the columns of its sentences."""
     if names := [name for name in columns if name not in ("text", "target", SOURCE_ROW)]:
-        hint = f"Name one of the corpus's columns ({', '.join(names[:8])}), as in {option('label', names[0])}."
+        example = option("label", likely_label(names))
+        hint = f"Name one of the corpus's columns ({', '.join(names[:8])}), as in {example}."
     return Skip(f"The words have no upos or ccg tags, and no {option('label')} was given. {hint}")
 
 

@@ -38,7 +38,9 @@ def read_csv(file: TextFile, columns: Columns) -> Reader:
         header, delimiter, first_line, is_doubtful = _find_layout(file, columns)
     chunks = _chunks(replace(file, shows_progress=True), delimiter, first_line, _uses_quotes(file, delimiter))
     description = f"a table separated by {DELIMITERS[delimiter]}"
-    reader = read_grid(Grid(chunks, header, file.fault, description, delimiter), columns)
+    # Text seldom holds a tab, so a longer row has more columns. With commas, it is more likely a lack of quotes.
+    width = _most_tabs(file) + 1 if header is None and delimiter == "\t" else 0
+    reader = read_grid(Grid(chunks, header, file.fault, description, delimiter, width), columns)
     if not is_doubtful:
         return reader
     place = f"line {header.line} was read as the header" if header else f"the table was read from line {first_line}"
@@ -69,6 +71,11 @@ def _find_layout(file: TextFile, columns: Columns) -> tuple[Row | None, str, int
         hint = f"Add one, or pass {option('format', 'lines')} to read each line as a sentence."
         raise file.fault(lines[0][0], "no header row.", hint)
     return header, delimiter, first.line + bool(header), first.line > lines[0][0]
+
+
+def _most_tabs(file: TextFile) -> int:
+    """Return the largest number of tabs between the cells of any line."""
+    return max(line.rstrip().count("\t") for _, chunk in file.chunks() for line in chunk.split("\n"))
 
 
 def _as_header(line: Line, allowed: list[str], columns: Columns) -> list[Row]:

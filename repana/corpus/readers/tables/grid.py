@@ -38,6 +38,8 @@ class Grid:
     """Builds the error for a line, from a problem and a hint."""
     description: str
     delimiter: str = ""
+    width: int = 0
+    """The most cells in any row, if the table has no header and that is known."""
 
 
 def read_grid(grid: Grid, columns: Columns) -> Reader:
@@ -47,7 +49,7 @@ def read_grid(grid: Grid, columns: Columns) -> Reader:
     """
     chunks = iter(grid.chunks)
     first: Cells = next(chunks, ([], []))
-    header = grid.header.cells if grid.header else [""] * max(map(len, first[1]), default=0)
+    header = grid.header.cells if grid.header else [""] * max([grid.width, *map(len, first[1])])
     names = unique_names(header)
     head = [[*map(str.strip, cells), *[""] * len(names)] for cells in first[1][:_HEAD_ROWS]]
     named_width = Row(0, header).width if grid.header else 0
