@@ -52,14 +52,14 @@ def option(name: str, value: object = None) -> str:
     """Name an option as the current user writes it. Call this when the message is built, not at import time.
 
     >>> option("max_tokens"), option("only", "probes"), option("overwrite", True)
-    ('max_tokens', "only='probes'", 'overwrite=True')
+    ('`max_tokens`', "only='probes'", 'overwrite=True')
     >>> with command_line():
     ...     option("max_tokens"), option("only", "probes"), option("overwrite", True)
     ('--max-tokens', '--only probes', '--overwrite')
     """
     if on_command_line():
         return flag(name) if value is None or value is True else f"{flag(name)} {value}"
-    return name if value is None else f"{name}={value!r}"
+    return f"`{name}`" if value is None else f"{name}={value!r}"
 
 
 def require_at_least(least: int, **options: int | None) -> None:

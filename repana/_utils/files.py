@@ -113,7 +113,7 @@ def reading(path: Path, *errors: type[Exception]) -> Iterator[None]:
     except errors as error:
         raise RepanaError(
             f"{path}: missing or damaged.",
-            hint=f"Restore it, or repeat the command that made it, with {option('overwrite', True)}  if necessary.",
+            hint=f"Restore it, or repeat the command that made it, with {option('overwrite', True)} if necessary.",
         ) from error
 
 
@@ -236,14 +236,14 @@ class FolderFormat:
         return (folder / self.record).is_file()
 
     def owns(self, folder: Path) -> bool:
-        """Return whether repana wrote the folder's record. A record that was cut short still counts."""
+        """Return whether repana wrote the folder's record. A damaged record counts if its start is intact."""
         if not self.holds(folder):
             return False
         data = (folder / self.record).read_bytes()
         try:
             return self._is_record(json.loads(data))
         except ValueError:
-            return _RECORD_START.startswith(data[: len(_RECORD_START)])
+            return data.startswith(_RECORD_START)
 
     def read(self, folder: Path) -> dict[str, Any]:
         """Return the folder's record. Raise an error if it is missing, damaged, foreign or too new."""

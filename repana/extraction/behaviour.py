@@ -7,17 +7,18 @@ so that the rounding of another device or thread count is not a change.
 
 import hashlib
 import platform
+import warnings
 from collections.abc import Iterable, Mapping, Sequence
 from importlib.metadata import version
 from itertools import islice
 from pathlib import Path
-from typing import TypedDict
+from typing import NotRequired, TypedDict
 
 import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
-from repana._utils.errors import RepanaError
+from repana._utils.errors import RepanaError, option
 from repana._utils.files import overwrite_hint
 from repana.corpus.sentence import Corpus
 from repana.extraction.batching import Examples, FeaturizedBatch, FeaturizedExamples
@@ -36,6 +37,7 @@ _PROJECTIONS = 12
 _SAME_MACHINE_TOLERANCE = 1e-4
 _FLOAT32_TOLERANCE = 5e-3  # A GPU may multiply in TF32, which keeps about three digits.
 _ROUNDING_STEPS = 8
+_LIBRARIES = ("torch", "transformers", "accelerate", "peft")  # they add hooks of their own, some only on first use
 
 
 class Signature(TypedDict):
@@ -47,6 +49,8 @@ class Signature(TypedDict):
     tolerance: float
     """The relative difference that rounding may cause on another machine."""
     projections: list[list[float]]
+    hooks: NotRequired[list[str]]
+    """The user's forward hooks, each as the module's name and the function's name."""
 
 
 def probe_examples(corpus: Corpus, encoder: Encoder | Featurizer, stacks: int) -> list[Examples]:
@@ -111,6 +115,17 @@ def behaves_differently(first: Signature | None, second: Signature | None) -> bo
     return any(np.sqrt(np.mean(difference**2)) > tolerance for difference in a - b)
 
 
+def warn_if_hooks_differ(label: str, saved: Signature | None, current: Signature | None) -> None:
+    """Warn if results are reused although the hooks have changed. A hook may affect only tokens outside the probe."""
+    if saved and current and saved.get("hooks", []) != current.get("hooks", []):
+        warnings.warn(
+            f"{label} has other forward hooks than when its states were saved. They change no state of the first "
+            f"{_PROBE_EXAMPLES} examples, so the saved states count as its own. If they change other examples, pass "
+            f"{option('overwrite', True)}.",
+            stacklevel=1,
+        )
+
+
 def contradicts_store(network: Network, examples: Sequence[Examples], store: Store) -> bool:
     """Return whether the model's states on the first example differ from those in a store that has no signature.
 
@@ -164,7 +179,22 @@ def _signature(network: Network, projections: Iterable[np.ndarray]) -> Signature
         machine=machine,
         tolerance=_tolerance(network.precision),
         projections=[values.round(7).tolist() for values in projections],
+        hooks=_user_hooks(network.model),
     )
+
+
+def _user_hooks(model: nn.Module) -> list[str]:
+    """Name each forward hook that no library added, with the module that it is on."""
+    hooks = (
+        (name, getattr(hook, "func", hook))
+        for name, module in model.named_modules()
+        for hook in (*module._forward_pre_hooks.values(), *module._forward_hooks.values())
+    )
+    return [
+        f"{name}: {getattr(hook, '__name__', type(hook).__name__)}"
+        for name, hook in hooks
+        if str(getattr(hook, "__module__", "")).partition(".")[0] not in _LIBRARIES
+    ]
 
 
 def _tolerance(precision: float) -> float:

@@ -209,6 +209,7 @@ class Capture:
                 differs = behaviour.contradicts_store(self.network, self.probe, Store(writer.folder))
         if differs:
             raise behaviour.changed_behaviour_error(writer.folder, STORE.kind, self.checkpoint.label)
+        behaviour.warn_if_hooks_differ(self.checkpoint.label, writer.manifest.get("behaviour"), self.signature)
 
     def _choose_kept_states(self, writer: StoreWriter) -> dict[str, Kept] | None:
         """Return the states that a thin store keeps, or None for all. Existing full shards are never thinned."""

@@ -6,6 +6,8 @@ from torch import Tensor
 from repana._utils.errors import RepanaError
 from repana.measures.arrays import Array
 
+_FEW_LABELS = 100
+
 
 def mutual_information(a: Array, b: Array) -> float:
     """Compute the plug-in mutual information of two vectors of labels.
@@ -38,17 +40,20 @@ def entropy(labels: np.ndarray) -> float:
 
 def _codes(labels: Array, name: str) -> np.ndarray:
     """Number the distinct labels from 0, and refuse values that are not labels."""
-    values = labels.detach().cpu().numpy() if isinstance(labels, Tensor) else np.asarray(labels)
+    if isinstance(labels, Tensor):
+        labels = labels.detach().cpu().double() if labels.is_floating_point() else labels.cpu()
+    values = np.asarray(labels)
     if values.ndim != 1 or not len(values):
         raise RepanaError(f"{name} has shape {values.shape}. Pass a vector of labels that is not empty.")
     try:
         distinct, codes, counts = np.unique(values, return_inverse=True, return_counts=True)
     except TypeError:
         raise RepanaError(f"{name} mixes kinds of label, such as text and None. Drop the rows without one.") from None
-    singles = distinct[counts == 1]
-    if len(singles) > len(values) / 2 and any(isinstance(x, float | np.floating) and x % 1 for x in singles):
+    # Rounded measurements repeat too, but far less than labels do.
+    is_sparse = len(distinct) > max(_FEW_LABELS, np.sqrt(len(values))) or (counts == 1).sum() > len(values) / 2
+    if is_sparse and any(isinstance(x, float | np.floating) and x % 1 > 0 for x in distinct):
         raise RepanaError(
-            f"{name} holds continuous values, not labels: {len(singles):,} of its {len(values):,} occur only once.",
-            hint="Bin them first, or cluster them with measures.kmeans.",
+            f"{name} holds continuous values, not labels: {len(distinct):,} different ones in {len(values):,} rows.",
+            hint="Bin or cluster them first. If they are labels, pass them as integers or strings.",
         )
     return codes.astype(np.int64)

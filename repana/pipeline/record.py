@@ -10,7 +10,7 @@ from typing import Any, NoReturn
 
 from repana._utils.errors import RepanaError, option
 from repana._utils.files import changed_keys, locked, overwrite_hint, reading
-from repana.extraction.behaviour import Signature, behaves_differently, changed_behaviour_error
+from repana.extraction.behaviour import Signature, behaves_differently, changed_behaviour_error, warn_if_hooks_differ
 from repana.modalities import modality_named
 from repana.pipeline.plan import Plan
 from repana.pipeline.reuse import ownership
@@ -97,6 +97,7 @@ class Record:
             self._require_same(states[label], identity)
             if behaves_differently(self.source(label).get("behaviour"), behaviour):
                 raise changed_behaviour_error(self.folder, RUN.kind, label)
+            warn_if_hooks_differ(label, self.source(label).get("behaviour"), behaviour)
         for other, theirs in states.items():
             if any(theirs[key] != identity[key] for key in ("corpus", "sample")):
                 raise RepanaError(

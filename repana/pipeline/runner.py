@@ -201,7 +201,7 @@ class _Runner:
         return Result.of(outcome, [row | step for row in findings.rows], findings.examples)
 
     def _set_context(self, study: Study, model: Model, subject: Subject) -> None:
-        """Give a subject the saved tables that the study may read, and the live model if it may run it."""
+        """Give a subject the saved tables that the study may read, and the loaded model if it may run it."""
         run = Run(self.plan.folder)
         if study.reads_all_tables:
             run.studies = self.keys.tables_read_by(study)
@@ -220,7 +220,7 @@ class _Runner:
         return subjects
 
     def _reference_subjects(self, study: Study) -> list[Subject]:
-        """Return the reference's stacks, with whatever the study keeps from its live model."""
+        """Return the reference's stacks, with whatever the study keeps from its loaded model."""
         if (reference := self.reference) is None:
             return []
         with reference.active():

@@ -90,7 +90,7 @@ class Study:
     check: Callable[[Preview], None] | None = None
     """Raises `Skip` for reasons that can be foreseen before capture. It is called again before `compute`."""
     keep: Callable[[Subject], Any] | None = None
-    """Takes something from the reference's live model, which the other models find in its `context.kept`."""
+    """Takes something from the reference's loaded model, which the other models find in its `context.kept`."""
     min_examples: int = MIN_DISTINCT_EXAMPLES
     """The fewest distinct examples that it runs on."""
     cost: Cost = Cost.MEDIUM

@@ -109,7 +109,7 @@ def register_study(
         pooling: How well it works on pooled states: `"enough"`, `"for_example_labels"` or `"partial"`.
         reads: A function from a subject to the `(layers, rows)` pairs that the study will read, for thin stores.
         check: A function that gets a preview of the run before any capture, and may raise `Skip`.
-        keep: A function that takes something from the reference's live model, for the other models to compare with.
+        keep: A function that takes something from the reference's loaded model, for the other models to compare with.
         depends_on: The studies whose tables it reads. They run first.
         every_model: With the need `"models"`, whether it runs on the last model too.
         cost: `"low"`, `"medium"` or `"high"`. A training series leaves out high-cost studies by default.

@@ -125,4 +125,5 @@ def test_a_bitsandbytes_model(bits, saved, tmp_path):
     run = analyze(tmp_path / "quantized" if saved else model, tmp_path / "run", device="cpu")
     assert state_of(model) == before
     unquantized = own_loss(hf.AutoModelForCausalLM.from_pretrained(tmp_path / "float"))
+    model.train()  # in evaluation mode, some CPUs get a kernel that refuses such narrow layers
     assert loss_of(run) == pytest.approx(own_loss(model), rel=1e-3) and loss_of(run) != unquantized

@@ -58,6 +58,9 @@ def test_continuous_values_are_not_labels_but_repeated_floats_are():
     a, b = np.random.default_rng(0).normal(size=(2, 1000))
     with pytest.raises(RepanaError, match="continuous values"):
         measures.mutual_information(a, b)
+    for rounded in (a.round(2), torch.tensor(a).bfloat16()):
+        with pytest.raises(RepanaError, match="continuous values"):
+            measures.mutual_information(rounded, b > 0)
     assert measures.mutual_information(1.0 * (a > 0), 0.5 * (b > 0)) == measures.mutual_information(a > 0, b > 0)
 
 

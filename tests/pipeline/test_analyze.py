@@ -23,7 +23,8 @@ def test_every_number_has_its_interval_chance_and_n(finished_run):
         curves = table[~table["measure"].isin(["pwcca", "cka", "tsne", "umap"])]
         assert ((curves["low"] <= curves["value"]) & (curves["value"] <= curves["high"])).all()
     assert set(finished_run.results["geometry"]["site"]) == {"block", "final"}
-    assert set(finished_run.results["information"]["measure"]) == {"input_token", "next_token"}
+    measures = {"input_token", "next_token", "input_variance", "next_variance"}
+    assert set(finished_run.results["information"]["measure"]) == measures
     assert finished_run.record["versions"]["torch"] and len(finished_run.record["corpus"]["sha256"]) == 64
 
 
@@ -64,6 +65,9 @@ def test_both_stacks_of_a_translation_model(tmp_path, undrawn):
         ("encoder", "input_token"): [0, 2, 3],
         ("decoder", "input_token"): [0, 2],
         ("decoder", "next_token"): [0, 2],
+        ("encoder", "input_variance"): [0, 2, 3],
+        ("decoder", "input_variance"): [0, 2],
+        ("decoder", "next_variance"): [0, 2],
     }
 
 

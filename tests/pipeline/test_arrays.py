@@ -74,6 +74,10 @@ def test_a_dataframe_or_a_dataset_is_a_corpus(checkpoint, tmp_path):
     dataset = datasets.Dataset.from_dict(columns).cast_column("label", datasets.ClassLabel(names=["neg", "pos"]))
     for number, corpus in enumerate((frame, dataset, dataset.to_iterable_dataset())):
         store = repana.capture(checkpoint, corpus, tmp_path / str(number))
-        assert store.sentences.to_dict("list") == {"text": ["the fox", "a cat"], "label": ["pos", "neg"]}
+        assert store.sentences.to_dict("list") == {
+            "text": ["the fox", "a cat"],
+            "label": ["pos", "neg"],
+            "source_row": [0, 2],
+        }
     with pytest.raises(RepanaError, match="splits train"):
         repana.capture(checkpoint, datasets.DatasetDict(train=dataset), tmp_path / "no")

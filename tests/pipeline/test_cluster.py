@@ -12,7 +12,7 @@ import torch
 
 import repana
 from repana import RepanaError
-from repana._utils import workers
+from repana._utils import errors, workers
 from repana._utils.workers import Workers
 from repana.extraction.shard_writer import ShardWriter
 from tests import support
@@ -52,8 +52,8 @@ def test_both_workers_work_and_each_unpacks_the_function_once(cluster):
 
 
 def test_an_error_comes_back_as_it_was_raised(cluster):
-    with pytest.raises(RepanaError, match="--seed -1"):
-        list(cluster.map(lambda seed: repana.errors.require_at_least(0, seed=seed), [0, -1]))
+    with pytest.raises(RepanaError, match="seed=-1"):
+        list(cluster.map(lambda seed: errors.require_at_least(0, seed=seed), [0, -1]))
 
 
 def test_the_tables_are_those_of_one_process_though_workers_are_killed(

@@ -51,7 +51,7 @@ def test_a_sentence_that_one_tokenizer_drops_shifts_nothing(tmp_path):
     models = {"keeps": (model, support.tokenizer()), "drops": (model, bare)}
     texts = ["\u200b", *support.sentences(100)]
     run = repana.compare(models, corpus=texts, out=tmp_path, only="similarity", blocks="blocks")
-    assert "drops: Sentences left out" in run.report.read_text()
+    assert "drops: Left out 1 sentence" in run.report.read_text()
     assert run.results["similarity"].query("measure == 'cka'")["value"].min() > 0.9999
 
 

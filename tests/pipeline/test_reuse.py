@@ -12,6 +12,7 @@ import transformers as hf
 import repana
 from repana import RepanaError
 from repana.cli import main
+from repana.extraction import sampling
 from repana.pipeline import runner
 from repana.report.html.page import write_report
 from repana.studies import STUDIES, Findings
@@ -187,6 +188,17 @@ def test_a_new_run_takes_the_states_of_an_earlier_one(models, tmp_path, work):
     assert len(repana.open_store(second.path / "states" / "a").layer(3)) <= 500
 
 
+def test_a_run_draws_its_sample_once(models, tmp_path, monkeypatch):
+    options = {"corpus": TEXTS, "out": tmp_path, "max_tokens": 500, "layers": [3]}
+    repana.analyze(models[0], only="geometry", **options)
+    store = tmp_path / "states" / "a"
+    drawn = repana.open_store(store).sentences
+    shutil.rmtree(store)
+    monkeypatch.setattr(sampling, "_read_in_stages", lambda *_: pytest.fail("The sample was drawn again."))
+    repana.analyze(models[0], only="predictions", **options)
+    assert len(drawn) < len(TEXTS) and repana.open_store(store).sentences.equals(drawn)
+
+
 def test_a_hook_on_a_live_model_is_noticed(tmp_path, work):
     model = support.model("gpt2", hf.AutoModelForCausalLM)
     options = {"corpus": TEXTS, "tokenizer": support.tokenizer("bytes"), "only": "predictions", "layers": [3]}
@@ -205,6 +217,18 @@ def test_a_hook_on_a_live_model_is_noticed(tmp_path, work):
     with pytest.raises(RepanaError, match="differs in: behaviour"):
         loss()
     assert loss(overwrite=True) != before
+
+
+def test_a_new_hook_that_spares_the_first_examples_gives_a_warning(tmp_path, recwarn):
+    model = support.model("gpt2")
+    options = {"corpus": TEXTS, "out": tmp_path, "tokenizer": support.tokenizer(), "only": "geometry", "layers": [1]}
+    repana.analyze(model, **options)
+    model(torch.tensor([[5, 6]]), output_hidden_states=True)  # transformers adds hooks of its own
+    repana.analyze(model, **options)
+    assert not any("hooks" in str(warning.message) for warning in recwarn)
+    model.h[0].register_forward_hook(lambda module, args, output: None)
+    with pytest.warns(UserWarning, match="has other forward hooks"):
+        repana.analyze(model, **options)
 
 
 def test_only_models_that_also_behave_alike_are_called_identical(tmp_path):
@@ -324,6 +348,15 @@ def test_overwriting_never_replaces_a_file_of_the_users(models, tmp_path, name):
     with pytest.raises(RepanaError, match=f"{name}: is not recorded as repana's own"):
         repana.analyze(models[0], TEXTS, tmp_path, only="geometry", overwrite=True)
     assert [path for path in tmp_path.rglob("*") if path.is_file()] == [mine] and mine.read_text() == '{"mine": true}'
+
+
+@pytest.mark.parametrize("record", ["", "{"])
+def test_an_empty_record_does_not_make_a_folder_a_run(models, tmp_path, record):
+    (tmp_path / "run.json").write_text(record)
+    (tmp_path / "report.html").write_text("mine")
+    with pytest.raises(RepanaError, match="is not recorded as repana's own"):
+        repana.analyze(models[0], TEXTS, tmp_path, only="geometry", overwrite=True)
+    assert (tmp_path / "report.html").read_text() == "mine"
 
 
 def test_overwriting_says_what_it_deletes_and_deletes_nothing_else(models, tmp_path, capsys):

@@ -72,6 +72,6 @@ def test_a_thin_store_refuses_what_it_lacks_until_the_run_needs_more(checkpoint,
 
 
 def test_a_study_that_cannot_say_what_it_reads_is_refused(checkpoint, treebank, tmp_path):
-    with pytest.raises(RepanaError, match="--thin: uniformity may read any state"):
+    with pytest.raises(RepanaError, match="`thin`: uniformity may read any state"):
         repana.analyze(checkpoint, treebank, tmp_path / "run", only="change,uniformity", thin=True)
     assert not (tmp_path / "run").exists()

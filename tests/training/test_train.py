@@ -110,7 +110,7 @@ def test_keys_that_are_reported_as_unused_change_no_weight(text, tmp_path, capsy
     plain = repana.train(out=tmp_path / "plain", **options)
     assert "no use of" not in capsys.readouterr().err
     idle = repana.train(out=tmp_path / "idle", **options | {"decoder_layers": 1, "batch_size": 8, "mask_ratio": 0.5})
-    assert "lm makes no use of --decoder-layers, --batch-size, --mask-ratio." in capsys.readouterr().err
+    assert "lm makes no use of `decoder_layers`, `batch_size`, `mask_ratio`." in capsys.readouterr().err
     torch.testing.assert_close(weights(idle), weights(plain), rtol=0, atol=0)
 
 

@@ -1,1 +1,1 @@
-"""Run a live model again with altered inputs, or read its head."""
+"""Run a loaded model again with altered inputs, or read its head."""

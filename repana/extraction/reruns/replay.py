@@ -1,4 +1,4 @@
-"""Run some of a store's sentences through the live model again, with a token replaced or hidden."""
+"""Run some of a store's sentences through the loaded model again, with a token replaced or hidden."""
 
 from collections import defaultdict
 from collections.abc import Callable, Sequence
@@ -28,7 +28,7 @@ _TRIAL_LENGTH = 16
 
 @dataclass(frozen=True)
 class Replay:
-    """The live model and the inputs behind one stack of a store. A "row" is a row of that stack's token table."""
+    """The loaded model and the inputs behind one stack of a store. A "row" is a row of that stack's token table."""
 
     network: Network
     examples: Sequence[Examples]

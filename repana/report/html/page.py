@@ -73,4 +73,5 @@ def _sample_sizes(plot: Plot) -> str:
 def _examples_noun(run: Run) -> str:
     """Return the plural noun for the corpus's examples, such as "sentences". Older runs record only a domain."""
     model = run.record["models"][0]
-    return model.get("examples") or model.get("domain", "text").replace("text", "sentences")
+    domain = model.get("domain", "text")
+    return model.get("examples") or ("sentences" if domain == "text" else domain)

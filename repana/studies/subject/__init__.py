@@ -42,7 +42,7 @@ class Context:
     in_series: bool = False
     """Whether the models are checkpoints of one training run."""
     kept: dict[str, Any] = field(default_factory=dict)
-    """On the reference: what each study's `keep` took from the live model."""
+    """On the reference: what each study's `keep` took from the loaded model."""
 
 
 class Subject:
@@ -60,7 +60,7 @@ class Subject:
         states: Reads hidden states. Call it as `states(layer, rows)`.
         results: Builds result rows. `row` is its most used method.
         work: Runs loops under a progress bar, on workers if there are any.
-        replay: Runs the live model again. It is None for a bare store.
+        replay: Runs the loaded model again. It is None for a bare store.
         context: The other models and the saved tables.
         budget: The sample sizes.
         cache: Results that several studies share.
@@ -101,7 +101,7 @@ class Subject:
         self.row, self.draw, self.rng = self.results.row, self.sampler.draw, self.sampler.rng
 
     def __reduce__(self) -> tuple[Any, ...]:
-        """Send a worker the store and the options, but not the live model, the context or any cached states."""
+        """Send a worker the store and the options, but not the loaded model, the context or any cached states."""
         place = self.label, self.store, self.stack.name, self.stack.site, self.sinks.layers
         return _reopen, (*place, self.options, self.states.device_name, self.budget, self.sinks.found)
 
