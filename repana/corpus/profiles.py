@@ -152,13 +152,14 @@ class ColumnProfile:
         return None
 
 
-def likely_label(names: Sequence[str]) -> str:
-    """Return the column that is most likely to be a label, judging by the names alone.
+def likely_label(names: Sequence[str]) -> str | None:
+    """Return the column that is most likely to be a label, judging by the names alone. Identifiers are not labels.
 
-    >>> likely_label(["pair_id", "sentence2", "Label"]), likely_label(["id", "stars"])
-    ('Label', 'stars')
+    >>> likely_label(["pair_id", "sentence2", "Label"]), likely_label(["id", "stars"]), likely_label(["id"])
+    ('Label', 'stars', None)
     """
-    return min(names, key=lambda name: (not _NAMES_LABEL.search(name), bool(_NAMES_IDENTIFIER.search(name))))
+    others = (name for name in names if not _NAMES_IDENTIFIER.search(name))
+    return next(filter(_NAMES_LABEL.search, names), next(others, None))
 
 
 def describe_tag(name: str, counts: Counter[str], words: int) -> str:

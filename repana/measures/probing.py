@@ -91,6 +91,11 @@ def is_unbalanced(labels: np.ndarray) -> bool:
     return bool(sizes.max() >= 1.5 * sizes.min())
 
 
+def is_dominated(labels: np.ndarray) -> bool:
+    """Return whether one class has over three quarters of the labels, so that plain accuracy says little."""
+    return largest_share(labels) > 0.75
+
+
 def accuracy(predicted: np.ndarray, labels: np.ndarray) -> float:
     """Return the share of correct predictions."""
     return float(np.mean(predicted == labels))

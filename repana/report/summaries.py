@@ -27,15 +27,17 @@ def describe_curves(plot: Plot) -> list[str]:
     panels = plot.chart.panels
     if len(plot.samples) == 1:
         described = panels if len(panels) <= 3 else panels[:2]
-        return [f"{panel.title}: {trend(rows)}" for panel in described for _, rows in plot.curves(panel)]
-    return [f"{panels[0].title}, {plot.names[series]}: {trend(rows)}" for series, rows in plot.curves(panels[0])]
+        return [f"{panel.title}: {trend(rows, panel.remark)}" for panel in described for _, rows in plot.curves(panel)]
+    first = panels[0]
+    return [f"{first.title}, {plot.names[series]}: {trend(rows, first.remark)}" for series, rows in plot.curves(first)]
 
 
-def trend(rows: pd.DataFrame) -> str:
-    """Describe one curve by its largest clear rises and falls."""
+def trend(rows: pd.DataFrame, remark: str = "") -> str:
+    """Describe one curve by its largest clear rises and falls. `remark` follows in brackets, with the chance level."""
     blocks = rows[rows["site"] == "block"]
     points = (blocks if len(blocks) else rows).to_dict("records")
-    chance = "" if rows["chance"].fillna(0).eq(0).all() else f" (chance {chance_range(rows)})"
+    asides = [remark, "" if rows["chance"].fillna(0).eq(0).all() else f"chance {chance_range(rows)}"]
+    chance = f" ({', '.join(filter(None, asides))})" if any(asides) else ""
     if len(points) == 1:
         return f"is {_value_at(points[0])}{chance}"
     turns = [points[index] for index in _turning_points([Estimate.from_row(point) for point in points])]

@@ -41,6 +41,7 @@ class Panel:
         colour: The column that colours the points of a scatter plot.
         chance_aside: Print the chance level under the title, where its line would flatten the curves.
         across: The label of the other axis, if that is not depth.
+        remark: A few words on how to read the values, for the sentence that describes a curve.
 
     Example:
         >>> Panel("length", "Length of the states", "Euclidean norm").group
@@ -57,6 +58,7 @@ class Panel:
     colour: str = ""
     chance_aside: bool = False
     across: str = ""
+    remark: str = ""
 
     def rows(self, table: pd.DataFrame, series: ModelStack) -> pd.DataFrame:
         """Return the rows of `table` that this panel shows for one stack, in order of depth."""

@@ -1,5 +1,7 @@
 """Probes for lists of labels, for labels with a marker for "no label", and for a CoNLL file's own label."""
 
+import re
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -35,6 +37,14 @@ def test_a_marker_for_no_label_is_not_a_class(tmp_path, undrawn, classes):
     layers = np.random.default_rng(0).normal(size=(2, 200, 4)).astype("float32")
     rows = probes(tmp_path, list(layers), classes * 50).results["probes"]
     assert set(rows["n"]) == {150} and rows["chance"].tolist() == pytest.approx([1 / 3] * len(rows))
+
+
+def test_a_rare_class_is_judged_by_balanced_accuracy(tmp_path):
+    rng = np.random.default_rng(0)
+    is_rare = np.arange(2000) % 20 == 0
+    signal = (rng.normal(size=(2000, 4)) + 1.5 * is_rare[:, None]).astype("float32")
+    report = probes(tmp_path, [signal, signal], np.where(is_rare, "rare", "usual").tolist()).report.read_text()
+    assert re.search(r"best with 0\.\d+ at layer .*\(chance 0\.500\)", report)
 
 
 def test_a_conll_file_is_probed_for_its_last_column_without_its_marker(tmp_path, checkpoint, undrawn):

@@ -13,6 +13,7 @@ from repana.studies.subject import Subject
 
 SPECTRUM_LENGTH = 100
 UNIFORMITY_BOUNDS = (-8, 0)
+UNIFORMITY_REMARK = "lower is more uniform"
 UNIFORMITY_DEFINITION = "Uniformity is ln mean exp(−2‖u − v‖²) over pairs of states scaled to length 1"
 UNIFORMITY_TITLES = {"uniformity": "", "centred_uniformity": ", centred", "standardised_uniformity": ", standardised"}
 """The suffix of a panel's title for each variant of uniformity."""

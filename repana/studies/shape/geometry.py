@@ -203,9 +203,9 @@ def _charts(subject: Subject, table: pd.DataFrame, sample: str) -> Iterator[Char
     def with_rows(*panels: Panel) -> tuple[Panel, ...]:
         return tuple(panel for panel in panels if (panel.measure, panel.group) in measured)
 
-    def for_both_samples(measure: str, title: str, axis: str) -> list[Panel]:
+    def for_both_samples(measure: str, title: str, axis: str, remark: str = "") -> list[Panel]:
         names = ("tokens", "sentences")
-        return [Panel(measure, f"{title}, {_sample_title(subject, name)}", axis, name) for name in names]
+        return [Panel(measure, f"{title}, {_sample_title(subject, name)}", axis, name, remark=remark) for name in names]
 
     chance = f"{shape.noise_chance(subject.modality)} {bands(subject.modality)}"
     token = subject.modality.token
@@ -215,7 +215,7 @@ def _charts(subject: Subject, table: pd.DataFrame, sample: str) -> Iterator[Char
         kind="curves",
         title="How evenly the states spread",
         panels=with_rows(
-            *for_both_samples("uniformity", "Uniformity", "Uniformity"),
+            *for_both_samples("uniformity", "Uniformity", "Uniformity", shape.UNIFORMITY_REMARK),
             *for_both_samples("mean_cosine", "Mean cosine", "Cosine"),
         ),
         caption=f"{shape.UNIFORMITY_DEFINITION}. The mean cosine is over the same pairs. {chance}",

@@ -77,7 +77,7 @@ def _uniformity_chart(subject: Subject, samples: list[StateSample], rows: list[R
         kind="curves",
         title="How evenly the states spread",
         panels=tuple(
-            Panel(measure, title + suffix, "Uniformity", group)
+            Panel(measure, title + suffix, "Uniformity", group, remark=shape.UNIFORMITY_REMARK)
             for group, title in SAMPLE_TITLES.items()
             for measure, suffix in shape.UNIFORMITY_TITLES.items()
             if (measure, group) in measured
@@ -114,7 +114,7 @@ def _add_alignment(subject: Subject, findings: Findings) -> None:
         title="How close the two sentences of a pair are",
         panels=(
             Panel("alignment", "Alignment", "Mean ‖u − v‖²", "sentences"),
-            Panel("uniformity", "Uniformity", "Uniformity", "sentences"),
+            Panel("uniformity", "Uniformity", "Uniformity", "sentences", remark=shape.UNIFORMITY_REMARK),
         ),
         caption="Alignment is the mean squared distance between the summary states of a pair, each scaled to length 1 "
         "(Wang and Isola 2020). Chance pairs each sentence with the partner of another sentence. "

@@ -10,7 +10,7 @@ from repana._utils.errors import option
 from repana.corpus.profiles import likely_label
 from repana.corpus.wordnet import SUPERSENSE
 from repana.measures import jackknife
-from repana.measures.probing import Probe, accuracy, balanced_accuracy, is_unbalanced, largest_share
+from repana.measures.probing import Probe, accuracy, balanced_accuracy, is_dominated, is_unbalanced, largest_share
 from repana.results.charts import Chart, Panel
 from repana.store.layout import SOURCE_ROW
 from repana.store.sites import Layer
@@ -39,7 +39,7 @@ def check(preview: Preview) -> None:
 
 def compute(subject: Subject) -> Findings:
     """Probe every layer for each label, at the level of words or of whole examples."""
-    labels, findings = _labels(subject), Findings()
+    labels, findings, reasons = _labels(subject), Findings(), dict[str, Skip]()
     columns = sentences.columns_of(subject.store.sentences)
     # Graded scores of pairs belong to the relatedness study. Integer scores are probed as classes too.
     scores = [name for name in sentences.score_columns(columns, subject.options) if _has_fractions(subject, name)]
@@ -53,9 +53,10 @@ def compute(subject: Subject) -> Findings:
                 chart_name = label if label.isascii() and label.isidentifier() else str(number)
                 _probe_words(subject, label, f"probes_{chart_name}", findings)
         except Skip as reason:
-            findings.omissions.append(f"{label}. {reason}")
+            reasons[label] = reason
     if not findings.rows:
-        raise Skip(" ".join(findings.omissions))
+        raise Skip(" ".join(f"No probe for {label}. {reason}" for label, reason in reasons.items()))
+    findings.omissions += [f"the probe for {label}. {reason}" for label, reason in reasons.items()]
     return findings
 
 
@@ -82,9 +83,9 @@ def _labels(subject: Subject) -> Sequence[str]:
 
 def _no_word_labels(hint: str, columns: Iterable[str]) -> Skip:
     """Return the reason for skipping a corpus without tags, given the columns of its sentences."""
-    if names := [name for name in columns if name not in ("text", "target", SOURCE_ROW)]:
-        example = option("label", likely_label(names))
-        hint = f"Name one of the corpus's columns ({', '.join(names[:8])}), as in {example}."
+    names = [name for name in columns if name not in ("text", "target", SOURCE_ROW)]
+    if example := likely_label(names):
+        hint = f"Name one of the corpus's columns ({', '.join(names[:8])}), as in {option('label', example)}."
     return Skip(f"The words have no upos or ccg tags, and no {option('label')} was given. {hint}")
 
 
@@ -143,26 +144,24 @@ def _probe_words(subject: Subject, label: str, chart_name: str, findings: Findin
         f"{describe_words(subject, len(words))}, in {len(classes):,} classes{subject.columns.label_source_note(label)}"
         f"{sentences.folds_note(subject.options.split_by)}."
     )
-    findings.charts.append(_chart(subject, chart_name, label, len(distinct_folds), sample, unbalanced))
+    findings.charts.append(_chart(subject, chart_name, label, len(distinct_folds), sample, truth))
 
 
-def _chart(subject: Subject, name: str, label: str, num_folds: int, sample: str, unbalanced: bool) -> Chart:
-    """Return the chart of a word-level probe."""
-    unit = subject.modality.unit
+def _chart(subject: Subject, name: str, label: str, num_folds: int, sample: str, truth: np.ndarray) -> Chart:
+    """Return the chart of a word-level probe. `truth` has each word's class. The first panel gives the sentence."""
+    unit, unbalanced = subject.modality.unit, is_unbalanced(truth)
+    plain = [
+        Panel("accuracy", f"Probe for {label}", "Accuracy", label),
+        Panel("control_accuracy", "Control task", "Accuracy", label),
+        Panel("selectivity", "Probe minus control", "Selectivity", label),
+    ]
+    balanced = [Panel("balanced_accuracy", f"Balanced probe for {label}", "Balanced accuracy", label)]
+    panels = balanced + plain if is_dominated(truth) else plain + balanced if unbalanced else plain
     return Chart(
         name=name,
         kind="best_layer",
         title=f"Which layer is best for {label}",
-        panels=(
-            Panel("accuracy", f"Probe for {label}", "Accuracy", label),
-            Panel("control_accuracy", "Control task", "Accuracy", label),
-            Panel("selectivity", "Probe minus control", "Selectivity", label),
-            *(
-                [Panel("balanced_accuracy", "Classes weighted equally", "Balanced accuracy", label)]
-                if unbalanced
-                else []
-            ),
-        ),
+        panels=tuple(panels),
         caption=f"Accuracy of a linear discriminant on held-out {subject.modality.example.plural}, in {num_folds} "
         f"folds. The control task gives each {unit} type a random label, drawn again for each fold. Chance is the "
         f"share of the largest class.{BALANCED_NOTE if unbalanced else ''} "

@@ -15,6 +15,7 @@ from repana.measures.probing import (
     Probe,
     accuracy,
     balanced_accuracy,
+    is_dominated,
     is_unbalanced,
     largest_share,
     spearman,
@@ -89,7 +90,9 @@ def probe_examples(subject: Subject, label: str, findings: Findings) -> None:
     if not is_quantity:
         sample += f" in {values.nunique():,} classes"
     sample += f"{sentences.folds_note(split_by)}."
-    findings.charts.append(_chart(subject, label, list(chances), len(np.unique(folds)), sample))
+    # The first measure gives the chart's sentence.
+    measures = list(reversed(chances) if not is_quantity and is_dominated(truth) else chances)
+    findings.charts.append(_chart(subject, label, measures, len(np.unique(folds)), sample))
 
 
 def _is_quantity(label: str, values: pd.Series, findings: Findings) -> bool:
@@ -127,7 +130,7 @@ def _chart(subject: Subject, label: str, measures: list[str], num_folds: int, sa
     method, chance = {
         "accuracy": ("Accuracy of a linear discriminant", "the share of the largest class"),
         "spearman": ("Spearman correlation of a ridge regression", "no correlation"),
-    }[measures[0]]
+    }["accuracy" if "accuracy" in measures else "spearman"]
     axes = {"accuracy": "Accuracy", "balanced_accuracy": "Balanced accuracy", "spearman": "Spearman correlation"}
     poolings = sentences.poolings(subject)
     return Chart(
