@@ -2,6 +2,7 @@
 
 import pandas as pd
 import pytest
+from scipy.stats import binom
 
 from analyses.trials import nulls
 from analyses.trials.nulls import cases, claims, worlds
@@ -23,6 +24,9 @@ def test_false_alarms_are_rare(tests):
     assert tests.groupby("kind")["claimed"].mean().max() < 0.1
     by_study = tests.groupby("study")["claimed"].agg(["mean", "size"])
     assert by_study[by_study["size"] >= 50]["mean"].max() < 0.1
+    # Too few tests to estimate a rate can still be too many alarms for a rate of 10%.
+    by_kind = tests.groupby(["study", "kind"])["claimed"].agg(["sum", "size"])
+    assert by_kind[by_kind["sum"] > binom.ppf(0.99, by_kind["size"], 0.1)].empty
     assert len(pd.DataFrame(nulls.summary(tests))) == tests.groupby(["study", "world", "kind"]).ngroups
 
 
