@@ -43,7 +43,7 @@ def assert_final_states(store, model):
 @pytest.mark.parametrize("family", ["deberta-v2", "bert", "gpt2", "llama", "t5", "qwen2", "xlnet"])
 def test_a_folder_without_tokenizer_files_is_refused(family, tmp_path):
     support.model(family).save_pretrained(tmp_path)
-    with pytest.raises(RepanaError, match=r"(holds no|cannot load the) tokenizer.*[nN]ame one with tokenizer"):
+    with pytest.raises(RepanaError, match=r"(holds no|cannot load the) tokenizer.*[nN]ame one with `tokenizer`"):
         capture(tmp_path)
 
 

@@ -147,8 +147,8 @@ def test_a_language_that_is_wrong_ambiguous_or_missing_is_explained(folders):
     for family, options, message in [
         ("nllb", {"target_lang": "zh"}, "several codes.*zho_Hans, zho_Hant"),
         ("nllb", {"target_lang": "de", "source_lang": "Klingon"}, "source_lang='Klingon'.*no code"),
-        ("m2m100", {}, "target language is unknown. Give target_lang"),
-        ("marian-multi", {}, "target language is unknown. Give target_lang"),
+        ("m2m100", {}, "target language is unknown. Give `target_lang`"),
+        ("marian-multi", {}, "target language is unknown. Give `target_lang`"),
         ("t5", {"target_lang": "es"}, "no prefix for translating to es, only for en to de, en to fr"),
     ]:
         with pytest.raises(RepanaError, match=message):

@@ -72,7 +72,7 @@ def test_states_of_another_dtype_are_not_mixed_in(tmp_path, checkpoint, treebank
     "options", [{"dtype": "int4"}, {"device_map": "all"}, {"device_map": "auto", "workers": 2}, {"workers": -1}]
 )
 def test_a_bad_choice_is_refused_by_its_option(tmp_path, checkpoint, options):
-    with pytest.raises(RepanaError, match="^" + next(iter(options))):
+    with pytest.raises(RepanaError, match="^`?" + next(iter(options))):
         repana.capture(checkpoint, ["a cat"], tmp_path / "out", **options)
     assert not (tmp_path / "out").exists()
 

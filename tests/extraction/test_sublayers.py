@@ -124,9 +124,11 @@ def test_each_supported_family_has_the_sites_or_is_declined(tmp_path, name):
     for stack in map(store.stack, store.stacks):
         blocks = list(range(1, stack.num_layers))
         assert stack.sites["attention"] == [layer for layer in blocks if layer not in without_attention]
-        assert stack.sites["mlp"] == blocks
+        # Each block of Nemotron-H is one sublayer: here a state-space layer, attention, and an MLP.
+        assert stack.sites["mlp"] == ([3] if name == "nemotron_h" else blocks)
         for layer in stack.sites["attention"] if name not in POST_NORM else ():
-            total = stack.layer(layer - 1) + sum(stack.layer(layer, site=kind) for kind in KINDS)
+            updates = [stack.layer(layer, site=kind) for kind in KINDS if layer in stack.sites[kind]]
+            total = stack.layer(layer - 1) + sum(updates)
             torch.testing.assert_close(total, stack.layer(layer), **TOLERANCE)
 
 

@@ -242,7 +242,7 @@ def test_a_model_and_a_corpus_that_do_not_fit_are_refused(clips, checkpoint, tmp
     sizes = {"hidden_size": 8, "num_hidden_layers": 1, "num_attention_heads": 1, "intermediate_size": 8}
     for source, corpus, processor, message in (
         (checkpoint, clips, None, "reads text, and .* holds audio"),
-        (model, ["Some text."], extractor, "reads audio, and .* holds text. Give corpus a folder of audio"),
+        (model, ["Some text."], extractor, "reads audio, and .* holds text. Give `corpus` a folder of audio"),
         (model, clips, support.tokenizer(), "Pass its feature extractor"),
         (model, clips, None, "needs its feature extractor"),
         (hf.ASTModel(hf.ASTConfig(**sizes)), clips, extractor, "which states belong to which time"),

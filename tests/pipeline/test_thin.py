@@ -57,7 +57,7 @@ def test_a_thin_store_refuses_what_it_lacks_until_the_run_needs_more(checkpoint,
     store = repana.open_store(tmp_path / "states" / "tiny-gpt")
     assert store.manifest["format_version"] == 2
     for ask in ({"layer": 1}, {"layer": "final"}, {"layer": 1, "pool": "mean"}):
-        with pytest.raises(RepanaError, match="without thin"):
+        with pytest.raises(RepanaError, match="without `thin`"):
             store.layer(**ask)
     run = repana.analyze(checkpoint, treebank, tmp_path, only="geometry", thin=True, **options)
     assert set(run.results) == {"information", "geometry"}

@@ -35,7 +35,7 @@ def test_the_users_settings_are_kept_with_a_warning(store):
     outcome, table = study("information", store, types=10, clusters=400)
     assert set(zip(table["types"], table["clusters"], strict=True)) == {(10, 400)}
     assert "400 clusters hold only" in outcome.warnings[0]
-    assert "Lower clusters" in study("information", store, clusters=10_000)[0].skipped
+    assert "Lower `clusters`" in study("information", store, clusters=10_000)[0].skipped
 
 
 def test_standardizing_removes_the_effect_of_a_huge_dimension(tmp_path):
@@ -53,7 +53,7 @@ def test_standardizing_removes_the_effect_of_a_huge_dimension(tmp_path):
 def test_too_little_text_is_skipped_with_the_fix(tmp_path, name):
     store = planted_store(tmp_path, sentences(10) * 50, lambda tokens, rng: [noise(tokens, rng)])
     outcome, table = study(name, store)
-    assert table.empty and "raise max_tokens" in outcome.skipped
+    assert table.empty and "raise `max_tokens`" in outcome.skipped
 
 
 @pytest.mark.parametrize("method", ["split", "minibatch"])

@@ -41,4 +41,4 @@ def test_the_angular_distance_can_span_several_blocks(store):
     angles = table[table["measure"] == "angular_distance"]
     assert angles[["other_layer", "layer"]].to_numpy().tolist() == [[0, 2], [1, 3]]
     assert angles["value"].iloc[0] == cell(study("updates", store)[1], "angular_distance", 2).value  # block 1 is idle
-    assert "Lower span" in study("updates", store, span=4)[0].omissions[0]
+    assert "Lower `span`" in study("updates", store, span=4)[0].omissions[0]

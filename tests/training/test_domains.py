@@ -141,7 +141,7 @@ def test_the_uniformity_loss_spreads_the_summary_states(recipes):
         ("mae", {"objective": "lm", "norm": "bn"}, "the future"),
         ("mae", {"norm": "bn+pn"}, "not a valid choice"),
         ("property", {"label": None}, "which column to predict.*oxygens, early"),
-        ("simcse", {"init": None}, "init, the model to start from, is required"),
+        ("simcse", {"init": None}, "`init`, the model to start from, is required"),
         ("simcse", {"objective": "simcse-supervised"}, "no column sentence2"),
     ],
 )

@@ -196,12 +196,12 @@ def test_a_sense_model_learns_senses_and_its_input_does_not_reveal_a_masked_word
 @pytest.mark.parametrize(
     ("keys", "message"),
     [
-        ({"objective": "lm", "masking": "span"}, "masking: needs objective='mlm'"),
-        ({"objective": "mt", "examples": "passages"}, "examples: needs the objective lm or mlm"),
+        ({"objective": "lm", "masking": "span"}, "`masking`: needs objective='mlm'"),
+        ({"objective": "mt", "examples": "passages"}, "`examples`: needs the objective lm or mlm"),
         ({"neighbours": 3}, "Add examples='neighbours'"),
         ({"embedding_rank": 999}, "above the width"),
         ({"senses": "loss", "masking": "token"}, "part of a word"),
-        ({"init": "x", "layers": 2}, "layers: is determined by the init model"),
+        ({"init": "x", "layers": 2}, "`layers`: is determined by the `init` model"),
         ({"params": 1e6, "width": 64}, "Remove one"),
     ],
 )

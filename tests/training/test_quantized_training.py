@@ -66,7 +66,7 @@ def test_a_shared_float_stage_gives_the_weights_of_an_uninterrupted_run(trained,
         2,
         3,
     ]
-    with pytest.raises(repana.RepanaError, match=r"differs in: scheme\. Choose another float_stage"):
+    with pytest.raises(repana.RepanaError, match=r"differs in: scheme\. Choose another `float_stage`"):
         repana.train(variant="bmt-6", shortcut=False, out=tmp_path / "c", **shared)
     with pytest.raises(repana.RepanaError, match="has a different vocabulary"):
         repana.train(variant="bmt-1", out=distilled, teacher=teacher, overwrite=True, **options | {"vocabulary": 280})
@@ -131,7 +131,7 @@ def test_nan_is_not_exported(trained, tmp_path):
 @pytest.mark.parametrize(
     ("keys", "message"),
     [
-        ({"bits": 4}, "bits: changes a variant"),
+        ({"bits": 4}, "`bits`: changes a variant"),
         ({"variant": "bmt-1", "bits": 3}, "1, 2, 4, 8"),
         ({"variant": "bmt-1", "objective": "lm"}, "Use objective='mt'"),
         ({"variant": "bmt-1", "binary_weights": "qk"}, "not a part of a block"),

@@ -108,9 +108,9 @@ def test_a_nan_stops_the_run_and_keeps_the_last_good_checkpoint(text, tmp_path, 
 def test_keys_that_are_reported_as_unused_change_no_weight(text, tmp_path, capsys):
     options = TINY | {"objective": "lm", "corpus": text["corpus"], "steps": 2, "decoder_layers": None}
     plain = repana.train(out=tmp_path / "plain", **options)
-    assert "no use of" not in capsys.readouterr().err
+    assert "ignores" not in capsys.readouterr().err
     idle = repana.train(out=tmp_path / "idle", **options | {"decoder_layers": 1, "batch_size": 8, "mask_ratio": 0.5})
-    assert "lm makes no use of `decoder_layers`, `batch_size`, `mask_ratio`." in capsys.readouterr().err
+    assert "lm ignores `decoder_layers`, `batch_size`, `mask_ratio`." in capsys.readouterr().err
     torch.testing.assert_close(weights(idle), weights(plain), rtol=0, atol=0)
 
 
