@@ -37,17 +37,17 @@ def trend(rows: pd.DataFrame, remark: str = "") -> str:
     blocks = rows[rows["site"] == "block"]
     points = (blocks if len(blocks) else rows).to_dict("records")
     asides = [remark, "" if rows["chance"].fillna(0).eq(0).all() else f"chance {chance_range(rows)}"]
-    chance = f" ({', '.join(filter(None, asides))})" if any(asides) else ""
+    aside = f" ({', '.join(filter(None, asides))})" if any(asides) else ""
     if len(points) == 1:
-        return f"is {_value_at(points[0])}{chance}"
+        return f"is {_value_at(points[0])}{aside}"
     turns = [points[index] for index in _turning_points([Estimate.from_row(point) for point in points])]
     if not turns:
         values = [point["value"] for point in points]
         finding = "shows no clear change" if rows["low"].notna().any() else "has no interval and is not tested"
-        return f"{finding}, between {number(min(values))} and {number(max(values))}{chance}"
+        return f"{finding}, between {number(min(values))} and {number(max(values))}{aside}"
     legs = [f"{'rises' if b['value'] > a['value'] else 'falls'} to {_value_at(b)}" for a, b in pairwise(turns)]
     legs[0] = legs[0].replace(" to ", f" from {_value_at(turns[0])} to ", 1)
-    return ", then ".join(legs) + chance
+    return ", then ".join(legs) + aside
 
 
 def _turning_points(curve: Sequence[Estimate]) -> tuple[int, ...]:

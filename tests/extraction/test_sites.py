@@ -91,7 +91,8 @@ def test_a_store_with_other_sites_is_not_reused(tmp_path, first, second):
 def test_errors_say_what_there_is(tmp_path):
     with pytest.raises(repana.RepanaError, match="sites='heads': not a choice"):
         capture(tmp_path, sites="heads")
-    with pytest.raises(repana.RepanaError, match=r"no neurons site in the chosen layers.*1, 2, 3 to `layers`"):
+    message = r"no neurons site in the chosen layers\. Add one of 1, 2, 3 to `layers`"
+    with pytest.raises(repana.RepanaError, match=message):
         capture(tmp_path, sites="neurons", layers="0,final")
     store = capture(tmp_path, sites="neurons")
     for layer, site, message in [

@@ -120,7 +120,8 @@ def test_each_supported_family_has_the_sites_or_is_declined(tmp_path, name):
             capture(model, tmp_path)
         return
     store, without_attention = capture(model, tmp_path, target=TARGETS), families.FAMILIES[name].without_attention
-    assert any("no attention site: 1" in note for note in store.notes) == bool(without_attention)
+    listed = ", ".join(map(str, without_attention)) or "1"
+    assert any(f"no attention site: {listed}." in note for note in store.notes) == bool(without_attention)
     for stack in map(store.stack, store.stacks):
         blocks = list(range(1, stack.num_layers))
         assert stack.sites["attention"] == [layer for layer in blocks if layer not in without_attention]

@@ -144,13 +144,12 @@ class TextFile:
     def blocks(self) -> Iterator[list[Line]]:
         """Yield the runs of lines between blank lines."""
         block: list[Line] = []
-        for number, chunk in self.chunks():
-            for line in enumerate(chunk[:-1].split("\n"), start=number):
-                if line[1].strip():
-                    block.append(line)
-                elif block:
-                    yield block
-                    block = []
+        for line in self.lines():
+            if line[1].strip():
+                block.append(line)
+            elif block:
+                yield block
+                block = []
         if block:
             yield block
 

@@ -75,7 +75,7 @@ def _find_layout(file: TextFile, columns: Columns) -> tuple[Row | None, str, int
 
 def _most_tabs(file: TextFile) -> int:
     """Return the largest number of tabs between the cells of any line."""
-    return max(line.rstrip().count("\t") for _, chunk in file.chunks() for line in chunk.split("\n"))
+    return max(line.rstrip().count("\t") for _, line in file.lines())
 
 
 def _as_header(line: Line, allowed: list[str], columns: Columns) -> list[Row]:
