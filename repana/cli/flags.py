@@ -34,13 +34,13 @@ def with_flags(options: Iterable[Option]) -> Callable[[Callable[..., None]], Cal
 
     def decorate(command: Callable[..., None]) -> Callable[..., None]:
         @wraps(command)
-        def run(context: typer.Context, **values: Any) -> None:
-            untyped = {name for name in flag_names if not _was_typed(context, name)}
+        def run(invocation: typer.Context, **values: Any) -> None:
+            untyped = {name for name in flag_names if not _was_typed(invocation, name)}
             command(**{name: value for name, value in values.items() if name not in untyped})
 
-        context = inspect.Parameter("context", inspect.Parameter.POSITIONAL_OR_KEYWORD, annotation=typer.Context)
+        invocation = inspect.Parameter("invocation", inspect.Parameter.POSITIONAL_OR_KEYWORD, annotation=typer.Context)
         *named, _ = inspect.signature(command).parameters.values()
-        parameters = [context, *named, *flags]
+        parameters = [invocation, *named, *flags]
         vars(run)["__signature__"] = inspect.Signature(parameters)
         run.__annotations__ = {entry.name: entry.annotation for entry in parameters}
         return run

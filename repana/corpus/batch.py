@@ -33,6 +33,8 @@ class Batch:
     texts: Column
     targets: Column | None = None
     fields: Mapping[str, Column] = field(default_factory=dict)
+    starts_document: bool = False
+    """Whether a new document begins with the first entry."""
 
     def __len__(self) -> int:
         return len(self.texts)
@@ -47,7 +49,7 @@ class Batch:
 
         fields = {name: pick(column) for name, column in self.fields.items()}
         targets = None if self.targets is None else pick(self.targets)
-        return Batch(np.asarray(self.rows)[is_kept], pick(self.texts), targets, fields)
+        return Batch(np.asarray(self.rows)[is_kept], pick(self.texts), targets, fields, self.starts_document)
 
     def parts(self) -> Iterator["Batch"]:
         """Yield the entries in batches of a few megabytes, so that long documents cost bounded memory."""

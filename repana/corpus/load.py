@@ -7,13 +7,14 @@ from contextlib import contextmanager
 from dataclasses import replace
 from difflib import get_close_matches
 from functools import partial
-from itertools import chain, islice
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
 from repana._utils.errors import RepanaError, option
 from repana._utils.files import existing
 from repana.corpus import media, wordnet
+from repana.corpus.batch import Batch
 from repana.corpus.catalogue import Entry, catalogue
 from repana.corpus.readers import formats, frames, parallel, prose, senses
 from repana.corpus.readers.columns import Columns
@@ -164,9 +165,18 @@ def _load_named(source: str | None) -> Corpus:
     if entry.format == "wordnet":
         return replace(Corpus.survey(source, wordnet.read_wordnet, notes), languages=tuple(entry.languages))
     readers = [reader for paths in groups for reader in _open_catalogue_files(entry, paths)]
-    corpus = Corpus.survey(source, lambda: chain.from_iterable(reader.entries(None) for reader in readers), notes)
+    corpus = Corpus.survey(source, partial(_one_after_another, readers), notes)
     corpus = senses.with_streusle_supersenses(corpus) if name == "streusle" else corpus
-    return replace(corpus, label=entry.labels.get(split), languages=tuple(entry.languages))
+    is_table = any(reader.is_table for reader in readers)
+    return replace(corpus, label=entry.labels.get(split), languages=tuple(entry.languages), is_table=is_table)
+
+
+def _one_after_another(readers: list[Reader]) -> Iterator[Sentence | Batch]:
+    """Yield the entries of several files. Each file starts a new document."""
+    for reader in readers:
+        entries = reader.entries(None)
+        yield from (replace(first, starts_document=True) for first in islice(entries, 1))
+        yield from entries
 
 
 def _open_catalogue_files(entry: Entry, paths: list[Path]) -> list[Reader]:

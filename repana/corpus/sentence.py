@@ -58,6 +58,10 @@ class Sentence:
     """The content, if the example is not text."""
     row: int | None = field(default=None, compare=False)
     """The number of the line, record or sentence of the source that it came from, counted from 0."""
+    starts_document: bool = field(default=False, compare=False)
+    """Whether the source says that a new document begins here."""
+    margins: tuple[str, str] | None = None
+    """The text just before and after it, if it is a window of running text."""
 
     @property
     def forms(self) -> list[str]:
@@ -92,10 +96,10 @@ class Draw(NamedTuple):
     """The outcome of sampling, from which the sample can be rebuilt. It can be saved as a JSON list."""
 
     positions: Sequence[int]
-    """The positions of the chosen examples in the corpus, ascending."""
+    """The positions of the chosen examples in the corpus, ascending. For windows, the start and end of each."""
     tokens: int
     passed_over: int
-    """How many examples were drawn but were too long to fit."""
+    """How many examples were drawn but were too long to fit. For windows, how many were not drawn."""
 
 
 @dataclass(frozen=True)
@@ -126,6 +130,10 @@ class Corpus:
     draw: Draw | None = None
     """How the examples were drawn, if this is a sample."""
     warnings: tuple[str, ...] = ()
+    is_table: bool = False
+    """Whether each example is a row of a table, which need not continue the row before it."""
+    context: int | None = None
+    """The number of tokens in a full window, if the examples are windows of running text."""
 
     def select(self, positions: Sequence[int]) -> Iterator[Sentence]:
         """Yield the examples at the given ascending positions."""
@@ -167,6 +175,7 @@ class Corpus:
             notes=tuple(notes),
             chat=survey.chat,
             label=reader.label,
+            is_table=reader.is_table,
             warnings=tuple(filter(None, (column.warning() for column in survey.columns.values()))),
         )
 
@@ -227,8 +236,11 @@ def as_sentences(entries: Iterable[Entry]) -> Iterator[Sentence]:
             continue
         targets = repeat(None) if entry.targets is None else python_values(entry.targets)
         columns = np.asarray(entry.rows).tolist(), python_values(entry.texts), targets
+        is_first = entry.starts_document
         for row, text, target, *values in zip(*columns, *map(python_values, entry.fields.values()), strict=False):
-            yield Sentence(text, target=target, fields=dict(zip(entry.fields, values, strict=True)), row=row)
+            fields = dict(zip(entry.fields, values, strict=True))
+            yield Sentence(text, target=target, fields=fields, row=row, starts_document=is_first)
+            is_first = False
 
 
 def skipped_note(name: str, faults: Sequence[str], total: int, what: str) -> tuple[str, ...]:

@@ -142,6 +142,7 @@ class Capture:
             capture_column=partial(self._capture_column, store),
             capture_corpus=lambda corpus: self._capture_companion(store, corpus, corpus.sha256[:12], []),
             encoder=self.encoder,
+            find_sublayers=partial(find_sites, self.checkpoint, self.network, ("attention", "mlp")),
         )
 
     def _capture_column(self, store: Store, column: str) -> Store:

@@ -83,7 +83,7 @@ def evaluating(model: nn.Module, device: torch.device | None) -> Iterator[None]:
         for module in model.modules():
             restore.callback(setattr, module, "training", module.training)
             for name, value in _inference_overrides(module).items():
-                restore.enter_context(_overriding(module, name, value))
+                restore.enter_context(overriding(module, name, value))
         model.eval()
         restore.enter_context(_keeping_attributes(model))
         restore.enter_context(keeping_offloaded(model))
@@ -131,7 +131,7 @@ def _inference_overrides(module: nn.Module) -> dict[str, Any]:
 
 
 @contextmanager
-def _overriding(module: nn.Module, name: str, value: Any) -> Iterator[None]:
+def overriding(module: nn.Module, name: str, value: Any) -> Iterator[None]:
     """Set an attribute of one module inside the block."""
     attributes = vars(module)
     previous = {name: attributes[name]} if name in attributes else {}

@@ -10,6 +10,8 @@ import numpy as np
 from repana._utils.errors import RepanaError, option
 from repana.corpus.sentence import Corpus, Draw, Sentence
 from repana.extraction.batching import WINDOW
+from repana.extraction.tokenization.context_windows import draw_windows, take_windows
+from repana.extraction.tokenization.encoder import Encoder
 from repana.modalities import modality_named
 from repana.modalities.tokens import Tokenizing
 
@@ -23,12 +25,18 @@ _FEW_EXAMPLES = 100
 _LONG_DOCUMENT_TOKENS = 1024
 
 
-def sample(corpus: Corpus, encoder: Tokenizing, max_tokens: int | None, seed: int) -> Corpus:
+def sample(
+    corpus: Corpus, encoder: Tokenizing, max_tokens: int | None, seed: int, context: int | None = None
+) -> Corpus:
     """Return a random sample of whole examples with at most `max_tokens` tokens, in corpus order.
 
     Examples are drawn until one does not fit. If that one is a long document and the sample is far from full, it is
     skipped and drawing continues. Without `max_tokens`, or if everything fits, the corpus itself is returned.
+    With `context`, the examples are windows of running text with that many tokens.
     """
+    if context:
+        assert isinstance(encoder, Encoder)
+        return take_windows(corpus, draw_windows(corpus, encoder, context, max_tokens, seed), context, max_tokens)
     if not max_tokens:
         return corpus
     # Every example has a token, so at most `max_tokens` of them can be needed.
@@ -60,8 +68,10 @@ def sample(corpus: Corpus, encoder: Tokenizing, max_tokens: int | None, seed: in
     return _as_sample(corpus, [chosen[position] for position in draw.positions], draw, max_tokens)
 
 
-def take_sample(corpus: Corpus, draw: Draw, max_tokens: int) -> Corpus:
+def take_sample(corpus: Corpus, draw: Draw, max_tokens: int, context: int | None = None) -> Corpus:
     """Rebuild the sample that `sample` returned, from its `draw` attribute and without a tokenizer."""
+    if context:
+        return take_windows(corpus, draw, context, max_tokens)
     return _as_sample(corpus, list(corpus.select(draw.positions)), draw, max_tokens)
 
 
@@ -137,6 +147,6 @@ def _as_sample(corpus: Corpus, sentences: list[Sentence], draw: Draw, max_tokens
 def _long_document_hint() -> str:
     """Return the ways to get more and shorter examples from long documents."""
     return (
-        f"{option('max_length', 256)} keeps only the start of each text, and {option('format', 'paragraphs')} "
-        "splits a plain text file into sentences."
+        f"{option('context', 256)} cuts them into windows, {option('max_length', 256)} keeps only the start of each, "
+        f"and {option('format', 'paragraphs')} splits a plain text file into sentences."
     )

@@ -12,6 +12,7 @@ from torch import nn
 
 from repana._utils.errors import RepanaError
 from repana.modalities.base import Modality
+from repana.store.reader import Store
 
 DEFAULT_MODALITY = "text"
 
@@ -33,6 +34,13 @@ def modality_named(name: str | None) -> Modality:
         return all_modalities()[name or DEFAULT_MODALITY]
     except KeyError:
         raise RepanaError(f"This version of repana cannot analyse {name}.", hint="Upgrade repana.") from None
+
+
+def modality_in(store: Store) -> Modality:
+    """Return the modality of a store's examples, which for running text calls them windows."""
+    if store.manifest["corpus"].get("context"):
+        return import_module(f"{__name__}.text").RUNNING_TEXT
+    return modality_named(store.domain)
 
 
 def modality_of(model: nn.Module, preferred: str | None = None) -> Modality:

@@ -63,6 +63,15 @@ class Text(Modality):
         return corpus if modality_named(corpus.domain).is_written else None
 
 
+class RunningText(Text):
+    """Windows of running text. Only the noun for an example differs."""
+
+    example = Noun("window", "windows")
+
+    def __reduce__(self) -> str:
+        return "RUNNING_TEXT"
+
+
 def _is_placeholder(tokenizer: Any, folder: Path) -> bool:
     """Return whether transformers made a tokenizer up, as it does without a warning when the vocabulary is missing."""
     if tokenizer.vocab_size > 1000:
@@ -74,3 +83,4 @@ def _is_placeholder(tokenizer: Any, folder: Path) -> bool:
 
 
 MODALITY = Text()
+RUNNING_TEXT = RunningText()

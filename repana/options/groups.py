@@ -128,6 +128,15 @@ class InputOptions(
             minimum=0,
         ),
     ]
+    context: Annotated[
+        int | None,
+        Option(
+            "Join each document's sentences, and read them in windows of this many tokens. By default, each sentence "
+            "is read alone.",
+            panel="Corpus",
+            minimum=4,
+        ),
+    ]
     layers: Annotated[
         str | int | Iterable[int | str] | None,
         Option("The layers to use, such as 0,2,4-6,final. All by default.", panel="Model", metavar="LAYER,..."),

@@ -73,11 +73,22 @@ class StudyOptions(SeedOptions, WordNetOptions, total=False):
     span: Annotated[
         int, Option("The number of blocks that the updates study measures its angular distance across.", 1, minimum=1)
     ]
+    lenses: Annotated[
+        Names,
+        Option(
+            "The lenses that the predictions study applies to the layers: logit, tuned, both or none.",
+            ("logit", "tuned"),
+            metavar="LENS,...",
+            choices=("logit", "tuned", "none"),
+            is_list=True,
+        ),
+    ]
     later_only: Annotated[bool, Option("In a causal model, measure influence on later tokens only.", False)]
     group_by: Annotated[
         Names | None,
         Option(
-            "Also measure each group of these columns separately. Conversations are grouped by role by default.",
+            "Also measure each group of these columns separately; position gives bands of token positions. "
+            "Conversations are grouped by role by default.",
             (),
             metavar="COLUMN,...",
             is_list=True,

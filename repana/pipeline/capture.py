@@ -88,7 +88,7 @@ def planned_capture(
         encoder = _choose_encoder(checkpoint, corpus, inputs)
         chosen_layers = choose_layers(layers, network.layers(), checkpoint.label, among_others)
         sites = choose_sites(inputs.sites, chosen_layers, network.sites(), checkpoint.label)
-        sampled = sample(corpus, encoder, inputs.max_tokens, inputs.seed)
+        sampled = sample(corpus, encoder, inputs.max_tokens, inputs.seed, inputs.context)
         job = Capture(checkpoint, network, encoder, sampled, sites, list(poolings), inputs.store_dtype)
         if not isinstance(source, nn.Module) and (inputs.workers or inputs.scheduler):
             worker_inputs, weights = inputs.updated(target=None), job.identity["weights"]

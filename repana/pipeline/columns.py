@@ -11,6 +11,7 @@ from repana.pipeline.options import Settings
 from repana.store.reader import Store
 from repana.studies import Need
 from repana.studies.common import sentences
+from repana.studies.common.groups import POSITION
 
 
 @dataclass(frozen=True)
@@ -43,7 +44,7 @@ class CorpusColumns:
         every, of_sentences = [*self.of_words, *self.of_sentences], list(self.of_sentences)
         return settings.updated(
             label=tuple(_find_column("label", name, every) for name in settings.label),
-            group_by=tuple(_find_column("group_by", name, every) for name in settings.group_by),
+            group_by=tuple(_find_column("group_by", name, [*every, POSITION]) for name in settings.group_by),
             split_by=settings.split_by and _find_column("split_by", settings.split_by, of_sentences),
             pair=settings.pair and self._pair_column(settings.pair),
         )
@@ -73,7 +74,7 @@ def _find_column(keyword: str, name: str, known: Sequence[str]) -> str:
     """Return the known column that the option `keyword` names, ignoring case."""
     if found := name if name in known else find(known, [name]):
         return found
-    if known:
+    if set(known) - {POSITION}:
         hint = f"It has: {', '.join(known)}."
     elif keyword in ("label", "group_by"):
         hint = f"Use a tagged corpus, or pass {option('annotate', True)}."

@@ -33,7 +33,7 @@ from repana.studies.subject import Subject
 
 def reads_head(study: Study) -> bool:
     """Return whether a study's table depends on the model's head, which the states do not."""
-    return not {Need.HEAD, Need.PROPERTY_HEAD}.isdisjoint(study.needs)
+    return study.uses_head or not {Need.HEAD, Need.PROPERTY_HEAD}.isdisjoint(study.needs)
 
 
 def runs_model(study: Study) -> bool:
@@ -234,7 +234,7 @@ class Model:
         plan, record, fingerprint = self._plan, self._record, self._fingerprint
         checkpoint, tokenizer = self._source.load()
         # The whole corpus is planned for, since the shared sample replaces it below.
-        inputs = plan.inputs.updated(tokenizer=tokenizer, max_tokens=0, sites=(BLOCK, *plan.inputs.sites))
+        inputs = plan.inputs.updated(tokenizer=tokenizer, max_tokens=0, context=None, sites=(BLOCK, *plan.inputs.sites))
         poolings = POOLINGS if plan.pooled else ()
         job = self._while_active.enter_context(
             planned_capture(checkpoint, self._sample.corpus, inputs, poolings, among_others=len(plan.labels) > 1)

@@ -7,6 +7,7 @@ from repana._utils.errors import RepanaError, option
 from repana._utils.workers import check_cluster
 from repana.checkpoints.loading import Placement
 from repana.corpus.load import load_corpus
+from repana.corpus.running_text import for_running_text
 from repana.corpus.sentence import Corpus
 from repana.options import CorpusSource, InputOptions, ReadingOptions, StudyOptions, dataclass_of, declarations
 from repana.store.sites import parse_layers
@@ -55,4 +56,5 @@ class Inputs(_Updatable, dataclass_of(InputOptions)):  # type: ignore[misc]
         """Load a corpus with these options. A stream is read as far as `max_tokens`, or else the default, needs."""
         reading = {name: getattr(self, name) for name in declarations(ReadingOptions)}
         max_tokens = default_max_tokens if self.max_tokens is None else self.max_tokens
-        return load_corpus(corpus, target=self.target, max_tokens=max_tokens, **reading)
+        loaded = load_corpus(corpus, target=self.target, max_tokens=max_tokens, **reading)
+        return for_running_text(loaded) if self.context else loaded

@@ -145,10 +145,11 @@ def reads_table_of(study: Study, other: Study) -> bool:
 
 def _refuse_corpus_options(store: Store, corpus: Any, inputs: Inputs, tagging: Tagging | None) -> None:
     """Raise an error if an option describes a corpus, although every model is given as a store."""
-    if corpus is not None or inputs.max_tokens or inputs.target is not None or tagging:
+    if corpus is not None or inputs.max_tokens or inputs.context or inputs.target is not None or tagging:
         raise RepanaError(
             f"{store.path}: a store has its own sentences.",
-            hint=f"Remove {option('corpus')}, {option('target')}, {option('max_tokens')} and {option('annotate')}.",
+            hint=f"Remove {', '.join(map(option, ('corpus', 'target', 'max_tokens', 'context')))} and "
+            f"{option('annotate')}.",
         )
 
 

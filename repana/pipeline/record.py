@@ -11,7 +11,7 @@ from typing import Any, NoReturn
 from repana._utils.errors import RepanaError, option
 from repana._utils.files import changed_keys, locked, overwrite_hint, reading
 from repana.extraction.behaviour import Signature, behaves_differently, changed_behaviour_error, warn_if_hooks_differ
-from repana.modalities import modality_named
+from repana.modalities import modality_in, modality_named
 from repana.pipeline.plan import Plan
 from repana.pipeline.reuse import ownership
 from repana.pipeline.series import series_home
@@ -157,7 +157,7 @@ class Record:
             "number": known["number"] if known else 1 + max((model["number"] for model in models), default=0),
             "stacks": {stack["name"]: stack["blocks"] for stack in manifest["stacks"]},
             "tokens": manifest["stacks"][0]["tokens"],
-            "examples": modality_named(store.domain).example.plural,
+            "examples": modality_in(store).example.plural,
         }
         self.content["models"] = [*(model for model in models if model is not known), description]
         self.content["corpus"] = manifest["corpus"]

@@ -12,6 +12,8 @@ from repana.options import SITES
 
 ModelStack = tuple[str, str]
 """A model's label and the name of one of its stacks: what one line of a figure shows."""
+GREEDY_ORDER, INFLUENCE_ORDER = "greedy", "by block influence"
+"""The `group` of the rows of each pruning order."""
 SCORE_AXES = {
     "accuracy": "Accuracy of a linear probe",
     "spearman": "Spearman correlation",
@@ -54,7 +56,7 @@ class Panel:
     group: str = "all"
     log: bool = False
     above_chance: bool = False
-    where: tuple[str, ...] = ()
+    where: tuple[str | int, ...] = ()
     colour: str = ""
     chance_aside: bool = False
     across: str = ""

@@ -51,6 +51,8 @@ class CorpusEntry(TypedDict):
     """The tags that a model predicted."""
     label: NotRequired[str | None]
     """The column that examples are classified or scored by when the user names none."""
+    context: NotRequired[int | None]
+    """The number of tokens in a full window, if the examples are windows of running text."""
 
 
 class SiteEntry(TypedDict):
@@ -163,6 +165,7 @@ def build_manifest(
             "sentences": sentences,
             "model_labelled": corpus.model_labelled,
             "label": corpus.label,
+            "context": corpus.context,
         },
         "stacks": list(stacks),
         "rows": "none" if poolings else "all",

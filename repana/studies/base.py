@@ -74,6 +74,8 @@ class Study:
     needs: Collection[Need] = TOKEN_LAYERS
     uses_model: bool = False
     """Whether it measures more when the model is available, although it does not need the model."""
+    uses_head: bool = False
+    """Whether it reads the language head if there is one, although it does not need one."""
     every_site: bool = False
     """Whether it also runs on the chosen sites inside the blocks. It must then read states only through its subject."""
     pooling: Pooling = Pooling.ENOUGH

@@ -39,12 +39,26 @@ class Budget:
     """Tokens, for each group, on which the effect of hiding another token is measured."""
     variance_tokens: int = 3000
     """Tokens on which the outputs of linear layers are measured."""
+    outlier_tokens: int = 50_000
+    """Tokens that are searched for massive activations."""
+    attention_tokens: int = 5000
+    """Tokens whose attention weights are summarised. Long examples get more, as each jackknife group needs one."""
+    induction_sequences: int = 20
+    """Repeated random sequences for the induction score."""
+    ablation_tokens: int = 1000
+    """Tokens that are scored with each part of the model removed. As many again test the pruning order."""
+    pruning_candidates: int = 5
+    """Blocks that are tried at each step of greedy pruning."""
     prediction_tokens: int = 10_000
     """Tokens that the language head predicts."""
     lens_tokens: int = 1000
-    """Tokens for the logit lens."""
+    """Tokens on which the lenses are evaluated."""
     lens_layers: int = 13
-    """Layers for the logit lens."""
+    """Layers for the lenses."""
+    tuned_lens_tokens: int = 10_000
+    """Tokens for the regression that a tuned lens starts from."""
+    tuned_lens_steps: int = 12
+    """Gradient steps on the KL divergence that follow it."""
     probe_words: int = 30_000
     """Words for a word-level probe."""
     probe_examples: int = 30_000

@@ -51,7 +51,9 @@ class Tagging:
         sentences = list(self.apply(corpus, taggers))
         notes = tuple(f"The {kind} tags are model-labelled, by {tagger.credit}." for kind, tagger in taggers.items())
         tagged = Corpus.survey(corpus.name, lambda: iter(sentences), corpus.notes + notes)
-        return replace(tagged, sample=corpus.sample, label=corpus.label, warnings=corpus.warnings)
+        return replace(
+            tagged, sample=corpus.sample, label=corpus.label, warnings=corpus.warnings, context=corpus.context
+        )
 
     def taggers(self, corpus: Corpus, device: str) -> dict[str, Tagger]:
         """Load a tagger for each requested kind of tag that the corpus lacks."""

@@ -2,7 +2,8 @@
 
 import re
 from collections.abc import Iterable, Iterator, Sequence, Set
-from itertools import chain, pairwise
+from dataclasses import replace
+from itertools import chain, groupby, pairwise
 
 from repana.corpus.batch import Batch
 from repana.corpus.readers.textfile import TextFile
@@ -27,6 +28,7 @@ _AFTER_ABBREVIATION = re.compile("|".join(rf"(?<=(?<![\w'’])(?:{words}))" for 
 _ENDS_SENTENCE = re.compile(rf"(?:[.!?…]+{_CLOSERS}|[。！？])$")
 _PARAGRAPH = re.compile(r"^(?:[^\S\n]*+\S.*\n)++", re.MULTILINE)
 _WIKI_TITLE = re.compile(r"(= )+.*( =)+")
+_ARTICLE_TITLE = re.compile(r"= [^=].* =")
 _BATCH_SENTENCES = 2048
 _LONG_PARAGRAPH = 10_000  # characters
 
@@ -86,12 +88,15 @@ def read_wikitext(file: TextFile, wanted: Set[int] | None) -> Iterator[Batch]:
 
     `wanted` has the numbers (from 0) of the lines to read, or is None for all.
     """
-    return _split_into_batches(
-        (row, re.sub(r" @(.)@ ", r"\1", join(line.split())[0]))
-        for rows, lines in file.filled_lines(wanted)
-        for row, line in zip(rows, lines, strict=True)
-        if not _WIKI_TITLE.fullmatch(line)
-    )
+    numbered = (pair for rows, lines in file.filled_lines(wanted) for pair in zip(rows, lines, strict=True))
+    for is_title, article in groupby(numbered, lambda pair: bool(_ARTICLE_TITLE.fullmatch(pair[1]))):
+        paragraphs = (
+            (row, re.sub(r" @(.)@ ", r"\1", join(line.split())[0]))
+            for row, line in article
+            if not _WIKI_TITLE.fullmatch(line)
+        )
+        for number, batch in enumerate(() if is_title else _split_into_batches(paragraphs)):
+            yield replace(batch, starts_document=not number)
 
 
 def _split_into_batches(paragraphs: Iterable[tuple[int, str]]) -> Iterator[Batch]:
@@ -113,6 +118,7 @@ def read_python_manual() -> Iterator[Sentence]:
 
     seen = set()
     for topic in topics.values():
+        earlier = len(seen)
         for paragraph in re.split(r"\n\s*\n", topic):
             words = paragraph.split()
             is_prose = len(words) >= 4 and sum(word.isalpha() for word in words) >= len(words) / 2
@@ -121,7 +127,7 @@ def read_python_manual() -> Iterator[Sentence]:
             for sentence in split_sentences(" ".join(words).removeprefix("* ")):
                 if sentence not in seen:
                     seen.add(sentence)
-                    yield Sentence(sentence)
+                    yield Sentence(sentence, starts_document=len(seen) == earlier + 1)
 
 
 def split_sentences(paragraph: str) -> list[str]:

@@ -15,6 +15,7 @@ from repana.corpus.words import join, locate
 _COLUMNS = ["id", "form", "lemma", "upos", "xpos", "feats", "head", "deprel", "deps", "misc"]
 _TAG_COLUMNS = ("lemma", "upos", "xpos", "deprel")
 _EMPTY_NODE = re.compile(r"\s*\d+\.\d+\s")
+_NEW_DOCUMENT = re.compile(r"#\s*newdoc\b")
 _COMMENT = re.compile(r"#\s*([\w.]+)\s*=(.*)")
 
 
@@ -64,13 +65,17 @@ def read_conllu(file: TextFile, wanted: Set[int] | None = None) -> Iterator[Sent
         if spans is None:
             text, spans = join(forms, [token.space_after for token in tokens])
         words = tuple(word for token, span in zip(tokens, spans, strict=True) for word in token.words(span[0]))
-        yield Sentence(text, words, model_labelled=tuple(comments.get("model_labelled", "").split()), row=row)
+        predicted = tuple(comments.get("model_labelled", "").split())
+        is_first = any(_NEW_DOCUMENT.match(line) for _, line in block if line[0] == "#")
+        yield Sentence(text, words, model_labelled=predicted, row=row, starts_document=is_first)
 
 
 def as_conllu(sentence: Sentence, number: int) -> str:
     """Format a sentence with words as CoNLL-U. Tags that have no column of their own go to MISC."""
     text = re.sub(r"[^\S \xa0]", " ", sentence.text)  # tabs and line breaks would break the format
     lines = [f"# sent_id = {number}", f"# text = {text.strip()}"]
+    if sentence.starts_document:
+        lines.insert(0, "# newdoc")
     if sentence.model_labelled:
         lines.append(f"# model_labelled = {' '.join(sentence.model_labelled)}")
     for word_id, word in enumerate(sentence.words or (), start=1):

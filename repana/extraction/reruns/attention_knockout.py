@@ -1,87 +1,106 @@
-"""Hide one token from the attention of all other tokens, in a model of any family.
+"""Hide one token from the attention of all other tokens."""
 
-Families build their attention masks in many ways, but all of them end in torch's softmax, scaled dot-product attention
-or multi-head attention. The token is hidden by intercepting those functions.
-"""
-
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack
 from typing import Any
 
+import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 from torch.nn import functional
-from torch.overrides import TorchFunctionMode
 
-_SOFTMAXES = (functional.softmax, torch.softmax, Tensor.softmax)
+from repana._utils.errors import not_finite
+from repana.extraction.hooks import states_in
+from repana.extraction.network import Batch, Network, pad
+from repana.extraction.reruns.attention_calls import AttentionInterceptor
+from repana.measures.arrays import all_finite
+
+_EXTRA_DIMENSIONS = 8  # fused CUDA kernels need a multiple of 8
+_LARGE = 1e15  # its square still fits in float32, in which the kernels add up
 
 
-class AttentionKnockout(TorchFunctionMode):
-    """A context that hides one token per example in the first attention computed inside it.
+def states_with_knockout(
+    network: Network, index: int, batch: Batch, positions: np.ndarray, layers: Sequence[int], kept: np.ndarray | slice
+) -> dict[int, Tensor]:
+    """Run a batch, and run each of `layers` a second time with one position of each example hidden.
 
-    Later calls are left alone, since a block's second attention is cross-attention. The hidden token still attends to
-    itself, so no row of attention weights is empty.
+    Returns:
+        For each block that has attention, the (2, tokens, width) normal and altered states of the `kept` tokens.
+    """
+    stack, is_token = network.stacks[index], pad(batch[index], torch.device("cpu"))[1]
+    examples, columns = is_token.nonzero()[kept].T
+    pairs: dict[int, Tensor] = {}
+    block_args: tuple[Any, ...] = ()
+    block_kwargs: dict[str, Any] = {}
+    layer = 0
+
+    def save_inputs(_: nn.Module, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+        nonlocal layer, block_args, block_kwargs
+        layer += 1
+        # The states are copied, since a block may change them in place.
+        block_args = tuple(arg.clone() if isinstance(arg, Tensor) else arg for arg in args)
+        block_kwargs = {name: value.clone() if name == "hidden_states" else value for name, value in kwargs.items()}
+
+    def run_again(block: nn.Module, _: tuple[Any, ...], output: Any) -> None:
+        if layer not in layers:
+            return
+        normal = stack.batch_first(layer, states_in([output]))
+        with AttentionKnockout(torch.from_numpy(positions).to(normal.device), normal.shape[1]) as knockout:
+            altered = stack.batch_first(layer, states_in([block.forward(*block_args, **block_kwargs)]))
+        if knockout.applied:
+            pairs[layer] = torch.stack([normal[examples, columns], altered[examples, columns]]).float().cpu()
+            if len(examples) and not all_finite(pairs[layer]):
+                raise not_finite(network.name, f"block {layer}, with a token hidden,")
+
+    with ExitStack() as hooks:
+        for block in dict.fromkeys(stack.blocks):
+            hooks.enter_context(block.register_forward_pre_hook(save_inputs, with_kwargs=True))
+            hooks.enter_context(block.register_forward_hook(run_again))
+        network.run(batch, {stack.name: [max(layers)]}, lambda *_: None)
+    return pairs
+
+
+class AttentionKnockout(AttentionInterceptor):
+    """A context that hides one token per example. That token still attends to itself, so no row of weights is empty.
 
     Args:
         hidden: The position to hide in each example, or -1 for none. Shape (batch,).
         length: The padded length of the examples.
-
-    Attributes:
-        applied: Whether an attention over the examples' tokens was found.
     """
 
     def __init__(self, hidden: Tensor, length: int) -> None:
-        super().__init__()
-        is_hidden = torch.arange(length, device=hidden.device) == hidden[:, None]
-        self._blocked = is_hidden[:, None, :] & ~is_hidden[:, :, None]  # (batch, query, key)
-        self._length = length
-        self.applied = False
+        super().__init__(len(hidden), length)
+        self._is_hidden = torch.arange(length, device=hidden.device) == hidden[:, None]
 
-    def __torch_function__(self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        kwargs = dict(kwargs or {})
-        if self.applied or not args:
-            return func(*args, **kwargs)
-        if func is functional.scaled_dot_product_attention and all(map(self._has_row_per_token, args[:2])):
-            mask = args[3] if len(args) > 3 else kwargs.get("attn_mask")
-            kwargs.update(zip(("dropout_p", "is_causal"), args[4:], strict=False))
-            args = args[:3]
-            self._add_mask(kwargs, mask, self._blocked[:, None], args[0], true_blocks=False)
-        elif func is functional.multi_head_attention_forward:
-            blocked = self._blocked.repeat_interleave(args[4], dim=0)
-            self._add_mask(kwargs, kwargs.get("attn_mask"), blocked, args[0], true_blocks=True)
-        elif func in _SOFTMAXES and self._has_row_per_token(args[0]) and args[0].shape[-1] - self._length in (0, 1):
-            # The extra column, as in gpt-oss, is a learned attention sink and not a token.
-            scores = args[0]
-            blocked = functional.pad(self._blocked[:, None], (0, scores.shape[-1] - self._length)).to(scores.device)
-            args = (scores.masked_fill(blocked, torch.finfo(scores.dtype).min), *args[1:])
-            self.applied = True
-        elif func in _SOFTMAXES and self._has_heads_in_batch(args[0]):
-            scores = args[0]
-            blocked = self._blocked.repeat_interleave(len(scores) // len(self._blocked), dim=0).to(scores.device)
-            args = (scores.masked_fill(blocked, torch.finfo(scores.dtype).min), *args[1:])
-            self.applied = True
-        return func(*args, **kwargs)
+    def fused(self, query: Tensor, key: Tensor, value: Tensor, **options: Any) -> Tensor:
+        """Hide the token without a mask, whose size would be the square of the length.
 
-    def _has_heads_in_batch(self, scores: Tensor) -> bool:
-        """Return whether scores have the shape (batch * heads, length, length), as in families ported from fairseq."""
-        heads, remainder = divmod(len(scores), len(self._blocked))
-        return scores.shape[1:] == self._blocked.shape[1:] and heads > 1 and not remainder
-
-    def _has_row_per_token(self, tensor: Tensor) -> bool:
-        """Return whether a tensor has the shape (batch, heads, length, anything)."""
-        return tensor.ndim == 4 and (len(tensor), tensor.shape[2]) == self._blocked.shape[:2]
-
-    def _add_mask(
-        self, kwargs: dict[str, Any], mask: Tensor | None, blocked: Tensor, query: Tensor, true_blocks: bool
-    ) -> None:
-        """Combine the call's own `mask` with `blocked`, and store the result in `kwargs` as an additive mask.
-
-        `true_blocks` gives the meaning of a boolean mask, which differs between torch's two attention functions.
+        Queries and keys get an extra dimension, whose product is hugely negative for the hidden key and 0 otherwise.
         """
-        if kwargs.pop("is_causal", False):  # torch does not accept both this flag and a mask
-            blocked = blocked | torch.ones_like(self._blocked[0]).triu(1)
-        blocked = blocked.to(query.device)
+        large, is_hidden = min(_LARGE, torch.finfo(query.dtype).max), self._is_hidden.to(query.device)[:, None]
+        options["scale"] = options.get("scale") or query.shape[-1] ** -0.5
+        query, key, padded = (functional.pad(part, (0, _EXTRA_DIMENSIONS)) for part in (query, key, value))
+        query[..., -1], key[..., -1] = -large * ~is_hidden, large * is_hidden
+        output = functional.scaled_dot_product_attention(query, key, padded, **options)
+        return output[..., : value.shape[-1]].contiguous()
+
+    def multi_head(self, *args: Any, **options: Any) -> Any:
+        """Add the hidden token to the call's own mask."""
+        query, heads, mask = args[0], args[4], options.get("attn_mask")
+        blocked = self._blocked(query.device).repeat_interleave(heads, dim=0)
+        if options.pop("is_causal", False):  # torch does not accept both this flag and a mask
+            blocked = blocked | torch.ones_like(blocked[0]).triu(1)
         if mask is not None and mask.dtype == torch.bool:
-            blocked, mask = blocked | (mask if true_blocks else ~mask), None
-        bias = query.new_zeros(()) if mask is None else mask
-        kwargs["attn_mask"] = torch.where(blocked, torch.finfo(query.dtype).min, bias)
-        self.applied = True
+            blocked, mask = blocked | mask, None
+        bias = torch.where(blocked, torch.finfo(query.dtype).min, query.new_zeros(()) if mask is None else mask)
+        return functional.multi_head_attention_forward(*args, **options | {"attn_mask": bias})
+
+    def softmax(self, scores: Tensor, normalise: Callable[[Tensor], Tensor]) -> Tensor:
+        """Give the hidden token the lowest possible score."""
+        blocked = functional.pad(self._blocked(scores.device)[:, None], (0, scores.shape[-1] - self.length))
+        return normalise(scores.masked_fill(blocked, torch.finfo(scores.dtype).min))
+
+    def _blocked(self, device: torch.device) -> Tensor:
+        """Return which (batch, query, key) pairs must not attend."""
+        is_hidden = self._is_hidden.to(device)
+        return is_hidden[:, None, :] & ~is_hidden[:, :, None]

@@ -1,25 +1,23 @@
-"""Run some of a store's sentences through the loaded model again, with a token replaced or hidden."""
+"""Run some of a store's sentences through the loaded model again, with a token or a part of the model changed."""
 
-from collections import defaultdict
 from collections.abc import Callable, Sequence
-from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
-from repana._utils.errors import RepanaError, not_finite, option
+from repana._utils.errors import RepanaError, option
 from repana.checkpoints.structure import Stack, config_of
 from repana.corpus.sentence import Corpus
-from repana.extraction.batching import Examples
-from repana.extraction.hooks import states_in
-from repana.extraction.network import Network, pad
-from repana.extraction.reruns.attention_knockout import AttentionKnockout
+from repana.extraction.batching import Examples, FeaturizedExamples
+from repana.extraction.network import Network
+from repana.extraction.reruns.attention_knockout import states_with_knockout
+from repana.extraction.reruns.attention_summary import attention_sums
 from repana.extraction.reruns.head import Head
-from repana.measures.arrays import all_finite
+from repana.extraction.reruns.removal import Removal, allows_shortcut, states_without
 from repana.store.reader import Store
 from repana.store.sites import BLOCK, Layer, Site
 
@@ -43,6 +41,8 @@ class Replay:
     capture_corpus: Callable[[Corpus], Store]
     """Captures the first stack's token states on another corpus."""
     encoder: Any
+    find_sublayers: Callable[[], Network]
+    """Returns the network with its attention and MLP sites, or raises an error if its blocks cannot be taken apart."""
     site: str = BLOCK
     """The kind of site at which `with_tokens` reads states."""
 
@@ -57,13 +57,9 @@ class Replay:
 
     def with_tokens(self, rows: np.ndarray, ids: np.ndarray | int, layers: Sequence[Layer]) -> dict[Layer, Tensor]:
         """Replace the tokens at all `rows` with `ids`, and return each layer's (rows, width) states there."""
-        original, stack = self.examples[self.index], self.stack
-        altered = replace(original, ids=original.ids.copy())
-        altered.ids[rows] = ids
-        inputs = [altered if examples is original else examples for examples in self.examples]
-        result_row = np.full(len(original.ids), -1)
-        result_row[rows] = np.arange(len(rows))
-        known = {site: site for site in self.network.sites()[stack.name]}  # These have their widths.
+        original, stack, inputs = self.examples[self.index], self.stack, self._inputs_with(rows, ids)
+        result_row = self._index_in(rows)
+        known = {site: site for site in self.sites}  # These have their widths.
         sites = [known[Site(layer, self.site)] for layer in layers]
         states = {site.layer: torch.empty(len(rows), site.width) for site in sites}
         sentences = np.unique(original.example_of(rows))
@@ -73,14 +69,92 @@ class Replay:
                 states[site.layer][targets[targets >= 0]] = batch_states[stack.name, site][targets >= 0]
         return states
 
+    def with_sublayers(self) -> "Replay":
+        """Return a replay that can also remove attention and MLP sublayers, as far as the blocks have them."""
+        return replace(self, network=replace(self.network, taps=self.find_sublayers().taps))
+
+    @property
+    def sites(self) -> list[Site]:
+        """The sites that can be read or removed."""
+        return self.network.sites()[self.stack.name]
+
+    def without(self, removals: Sequence[Removal], rows: np.ndarray, ids: np.ndarray | int, layer: Layer) -> Tensor:
+        """Run the model once for each removal, with the tokens at `rows` replaced by `ids`.
+
+        Passes that differ from the first one only in higher blocks are cheaper.
+
+        Returns:
+            The (removals, rows, width) states at those rows of a layer.
+        """
+        inputs, result_row = self._inputs_with(rows, ids), self._index_in(rows)
+        own = inputs[self.index]
+        sentences = own.example_of(rows)
+        if self.stack.causal and not isinstance(own, FeaturizedExamples):  # later tokens cannot matter
+            lengths = np.zeros_like(own.lengths)
+            np.maximum.at(lengths, sentences, rows - own.starts[sentences] + 1)
+            inputs[self.index] = own = replace(own, lengths=lengths)
+        sentences, states = np.unique(sentences), torch.empty(len(removals), len(rows), self.stack.width)
+
+        def run_batch(indices: np.ndarray) -> None:
+            batch, targets = (
+                [part.take(sentences[indices]) for part in inputs],
+                result_row[own.rows(sentences[indices])],
+            )
+            passes = states_without(self.network, self.index, batch, removals, layer, self._allows_shortcut)
+            for result, batch_states in zip(states, passes, strict=True):
+                result[targets[targets >= 0]] = batch_states[targets >= 0]
+
+        list(self.network.in_batches(run_batch, inputs, sentences))
+        return states
+
+    def attention_sums(
+        self, sentences: np.ndarray, layers: Sequence[int], repeated: np.ndarray | None = None
+    ) -> dict[int, np.ndarray]:
+        """Return each block's (sentences, heads, measures, 3) sums, as `attention_summary.summarise` defines them.
+
+        Args:
+            sentences: The examples to run.
+            layers: The blocks, from among `attention_layers`.
+            repeated: (sentences, period) token ids. If given, each example's text is replaced by its row, twice.
+        """
+        if repeated is None:
+            return attention_sums(self.network, self.index, self.examples, sentences, layers, 0)
+        inputs = [Examples.joined(part.take(sentences)) for part in self.examples]
+        opening = self.encoder.opening_ids(for_decoder=bool(self.index))
+        inputs[self.index] = Examples.joined([np.concatenate([opening, ids, ids]) for ids in repeated])
+        return attention_sums(self.network, self.index, inputs, np.arange(len(sentences)), layers, repeated.shape[1])
+
+    def _inputs_with(self, rows: np.ndarray, ids: np.ndarray | int) -> list[Examples]:
+        """Return the inputs of all stacks, with this stack's tokens at `rows` replaced by `ids`."""
+        original = self.examples[self.index]
+        altered = replace(original, ids=original.ids.copy())
+        altered.ids[rows] = ids
+        return [altered if examples is original else examples for examples in self.examples]
+
+    def _index_in(self, rows: np.ndarray) -> np.ndarray:
+        """Return, for every row of the token table, its index in `rows` or -1."""
+        indices = np.full(len(self.examples[self.index].ids), -1)
+        indices[rows] = np.arange(len(rows))
+        return indices
+
+    @property
+    def _trial_sentence(self) -> np.ndarray:
+        """One sentence of ordinary length, for trial passes."""
+        return np.abs(self.examples[self.index].lengths - _TRIAL_LENGTH).argmin(keepdims=True)
+
+    @cached_property
+    def _allows_shortcut(self) -> bool:
+        """Whether a pass may start from the saved output of a block."""
+        return allows_shortcut(self.network, self.index, [part.take(self._trial_sentence) for part in self.examples])
+
     @cached_property
     def attention_layers(self) -> list[int]:
         """The blocks, numbered from 1, in which a token can be hidden from attention. One trial pass finds them."""
-        sentence = np.abs(self.examples[self.index].lengths - _TRIAL_LENGTH).argmin(keepdims=True)
-        return list(self._run_with_knockout(sentence, np.array([-1]), range(1, self.stack.depth + 1)))
+        blocks, no_tokens = range(1, self.stack.depth + 1), slice(0)
+        return list(self._run_with_knockout(self._trial_sentence, np.array([-1]), blocks, no_tokens))
 
     def explain_missing_attention(self, layers: Sequence[int]) -> RepanaError:
-        """Build the error that says why no token can be hidden in the given blocks."""
+        """Build the error that says why the attention of the given blocks cannot be reached."""
         if self.attention_layers:
             return RepanaError(
                 f"{_name_blocks(layers)} no attention between tokens.",
@@ -90,82 +164,49 @@ class Replay:
         kernel = next((config._attn_implementation for config in configs if config is not None), None)
         if kernel not in (None, "eager", "sdpa"):
             return RepanaError(
-                f"The model computes attention with {kernel}, in which no token can be hidden.",
+                f"The model computes attention with {kernel}, whose weights cannot be read or changed.",
                 hint="Load it with attn_implementation='sdpa' or 'eager'.",
             )
         return RepanaError(
             f"{_name_blocks(layers)} no attention as a softmax over all pairs of tokens, and neither does any other "
-            "part of the stack, so no token can be hidden. State-space, recurrent and convolutional models have none."
+            "part of the stack. State-space, recurrent and convolutional models have none."
         )
 
-    def with_hidden(
-        self, rows: np.ndarray, layers: Sequence[int]
-    ) -> tuple[np.ndarray, dict[int, tuple[Tensor, Tensor]]]:
-        """Run each block normally, and again with the tokens at `rows` hidden from the rest of their sentences.
+    def with_hidden(self, hidden: np.ndarray, rows: np.ndarray, layers: Sequence[int]) -> dict[int, Tensor]:
+        """Run each block normally, and again with some tokens hidden from the rest of their sentences.
 
         Only that one block is run again, on the input that it normally receives.
 
         Args:
-            rows: The tokens to hide. No two may be in the same sentence.
+            hidden: The rows to hide. No two may be in the same sentence.
+            rows: The rows of those sentences whose states are wanted.
             layers: The blocks to test, from among `attention_layers`.
 
         Returns:
-            All rows of those sentences, and for each block their normal and their altered (rows, width) states.
+            For each block, the (2, rows, width) normal and altered states.
         """
-        examples = self.examples[self.index]
-        sentences = examples.example_of(rows)
-        positions = rows - examples.starts[sentences]
-        all_rows, parts = [], defaultdict(list)
+        examples, result_row = self.examples[self.index], self._index_in(rows)
+        sentences = examples.example_of(hidden)
+        positions = hidden - examples.starts[sentences]
+        states = {layer: torch.empty(2, len(rows), self.stack.width) for layer in layers}
 
-        def run_batch(batch: np.ndarray) -> dict[int, Tensor]:
-            return self._run_with_knockout(sentences[batch], positions[batch], layers)
-
-        for batch, pairs in self.network.in_batches(run_batch, self.examples, sentences):
+        def run_batch(batch: np.ndarray) -> None:
+            targets = result_row[examples.rows(sentences[batch])]
+            pairs = self._run_with_knockout(sentences[batch], positions[batch], layers, targets >= 0)
             if missing := [layer for layer in layers if layer not in pairs]:
                 raise self.explain_missing_attention(missing)
-            all_rows.append(examples.rows(sentences[batch]))
             for layer, pair in pairs.items():
-                parts[layer].append(pair)
-        joined = {layer: torch.cat(pairs_of_layer, dim=1) for layer, pairs_of_layer in parts.items()}
-        return np.concatenate(all_rows), {layer: (pair[0], pair[1]) for layer, pair in joined.items()}
+                states[layer][:, targets[targets >= 0]] = pair
+
+        list(self.network.in_batches(run_batch, self.examples, sentences))
+        return states
 
     def _run_with_knockout(
-        self, sentences: np.ndarray, positions: np.ndarray, layers: Sequence[int]
+        self, sentences: np.ndarray, positions: np.ndarray, layers: Sequence[int], kept: np.ndarray | slice
     ) -> dict[int, Tensor]:
-        """Return one batch's (2, tokens, width) normal and altered states, for each of `layers` that has attention."""
-        stack = self.stack
+        """Return the result of `states_with_knockout` for some sentences."""
         batch = [examples.take(sentences) for examples in self.examples]
-        is_token = pad(batch[self.index], torch.device("cpu"))[1]
-        pairs: dict[int, Tensor] = {}
-        block_args: tuple[Any, ...] = ()
-        block_kwargs: dict[str, Any] = {}
-        layer = 0
-
-        def save_inputs(_: nn.Module, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
-            nonlocal layer, block_args, block_kwargs
-            layer += 1
-            # The states are copied, since a block may change them in place.
-            block_args = tuple(arg.clone() if isinstance(arg, Tensor) else arg for arg in args)
-            block_kwargs = {name: value.clone() if name == "hidden_states" else value for name, value in kwargs.items()}
-
-        def run_again(block: nn.Module, _: tuple[Any, ...], output: Any) -> None:
-            if layer not in layers:
-                return
-            normal = stack.batch_first(layer, states_in([output]))
-            with AttentionKnockout(torch.from_numpy(positions).to(normal.device), normal.shape[1]) as knockout:
-                altered = stack.batch_first(layer, states_in([block.forward(*block_args, **block_kwargs)]))
-            if knockout.applied:
-                unpadded = [states[:, : is_token.shape[1]][is_token] for states in (normal, altered)]
-                pairs[layer] = torch.stack(unpadded).float().cpu()
-                if not all_finite(pairs[layer]):
-                    raise not_finite(self.network.name, f"block {layer}, with a token hidden,")
-
-        with ExitStack() as hooks:
-            for block in dict.fromkeys(stack.blocks):
-                hooks.enter_context(block.register_forward_pre_hook(save_inputs, with_kwargs=True))
-                hooks.enter_context(block.register_forward_hook(run_again))
-            self.network.run(batch, {stack.name: [max(layers)]}, lambda *_: None)
-        return pairs
+        return states_with_knockout(self.network, self.index, batch, positions, layers, kept)
 
 
 def _name_blocks(layers: Sequence[int]) -> str:

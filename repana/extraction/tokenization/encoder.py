@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from itertools import takewhile
 from typing import Any
 
 from repana._utils.errors import RepanaError, option
@@ -68,7 +69,13 @@ class Encoder:
         """Tokenize sentences or conversations for the model's first stack."""
         if sentences and sentences[0].turns:
             return [self._encode_conversation(sentence) for sentence in sentences]
+        if sentences and sentences[0].margins:
+            return [self._encode_window(sentence) for sentence in sentences]
         return self.sources([sentence.text for sentence in sentences])
+
+    def token_starts(self, text: str) -> list[int]:
+        """Return the offset of each token of a text, without a length limit and without the tokens added around it."""
+        return [token.start for token in self._tokenize([text], "text", add_special_tokens=False)[0][0]]
 
     def sources(self, texts: Sequence[str]) -> list[Encoded]:
         """Tokenize texts with their prefix and language code. Those tokens are special, and have no offsets."""
@@ -98,6 +105,11 @@ class Encoder:
             shifted.append(Encoded([start_token, *tokens][: self.limit], cut))
         return shifted
 
+    def opening_ids(self, for_decoder: bool = False) -> list[int]:
+        """Return the ids of the tokens that come before every text, such as BOS and a prefix."""
+        (encoded,) = self.targets(["a"]) if for_decoder else self.sources(["a"])
+        return [token.id for token in takewhile(lambda token: not token.end, encoded.tokens)]
+
     def count_prompt_tokens(self) -> int:
         """Return how many leading tokens sentence-transformers takes to be the prompt, [CLS] included."""
         if not self.conditioning.prefix or self.conditioning.template_suffix is not None:
@@ -110,6 +122,19 @@ class Encoder:
         if self.limit is None or self.truncates_left:
             return text
         return text[: max(_MIN_KEPT_CHARACTERS, _MAX_CHARACTERS_PER_TOKEN * self.limit)]
+
+    def _encode_window(self, window: Sentence) -> Encoded:
+        """Tokenize a window together with its margins, and keep the tokens that start in it and the added ones."""
+        before, after = window.margins or ("", "")
+        size = len(window.text)
+        tokens = [
+            token._replace(start=token.start - len(before), end=min(size, token.end - len(before)))
+            if token.end
+            else token
+            for token in replace(self, limit=None).sources([before + window.text + after])[0].tokens
+            if not token.end or 0 <= token.start - len(before) < size
+        ]
+        return self._truncate(tokens, [token.special and not token.end for token in tokens])
 
     def _encode_conversation(self, sentence: Sentence) -> Encoded:
         """Tokenize a conversation. Offsets refer to the sentence's text, which is the same under every template."""

@@ -6,6 +6,7 @@ from functools import cached_property
 from typing import Any
 
 from repana._utils.files import existing
+from repana.corpus.running_text import documents_hash
 from repana.corpus.sentence import Corpus, Draw
 from repana.extraction.capture import Capture
 from repana.extraction.sampling import sample, take_sample
@@ -50,14 +51,15 @@ class SharedSample:
             return job.corpus
         inputs = self._plan.inputs
         if self.entry is None:
-            drawn = sample(job.corpus, job.encoder, inputs.max_tokens, inputs.seed)
+            drawn = sample(job.corpus, job.encoder, inputs.max_tokens, inputs.seed, inputs.context)
             self.entry = {"drawn_by": label, "inputs": self._inputs_hash, "draw": None}
             if drawn.draw and drawn.sample != job.corpus.sample:
                 # One string, since indented JSON would give each position a line.
                 self.entry["draw"] = [" ".join(map(str, drawn.draw.positions)), *drawn.draw[1:]]
         elif self.entry["draw"]:
             positions, *counts = self.entry["draw"]
-            drawn = take_sample(job.corpus, Draw(list(map(int, positions.split())), *counts), inputs.max_tokens)
+            draw = Draw(list(map(int, positions.split())), *counts)
+            drawn = take_sample(job.corpus, draw, inputs.max_tokens, inputs.context)
         else:
             drawn = job.corpus
         if self._plan.tagging:
@@ -65,9 +67,11 @@ class SharedSample:
         self._sample = drawn
         return drawn
 
-    @property
+    @cached_property
     def _inputs_hash(self) -> str:
         """A hash of the corpus and the options that determine the sample."""
         corpus, inputs = self._plan.corpus, self._plan.inputs
         assert corpus is not None
-        return digest([corpus.sha256, corpus.sample, inputs.max_tokens, inputs.seed, inputs.max_length])
+        # The corpus's own hash does not cover where its documents start.
+        windows = [inputs.context, documents_hash(corpus)] if inputs.context else []
+        return digest([corpus.sha256, corpus.sample, inputs.max_tokens, inputs.seed, inputs.max_length, *windows])

@@ -14,6 +14,9 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, LogLocator, NullFormatter
 
+from repana.results.numbers import estimate as estimate
+from repana.results.numbers import number as number
+
 COLUMN_WIDTH, PAGE_WIDTH = 3.3, 6.8  # inches, as printed
 GREY = "0.35"
 # Okabe and Ito's colour-blind-safe palette, then four of Tol's. Markers also distinguish the series.
@@ -83,18 +86,6 @@ def literal(text: str, width: int = 34) -> str:
     drawable = _drawable_characters()
     printable = "".join(char if char.isprintable() and ord(char) in drawable else ascii(char)[1:-1] for char in text)
     return textwrap.fill(printable, width).replace("$", r"\$")
-
-
-def number(value: float) -> str:
-    """Format a number with three significant digits, or as an integer from 100 up."""
-    if abs(value) >= 99.95:
-        return f"{value:,.0f}"
-    return "0" if abs(value) < 1e-6 else f"{value:#.3g}"
-
-
-def estimate(row: pd.Series) -> str:
-    """Format a result row's value, followed by its interval if it has one."""
-    return number(row["value"]) + (f" ({number(row['low'])} to {number(row['high'])})" if pd.notna(row["low"]) else "")
 
 
 def legend(figure: Figure, entries: Sequence[tuple[Artist, str]]) -> None:

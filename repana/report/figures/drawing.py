@@ -16,10 +16,12 @@ from repana.report.figures import (
     curves,
     dots,
     groups,
+    heads,
     matrices,
     models,
     overlays,
     points,
+    pruning,
     ridges,
     spectra,
     steps,
@@ -47,11 +49,15 @@ KINDS = {
     "against": Kind(models.draw_against, models.describe_against),
     "overlay": Kind(overlays.draw, overlays.describe),
     "ridges": Kind(ridges.draw, ridges.describe),
+    "heads": Kind(heads.draw, heads.describe),
+    "removals": Kind(curves.draw, pruning.describe_removals),
+    "pruning": Kind(pruning.draw, pruning.describe),
 }
 # These replace the entries of KINDS when the models are checkpoints of one training run.
 _KINDS_BY_STEP = {
     "curves": Kind(steps.draw_maps, summaries.describe_steps),
     "best_layer": Kind(steps.draw_maps, summaries.describe_steps),
+    "removals": Kind(steps.draw_maps, summaries.describe_steps),
     "dots": Kind(steps.draw_lines, summaries.describe_steps),
 }
 

@@ -13,7 +13,7 @@ from repana.report.figures import drawing
 from repana.results.charts import Chart, Plot
 from repana.results.run import RUN, Run, describe_settings
 
-_EXAMPLE_TEMPLATES = {"neighbours": "examples.html", "sentences": "moved.html"}
+_EXAMPLE_TEMPLATES = {"neighbours": "examples.html", "sentences": "moved.html", "listings": "listings.html"}
 """The template for a study's examples, by a field that they have."""
 _MAX_REPEATED_SAMPLES = 3
 

@@ -16,6 +16,8 @@ from repana.studies.subject.columns import sorted_counts
 
 VOITA_BANDS = (0, 10, 25, 50, 100, 250, 500, 1000, 2500, 5000, 10_000, 30_000)
 """The edges of the frequency bands of Voita et al. (2019), as ranks."""
+POSITION = "position"
+"""What `group_by` calls a token's position in its example, unless the corpus has a column of that name."""
 MAX_BANDS = 5
 MAX_TAGS = 8
 MAX_COLUMN_GROUPS = 12
@@ -179,11 +181,30 @@ def _by_part_of_speech(subject: Subject, min_rows: int, rows: np.ndarray) -> Gro
 
 def _by_column(subject: Subject, column: str, min_rows: int, rows: np.ndarray) -> Grouping:
     """Group rows by the values of a user's column."""
+    if column == POSITION and not (subject.columns.is_word_label(column) or column in subject.columns.examples):
+        return _by_position(subject, min_rows, rows)
     names = group_names(subject.columns.of_tokens(column), column).iloc[rows].dropna()
     groups = _largest_groups(names, min_rows, MAX_COLUMN_GROUPS)
     name = f"{column}_column" if column in ("frequency", "pos") else column
     note = f"{len(groups)} of {names.nunique():,} groups{subject.columns.label_source_note(column)}"
     return Grouping(file_name(name), column, groups, note, {"grouping": name})
+
+
+def _by_position(subject: Subject, min_rows: int, rows: np.ndarray) -> Grouping:
+    """Group rows into bands of positions that end at powers of 2 or 4. A band that is too small joins the next."""
+    positions = subject.tokens[POSITION].to_numpy()[rows]
+    end, edges = int(positions.max(initial=0)) + 1, [0]
+    ratio = 2 if end <= 1 << MAX_TAGS else 4
+    for edge in ratio ** np.arange(end.bit_length()):
+        if min(((edges[-1] <= positions) & (positions < edge)).sum(), (edge <= positions).sum()) >= min_rows:
+            edges.append(int(edge))
+    groups = {
+        f"positions {low}–{high - 1}" if high > low + 1 else f"position {low}": rows[
+            (low <= positions) & (positions < high)
+        ]
+        for low, high in pairwise([*edges, end])
+    }
+    return Grouping(POSITION, POSITION, groups, "bands of positions, which count from 0", {"grouping": POSITION})
 
 
 def _largest_groups(names: pd.Series, min_rows: int, most: int) -> dict[str, np.ndarray]:

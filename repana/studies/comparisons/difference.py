@@ -21,9 +21,9 @@ from repana.studies.requirements import Cost, Need
 from repana.studies.rows import UNBOUNDED, Row, layer_of
 from repana.studies.subject import Subject
 
-_OPTIONAL_KEYS = ("grouping", "pooling", "other_layer", "index")
+_OPTIONAL_KEYS = ("grouping", "pooling", "other_layer", "index", "rank", "head")
 _KEYS = ("site", "layer", "measure", "group", *_OPTIONAL_KEYS)
-_CHART_KINDS = {"curves": "curves", "best_layer": "curves", "groups": "groups", "dots": "dots"}
+_CHART_KINDS = {"curves": "curves", "best_layer": "curves", "removals": "curves", "groups": "groups", "dots": "dots"}
 """For each kind of chart that can show differences, the kind that draws them."""
 
 Key = tuple[Any, ...]

@@ -11,7 +11,7 @@ import pandas as pd
 from repana._utils.workers import Workers
 from repana.extraction.reruns.replay import Replay
 from repana.measures import jackknife
-from repana.modalities import modality_named
+from repana.modalities import modality_in
 from repana.results.charts import ModelStack
 from repana.results.run import Run
 from repana.store.reader import StackStates, Store
@@ -83,7 +83,7 @@ class Subject:
         self.layers = [layer for layer in sites if isinstance(layer, int)]
         self.inner_kinds = inner_kinds
         self._subjects_at: dict[str, Subject] = {}
-        self.modality = modality_named(store.domain)
+        self.modality = modality_in(store)
         self.options = options if isinstance(options, Options) else Options(options)
         self.budget = budget or default_budget()
         self.columns = Columns(store, stack)

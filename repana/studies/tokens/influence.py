@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from repana._utils.errors import RepanaError, option
+from repana._utils.errors import RepanaError
 from repana.measures.displacement import relative_distances, with_chance
 from repana.measures.jackknife import GROUPS
 from repana.measures.similarity import ConstantStates
@@ -14,10 +14,11 @@ from repana.results.charts import Chart, Panel
 from repana.store.thinning import StateRequest
 from repana.studies.base import MIN_DISTINCT_EXAMPLES, Findings, Skip, Study
 from repana.studies.common import cca
+from repana.studies.common.blocks import blocks_with_attention, require_a_block
 from repana.studies.common.groups import groupings
 from repana.studies.options import TOKEN_OPTIONS
 from repana.studies.phrases import bands, more_data, swapped_chance
-from repana.studies.requirements import TOKEN_LAYERS, Cost, Need, Preview
+from repana.studies.requirements import TOKEN_LAYERS, Cost, Need
 from repana.studies.rows import Row
 from repana.studies.subject import Subject
 
@@ -25,16 +26,10 @@ _MIN_HIDDEN_TOKENS = 5 * GROUPS
 _LENGTH_BAND = 1.2  # lengths within this ratio count as equal
 
 
-def check(preview: Preview) -> None:
-    """Skip the study unless a block was chosen."""
-    if preview.has_too_few_layers(1, lowest=1):
-        raise Skip(f"Layer 0 comes before any attention. Add a higher one to {option('layers')}.")
-
-
 def compute(subject: Subject) -> Findings:
     """Measure the effect of hiding one token from attention, for any token and for each group of tokens."""
     findings = Findings()
-    layers = _blocks_with_attention(subject, findings)
+    layers = blocks_with_attention(subject, findings)
     example, token = subject.modality.example, subject.modality.token
     caption = (
         f"One {token} of {example.with_article} is hidden from the attention of the other {token.plural}, in one block "
@@ -80,18 +75,6 @@ def compute(subject: Subject) -> Findings:
 def reads(subject: Subject) -> Iterator[StateRequest]:
     """Yield the states that `compute` reads. The others come from running the model again."""
     yield StateRequest(subject.layers, subject.states.axes_rows)
-
-
-def _blocks_with_attention(subject: Subject, findings: Findings) -> list[int]:
-    """Return the chosen blocks in which a token can be hidden, and record those of a hybrid model that have none."""
-    assert subject.replay is not None
-    chosen = [layer for layer in subject.layers if layer]
-    layers = [layer for layer in chosen if layer in subject.replay.attention_layers]
-    if not layers:
-        raise Skip(str(subject.replay.explain_missing_attention(chosen)))
-    if others := [str(layer) for layer in chosen if layer not in layers]:
-        findings.omissions.append(f"the blocks without attention between tokens: {', '.join(others)}.")
-    return layers
 
 
 def _measure_groups(
@@ -178,17 +161,16 @@ def _influence_rows(
 ) -> Iterator[Row]:
     """Hide the given rows, and yield each layer's PWCCA distance and relative shift on `size` of the other tokens."""
     assert subject.replay is not None
+    example, rows = subject.columns.example_of_row, subject.ordinary
+    rows = rows[np.isin(example[rows], example[hidden])]
+    hidden_row = pd.Series(hidden, example[hidden])[example[rows]].to_numpy()
+    sample = subject.draw(rows[rows > hidden_row if _later_only(subject) else rows != hidden_row], size, "other tokens")
     try:
-        rows, states = subject.replay.with_hidden(hidden, layers)
+        states = subject.replay.with_hidden(hidden, sample, layers)
     except RepanaError as error:
         raise Skip(str(error)) from None
-    example = subject.columns.example_of_row
-    hidden_row = pd.Series(hidden, example[hidden])[example[rows]].to_numpy()
-    is_affected = (rows > hidden_row if _later_only(subject) else rows != hidden_row) & np.isin(rows, subject.ordinary)
-    chosen = subject.draw(np.flatnonzero(is_affected), size, "other tokens")
-    sample = rows[chosen]
     for layer, pair in states.items():
-        original, altered = (subject.states.scale(layer, side[chosen]) for side in pair)
+        original, altered = (subject.states.scale(layer, side) for side in pair)
         try:
             first, second = (
                 cca.Side.of(subject, sample, cca.project(subject, layer, side, components).__getitem__)
@@ -209,12 +191,12 @@ def _later_only(subject: Subject) -> bool:
 STUDY = Study(
     name="influence",
     compute=compute,
-    version=2,
+    version=3,
     order=120,
     needs={*TOKEN_LAYERS, Need.LIVE_MODEL},
     options=(*TOKEN_OPTIONS, "later_only", "group_by"),
     reads=reads,
-    check=check,
+    check=require_a_block,
     cost=Cost.HIGH,
     references=("Voita et al. 2019", "Morcos et al. 2018"),
 )

@@ -70,6 +70,16 @@ def reads(subject: Subject) -> Iterator[StateRequest]:
     yield StateRequest(subject.layers, _sample_rows(subject))
 
 
+def block_influences(subject: Subject) -> dict[int, float]:
+    """Return the block influence of each block whose input and output are both among the chosen layers."""
+    rows = _sample_rows(subject)
+    return {
+        layer: float(cosine_distances(subject.states(layer - 1, rows), subject.states(layer, rows)).double().mean())
+        for layer in subject.layers
+        if layer - 1 in subject.layers
+    }
+
+
 def _sample_rows(subject: Subject) -> np.ndarray:
     """Sample the tokens to measure, and return their row numbers in random order."""
     return subject.draw(subject.ordinary, subject.budget.geometry_states, "updates")
@@ -89,5 +99,5 @@ STUDY = Study(
     reads=reads,
     check=check,
     cost=Cost.LOW,
-    default=False,
+    references=("Men et al. 2024", "Gromov et al. 2024"),
 )

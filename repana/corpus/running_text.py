@@ -1,0 +1,108 @@
+"""Join the sentences of each document into running text, and take windows out of it.
+
+A window is given by its span in the *joined text*: all sentences in corpus order, each followed by one space.
+"""
+
+import hashlib
+from collections import deque
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from itertools import groupby
+from typing import NamedTuple
+
+from repana._utils.errors import RepanaError, option
+from repana.corpus.readers.columns import find
+from repana.corpus.sentence import Corpus, Sentence
+
+MARGIN = 100
+"""Characters on each side of a window that are tokenized with it, so that a cut word keeps its usual tokens."""
+_DOCUMENT_COLUMNS = ("document", "document_id", "doc", "doc_id")
+
+
+class Placed(NamedTuple):
+    """A sentence, with the offset of its first character in the joined text and the number of its document."""
+
+    sentence: Sentence
+    start: int
+    document: int
+
+    @property
+    def end(self) -> int:
+        """The offset after the space that follows the sentence."""
+        return self.start + len(self.sentence.text) + 1
+
+
+def for_running_text(corpus: Corpus) -> Corpus:
+    """Return the corpus without its translations, or raise an error if its examples cannot be joined."""
+    if corpus.chat or corpus.domain != "text":
+        raise RepanaError(
+            f"{option('context')}: joins sentences, and {corpus.name} holds "
+            f"{'conversations' if corpus.chat else corpus.domain}.",
+            hint=f"Remove it. {option('max_length')} limits the length of an input.",
+        )
+    notes = list(corpus.notes)
+    if corpus.parallel:
+        notes.append("The translations are not used, since they cannot be cut into the same windows.")
+    if corpus.is_table and not find(list(corpus.fields), _DOCUMENT_COLUMNS):
+        notes.append("Each row of the table is one document. To join rows, add a column named document.")
+    return replace(corpus, parallel=False, notes=tuple(notes))
+
+
+def placed_sentences(corpus: Corpus) -> Iterator[Placed]:
+    """Yield every sentence with its place. A document ends where its file, or a table's column, says so."""
+    column = find(list(corpus.fields), _DOCUMENT_COLUMNS)
+    start, document, previous = 0, 0, None
+    for sentence in corpus.read():
+        name = sentence.fields.get(column) if column else None
+        document += sentence.starts_document or name != previous or (corpus.is_table and name is None)
+        placed = Placed(sentence, start, document)
+        yield placed
+        start, previous = placed.end, name
+
+
+def documents_hash(corpus: Corpus) -> str:
+    """Return a hash of where the corpus's documents start."""
+    starts = [next(own).start for _, own in groupby(placed_sentences(corpus), lambda placed: placed.document)]
+    return hashlib.sha256(repr(starts).encode()).hexdigest()
+
+
+def windows_at(corpus: Corpus, spans: Sequence[tuple[int, int]]) -> Iterator[Sentence]:
+    """Yield the window at each span of the joined text. The spans ascend, and each lies within one document."""
+    sentences, nearby = placed_sentences(corpus), deque[Placed]()
+    for start, end in spans:
+        while (not nearby or nearby[-1].end < end + MARGIN) and (placed := next(sentences, None)):
+            if placed.end > start - MARGIN:
+                nearby.append(placed)
+        while nearby[0].end <= start - MARGIN:
+            nearby.popleft()
+        yield _window(nearby, start, end)
+
+
+def _window(nearby: Sequence[Placed], start: int, end: int) -> Sentence:
+    """Build one window. It has the words that it overlaps, and the fields on which all its sentences agree."""
+    inside = [placed for placed in nearby if placed.start < end and start < placed.end]
+    document = [placed for placed in nearby if placed.document == inside[0].document]
+
+    def text(low: int, high: int) -> str:
+        return "".join(
+            (placed.sentence.text + ("" if placed is document[-1] and placed.end <= end + MARGIN else " "))[
+                max(0, low - placed.start) : max(0, high - placed.start)
+            ]
+            for placed in document
+        )
+
+    first = inside[0].sentence
+    words = tuple(
+        word._replace(start=max(0, word.start + shift), end=min(end - start, word.end + shift))
+        for placed in inside
+        for shift in [placed.start - start]
+        for word in placed.sentence.words or ()
+        if word.end + shift > 0 and word.start + shift < end - start
+    )
+    fields = {
+        name: value
+        for name, value in first.fields.items()
+        if all(placed.sentence.fields.get(name) == value for placed in inside)
+    }
+    margins = text(start - MARGIN, start), text(end, end + MARGIN)
+    return Sentence(text(start, end), words or None, None, fields, first.model_labelled, row=first.row, margins=margins)

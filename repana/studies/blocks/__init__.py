@@ -1,0 +1,1 @@
+"""Studies of what happens inside the blocks, and of which blocks matter."""

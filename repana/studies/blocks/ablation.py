@@ -1,0 +1,108 @@
+"""The `ablation` study: what it costs to remove each block, attention and MLP, and which blocks to prune."""
+
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import replace
+
+from repana._utils.errors import RepanaError
+from repana.extraction.reruns.head import NoHead
+from repana.measures.jackknife import GROUPS
+from repana.options import SITES
+from repana.results.charts import Chart, Panel
+from repana.store.sites import BLOCK, Site
+from repana.studies.base import Findings, Skip, Study
+from repana.studies.blocks import pruning, updates
+from repana.studies.blocks.removal_cost import Costs, Trial
+from repana.studies.common.blocks import require_a_block
+from repana.studies.options import TOKEN_OPTIONS
+from repana.studies.phrases import bands, more_data
+from repana.studies.requirements import TOKEN_LAYERS, Cost, Need
+from repana.studies.rows import NON_NEGATIVE, UNBOUNDED, Row
+from repana.studies.subject import Subject
+
+_PANELS = (
+    Panel("loss_increase", "Increase in loss", "Nats per token", log=True),
+    Panel("kl", "KL from the intact model", "Nats per token", log=True),
+    Panel("output_drift", "Drift of the output", "Distance moved / norm", log=True),
+)
+
+
+def compute(subject: Subject) -> Findings:
+    """Remove each part by itself, and then more and more blocks in the order that costs least."""
+    findings = Findings()
+    trial, held_out = _trials(subject, findings)
+    intact = trial.states([set()])[0]
+    parts = [site for site in trial.replay.sites if site.layer in subject.layers and site.layer]
+    kinds = [kind for kind in SITES if any(site.kind == kind for site in parts)]
+    for kind in subject.work.track(kinds, "ablation"):
+        sites = [site for site in parts if site.kind == kind]
+        costs = trial.costs(intact, trial.states([set(), *({site} for site in sites)])[1:])
+        findings.rows += _cost_rows(subject, trial, sites, costs)
+        findings.charts.append(replace(_chart(subject, trial, costs), site=kind))
+    of_blocks = [row for row in findings.rows if (row["site"], row["measure"]) == (BLOCK, trial.measure)]
+    pruning.add_pruning(subject, trial, held_out, intact, of_blocks, findings)
+    return findings
+
+
+def _trials(subject: Subject, findings: Findings) -> tuple[Trial, Trial]:
+    """Prepare the model, with its head and its sublayers as far as it has them, and draw the two samples."""
+    assert subject.replay is not None
+    replay, head = subject.replay, None
+    try:
+        replay = replay.with_sublayers()
+    except RepanaError:
+        findings.omissions.append(
+            "attention and MLPs, because a block's output is not its input plus the outputs of those two."
+        )
+    if subject.modality.has_language_head:
+        with suppress(NoHead):
+            head, replay = replay.load_head(), replay.with_all_streams()
+    trials = Trial.pair(subject, replay, head)
+    if min(len(trial.rows) for trial in trials) < GROUPS:
+        raise Skip(f"There are too few {subject.modality.token.plural} to score. {more_data()}")
+    return trials
+
+
+def _cost_rows(subject: Subject, trial: Trial, sites: list[Site], costs: Costs) -> Iterator[Row]:
+    """Yield a row for each removed part and measure."""
+    for index, site in enumerate(sites):
+        loss = {"loss": costs["loss"][index].mean()} if "loss" in costs else {}
+        for measure in (panel.measure for panel in _PANELS if panel.measure in costs):
+            bounds = UNBOUNDED if measure == "loss_increase" else NON_NEGATIVE
+            values = costs[measure][index]
+            yield subject.mean_row(site.layer, measure, trial.rows, values, 0, bounds=bounds, site=site.kind, **loss)
+
+
+def _chart(subject: Subject, trial: Trial, costs: Costs) -> Chart:
+    """Return the chart of the cost of removing one kind of part."""
+    sample = subject.modality.token.count(len(trial.rows))
+    if "loss" in costs:
+        sample += f", on which the intact model's loss is {(costs['loss'] - costs['loss_increase']).mean():.2f}"
+    compared = "predictions" if trial.head else "output states, since the model has no language head"
+    return Chart(
+        name="ablation",
+        kind="removals",
+        title="What it costs to remove one part",
+        panels=tuple(panel for panel in _PANELS if panel.measure in costs),
+        caption="A block is skipped by passing its input on. An attention or an MLP is removed by setting its output "
+        f"to zero. Each value compares the {compared} with those of the intact model, "
+        f"{subject.modality.token} by {subject.modality.token}. {bands(subject.modality)}",
+        reading="The lowest points are the parts that the model needs least on this corpus. Costs do not add up: two "
+        "parts can each be cheap because the other does the same job.",
+        sample=f"{sample}.",
+    )
+
+
+STUDY = Study(
+    name="ablation",
+    compute=compute,
+    version=1,
+    order=97,
+    needs={*TOKEN_LAYERS, Need.LIVE_MODEL},
+    uses_head=True,
+    options=TOKEN_OPTIONS,
+    reads=updates.reads,
+    check=require_a_block,
+    cost=Cost.HIGH,
+    references=("Men et al. 2024", "Gromov et al. 2024"),
+)
