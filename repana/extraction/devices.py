@@ -180,7 +180,7 @@ class _DenseThroughOneDNN(TorchFunctionMode):
     """Send the matrix products of dense layers to oneDNN, where it is faster than torch's default."""
 
     def __torch_function__(self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        if not kwargs:
+        if not kwargs and not torch.is_grad_enabled():  # oneDNN's product has no gradient
             if func is nn.functional.linear and suits_onednn(args[0], args[1]):
                 return inner(*args)
             # GPT-2's Conv1D

@@ -4,7 +4,7 @@ To add a kind of site, name it in `repana.options.groups.SITES` and give it a fu
 """
 
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, suppress
 from dataclasses import replace
 from functools import partial
@@ -77,6 +77,7 @@ def find_sites(checkpoint: Checkpoint, network: Network, kinds: Sequence[str]) -
     taps: dict[str, dict[Site, list[Tap]]] = {stack.name: {} for stack in network.stacks}
     for stack, traces in _trace_blocks(checkpoint, network).items():
         for kind in inner_kinds:
+            found = []
             for layer, trace in enumerate(traces, 1):
                 where = f"block {layer} of the {stack.name}"
                 if not trace.output.isfinite().all():
@@ -88,9 +89,27 @@ def find_sites(checkpoint: Checkpoint, network: Network, kinds: Sequence[str]) -
                         "the outputs of its attention and its MLP.",
                         hint=f"Use {option('sites', BLOCK)}.",
                     )
+                found.append(calls)
+            for layer, calls in enumerate(_with_zero_updates(traces, found), 1):
                 if calls:
                     taps[stack.name][Site(layer, kind, calls[0].width)] = [call.tap for call in calls]
     return replace(network, taps=taps)
+
+
+def _with_zero_updates(traces: Sequence[BlockTrace], found: Sequence[list[Call]]) -> Iterator[list[Call]]:
+    """Yield each block's calls for one kind of site, including a sublayer whose weights were set to zero.
+
+    No sum can show such a sublayer, so it is taken to be where the other blocks have theirs.
+    """
+
+    def by_name(trace: BlockTrace, calls: Sequence[Call]) -> dict[tuple[str, int], Call]:
+        names = {module: name for name, module in trace.block.named_modules()}
+        return {(names[call.tap.module], call.tap.call): call for call in calls}
+
+    usual = next((list(by_name(*pair)) for pair in zip(traces, found, strict=True) if pair[1]), [])
+    for trace, calls in zip(traces, found, strict=True):
+        zeros = {} if calls else by_name(trace, [call for call in trace.calls if not call.output.any()])
+        yield calls or [zeros[name] for name in usual if name in zeros]
 
 
 def _trace_blocks(checkpoint: Checkpoint, network: Network) -> dict[Stack, list[BlockTrace]]:

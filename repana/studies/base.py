@@ -78,6 +78,8 @@ class Study:
     """Whether it reads the language head if there is one, although it does not need one."""
     every_site: bool = False
     """Whether it also runs on the chosen sites inside the blocks. It must then read states only through its subject."""
+    uses_sites: bool = False
+    """Whether it reads the chosen sites inside the blocks by itself, together with the blocks' outputs."""
     pooling: Pooling = Pooling.ENOUGH
     options: tuple[str, ...] = TOKEN_OPTIONS
     """The options that it reads, directly or through helpers. Reading another raises an error."""

@@ -55,10 +55,8 @@ class Budget:
     """Tokens on which the lenses are evaluated."""
     lens_layers: int = 13
     """Layers for the lenses."""
-    tuned_lens_tokens: int = 10_000
-    """Tokens for the regression that a tuned lens starts from."""
     tuned_lens_steps: int = 12
-    """Gradient steps on the KL divergence that follow it."""
+    """Gradient steps on the KL divergence, which follow the regression that a tuned lens starts from."""
     probe_words: int = 30_000
     """Words for a word-level probe."""
     probe_examples: int = 30_000

@@ -24,7 +24,8 @@ def check(folder, model, kind="wordpiece"):
             replay, stored = job.replay(store, stack.name), store.stack(stack.name)
             hidden = np.flatnonzero(stored.tokens["position"] == POSITION)
             for layer in (1, stack.depth):
-                rows, states = replay.with_hidden(hidden, [layer])
+                rows = np.arange(len(stored.tokens))
+                states = replay.with_hidden(hidden, rows, [layer])
                 (usual, altered), others = states[layer], ~np.isin(rows, hidden)
                 if not (layer == 1 and getattr(getattr(model, "config", None), "conv_kernel_size", 0)):
                     torch.testing.assert_close(usual, stored.layer(layer)[rows], atol=1e-4, rtol=1e-4)
@@ -34,7 +35,7 @@ def check(folder, model, kind="wordpiece"):
                 torch.testing.assert_close(altered[same], usual[same], atol=1e-5, rtol=1e-4)
 
                 with disturbing(stack, layer):
-                    disturbed_usual, disturbed_altered = replay.with_hidden(hidden, [layer])[1][layer]
+                    disturbed_usual, disturbed_altered = replay.with_hidden(hidden, rows, [layer])[layer]
                 assert (disturbed_usual - usual)[others].abs().max() > 1e-3
                 torch.testing.assert_close(disturbed_altered[others], altered[others], atol=1e-6, rtol=1e-6)
 
@@ -84,7 +85,7 @@ def test_a_block_without_attention_is_named(tmp_path):
     with planned_capture(support.Plain([nn.Linear(8, 8)]), inputs.read(SOURCES), inputs) as job:
         replay = job.replay(job.write(tmp_path, overwrite=False), "decoder")
         with pytest.raises(RepanaError, match="Block 1 computes no attention"):
-            replay.with_hidden(np.array([1]), [1])
+            replay.with_hidden(np.array([1]), np.array([2]), [1])
 
 
 def test_attention_with_the_heads_in_the_batch_axis(tmp_path):

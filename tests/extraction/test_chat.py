@@ -1,7 +1,9 @@
+import copy
 import json
 
 import pytest
 import torch
+import transformers as hf
 from tokenizers import processors
 
 import repana
@@ -62,3 +64,23 @@ def test_conversations_need_a_template_and_well_formed_messages(checkpoint, tmp_
     path = support.write(tmp_path / "chat.jsonl", "\n".join(map(json.dumps, lines)))
     with pytest.raises(RepanaError, match=r"chat\.jsonl.*2.*message 1 lacks a role"):
         repana.capture(checkpoint, path, tmp_path / "store")
+
+
+def test_the_end_of_the_assistants_turn_is_scored_and_listed_as_the_largest_change(tmp_path):
+    base, tokenizer = support.model("llama", hf.AutoModelForCausalLM), chat_tokenizer()
+    tokenizer.chat_template = tokenizer.chat_template.replace(" ) [SEP]", "[SEP]")
+    tuned = copy.deepcopy(base)
+    tuned.lm_head.bias = torch.nn.Parameter(4.0 * (torch.arange(support.VOCABULARY) == tokenizer.sep_token_id))
+    corpus = [conversation(*pair) for pair in zip(support.sentences(40), support.sentences(40, 1), strict=True)]
+    options = {"tokenizer": tokenizer, "only": "predictions", "lenses": "none", "reference": "base"}
+    run = repana.compare({"base": base, "tuned": tuned}, corpus=corpus, out=tmp_path, **options)
+    table, losses = run.results["predictions"], []
+    for messages in corpus:
+        ids = torch.tensor([tokenizer.apply_chat_template(messages)["input_ids"]])
+        losses.append(float(-base(ids).logits[0, -2].detach().log_softmax(0)[ids[0, -1]]))
+    end = support.cell(table, "loss", 3, "end of turn", "final", model="base")
+    assert (end.value, end.n) == (pytest.approx(sum(losses) / 40), 40)
+    largest = table[table["measure"] == "token_loss_change"].iloc[0]
+    change = support.cell(run.results["difference"], "loss", 3, "end of turn", "final")
+    assert largest.token == "[SEP]" and largest.value == pytest.approx(change.value) and change.high < -3
+    assert "The tokens whose loss changed most" in run.report.read_text()

@@ -264,7 +264,8 @@ def test_hiding_a_frame_from_whisper_equals_masking_it_by_hand(clips, tmp_path):
     model, encoder, extractor = speech_model("whisper")
     path, inputs = clips / "low" / "000.wav", Inputs(tokenizer=extractor)
     with planned_capture(model, inputs.read(path), inputs) as job:
-        _, states = job.replay(job.write(tmp_path, False), "encoder").with_hidden(np.array([3]), [1])
+        store = job.write(tmp_path, False)
+        states = job.replay(store, "encoder").with_hidden(np.array([3]), np.arange(len(store.tokens)), [1])
     output, frames = run_alone(encoder, extractor, path)
     mask = torch.zeros(1, 1, 50, 50)
     mask[..., torch.arange(50) != 3, 3] = -torch.inf

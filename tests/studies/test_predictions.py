@@ -9,7 +9,8 @@ from scipy.special import rel_entr
 
 import repana
 from repana.extraction.reruns.head import Head
-from repana.studies.tasks import predictions
+from repana.studies.predictions import predictor
+from repana.studies.predictions import study as predictions
 from tests import support
 
 TEXTS = support.sentences(60)
@@ -60,7 +61,7 @@ def test_the_lens_is_the_final_norm_and_head_on_a_lower_layer(tmp_path):
 
 def test_a_rounded_copy_against_its_reference_one_model_at_a_time(tmp_path, monkeypatch, undrawn):
     alive, sizes, call = [], [], Head.__call__
-    monkeypatch.setattr(predictions, "LOGITS", 20 * support.VOCABULARY)
+    monkeypatch.setattr(predictor, "LOGITS", 20 * support.VOCABULARY)
     monkeypatch.setattr(Head, "__call__", lambda head, states: sizes.append(len(states)) or call(head, states))
 
     def original():

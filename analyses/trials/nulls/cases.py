@@ -7,7 +7,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from analyses.trials.nulls.worlds import World, by_author, equal_layers, isotropic, linear_blocks, unrelated
+from analyses.trials.nulls.worlds import World, by_author, equal_layers, isotropic, linear_blocks, shifted, unrelated
 from repana.studies.rows import Row
 
 
@@ -37,8 +37,8 @@ def _differences(**settings: Any) -> Case:
 
 
 def _is_not_self_comparison(row: Row) -> bool:
-    """Leave out the rows in which the logit lens compares the last layer with itself."""
-    return row["measure"] not in ("lens_kl_divergence", "lens_top1_agreement") or row["layer"] < 3
+    """Leave out the rows in which a lens compares the last layer with itself."""
+    return not row["measure"].endswith(("lens_kl_divergence", "lens_top1_agreement")) or row["layer"] < 3
 
 
 _GENRE = {"group_by": "genre"}
@@ -52,6 +52,10 @@ CASES: dict[str, list[Case]] = {
         _differences(charts="change"),
         Case(linear_blocks, _GENRE, lambda row: row["measure"].endswith("excess"), "change_by_.*"),
     ],
+    # Any removal moves the predictions, and any preference for some keys lowers the entropy.
+    "ablation": [Case(rows=lambda row: row["measure"].endswith("loss_increase"))],
+    "attention": [Case(rows=lambda row: row["measure"] != "entropy")],
+    "outliers": [Case(isotropic), Case(shifted, rows=lambda row: row["measure"] == "rogue_share")],
     "neighbours": [Case(), _differences(models=2)],
     "geometry": [Case(isotropic, charts=_NO_CHARTS), _differences(options=_GENRE)],
     "uniformity": [Case(isotropic, charts=_NO_CHARTS), _differences(models=2, charts="uniformity")],
@@ -65,7 +69,11 @@ CASES: dict[str, list[Case]] = {
     ],
     "senses": [Case(), _differences()],
     "relatedness": [Case(options=_PAIRS)],
-    "predictions": [Case(rows=_is_not_self_comparison, charts=_NO_CHARTS), Case(isotropic, rows=no_rows)],
+    # With both lenses, the sentence is about the divergence from the output, which does fall in the last layer.
+    "predictions": [
+        Case(rows=_is_not_self_comparison, charts=_NO_CHARTS),
+        Case(isotropic, {"lenses": "logit"}, no_rows),
+    ],
     "similarity": [Case(in_series=True)],
     "difference": [Case(equal_layers)],
     "contrasts": [Case(equal_layers)],

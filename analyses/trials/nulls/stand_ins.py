@@ -14,12 +14,16 @@ from torch import Tensor, nn
 from analyses.trials.nulls.worlds import LAYERS, SCALES, TYPES, WIDTH
 from analyses.trials.world import noise
 from repana._utils.files import write_text
+from repana.extraction.reruns.attention_summary import summarise
+from repana.extraction.reruns.removal import Removal
 from repana.results.charts import ModelStack, Outcome
 from repana.store.reader import Store
+from repana.store.sites import Site
 from repana.studies import Findings
 from repana.studies.rows import Row
 
 _WORDS = ["a", *islice(("word" + "".join(letters) for letters in product(ascii_lowercase, repeat=2)), 400)]
+_HEADS = 2
 _NOUN_FILES, _VERB_FILES = (4, 5, 6, 13), (30, 31, 35, 38)  # WordNet's numbers for some supersenses
 
 
@@ -43,13 +47,15 @@ class Model:
         self._pushes = nn.functional.normalize(self._normal(TYPES, WIDTH), dim=1) * torch.from_numpy(SCALES).float()
         self._pushes *= self._pushes.norm(dim=1).mean() / self._pushes.norm(dim=1, keepdim=True)
         self.attention_layers = [layer for layer in LAYERS if isinstance(layer, int) and layer]
+        self.sites = [Site(layer, kind) for kind in ("block", "mlp") for layer in self.attention_layers]
+        self._states_without: dict[Removal, Tensor] = {}
         linear = nn.Linear(WIDTH, WIDTH, bias=False).requires_grad_(False)
         linear.weight.copy_(self._normal(WIDTH, WIDTH))
         self.stack = SimpleNamespace(
             name="decoder", streams=1, blocks=[nn.Sequential(linear)] * len(self.attention_layers)
         )
         self.examples = [SimpleNamespace(take=lambda chosen: int((self._sentence == chosen[0]).sum()))]
-        self.encoder = SimpleNamespace(tokenizer=_Tokenizer())
+        self.encoder = SimpleNamespace(tokenizer=_Tokenizer(), limit=None)
         # Words of one part of speech lie together, which the chance level of the lexicon study must allow for.
         embeddings = self._normal(len(_WORDS), WIDTH) + (torch.arange(len(_WORDS)) % 2)[:, None]
         property_model = SimpleNamespace(
@@ -71,18 +77,41 @@ class Model:
         """Return the states of the second sentences."""
         return self._other()
 
-    def with_hidden(self, hidden: np.ndarray, layers: Sequence[int]) -> tuple[np.ndarray, dict[int, Any]]:
-        """Return the rows of the hidden tokens' sentences, with their original and altered states in each layer."""
-        rows = np.flatnonzero(np.isin(self._sentence, self._sentence[hidden]))
+    def with_hidden(self, hidden: np.ndarray, rows: np.ndarray, layers: Sequence[int]) -> dict[int, Any]:
+        """Return the original and the altered states of some rows of the hidden tokens' sentences, in each layer."""
         originals = {layer: self._store.stack().rows(layer, rows) for layer in layers}
         if not self._equal_influence:
-            return rows, {layer: (originals[layer], self._other().stack().rows(layer, rows)) for layer in layers}
+            return {layer: (originals[layer], self._other().stack().rows(layer, rows)) for layer in layers}
         # As under uniform attention, the hidden token's own vector is divided by the length of the sentence.
         hidden_type = np.zeros(self._sentence.max() + 1, dtype=int)
         hidden_type[self._sentence[hidden]] = self._store.tokens["token_id"].to_numpy()[hidden]
         sentences = self._sentence[rows]
         push = self._pushes[hidden_type[sentences]] / torch.from_numpy(np.bincount(self._sentence)[sentences, None])
-        return rows, {layer: (states, states - 4 * push) for layer, states in originals.items()}
+        return {layer: (states, states - 4 * push) for layer, states in originals.items()}
+
+    def with_sublayers(self) -> "Model":
+        """Return itself, since it lists its sublayers already."""
+        return self
+
+    def without(self, removals: Sequence[Removal], rows: np.ndarray, *_: Any) -> Tensor:
+        """Return other states for each removal, all of which predict the tokens equally badly."""
+        for removal in map(frozenset, removals):
+            if removal not in self._states_without:
+                self._states_without[removal] = torch.from_numpy(noise(self._sentence, self._rng, WIDTH)).float()
+        return torch.stack([self._states_without[frozenset(removal)][rows] for removal in removals])
+
+    def attention_sums(self, chosen: np.ndarray, layers: Sequence[int], repeated: np.ndarray | None) -> dict[int, Any]:
+        """Summarise causal attention that prefers no position. The queries of a sentence like the same keys."""
+        period = 0 if repeated is None else repeated.shape[1]
+        lengths = torch.from_numpy(np.full(len(chosen), 2 * period) if period else np.bincount(self._sentence)[chosen])
+        length = int(lengths.max())
+        allowed = torch.ones(length, length, dtype=torch.bool).tril()
+
+        def weights() -> Tensor:
+            scores = self._normal(len(chosen), _HEADS, length, length) + self._normal(len(chosen), _HEADS, 1, length)
+            return (scores / 2**0.5).masked_fill(~allowed, -torch.inf).softmax(-1)
+
+        return {layer: summarise(weights(), allowed, 0, lengths, period).numpy() for layer in layers}
 
     def _run_blocks(self, lengths: list[int], *_: Any) -> None:
         """Give each block inputs that are unrelated to its weights."""

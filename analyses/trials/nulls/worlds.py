@@ -147,4 +147,9 @@ def isotropic(corpus: Corpus, rng: np.random.Generator) -> list[np.ndarray]:
     return [corpus.noise(rng) for _ in LAYERS]
 
 
+def shifted(corpus: Corpus, rng: np.random.Generator) -> list[np.ndarray]:
+    """The states share a mean, to which every dimension contributes equally."""
+    return [states + 1 for states in isotropic(corpus, rng)]
+
+
 World = Callable[[Corpus, np.random.Generator], list[np.ndarray]]

@@ -18,6 +18,7 @@ _WORD_NAMES = ("word", "words", "token", "tokens", "form")
 _SPAN_TAG = re.compile(r"O|[BIESLUM]-\S+")
 _UPPER_CASE_TAG = re.compile(r"[A-Z][A-Z0-9$+_|-]*")
 _COMMENT = re.compile(r"# ?[\w. ]+ =|#(?:begin|end) document")
+_DOCUMENT_MARKERS = ("-DOCSTART-", "#begin document", "# newdoc")
 _UNIVERSAL_TAGS = {"NOUN", "VERB", "ADJ", "ADV", "ADP", "PRON", "DET", "PROPN", "PUNCT", "AUX"}
 _PENN_TAGS = {"NN", "NNS", "NNP", "VB", "VBD", "VBZ", "DT", "JJ", "IN", "PRP", "RB"}
 _CHUNK_TAGS = {"B-NP", "I-NP", "B-VP", "I-VP"}
@@ -51,7 +52,14 @@ def read_conll(file: TextFile, columns: Columns) -> Reader:
         return any(len(cells) <= word or cells[word].strip() for rows in parts for _, cells in rows)
 
     def entries(wanted: Set[int] | None) -> Iterator[Sentence]:
-        for row, block in replace(file, shows_progress=True).sentence_blocks(has_words, wanted):
+        follows_marker = False
+
+        def is_sentence(block: list[Line]) -> bool:
+            nonlocal follows_marker
+            follows_marker |= block[0][1].startswith(_DOCUMENT_MARKERS)
+            return has_words(block)
+
+        for row, block in replace(file, shows_progress=True).sentence_blocks(is_sentence, wanted):
             rows = word_lines(block)
             width = max(word + 1, len(rows[0][1]))
             for number, cells in rows:
@@ -61,7 +69,9 @@ def read_conll(file: TextFile, columns: Columns) -> Reader:
             words = [cells for _, cells in rows if cells[word].strip()]
             kept = {index: names.get(index, numbered(index + 1)) for index in range(width) if index not in ignored}
             tags = [{name: cells[i] for i, name in kept.items() if cells[i] not in ("_", "")} for cells in words]
-            yield replace(tagged_sentence(*join_tokens([cells[word] for cells in words]), tags), row=row)
+            sentence = tagged_sentence(*join_tokens([cells[word] for cells in words]), tags)
+            yield replace(sentence, row=row, starts_document=follows_marker)
+            follows_marker = False
 
     description = f"CoNLL columns, with the words in column {word + 1}."
     return Reader(entries, description, label=next(reversed(names.values()), None))

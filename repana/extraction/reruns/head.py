@@ -108,10 +108,13 @@ class Head:
         return head
 
     def __call__(self, states: Tensor) -> Tensor:
-        """Return the logits for each row of states. Each row passes through the shell as a one-token sentence."""
+        """Return the logits for each row of states. Each row passes through the shell as a one-token sentence.
+
+        If the states have a gradient, so do the logits, unless the head is quantized.
+        """
         device = device_of(self.shell)
         self.pending_states[:] = [self.stack.as_last_output(states.to(device, torch.float32)[:, None])]
-        with torch.no_grad(), fast_products(device):
+        with torch.enable_grad() if states.requires_grad else torch.no_grad(), fast_products(device):
             logits = _logits_in(forward(self.shell, [[np.array([self.token])] * len(states)] * self.stacks))
         assert logits is not None
         if logits.amax().isnan():  # minus infinity is allowed, since it only rules a token out

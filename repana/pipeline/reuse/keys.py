@@ -140,7 +140,7 @@ class Keys:
         return {
             "states": model.states_hash,
             "layers": model.layers[model.series[position][1]],
-            "sites": model.inner_kinds if study.every_site else [],
+            "sites": model.inner_kinds if study.every_site or study.uses_sites else [],
             "pooled": model.pooled,
             "model": model.can_load and runs_model(study),
             "head": model.head_hash if reads_head(study) else None,

@@ -19,6 +19,7 @@ from repana.report.figures import (
     heads,
     matrices,
     models,
+    outliers,
     overlays,
     points,
     pruning,
@@ -51,6 +52,7 @@ KINDS = {
     "ridges": Kind(ridges.draw, ridges.describe),
     "heads": Kind(heads.draw, heads.describe),
     "removals": Kind(curves.draw, pruning.describe_removals),
+    "outliers": Kind(curves.draw, outliers.describe),
     "pruning": Kind(pruning.draw, pruning.describe),
 }
 # These replace the entries of KINDS when the models are checkpoints of one training run.
@@ -58,6 +60,7 @@ _KINDS_BY_STEP = {
     "curves": Kind(steps.draw_maps, summaries.describe_steps),
     "best_layer": Kind(steps.draw_maps, summaries.describe_steps),
     "removals": Kind(steps.draw_maps, summaries.describe_steps),
+    "outliers": Kind(steps.draw_maps, summaries.describe_steps),
     "dots": Kind(steps.draw_lines, summaries.describe_steps),
 }
 

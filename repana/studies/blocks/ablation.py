@@ -21,9 +21,9 @@ from repana.studies.rows import NON_NEGATIVE, UNBOUNDED, Row
 from repana.studies.subject import Subject
 
 _PANELS = (
-    Panel("loss_increase", "Increase in loss", "Nats per token", log=True),
-    Panel("kl", "KL from the intact model", "Nats per token", log=True),
-    Panel("output_drift", "Drift of the output", "Distance moved / norm", log=True),
+    Panel("loss_increase", "Increase in loss", "Nats per token", log=True, chance_aside=True),
+    Panel("kl", "KL from the intact model", "Nats per token", log=True, chance_aside=True),
+    Panel("output_drift", "Drift of the output", "Distance moved / norm", log=True, chance_aside=True),
 )
 
 

@@ -21,9 +21,9 @@ from repana.studies.subject import Subject
 
 _SHARE = "Share of attention"
 _PANELS = (
-    Panel("first_token", "First token (sink)", _SHARE),
-    Panel("previous_token", "Previous token", _SHARE),
     Panel("induction", "Induction", _SHARE),
+    Panel("previous_token", "Previous token", _SHARE),
+    Panel("first_token", "First token (sink)", _SHARE),
     Panel("entropy", "Entropy", "Nats"),
     Panel("distance", "Distance", "Positions"),
 )

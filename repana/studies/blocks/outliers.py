@@ -19,7 +19,7 @@ from repana.store.sites import BLOCK, FINAL, Layer
 from repana.store.thinning import StateRequest
 from repana.studies.base import Findings, Study
 from repana.studies.common import shape
-from repana.studies.common.listings import Listing, listing, quoted
+from repana.studies.common.listings import Listing, listing, quoted, token_text
 from repana.studies.common.state_samples import sampled_tokens
 from repana.studies.phrases import bands
 from repana.studies.requirements import Cost
@@ -51,7 +51,7 @@ def compute(subject: Subject) -> Findings:
     )
     chart = Chart(
         name="outliers",
-        kind="curves",
+        kind="outliers",
         title="Massive activations, sinks and rogue dimensions",
         panels=tuple(panel for panel in panels if panel.measure in set(table["measure"])),
         caption=f"A sink is {token.with_article} whose norm is over {NORM_RATIO} times the layer's median. A rogue "
@@ -153,6 +153,12 @@ def _normal_order_statistic(rank: int, count: int) -> float:
 
 def _listing(subject: Subject, table: pd.DataFrame) -> Listing:
     """Return the table that names each layer's outliers."""
+
+    first_rows = subject.tokens["token"].drop_duplicates()
+    first_rows = first_rows[first_rows.isin(table["token"])]
+    table = table.assign(
+        token=table["token"].map({piece: token_text(subject, row) for row, piece in first_rows.items()})
+    )
 
     def describe(rows: pd.DataFrame, measure: str) -> str:
         return ", ".join(map(_DESCRIPTIONS[measure], rows[rows["measure"] == measure].to_dict("records")))

@@ -46,7 +46,7 @@ def add_pruning(
         findings.rows += _correlation_rows(subject, [influence[block] for block in costs], list(costs.values()))
     else:
         findings.omissions.append(
-            f"the order by block influence, which needs every block's input in {option('layers')}."
+            f"the order by block influence, which needs each block's input in {option('layers')}."
         )
     rows = list(_order_rows(subject, held_out, orders))
     findings.rows += rows

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from repana._utils.errors import RepanaError
-from repana.extraction.reruns.head import LOGITS, Head
+from repana.extraction.reruns.head import Head
 from repana.extraction.reruns.removal import Removal
 from repana.extraction.reruns.replay import Replay
 from repana.measures.displacement import relative_distances
@@ -18,6 +18,7 @@ from repana.store.sites import FINAL
 from repana.studies.base import Skip
 from repana.studies.common.blocks import draw_examples
 from repana.studies.common.masking import MASK_RATE
+from repana.studies.predictions.predictor import chunk_rows
 from repana.studies.subject import Subject
 
 _CAUSAL_PREFIX = 128
@@ -73,7 +74,7 @@ class Trial:
         if self.head is None:
             return {"output_drift": torch.stack([relative_distances(intact, own) for own in altered]).double().numpy()}
         labels, parts = torch.from_numpy(self.subject.columns.token_ids[self.rows]), defaultdict(list)
-        for chunk in torch.arange(len(labels)).split(max(1, LOGITS // self.head(intact[:1]).shape[1])):
+        for chunk in torch.arange(len(labels)).split(chunk_rows(self.head, intact)):
             log_p = self.head(intact[chunk]).log_softmax(1)
             truth, p = labels[chunk, None].to(log_p.device), log_p.exp()
             scores = []

@@ -4,6 +4,9 @@ import json
 from collections.abc import Iterable, Sequence
 from typing import Any
 
+from repana.studies.common.passages import passage
+from repana.studies.subject import Subject
+
 Cell = str | list[str]
 """Plain text, or a `passage`, whose middle part is highlighted."""
 Listing = dict[str, Any]
@@ -14,10 +17,25 @@ def listing(title: str, caption: str, columns: Sequence[str], rows: Iterable[Seq
     return {"title": title, "caption": caption, "columns": list(columns), "rows": [list(row) for row in rows]}
 
 
-def quoted(piece: str) -> str:
-    r"""Put a token in quotes, with the tokenizer's marks for spaces and line breaks turned back into those.
+def quoted(text: str) -> str:
+    r"""Put a token's text in quotes, so that spaces and line breaks show.
 
-    >>> print(quoted("Ġthe"), quoted("Ċ"))
+    >>> print(quoted(" the"), quoted("\n"))
     " the" "\n"
     """
-    return json.dumps(piece.translate(str.maketrans("Ġ▁Ċ", "  \n")), ensure_ascii=False)
+    return json.dumps(text, ensure_ascii=False)
+
+
+def token_text(subject: Subject, row: int) -> str:
+    """Return the part of the text that a token covers, or its name if it covers none, as a special token does."""
+    token = subject.tokens.iloc[row]
+    text = subject.columns.texts[token["sentence"]][token["start"] : token["end"]] if subject.modality.has_words else ""
+    return str(text or token["token"])
+
+
+def token_passage(subject: Subject, row: int) -> list[str]:
+    """Return a token's text with its context. A token that a template adds is shown after the text before it."""
+    token = subject.tokens.iloc[row]
+    start = token["start"] if token["end"] else subject.tokens["end"].iloc[row - token["position"] : row + 1].max()
+    before, _, after = passage(subject.columns.texts[token["sentence"]], start, max(start, token["end"]))
+    return [before, token_text(subject, row), after]

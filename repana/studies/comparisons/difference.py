@@ -23,7 +23,14 @@ from repana.studies.subject import Subject
 
 _OPTIONAL_KEYS = ("grouping", "pooling", "other_layer", "index", "rank", "head")
 _KEYS = ("site", "layer", "measure", "group", *_OPTIONAL_KEYS)
-_CHART_KINDS = {"curves": "curves", "best_layer": "curves", "removals": "curves", "groups": "groups", "dots": "dots"}
+_CHART_KINDS = {
+    "curves": "curves",
+    "best_layer": "curves",
+    "removals": "curves",
+    "outliers": "curves",
+    "groups": "groups",
+    "dots": "dots",
+}
 """For each kind of chart that can show differences, the kind that draws them."""
 
 Key = tuple[Any, ...]
