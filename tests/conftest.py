@@ -32,7 +32,9 @@ def undrawn(monkeypatch):
 @pytest.fixture(scope="session", autouse=True)
 def small_pictures():
     with pytest.MonkeyPatch.context() as patch:
-        support.use_budget(patch, projection_points=120, class_points=60)
+        support.use_budget(
+            patch, projection_points=120, class_points=60, attention_tokens=400, ablation_tokens=200, tuned_lens_steps=2
+        )
         patch.setattr(drawing, "FIGURE_FORMATS", ("png",))
         yield
 

@@ -84,11 +84,10 @@ def _window(nearby: Sequence[Placed], start: int, end: int) -> Sentence:
     document = [placed for placed in nearby if placed.document == inside[0].document]
 
     def text(low: int, high: int) -> str:
-        return "".join(
-            (placed.sentence.text + ("" if placed is document[-1] and placed.end <= end + MARGIN else " "))[
-                max(0, low - placed.start) : max(0, high - placed.start)
-            ]
+        return " ".join(
+            placed.sentence.text[max(0, low - placed.start) : high - placed.start]
             for placed in document
+            if placed.start <= high and low < placed.end
         )
 
     first = inside[0].sentence

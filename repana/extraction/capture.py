@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import AbstractContextManager, closing, nullcontext, suppress
 from dataclasses import dataclass, field, replace
-from functools import cached_property, partial
+from functools import cache, cached_property, partial
 from pathlib import Path
 from typing import Any
 
@@ -138,12 +138,17 @@ class Capture:
             examples=self._read_examples(store.path),
             index=index,
             mask_id=mask_id,
-            load_head=partial(Head.of, self.checkpoint, self.network, index, mask_id is not None),
+            load_head=partial(self._load_head, index, mask_id is not None),
             capture_column=partial(self._capture_column, store),
             capture_corpus=lambda corpus: self._capture_companion(store, corpus, corpus.sha256[:12], []),
             encoder=self.encoder,
             find_sublayers=partial(find_sites, self.checkpoint, self.network, ("attention", "mlp")),
         )
+
+    @cached_property
+    def _load_head(self) -> Callable[[int, bool], Head]:
+        """`Head.of` for this model. Each head is loaded once, however many studies read it."""
+        return cache(partial(Head.of, self.checkpoint, self.network))
 
     def _capture_column(self, store: Store, column: str) -> Store:
         """Capture the pooled states of the texts in another column of the store's sentence table."""

@@ -53,7 +53,7 @@ class Family:
     """The class of transformers that builds it, with its head."""
     config: dict = field(repr=False)
     without_attention: tuple[int, ...] = ()
-    """The blocks that `influence` leaves out."""
+    """The blocks that `attention` and `influence` leave out."""
     skipped: tuple[str, ...] = ()
     first_hidden_state: int = 0
     """The layer with which transformers' `hidden_states` begin."""
@@ -65,7 +65,9 @@ def causal(title, kind="Decoder", without_attention=(), **config):
 
 def state_space(title, first_hidden_state=0, **config):
     config = {"hidden_size": 16, "num_hidden_layers": 2, "state_size": 4, **IDS, **config}
-    return Family(title, "State-space", "AutoModelForCausalLM", config, (1, 2), ("influence",), first_hidden_state)
+    return Family(
+        title, "State-space", "AutoModelForCausalLM", config, (1, 2), ("attention", "influence"), first_hidden_state
+    )
 
 
 def wrapper(title, text, vision, without_attention=(), **config):

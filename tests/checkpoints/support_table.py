@@ -14,7 +14,7 @@ def describe(family):
     """Say which of the default studies run on a family."""
     if family.skipped:
         return "All but " + " and ".join(f"`{study}`" for study in family.skipped)
-    return "All; `influence` in the blocks with attention" if family.without_attention else "All"
+    return "All; `attention` and `influence` in the blocks with attention" if family.without_attention else "All"
 
 
 def table():

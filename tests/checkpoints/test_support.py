@@ -49,8 +49,11 @@ def test_a_default_run(name, tmp_path):
     assert {"information", "change", "probes", "influence", "predictions"} <= {*results, *skipped}
     assert [study for study, table in results.items() if not np.isfinite(table["value"]).any()] == []
     store = repana.open_store(tmp_path / "run" / "states" / "model")
-    if "influence" not in family.skipped:
-        assert set(results["influence"]["layer"]) == set(range(1, store.num_layers)) - set(family.without_attention)
+    blocks = set(range(1, store.num_layers))
+    for study in {"attention", "influence"} - set(family.skipped):
+        assert set(results[study]["layer"]) == blocks - set(family.without_attention)
+    effects = results["ablation"].query("measure in ('kl', 'output_drift')")
+    assert set(effects.query("site == 'block'")["layer"]) == blocks and (effects["value"] > 0).all()
 
     sentences = tokenizer(TEXTS)["input_ids"]
     assert store.tokens["token_id"].tolist() == np.concatenate(sentences).tolist()

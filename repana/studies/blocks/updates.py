@@ -38,8 +38,10 @@ def check(preview: Preview) -> None:
 
 def compute(subject: Subject) -> Findings:
     """Measure the mean distance between a token's state before and after each block and sublayer."""
-    rows = _sample_rows(subject)
-    result_rows = subject.work.collect_rows(subject.layers, "updates", lambda layer: _layer_rows(subject, layer, rows))
+    rows, kinds = _sample_rows(subject), {layer: _sublayers(subject, layer) for layer in subject.layers}
+    result_rows = subject.work.collect_rows(
+        subject.layers, "updates", lambda layer: _layer_rows(subject, layer, kinds[layer], rows)
+    )
     findings = Findings(result_rows)
     for kind in dict.fromkeys([BLOCK, *(row["site"] for row in result_rows)]):
         measured = {row["measure"] for row in result_rows if row["site"] == kind}
@@ -80,7 +82,7 @@ def _sublayers(subject: Subject, layer: int) -> list[str]:
     return [kind for kind in _SUBLAYERS if kind in subject.inner_kinds and layer in subject.layers_at(kind)]
 
 
-def _layer_rows(subject: Subject, layer: int, rows: np.ndarray) -> Iterator[Row]:
+def _layer_rows(subject: Subject, layer: int, sublayers: list[str], rows: np.ndarray) -> Iterator[Row]:
     """Yield the distances across one block, across the span that ends with it, and for each of its sublayers."""
 
     def distance_rows(measures: list[str], lower: int, before: Tensor, after: Tensor, kind: str) -> Iterator[Row]:
@@ -98,7 +100,7 @@ def _layer_rows(subject: Subject, layer: int, rows: np.ndarray) -> Iterator[Row]
         stream = subject.stack.rows(layer - 1, rows)
         before = subject.states.scale(layer - 1, stream)
         yield from distance_rows(across_one, layer - 1, before, after, BLOCK)
-        for kind in _sublayers(subject, layer):
+        for kind in sublayers:
             updated = subject.states.scale(layer - 1, stream + subject.stack.rows(layer, rows, site=kind))
             yield from distance_rows(across_one, layer - 1, before, updated, kind)
     if span > 1 and layer - span in subject.layers:

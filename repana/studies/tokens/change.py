@@ -83,7 +83,7 @@ def _add_consecutive_layers(subject: Subject, rows: np.ndarray, findings: Findin
         reading="0 means that the new states are a linear map of the old ones, so rotation and scale do not count as "
         "change. Peaks mark the blocks that change the states most. The level depends on the width and the number of "
         f"{subject.modality.token.plural}, so compare it only where those agree. The axis is logarithmic unless a "
-        "distance is 0.",
+        "distance is 0. A low value does not mean that a block is unimportant: the ablation study measures that.",
         sample=f"{subject.modality.token.count(len(rows))}{cca.components_note(components)}.{subject.states.scaling_note}",
     )
     findings.charts.append(chart)
