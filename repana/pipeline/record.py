@@ -3,6 +3,7 @@
 import platform
 from collections.abc import Mapping
 from contextlib import ExitStack, suppress
+from functools import cache
 from importlib.metadata import version
 from itertools import combinations, count
 from pathlib import Path
@@ -300,6 +301,7 @@ class Record:
         return [source.model.path for source in self._plan.sources if isinstance(source.model, Store)]
 
 
+@cache
 def _versions() -> dict[str, str]:
     """Return the versions of repana, Python and the libraries that affect results."""
     return {"repana": __version__, "python": platform.python_version()} | {name: version(name) for name in _LIBRARIES}

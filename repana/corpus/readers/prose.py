@@ -116,7 +116,7 @@ def read_python_manual() -> Iterator[Sentence]:
     """Read the prose of Python's built-in `help()`, without code, grammar, tables, headings or repeats."""
     from pydoc_data.topics import topics
 
-    seen = set()
+    seen = set[str]()
     for topic in topics.values():
         earlier = len(seen)
         for paragraph in re.split(r"\n\s*\n", topic):

@@ -92,8 +92,9 @@ class AttentionKnockout(AttentionInterceptor):
             blocked = blocked | torch.ones_like(blocked[0]).triu(1)
         if mask is not None and mask.dtype == torch.bool:
             blocked, mask = blocked | mask, None
-        bias = torch.where(blocked, torch.finfo(query.dtype).min, query.new_zeros(()) if mask is None else mask)
-        return functional.multi_head_attention_forward(*args, **options | {"attn_mask": bias})
+        bias = query.new_zeros(()) if mask is None else mask
+        options["attn_mask"] = torch.where(blocked, torch.finfo(query.dtype).min, bias)
+        return functional.multi_head_attention_forward(*args, **options)
 
     def softmax(self, scores: Tensor, normalise: Callable[[Tensor], Tensor]) -> Tensor:
         """Give the hidden token the lowest possible score."""

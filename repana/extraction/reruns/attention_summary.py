@@ -108,8 +108,9 @@ class _Observer(AttentionInterceptor):
 
     def multi_head(self, *args: Any, **options: Any) -> Any:
         """Ask torch for each head's weights."""
-        with_weights = options | {"need_weights": True, "average_attn_weights": False}
+        with_weights: dict[str, Any] = options | {"need_weights": True, "average_attn_weights": False}
         weights = functional.multi_head_attention_forward(*args, **with_weights)[1]
+        assert weights is not None
         mask = options.get("attn_mask")
         if mask is not None:
             mask = ~mask if mask.dtype == torch.bool else _is_unmasked(mask)

@@ -44,7 +44,7 @@ def compute(subject: Subject) -> Findings:
     examples = draw_examples(subject, lengths, subject.budget.attention_tokens, "attention")
     modality, repeated = subject.modality, _random_sequences(subject, len(examples), findings)
     sample = f"{modality.example.count(len(examples))} with {modality.token.count(int(lengths[examples].sum()))}"
-    passes = [(examples, None)]
+    passes: list[tuple[np.ndarray, np.ndarray | None]] = [(examples, None)]
     if repeated is not None:
         passes.append((examples[: len(repeated)], repeated))
         sample += f"; for induction, {len(repeated)} sequences of {repeated.shape[1]} random tokens, each given twice"

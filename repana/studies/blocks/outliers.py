@@ -114,7 +114,7 @@ def _sink_rows(subject: Subject, layer: Layer, rows: np.ndarray, norms: np.ndarr
         lambda of_sinks, of_all: of_sinks.sum() / of_all.sum(), rows, squares * is_sink, squares
     )
     later = sorted_counts(tokens["token"][is_sink & is_later])
-    names = {"first_sinks": int((is_sink & ~is_later).sum()), "later_sinks": int(later.sum())}
+    names: Row = {"first_sinks": int((is_sink & ~is_later).sum()), "later_sinks": int(later.sum())}
     most_frequent = {"token": later.index[0]} if len(later) else {}
     yield subject.row(layer, "sink_norm_share", shares, 0, len(rows), bounds=(0, 1), **names, **most_frequent)
 

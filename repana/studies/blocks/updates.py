@@ -126,7 +126,7 @@ _DISTANCES: dict[str, Distance] = {
 
 def _least_changing_spans(subject: Subject, rows: np.ndarray) -> Iterator[Row]:
     """Yield, for each number of blocks up to half the depth, the span of that many with the smallest mean angle."""
-    layers, angles, chances = np.array(subject.layers), [], []
+    layers, angles, chances = np.array(subject.layers), list[Tensor](), list[Tensor]()
     for chunk in np.array_split(rows, 1 + len(rows) * len(layers) * subject.stack.width // _VALUES_AT_ONCE):
         units = torch.stack([directions(subject.states(int(layer), chunk)) for layer in layers], dim=1).double()
         for results, others in ((angles, units), (chances, units.roll(1, 0))):
@@ -138,7 +138,7 @@ def _least_changing_spans(subject: Subject, rows: np.ndarray) -> Iterator[Row]:
         if len(starts):
             best = means[starts, ends].argmin()
             start, end, level = starts[best], ends[best], chance[starts, ends].min()
-            span = {"other_layer": int(layers[start]), "index": blocks}
+            span: Row = {"other_layer": int(layers[start]), "index": blocks}
             yield subject.mean_row(
                 int(layers[end]), "least_angular_distance", rows, by_token[:, start, end], level, **span
             )

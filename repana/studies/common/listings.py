@@ -7,7 +7,7 @@ from typing import Any
 from repana.studies.common.passages import passage
 from repana.studies.subject import Subject
 
-Cell = str | list[str]
+Cell = Sequence[str]
 """Plain text, or a `passage`, whose middle part is highlighted."""
 Listing = dict[str, Any]
 
