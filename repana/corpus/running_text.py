@@ -5,13 +5,13 @@ A window is given by its span in the *joined text*: all sentences in corpus orde
 
 import hashlib
 from collections import deque
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from itertools import groupby
 from typing import NamedTuple
 
 from repana._utils.errors import RepanaError, option
-from repana.corpus.readers.columns import find
+from repana.corpus.readers.columns import SECOND_NAMES, find
 from repana.corpus.sentence import Corpus, Sentence
 
 MARGIN = 100
@@ -32,29 +32,39 @@ class Placed(NamedTuple):
         return self.start + len(self.sentence.text) + 1
 
 
+def document_column(names: Iterable[str]) -> str | None:
+    """Return the column that names each example's document, if there is one."""
+    return find(list(names), _DOCUMENT_COLUMNS)
+
+
 def for_running_text(corpus: Corpus) -> Corpus:
-    """Return the corpus without its translations, or raise an error if its examples cannot be joined."""
+    """Return the corpus with the columns that its windows will have. Raise an error if it cannot be joined."""
     if corpus.chat or corpus.domain != "text":
         raise RepanaError(
             f"{option('context')}: joins sentences, and {corpus.name} holds "
             f"{'conversations' if corpus.chat else corpus.domain}.",
             hint=f"Remove it. {option('max_length')} limits the length of an input.",
         )
-    notes = list(corpus.notes)
-    if corpus.parallel:
-        notes.append("The translations are not used, since they cannot be cut into the same windows.")
-    if corpus.is_table and not find(list(corpus.fields), _DOCUMENT_COLUMNS):
-        notes.append("Each row of the table is one document. To join rows, add a column named document.")
-    return replace(corpus, parallel=False, notes=tuple(notes))
+    notes, fields = list(corpus.notes), dict(corpus.fields)
+    if second := find(list(fields), SECOND_NAMES):
+        del fields[second]
+    if corpus.parallel or second:
+        notes.append(f"The {'translations' if corpus.parallel else 'second sentences'} are not used in running text.")
+    if not document_column(fields):
+        fields[_DOCUMENT_COLUMNS[0]] = int
+        if corpus.is_table:
+            notes.append("Each row of the table is one document. To join rows, add a column named document.")
+    return replace(corpus, parallel=False, fields=fields, notes=tuple(notes))
 
 
 def placed_sentences(corpus: Corpus) -> Iterator[Placed]:
     """Yield every sentence with its place. A document ends where its file, or a table's column, says so."""
-    column = find(list(corpus.fields), _DOCUMENT_COLUMNS)
+    column = document_column(corpus.fields)
     start, document, previous = 0, 0, None
     for sentence in corpus.read():
         name = sentence.fields.get(column) if column else None
-        document += sentence.starts_document or name != previous or (corpus.is_table and name is None)
+        is_new = sentence.starts_document or name != previous or (corpus.is_table and name is None)
+        document += start > 0 and is_new
         placed = Placed(sentence, start, document)
         yield placed
         start, previous = placed.end, name
@@ -103,5 +113,7 @@ def _window(nearby: Sequence[Placed], start: int, end: int) -> Sentence:
         for name, value in first.fields.items()
         if all(placed.sentence.fields.get(name) == value for placed in inside)
     }
+    if not document_column(first.fields):
+        fields[_DOCUMENT_COLUMNS[0]] = inside[0].document
     margins = text(start - MARGIN, start), text(end, end + MARGIN)
     return Sentence(text(start, end), words or None, None, fields, first.model_labelled, row=first.row, margins=margins)

@@ -76,11 +76,19 @@ class StudyOptions(SeedOptions, WordNetOptions, total=False):
     lenses: Annotated[
         Names,
         Option(
-            "The lenses that the predictions study applies to the layers: logit, tuned, both or none.",
+            "The lenses of the predictions study: logit, tuned or none. By default, both lenses are used.",
             ("logit", "tuned"),
             metavar="LENS,...",
             choices=("logit", "tuned", "none"),
             is_list=True,
+        ),
+    ]
+    ablation_tokens: Annotated[
+        int | None,
+        Option(
+            "The number of tokens that the ablation study scores, from whole examples. By default, about 1,000, and in "
+            "a causal model only the first 128 of an example.",
+            minimum=100,
         ),
     ]
     later_only: Annotated[bool, Option("In a causal model, measure influence on later tokens only.", False)]

@@ -90,6 +90,8 @@ def plan_run(
             examples = adapt_corpus(source.model, examples)
         name, domain = examples.name, examples.domain
         columns = CorpusColumns.of_corpus(examples, tagging.kinds if tagging else ())
+    if inputs.context and settings.pair:
+        raise RepanaError(f"{option('pair')}: windows of running text have no partner.", f"Remove {option('context')}.")
     settings, modality = columns.resolve(settings), modality_named(domain)
 
     names = [series_name(sources)] if is_series else [source.label for source in sources]

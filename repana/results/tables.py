@@ -9,7 +9,19 @@ from repana._utils.files import reading, write_text
 
 COLUMNS = ("model", "stack", "site", "layer", "measure", "group", "value", "low", "high", "chance", "n")
 _LEADERBOARD_COLUMNS = ("model", "rank", "value", "low", "high")
-_TEXT = (*COLUMNS[:3], "measure", "group", "other_model", "type", "token", "upos", "ccg", "grouping", "reference")
+_TEXT = (
+    *COLUMNS[:3],
+    "measure",
+    "group",
+    "other_model",
+    "type",
+    "token",
+    "removed",
+    "upos",
+    "ccg",
+    "grouping",
+    "reference",
+)
 _FORMULA = r"'*[=+\-@\t\r]"  # A spreadsheet would run a cell that starts like this.
 _DIGITS = 8
 

@@ -76,6 +76,22 @@ def test_tags_survive_and_states_are_those_of_the_window(tmp_path):
     np.testing.assert_allclose(store.layer("final")[second.to_numpy(copy=True)], expected, atol=1e-5)
 
 
+def test_a_prefix_opens_every_window_and_counts_towards_its_length(tmp_path):
+    options = {"tokenizer": support.tokenizer("bytes"), "context": 16, "prefix": "the fox: "}
+    tokens = repana.capture(support.model("gpt2"), support.sentences(20), tmp_path, **options).tokens
+    assert set(tokens.groupby("sentence").size()[:-1]) == {16}
+    assert tokens[tokens["special"]].groupby("sentence")["token"].sum().unique().tolist() == ["theĠfox:"]
+
+
+def test_a_probe_cannot_recognise_a_label_from_other_windows_of_its_document(tmp_path, undrawn):
+    rng, words = np.random.default_rng(0), sorted({word for own in support.LEXICON.values() for word in own})
+    texts = [" ".join(rng.choice(rng.choice(words, 3, replace=False), 150)) for _ in range(24)]
+    table = pd.DataFrame({"text": texts, "label": rng.permutation(24) % 2})
+    options = {"tokenizer": support.tokenizer(), "context": 18, "only": "probes", "label": "label", "layers": "0"}
+    rows = repana.analyze(support.model("bert"), table, tmp_path, **options).results["probes"]
+    assert (rows["low"] < rows["chance"]).all()
+
+
 def test_rows_of_a_table_are_documents_and_keep_their_labels(tmp_path):
     table = pd.DataFrame({"text": [" ".join(support.sentences(3, seed)) for seed in (0, 1)], "genre": ["a", "b"]})
     store = repana.capture(support.model("gpt2"), table, tmp_path, tokenizer=support.tokenizer("bytes"), context=8)
@@ -103,7 +119,7 @@ def test_models_share_the_windows_and_results_come_by_position(tmp_path, checkpo
 @pytest.mark.parametrize(
     ("corpus", "options", "message"),
     [
-        (["the fox"], {"context": 5000}, "Choose 3 to 512 tokens"),
+        (["the fox"], {"context": 5000}, "allows 512 tokens"),
         (support.sentences(9), {"context": 40, "max_tokens": 3}, "too few for a window"),
         ([{"messages": [{"role": "user", "content": "a"}]}], {"context": 8}, "holds conversations"),
     ],

@@ -11,11 +11,9 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from repana._utils.errors import not_finite
 from repana.extraction.devices import overriding
 from repana.extraction.hooks import Tap, first_tensor, input_states, states_in
 from repana.extraction.network import Batch, Network
-from repana.measures.arrays import all_finite
 from repana.store.sites import BLOCK, Layer, Site
 
 Removal = Set[Site]
@@ -28,6 +26,7 @@ def states_without(
     """Run a batch once for each removal, and yield one stack's (tokens, width) states at `layer`.
 
     With `shortcut`, a later pass takes the outputs of the first pass for all blocks below its first difference.
+    A removal can make the states overflow, so they need not be finite.
     """
     first = _Pass(network, index, removals[0])
     yield first.run(batch, layer)
@@ -66,8 +65,6 @@ class _Pass:
             for block in dict.fromkeys(stack.blocks):
                 changes.enter_context(overriding(block, "forward", partial(self._call_block, block.forward)))
             self.network.run(batch, {stack.name: [layer]}, lambda _, __, states: found.append(states))
-        if not all_finite(found[0]):
-            raise not_finite(self.network.name, "its output, with a part removed,")
         return found[0].to("cpu", torch.float32)
 
     def _call_block(self, forward: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:

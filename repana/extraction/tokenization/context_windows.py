@@ -25,12 +25,13 @@ def draw_windows(corpus: Corpus, encoder: Encoder, context: int, max_tokens: int
 
     The result's `positions` are the start and the end of each drawn window, and `passed_over` counts the others.
     """
-    added = sum(not token.end for token in encoder.sources(["a"])[0].tokens)
-    if not added < context <= (encoder.limit or context):
-        most = f" to {encoder.limit:,}" if encoder.limit else " or more"
+    added = sum(map(len, encoder.frame))
+    if context <= added:
+        raise RepanaError(f"{option('context', context)}: the model adds {added} tokens to each window.", "Raise it.")
+    if encoder.limit and context > encoder.limit:
         raise RepanaError(
-            f"{option('context', context)}: this model cannot read windows of that length.",
-            hint=f"Choose {added + 1}{most} tokens.",
+            f"{option('context', context)}: the model, or {option('max_length')}, allows {encoder.limit:,} tokens.",
+            hint="Lower it.",
         )
     windows: list[Window] = []
     with progress("Cutting windows", corpus.size) as advance:
@@ -97,7 +98,7 @@ def _cut_document(document: Iterable[Placed], encoder: Encoder, room: int) -> It
 
 def _cut(text: str, start: int, encoder: Encoder, room: int) -> Iterator[Window]:
     """Yield the windows of a text from `start` on. Tokens that share a character stay in one window."""
-    starts = np.maximum.accumulate([0, *encoder.token_starts(text)])[1:]
+    starts = np.maximum.accumulate([0, *(token.start for token in encoder.bare_tokens(text))])[1:]
     starts = starts[(start <= starts) & (starts < len(text))]
     first = 0
     while first + room < len(starts):

@@ -73,9 +73,16 @@ class Encoder:
             return [self._encode_window(sentence) for sentence in sentences]
         return self.sources([sentence.text for sentence in sentences])
 
-    def token_starts(self, text: str) -> list[int]:
-        """Return the offset of each token of a text, without a length limit and without the tokens added around it."""
-        return [token.start for token in self._tokenize([text], "text", add_special_tokens=False)[0][0]]
+    def bare_tokens(self, text: str) -> list[Token]:
+        """Tokenize a text without a length limit, and without adding anything."""
+        return self._tokenize([text], "text", add_special_tokens=False)[0][0]
+
+    @cached_property
+    def frame(self) -> tuple[list[Token], list[Token]]:
+        """The tokens that come before and after every text, such as BOS, a prefix and [SEP]."""
+        tokens = self.sources(["a"])[0].tokens
+        opening = list(takewhile(lambda token: not token.end, tokens))
+        return opening, [token for token in tokens[len(opening) :] if not token.end]
 
     def sources(self, texts: Sequence[str]) -> list[Encoded]:
         """Tokenize texts with their prefix and language code. Those tokens are special, and have no offsets."""
@@ -107,8 +114,10 @@ class Encoder:
 
     def opening_ids(self, for_decoder: bool = False) -> list[int]:
         """Return the ids of the tokens that come before every text, such as BOS and a prefix."""
-        (encoded,) = self.targets(["a"]) if for_decoder else self.sources(["a"])
-        return [token.id for token in takewhile(lambda token: not token.end, encoded.tokens)]
+        opening = (
+            takewhile(lambda token: not token.end, self.targets(["a"])[0].tokens) if for_decoder else self.frame[0]
+        )
+        return [token.id for token in opening]
 
     def count_prompt_tokens(self) -> int:
         """Return how many leading tokens sentence-transformers takes to be the prompt, [CLS] included."""
@@ -126,15 +135,14 @@ class Encoder:
     def _encode_window(self, window: Sentence) -> Encoded:
         """Tokenize a window together with its margins, and keep the tokens that start in it and the added ones."""
         before, after = window.margins or ("", "")
-        size = len(window.text)
+        size, (opening, closing) = len(window.text), self.frame
         tokens = [
             token._replace(start=token.start - len(before), end=min(size, token.end - len(before)))
-            if token.end
-            else token
-            for token in replace(self, limit=None).sources([before + window.text + after])[0].tokens
-            if not token.end or 0 <= token.start - len(before) < size
+            for token in self.bare_tokens(before + window.text + after)
+            if 0 <= token.start - len(before) < size
         ]
-        return self._truncate(tokens, [token.special and not token.end for token in tokens])
+        is_added = [True] * len(opening) + [False] * len(tokens) + [True] * len(closing)
+        return self._truncate([*opening, *tokens, *closing], is_added)
 
     def _encode_conversation(self, sentence: Sentence) -> Encoded:
         """Tokenize a conversation. Offsets refer to the sentence's text, which is the same under every template."""

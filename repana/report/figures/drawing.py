@@ -51,7 +51,7 @@ KINDS = {
     "overlay": Kind(overlays.draw, overlays.describe),
     "ridges": Kind(ridges.draw, ridges.describe),
     "heads": Kind(heads.draw, heads.describe),
-    "removals": Kind(curves.draw, pruning.describe_removals),
+    "removals": Kind(pruning.draw_removals, pruning.describe_removals),
     "outliers": Kind(curves.draw, outliers.describe),
     "pruning": Kind(pruning.draw, pruning.describe),
 }

@@ -9,7 +9,7 @@ from repana.results.charts import Plot
 from repana.results.estimates import Estimate
 from repana.results.numbers import number
 
-_DESCRIBED_PANELS = 3
+_SHARES = ("induction", "previous_token", "first_token")
 
 
 def draw(plot: Plot) -> Figure:
@@ -21,7 +21,7 @@ def draw(plot: Plot) -> Figure:
         values = rows.pivot(index="layer", columns="head", values="value")
         values = values.reindex(range(values.index.min(), values.index.max() + 1))
         same_measure = pd.concat([other for other_panel, _, other in maps if other_panel == panel])
-        top = 1 if panel.axis.startswith("Share") else same_measure[["value", "chance"]].max(axis=None)
+        top = 1 if panel.measure in _SHARES else same_measure[["value", "chance"]].max(axis=None)
         extent = (-0.5, values.shape[1] - 0.5, values.index[0] - 0.5, values.index[-1] + 0.5)
         image = axes.imshow(
             values, vmin=0, vmax=top, origin="lower", aspect="auto", extent=extent, interpolation="none"
@@ -36,9 +36,9 @@ def draw(plot: Plot) -> Figure:
 
 
 def describe(plot: Plot) -> list[str]:
-    """For each of the first panels, name the highest head among those that are clearly above uniform attention."""
+    """For each share of attention, name the highest head among those that are clearly above uniform attention."""
     clauses = []
-    for panel in plot.chart.panels[:_DESCRIBED_PANELS]:
+    for panel in (panel for panel in plot.chart.panels if panel.measure in _SHARES):
         for series, rows in plot.curves(panel):
             name = f"{panel.title}, {plot.names[series]}" if len(plot.names) > 1 else panel.title
             heads = rows.to_dict("records")

@@ -1,21 +1,21 @@
 """The `ablation` study: what it costs to remove each block, attention and MLP, and which blocks to prune."""
 
 from collections.abc import Iterator
-from contextlib import suppress
 from dataclasses import replace
+
+import numpy as np
 
 from repana._utils.errors import RepanaError
 from repana.extraction.reruns.head import NoHead
-from repana.measures.jackknife import GROUPS
 from repana.options import SITES
 from repana.results.charts import Chart, Panel
 from repana.store.sites import BLOCK, Site
-from repana.studies.base import Findings, Skip, Study
+from repana.studies.base import Findings, Study
 from repana.studies.blocks import pruning, updates
 from repana.studies.blocks.removal_cost import Costs, Trial
 from repana.studies.common.blocks import require_a_block
 from repana.studies.options import TOKEN_OPTIONS
-from repana.studies.phrases import bands, more_data
+from repana.studies.phrases import bands
 from repana.studies.requirements import TOKEN_LAYERS, Cost, Need
 from repana.studies.rows import NON_NEGATIVE, UNBOUNDED, Row
 from repana.studies.subject import Subject
@@ -38,6 +38,9 @@ def compute(subject: Subject) -> Findings:
         sites = [site for site in parts if site.kind == kind]
         costs = trial.costs(intact, trial.states([set(), *({site} for site in sites)])[1:])
         findings.rows += _cost_rows(subject, trial, sites, costs)
+        for site, values in zip(sites, costs[trial.measure], strict=True):
+            if np.isinf(values).all():
+                findings.omissions.append(f"{kind} {site.layer}, without which the states overflow. Try float32.")
         findings.charts.append(replace(_chart(subject, trial, costs), site=kind))
     of_blocks = [row for row in findings.rows if (row["site"], row["measure"]) == (BLOCK, trial.measure)]
     pruning.add_pruning(subject, trial, held_out, intact, of_blocks, findings)
@@ -50,22 +53,21 @@ def _trials(subject: Subject, findings: Findings) -> tuple[Trial, Trial]:
     replay, head = subject.replay, None
     try:
         replay = replay.with_sublayers()
-    except RepanaError:
-        findings.omissions.append(
-            "attention and MLPs, because a block's output is not its input plus the outputs of those two."
-        )
+    except RepanaError as error:
+        findings.omissions.append(f"attention and MLPs. {error.message}")
     if subject.modality.has_language_head:
-        with suppress(NoHead):
+        try:
             head, replay = replay.load_head(), replay.with_all_streams()
-    trials = Trial.pair(subject, replay, head)
-    if min(len(trial.rows) for trial in trials) < GROUPS:
-        raise Skip(f"There are too few {subject.modality.token.plural} to score. {more_data()}")
-    return trials
+        except NoHead as reason:
+            findings.omissions.append(f"the loss, so the drift of the output is given instead. {reason}")
+    return Trial.pair(subject, replay, head)
 
 
 def _cost_rows(subject: Subject, trial: Trial, sites: list[Site], costs: Costs) -> Iterator[Row]:
     """Yield a row for each removed part and measure."""
     for index, site in enumerate(sites):
+        if np.isinf(costs[trial.measure][index]).all():
+            continue
         loss = {"loss": costs["loss"][index].mean()} if "loss" in costs else {}
         for measure in (panel.measure for panel in _PANELS if panel.measure in costs):
             bounds = UNBOUNDED if measure == "loss_increase" else NON_NEGATIVE
@@ -75,21 +77,17 @@ def _cost_rows(subject: Subject, trial: Trial, sites: list[Site], costs: Costs) 
 
 def _chart(subject: Subject, trial: Trial, costs: Costs) -> Chart:
     """Return the chart of the cost of removing one kind of part."""
-    sample = subject.modality.token.count(len(trial.rows))
-    if "loss" in costs:
-        sample += f", on which the intact model's loss is {(costs['loss'] - costs['loss_increase']).mean():.2f}"
-    compared = "predictions" if trial.head else "output states, since the model has no language head"
     return Chart(
         name="ablation",
         kind="removals",
         title="What it costs to remove one part",
         panels=tuple(panel for panel in _PANELS if panel.measure in costs),
         caption="A block is skipped by passing its input on. An attention or an MLP is removed by setting its output "
-        f"to zero. Each value compares the {compared} with those of the intact model, "
-        f"{subject.modality.token} by {subject.modality.token}. {bands(subject.modality)}",
+        f"to zero. The result is compared with the intact model's, {subject.modality.token} by "
+        f"{subject.modality.token}. {bands(subject.modality)}",
         reading="The lowest points are the parts that the model needs least on this corpus. Costs do not add up: two "
         "parts can each be cheap because the other does the same job.",
-        sample=f"{sample}.",
+        sample=trial.description,
     )
 
 
@@ -100,7 +98,7 @@ STUDY = Study(
     order=97,
     needs={*TOKEN_LAYERS, Need.LIVE_MODEL},
     uses_head=True,
-    options=TOKEN_OPTIONS,
+    options=(*TOKEN_OPTIONS, "ablation_tokens"),
     reads=updates.reads,
     check=require_a_block,
     cost=Cost.HIGH,

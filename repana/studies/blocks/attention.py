@@ -27,7 +27,7 @@ _PANELS = (
     Panel("entropy", "Entropy", "Nats"),
     Panel("distance", "Distance", "Positions"),
 )
-_KINDS_OF_HEAD = {"induction": "Induction", "previous_token": "Previous token", "first_token": "Sink"}
+_KINDS_OF_HEAD = {"induction": "Induction", "previous_token": "Previous token", "first_token": "First token (sink)"}
 _THRESHOLD = 0.3
 _MOST_LISTED = 20
 _PERIOD, _MIN_PERIOD = 50, 4
@@ -54,11 +54,12 @@ def compute(subject: Subject) -> Findings:
         except RepanaError as error:
             raise Skip(str(error)) from None
         findings.rows += _head_rows(subject, chosen, sums, MEASURES[:-1] if sequences is None else MEASURES[-1:])
-    reading = (
-        "A sink head rests on the first token, and then adds little. An induction head attends to the token that "
-        "followed the previous occurrence of the current one, which lets a model copy from its context. Attention "
-        "weights show where a head reads, not how much that matters."
-    )
+    reading = "Weights show where a head reads, not how much that matters. A head that rests on a sink adds little."
+    if repeated is not None:
+        reading += (
+            " An induction head attends to the token that followed the previous occurrence of the current one, which "
+            "lets a model copy from its context."
+        )
     if modality.has_words and lengths.mean() < _SHORT_EXAMPLE and not subject.columns.is_chat:
         reading += f" In short inputs even uniform attention favours the first token; try {option('context', 256)}."
     measured = {row["measure"] for row in findings.rows}

@@ -22,7 +22,7 @@ from repana.studies.common import shape
 from repana.studies.common.listings import Listing, listing, quoted, token_text
 from repana.studies.common.state_samples import sampled_tokens
 from repana.studies.phrases import bands
-from repana.studies.requirements import Cost
+from repana.studies.requirements import Cost, Need
 from repana.studies.rows import UNBOUNDED, Row
 from repana.studies.subject import Subject
 from repana.studies.subject.columns import sorted_counts
@@ -97,10 +97,14 @@ def _activation_rows(subject: Subject, layer: Layer, rows: np.ndarray) -> Iterat
     yield subject.row(layer, "median_activation", medians, half_normal_median * root_mean_square, len(typical))
     for rank, dimension in enumerate(np.argsort(-peak, kind="stable")[:RANKS], start=1):
         chance = medians[0] / half_normal_median * _normal_order_statistic(rank, 2 * len(rows) * len(peak))
-        token = subject.tokens.iloc[peak_row[dimension]]
-        place = {"dimension": int(dimension), **{name: token[name] for name in ("token", "position", "sentence")}}
+        place = {"dimension": int(dimension), **_place(subject.tokens.iloc[peak_row[dimension]])}
         yield subject.row(layer, "max_activation", [peak[dimension]], chance, len(rows), rank=rank, **place)
     yield from _sink_rows(subject, layer, by_place, np.concatenate(norms))
+
+
+def _place(token: pd.Series) -> Row:
+    """Return the columns that name one row of the token table."""
+    return {name: token[name] for name in ("token", "position", "sentence")}
 
 
 def _sink_rows(subject: Subject, layer: Layer, rows: np.ndarray, norms: np.ndarray) -> Iterator[Row]:
@@ -115,7 +119,9 @@ def _sink_rows(subject: Subject, layer: Layer, rows: np.ndarray, norms: np.ndarr
     )
     later = sorted_counts(tokens["token"][is_sink & is_later])
     names: Row = {"first_sinks": int((is_sink & ~is_later).sum()), "later_sinks": int(later.sum())}
-    most_frequent = {"token": later.index[0]} if len(later) else {}
+    most_frequent = (
+        _place(tokens[is_sink & is_later & (tokens["token"] == later.index[0])].iloc[0]) if len(later) else {}
+    )
     yield subject.row(layer, "sink_norm_share", shares, 0, len(rows), bounds=(0, 1), **names, **most_frequent)
 
 
@@ -154,11 +160,9 @@ def _normal_order_statistic(rank: int, count: int) -> float:
 def _listing(subject: Subject, table: pd.DataFrame) -> Listing:
     """Return the table that names each layer's outliers."""
 
-    first_rows = subject.tokens["token"].drop_duplicates()
-    first_rows = first_rows[first_rows.isin(table["token"])]
-    table = table.assign(
-        token=table["token"].map({piece: token_text(subject, row) for row, piece in first_rows.items()})
-    )
+    starts = np.flatnonzero(subject.tokens["position"] == 0)
+    rows = starts[table["sentence"].fillna(0).astype(int)] + table["position"].fillna(0).astype(int)
+    table = table.assign(token=[token_text(subject, row) for row in rows])
 
     def describe(rows: pd.DataFrame, measure: str) -> str:
         return ", ".join(map(_DESCRIPTIONS[measure], rows[rows["measure"] == measure].to_dict("records")))
@@ -200,6 +204,7 @@ STUDY = Study(
     version=1,
     order=115,
     every_site=True,
+    needs={Need.TOKEN_STATES},
     options=("seed", "keep_sinks"),
     reads=reads,
     cost=Cost.LOW,

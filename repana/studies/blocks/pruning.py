@@ -41,14 +41,15 @@ def add_pruning(
         return
     orders = {GREEDY_ORDER: greedy_order(subject, trial, intact, costs, steps)}
     influence = updates.block_influences(subject)
-    if influence.keys() == costs.keys():
-        orders[INFLUENCE_ORDER] = sorted(influence, key=influence.__getitem__)[:steps]
+    if influence.keys() >= costs.keys():
+        orders[INFLUENCE_ORDER] = sorted(costs, key=influence.__getitem__)[:steps]
         findings.rows += _correlation_rows(subject, [influence[block] for block in costs], list(costs.values()))
     else:
         findings.omissions.append(
             f"the order by block influence, which needs each block's input in {option('layers')}."
         )
-    rows = list(_order_rows(subject, held_out, orders))
+    if not (rows := list(_order_rows(subject, held_out, orders))):
+        return
     findings.rows += rows
     findings.charts.append(_chart(subject, held_out))
     findings.examples = {"listings": [_listing(held_out, rows)]}
@@ -68,7 +69,8 @@ def greedy_order(subject: Subject, trial: Trial, intact: Tensor, costs: dict[int
         totals = trial.costs(intact, states)[trial.measure].mean(1)
         costs.update(zip(sorted(candidates, reverse=True), totals - total, strict=True))
         order.append(min(candidates, key=costs.__getitem__))
-        total += costs.pop(order[-1])
+        if np.isinf(total := total + costs.pop(order[-1])):
+            break
     return order
 
 
@@ -84,7 +86,10 @@ def _order_rows(subject: Subject, trial: Trial, orders: dict[str, list[int]]) ->
     costs, bounds = trial.costs(states[0], states[1:]), UNBOUNDED if trial.head else NON_NEGATIVE
     for (name, count), removal in steps.items():
         own = {measure: values[removals.index(removal)] for measure, values in costs.items()}
-        columns = {"index": count} | ({"loss": own["loss"].mean()} if trial.head else {})
+        if np.isinf(own[trial.measure]).all():
+            continue
+        columns: Row = {"index": count, "removed": " ".join(map(str, sorted(orders[name][:count])))}
+        columns |= {"loss": own["loss"].mean()} if trial.head else {}
         block, measure = orders[name][count - 1], f"pruning_{trial.measure}"
         yield subject.mean_row(block, measure, trial.rows, own[trial.measure], 0, name, bounds, **columns)
 
@@ -113,20 +118,19 @@ def _chart(subject: Subject, trial: Trial) -> Chart:
         + bands(subject.modality),
         reading="Go along the greedy line as far as the cost is acceptable. Where the other line lies above it, the "
         "cheap score would have misled. There is no retraining, which usually recovers part of the cost.",
-        sample=f"{subject.modality.token.count(len(trial.rows))}.",
+        sample=trial.description,
     )
 
 
 def _listing(trial: Trial, rows: list[Row]) -> Listing:
     """Return the table of both orders, with a line for each number of removed blocks."""
-    cost, lines = "Increase in loss" if trial.head else "Drift", dict[int, list[str]]()
-    for row in rows:
-        loss = [number(row["loss"])] if trial.head else []
-        lines.setdefault(row["index"], [str(row["index"])]).extend([str(row["layer"]), *loss, estimate(row)])
-    names = dict.fromkeys(row["group"] for row in rows)
-    per_order = ["Loss", cost] if trial.head else [cost]
-    columns = ["Blocks removed", *(column for name in names for column in (f"Next block, {name}", *per_order))]
+    names, cost = list(dict.fromkeys(row["group"] for row in rows)), "increase in loss" if trial.head else "drift"
+    cells = {(row["index"], row["group"]): [str(row["layer"]), estimate(row)] for row in rows}
+    lines = [
+        [str(count), *(cell for name in names for cell in cells.get((count, name), ["", "overflow"]))]
+        for count in sorted({row["index"] for row in rows})
+    ]
+    columns = [f"{name.capitalize()}: {column}" for name in names for column in ("next block", cost)]
     intact = f" The intact model's loss is {number(rows[0]['loss'] - rows[0]['value'])}." if trial.head else ""
-    return listing(
-        "The pruning order", f"Blocks count from 1. Intervals are in brackets.{intact}", columns, lines.values()
-    )
+    caption = f"Blocks count from 1. Each cost is the total so far, with its interval.{intact}"
+    return listing("The pruning order", caption, ["Blocks removed", *columns], lines)

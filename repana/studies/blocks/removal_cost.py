@@ -13,11 +13,13 @@ from repana._utils.errors import RepanaError
 from repana.extraction.reruns.head import Head
 from repana.extraction.reruns.removal import Removal
 from repana.extraction.reruns.replay import Replay
+from repana.measures.arrays import all_finite
 from repana.measures.displacement import relative_distances
 from repana.store.sites import FINAL
-from repana.studies.base import Skip
+from repana.studies.base import MIN_DISTINCT_EXAMPLES, Skip
 from repana.studies.common.blocks import draw_examples
 from repana.studies.common.masking import MASK_RATE
+from repana.studies.phrases import more_data
 from repana.studies.predictions.predictor import chunk_rows
 from repana.studies.subject import Subject
 
@@ -36,23 +38,38 @@ class Trial:
     replay: Replay
     head: Head | None
     rows: np.ndarray
+    description: str
+    """The size of the sample, for captions."""
 
     @classmethod
     def pair(cls, subject: Subject, replay: Replay, head: Head | None) -> tuple["Trial", "Trial"]:
         """Draw two trials that share no example: one to measure and choose on, and one to test the choice."""
-        rows, most = subject.columns.ordinary, subject.budget.ablation_tokens
+        rows, wanted, modality = subject.columns.ordinary, subject.options.ablation_tokens, subject.modality
+        most, cut = wanted or subject.budget.ablation_tokens, ""
         if subject.stack.causal:
             rows = rows[subject.tokens["position"].to_numpy()[rows] > 0] if head else rows
             example = pd.Series(subject.columns.example_of_row[rows])
-            rows = rows[example.groupby(example).cumcount() < _CAUSAL_PREFIX]
-        elif head:  # each masked token costs several that are run, so fewer are scored
-            rows, most = np.sort(subject.draw(rows, round(MASK_RATE * len(rows)), "ablation masks")), most // 4
+            is_early = example.groupby(example).cumcount() < _CAUSAL_PREFIX
+            if not wanted and not is_early.all():
+                rows, cut = rows[is_early], f"the first {_CAUSAL_PREFIX} of "
+        elif head:  # each masked token costs several that are run, so by default fewer are scored
+            rows = np.sort(subject.draw(rows, round(MASK_RATE * len(rows)), "ablation masks"))
+            most = wanted or most // 4
         example = subject.columns.example_of_row[rows]
         sizes = pd.Series(example).value_counts(sort=False)
-        first = draw_examples(subject, sizes, most, "ablation")[: (len(sizes) + 1) // 2]
-        second = draw_examples(subject, sizes.drop(first), most, "pruning")
-        one, other = (subject.draw(rows[np.isin(example, own)], 2 * most, "ablation tokens") for own in (first, second))
-        return cls(subject, replay, head, one), cls(subject, replay, head, other)
+        if len(sizes) < MIN_DISTINCT_EXAMPLES:
+            raise Skip(
+                f"It needs {MIN_DISTINCT_EXAMPLES} {modality.example.plural} with {modality.token.with_article} to "
+                f"score, and there are {len(sizes)}. {more_data()}"
+            )
+
+        def trial(examples: np.ndarray) -> "Trial":
+            own = subject.draw(rows[np.isin(example, examples)], 2 * most, "ablation tokens")
+            description = f"{modality.token.count(len(own))} from {cut}{modality.example.count(len(examples))}."
+            return cls(subject, replay, head, own, description)
+
+        first = draw_examples(subject, sizes, most, "ablation")[: len(sizes) // 2]
+        return trial(first), trial(draw_examples(subject, sizes.drop(first), most, "pruning"))
 
     @property
     def measure(self) -> str:
@@ -70,7 +87,17 @@ class Trial:
             raise Skip(str(error)) from None
 
     def costs(self, intact: Tensor, altered: Tensor) -> Costs:
-        """Compare (removals, tokens, width) altered states with the intact model's. A head also gives the `loss`."""
+        """Compare (removals, tokens, width) altered states with the intact model's. A head also gives the `loss`.
+
+        A removal after which the states overflow has an infinite cost.
+        """
+        overflows = torch.tensor([not all_finite(states) for states in altered])
+        altered[overflows] = intact
+        costs = self._finite_costs(intact, altered)
+        return {measure: np.where(overflows[:, None], np.inf, values) for measure, values in costs.items()}
+
+    def _finite_costs(self, intact: Tensor, altered: Tensor) -> Costs:
+        """Return the costs for states that are all finite."""
         if self.head is None:
             return {"output_drift": torch.stack([relative_distances(intact, own) for own in altered]).double().numpy()}
         labels, parts = torch.from_numpy(self.subject.columns.token_ids[self.rows]), defaultdict(list)

@@ -21,7 +21,7 @@ from repana.studies.requirements import Cost, Need
 from repana.studies.rows import UNBOUNDED, Row, layer_of
 from repana.studies.subject import Subject
 
-_OPTIONAL_KEYS = ("grouping", "pooling", "other_layer", "index", "rank", "head")
+_OPTIONAL_KEYS = ("grouping", "pooling", "other_layer", "index", "rank", "dimension", "head", "removed")
 _KEYS = ("site", "layer", "measure", "group", *_OPTIONAL_KEYS)
 _CHART_KINDS = {
     "curves": "curves",

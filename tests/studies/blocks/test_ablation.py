@@ -94,7 +94,7 @@ def test_the_greedy_order_is_that_of_a_plain_search_and_is_scored_on_other_sente
         pruned = {block: without_blocks(model, "model.layers", [*order, block]) for block in {1, 2, 3, 4} - {*order}}
         order.append(min(pruned, key=lambda block: loss_of(pruned[block], tokens, rows)))
         assert (step.layer, step.loss) == (order[-1], pytest.approx(loss_of(pruned[order[-1]], tokens, held_out)))
-    assert len(order) == 3 and f"starts with block {str(order)[1:-1]}," in drawing.describe(run.plots("ablation")[1])
+    assert len(order) == 3 and f"starts with blocks {str(order)[1:-1]}," in drawing.describe(run.plots("ablation")[1])
 
     influence = run.results["updates"].query("measure == 'block_influence'").set_index("layer")["value"]
     assert table.query("group == 'by block influence'")["layer"].tolist() == influence.nsmallest(3).index.tolist()
@@ -130,3 +130,33 @@ def test_blocks_that_share_their_keys_are_all_run(tmp_path, monkeypatch):
     )
     outcome, _ = support.live_study("ablation", families.build("gemma3n_text"), TEXTS, tmp_path, inputs={"layers": "1"})
     assert answers == [False] and not outcome.skipped and "attention and MLPs" in outcome.omissions[0]
+
+
+def test_a_removal_that_overflows_is_named_and_the_others_are_measured(tmp_path):
+    model = support.model("llama", hf.AutoModelForCausalLM, mlp_bias=True)
+    for block, sign in zip(model.model.layers, (1, -1, 1), strict=True):
+        block.mlp.down_proj.bias.data[0] = sign * 40_000
+    outcome, table = support.live_study("ablation", model.half(), TEXTS[:24], tmp_path)
+    assert [text.partition(",")[0] for text in outcome.omissions] == ["block 2", "mlp 2"]
+    assert np.isfinite(table["value"]).all() and set(table.query("site == 'block' and measure == 'kl'")["layer"]) == {
+        1,
+        3,
+    }
+
+
+def test_long_examples_are_cut_unless_a_sample_size_is_given(tmp_path):
+    model, inputs = support.model("gpt2", hf.AutoModelForCausalLM, n_layer=1), {"context": 140}
+    for wanted, sample in (
+        (None, "400 tokens from the first 128 of 10 windows."),
+        (1300, "1,390 tokens from 10 windows."),
+    ):
+        texts = support.sentences(500)
+        outcome, _ = support.live_study(
+            "ablation", model, texts, tmp_path, "bytes", inputs | {"max_tokens": 3000}, ablation_tokens=wanted
+        )
+        assert outcome.charts[0].sample == sample
+
+
+def test_a_list_of_single_tokens_is_skipped(tmp_path):
+    model, words = support.model("gpt2", hf.AutoModelForCausalLM), list(map(chr, range(65, 91)))
+    assert "there are 0" in support.live_study("ablation", model, words, tmp_path, "bytes")[0].skipped
