@@ -3,28 +3,23 @@
 To add a measure, write a function of a `Pair` and decorate it with `similarity`.
 """
 
-import warnings
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
 import torch
-from scipy.spatial.distance import squareform
-from scipy.stats import rankdata
 from torch import Tensor
 
-from repana._utils.errors import RepanaError
-from repana.measures.arrays import BLOCK_ROWS, Array, directions
+from repana.measures.arrays import BLOCK_ROWS
 from repana.measures.kernels.products import inner
 from repana.measures.moments import Moments
 from repana.measures.neighbours import nearest_others
-from repana.measures.similarity import View, chance_cka, cka_of, paired_matrices, pwcca_both_ways
+from repana.measures.similarity import View, cka_of, pwcca_both_ways
+from repana.measures.views import covariances, distances
 
-SVCCA_VARIANCE = 0.99
 OVERLAP_ROWS = 2000
-_RSA_ROWS = 1000
-_HIGH_CHANCE = 0.1
+_DISTANCE_ROWS = 1000
 
 
 @dataclass(frozen=True)
@@ -58,14 +53,22 @@ class Prepared:
     @cached_property
     def principal(self) -> Tensor:
         """The whitening matrix for the fewest principal components that hold 99% of the variance."""
-        variances, directions = (part.flip(-1) for part in torch.linalg.eigh(self.view.covariance))
-        kept = int((variances.cumsum(0) < SVCCA_VARIANCE * variances.sum()).sum()) + 1
-        return directions[:, :kept] * variances[:kept].rsqrt()
+        return covariances.principal_whitener(self.view.covariance)
 
     @cached_property
     def ranked_distances(self) -> Tensor:
         """The standardised ranks of the correlation distances between the first rows."""
-        return _ranked_distances(self.head[:_RSA_ROWS])
+        return distances.ranked_distances(self.head[:_DISTANCE_ROWS])
+
+    @cached_property
+    def centred_distances(self) -> Tensor:
+        """The double-centred Euclidean distances between the first rows."""
+        return distances.centred_distances(self.head[:_DISTANCE_ROWS]).float().cpu()
+
+    @cached_property
+    def mutual_neighbours(self) -> Tensor:
+        """The few nearest neighbours of the first rows that mutual kNN compares."""
+        return distances.untied_neighbours(self.head, distances.MUTUAL_NEIGHBOURS).cpu()
 
     @cached_property
     def neighbours(self) -> Tensor:
@@ -75,7 +78,10 @@ class Prepared:
 
 @dataclass(frozen=True)
 class Pair:
-    """Two layers' views of the same rows. With `order`, row i of `x` meets row `order[i]` of `y`, for a null."""
+    """Two layers' views of the same rows. With `order`, row i of `x` meets row `order[i]` of `y`, for a null.
+
+    `order` must permute exactly the rows that a measure uses, which are the first `Similarity.most_rows`.
+    """
 
     x: Prepared
     y: Prepared
@@ -146,11 +152,14 @@ def _mean_pwcca(pair: Pair) -> float:
 @similarity("svcca", "SVCCA")
 def _svcca(pair: Pair) -> float:
     """Return the mean canonical correlation of the leading principal components (Raghu et al. 2017)."""
-    return float(_singular_values(pair.x.principal.T @ pair.cross @ pair.y.principal).clamp(max=1).mean())
+    return covariances.svcca_of(pair.x.principal, pair.y.principal, pair.cross)
 
 
 @similarity(
-    "cka", "Linear CKA", within_model=True, from_moments=lambda x, y, cross: cka_of(x.covariance, y.covariance, cross)
+    "cka",
+    "Linear CKA",
+    within_model=True,
+    from_moments=lambda x, y, cross: cka_of(x.covariance, y.covariance, cross),
 )
 def _cka(pair: Pair) -> float:
     """Return the linear CKA of a pair of state matrices."""
@@ -162,14 +171,13 @@ def _debiased_cka(pair: Pair) -> float:
     """Return the linear CKA of a pair, computed with the unbiased estimator of HSIC."""
     x, y = pair.x, pair.y
     squares = y.squares if pair.order is None else y.squares[pair.order]
-    return _debiased_cka_of(x.view.covariance, y.view.covariance, pair.cross, x.squares, squares)
+    return covariances.debiased_cka_of(x.view.covariance, y.view.covariance, pair.cross, x.squares, squares)
 
 
 @similarity("procrustes", "Orthogonal Procrustes")
 def _procrustes(pair: Pair) -> float:
     """Return 1 - d^2 / 2, for the distance d of the centred layers at norm 1 after the best rotation."""
-    scale = (pair.x.view.covariance.trace() * pair.y.view.covariance.trace()).sqrt()
-    return min(1.0, float(_singular_values(pair.cross).sum() / scale))
+    return covariances.procrustes_of(pair.x.view.covariance, pair.y.view.covariance, pair.cross)
 
 
 @similarity("neighbour_overlap", "Neighbour overlap", most_rows=OVERLAP_ROWS)
@@ -178,103 +186,31 @@ def _neighbour_overlap(pair: Pair) -> float:
     mine, theirs = pair.x.neighbours, pair.y.neighbours
     if pair.order is not None:
         return mine.shape[1] / (len(mine) - 1)
-    return float((mine[:, :, None] == theirs[:, None, :]).sum() / mine.numel())
+    return distances.shared_neighbours(mine, theirs)
 
 
-@similarity("rsa", "RSA", most_rows=_RSA_ROWS)
+@similarity("rsa", "RSA", most_rows=_DISTANCE_ROWS)
 def _rsa(pair: Pair) -> float:
     """Return the rank correlation of the two layers' distances between rows."""
-    mine, theirs = pair.x.ranked_distances, pair.y.ranked_distances
+    return float((pair.x.ranked_distances * _reordered(pair.y.ranked_distances, pair.order)).sum(dtype=torch.float64))
+
+
+@similarity("mutual_knn", "Mutual kNN", most_rows=OVERLAP_ROWS)
+def _mutual_knn(pair: Pair) -> float:
+    """Return the share of a row's 10 nearest neighbours in `x` that are also among them in `y` (Huh et al. 2024)."""
+    theirs = pair.y.mutual_neighbours
     if pair.order is not None:
-        order = pair.order[: len(theirs)].argsort().argsort()  # a permutation of the first rows among themselves
-        theirs = theirs[order][:, order]
-    return float((mine * theirs).sum(dtype=torch.float64))
+        theirs = pair.order.argsort()[theirs[pair.order]]
+    return distances.shared_neighbours(pair.x.mutual_neighbours, theirs)
 
 
-def rsa(x: Array, y: Array) -> float:
-    """Compute the representational similarity of two views.
-
-    It is Spearman's correlation between the views' correlation distances (1 minus Pearson's r), over all pairs of
-    rows. It is symmetric, and unchanged by uniform scaling. Time and memory grow with the square of the rows.
-
-    Args:
-        x: (n, a) rows. It needs three rows and two columns.
-        y: (n, b) another view of the same rows.
-
-    Returns:
-        A similarity in [-1, 1], which is near 0 for unrelated views, and 0 if all distances of a view are equal.
-
-    Example:
-        >>> x = [[1, 2, 3], [1, 3, 2], [3, 1, 0], [0, 0, 5]]
-        >>> round(rsa(x, [[2 * value + 7 for value in row] for row in x]), 4)
-        1.0
-    """
-    x, y = paired_matrices(x, y)
-    if len(x) < 3 or min(x.shape[1], y.shape[1]) < 2:
-        raise RepanaError(
-            f"RSA got shapes {tuple(x.shape)} and {tuple(y.shape)}.", hint="Pass at least three rows and two columns."
-        )
-    return float((_ranked_distances(x) * _ranked_distances(y)).sum(dtype=torch.float64).clamp(-1, 1))
+@similarity("distance_correlation", "Distance correlation", most_rows=_DISTANCE_ROWS)
+def _distance_correlation(pair: Pair) -> float:
+    """Return the distance correlation of the two layers."""
+    theirs = _reordered(pair.y.centred_distances, pair.order)
+    return distances.distance_correlation_of(pair.x.centred_distances, theirs)
 
 
-def _ranked_distances(states: Tensor) -> Tensor:
-    """Return the (n, n) ranks of the correlation distances, centred and scaled to norm 1, with a zero diagonal."""
-    units = directions(states.double() - states.double().mean(1, keepdim=True)).cpu().numpy()
-    ranks = rankdata(squareform(-units @ units.T, checks=False).round(12))  # equal rows must tie despite rounding
-    matrix = torch.from_numpy(squareform(ranks - ranks.mean()))
-    return (matrix / matrix.norm().clamp(min=1e-30)).float()
-
-
-def cka(x: Array, y: Array, debiased: bool = False) -> float:
-    """Compute the linear centred kernel alignment of two views (Kornblith et al. 2019).
-
-    It is |C_xy|^2 / (|C_xx| |C_yy|), in Frobenius norms of covariances. It is symmetric, and unchanged by shifts,
-    rotations and uniform scaling. With few rows and many columns it is high for unrelated views, and then warns.
-
-    Args:
-        x: (n, a) rows.
-        y: (n, b) another view of the same rows.
-        debiased: Use the unbiased estimate of HSIC (Song et al. 2012), which is near 0 for unrelated views of any
-            size. It needs four rows.
-
-    Returns:
-        A similarity in [0, 1]. The debiased form can be slightly negative.
-
-    Example:
-        >>> x, y = [[1, 0], [0, 1], [-1, -1]] * 10, [[0, 5], [-5, 0], [5, -5]] * 10
-        >>> round(cka(x, y), 4), round(cka(x, y, debiased=True), 4)
-        (1.0, 1.0)
-    """
-    x, y = paired_matrices(x, y)
-    xx, yy, xy = Moments.of(x).covariance, Moments.of(y).covariance, Moments.of(x, y).covariance
-    value = cka_of(xx, yy, xy)
-    if debiased:
-        if len(x) < 4:
-            raise RepanaError(f"Debiased CKA got {len(x)} rows and needs at least 4.", hint="Pass more rows.")
-        squares = ((side.double() - side.double().mean(0)).square().sum(1) for side in (x, y))
-        return _debiased_cka_of(xx, yy, xy, *squares)
-    if (chance := chance_cka(xx, yy, len(x))) > _HIGH_CHANCE:
-        warnings.warn(
-            f"CKA of {len(x)} rows is about {chance:.2f} by chance alone. Pass debiased=True, or more rows.",
-            stacklevel=2,
-        )
-    return value
-
-
-def _debiased_cka_of(xx: Tensor, yy: Tensor, xy: Tensor, squares_x: Tensor, squares_y: Tensor) -> float:
-    """Compute debiased CKA from covariances and the squared lengths of the centred rows."""
-    within = _hsic(xx, squares_x, squares_x) * _hsic(yy, squares_y, squares_y)
-    return float(_hsic(xy, squares_x, squares_y) / within.sqrt()) if within > 0 else 0.0
-
-
-def _singular_values(matrix: Tensor) -> Tensor:
-    """Compute singular values from the smaller Gram matrix."""
-    short = matrix if len(matrix) <= matrix.shape[1] else matrix.T
-    return torch.linalg.eigvalsh(short @ short.T).clamp(min=0).sqrt()
-
-
-def _hsic(covariance: Tensor, squares_x: Tensor, squares_y: Tensor) -> Tensor:
-    """Return the unbiased HSIC of linear kernels, up to a factor that depends only on the number of rows."""
-    n = len(squares_x)
-    diagonal = squares_x.sum() * squares_y.sum() / ((n - 1) * (n - 2)) - n / (n - 2) * (squares_x @ squares_y)
-    return ((n - 1) * covariance).square().sum() + diagonal
+def _reordered(matrix: Tensor, order: Tensor | None) -> Tensor:
+    """Permute both the rows and the columns of a square matrix, if there is an order."""
+    return matrix if order is None else matrix[order][:, order]

@@ -42,15 +42,7 @@ def pwcca(x: Array, y: Array) -> float:
         (0.6667, 0.5)
     """
     x, y = paired_matrices(x, y)
-    width = max(x.shape[1], y.shape[1])
-    enough = f"{width} columns call for {ROWS_PER_DIMENSION * width} rows"
-    if len(x) < width + 2:
-        raise RepanaError(
-            f"PWCCA got {len(x)} rows and needs at least {width + 2}, or every correlation is 1; {enough}. "
-            "Pass more rows, or project on fewer columns."
-        )
-    if len(x) < ROWS_PER_DIMENSION * width:
-        warnings.warn(f"PWCCA of {len(x)} rows is high by chance alone: {enough}.", stacklevel=2)
+    require_rows("PWCCA", len(x), max(x.shape[1], y.shape[1]), "columns")
     first, second = (View.of(Moments.of(side), torch.finfo(side.dtype).eps) for side in (x, y))
     return pwcca_both_ways(first, second, Moments.of(x, y).covariance)[0]
 
@@ -121,3 +113,15 @@ def paired_matrices(x: Array, y: Array) -> tuple[Tensor, Tensor]:
     if len(x) != len(y):
         raise RepanaError(f"x has {len(x)} rows and y has {len(y)}. Pass the same occurrences in the same order.")
     return x, y.to(x.device)
+
+
+def require_rows(measure: str, rows: int, width: int, unit: str) -> None:
+    """Raise an error if all canonical correlations would be 1, and warn if they are mostly chance."""
+    enough = f"{width} {unit} call for {ROWS_PER_DIMENSION * width} rows"
+    if rows < width + 2:
+        raise RepanaError(
+            f"{measure} got {rows} rows and needs at least {width + 2}, or every correlation is 1; {enough}. "
+            "Pass more rows, or project on fewer columns."
+        )
+    if rows < ROWS_PER_DIMENSION * width:
+        warnings.warn(f"{measure} of {rows} rows is high by chance alone: {enough}.", stacklevel=3)

@@ -17,7 +17,7 @@ from repana.checkpoints.architecture_summary import ArchitectureSummary
 from repana.checkpoints.checkpoint import check_reachable
 from repana.checkpoints.loading import load_tokenizer
 from repana.measures.arrays import all_finite
-from repana.measures.geometry import effective_rank, singular_values
+from repana.measures.geometry import rank_of_spectrum, singular_values
 from repana.measures.moments import Moments
 from repana.modalities import modality_of
 from repana.specs import depth_width_law
@@ -111,7 +111,7 @@ def _measure_ranks(vectors: Tensor, address: Address) -> dict[str, Any]:
             f"{address.name}: its token embeddings are NaN, infinite or all 0.", hint="Check the weights."
         )
     spectrum = singular_values(Moments.of(vectors.double()))
-    return {"rank": int((spectrum > RANK_TOLERANCE * spectrum[0]).sum()), "effective_rank": effective_rank(spectrum)}
+    return {"rank": int((spectrum > RANK_TOLERANCE * spectrum[0]).sum()), "effective_rank": rank_of_spectrum(spectrum)}
 
 
 def _bottleneck_warnings(shape: ModelShape) -> Iterator[str]:

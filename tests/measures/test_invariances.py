@@ -1,5 +1,7 @@
 """The transformations that each measure is invariant to, and those that it must detect."""
 
+from functools import partial
+
 import numpy as np
 import pytest
 import torch
@@ -20,10 +22,21 @@ CHANGES = {
     "stretch of y": lambda x, y: (x, y * [1, 9, 1, 1, 30, 1]),
     "swap": lambda x, y: (y, x),
 }
+OF_X_ALONE = {"rotation", "scale", "row order", "stretch of y"}
 MEASURES = {
     "pwcca": (measures.pwcca, {"scale", "shift", "row order", "stretch of y"}),
     "cka": (measures.cka, {"rotation", "scale", "shift", "row order", "swap"}),
+    "debiased cka": (partial(measures.cka, debiased=True), {"rotation", "scale", "shift", "row order", "swap"}),
     "rsa": (measures.rsa, {"scale", "shift", "row order", "swap"}),
+    "svcca": (measures.svcca, {"rotation", "scale", "shift", "row order", "swap"}),
+    "procrustes": (measures.procrustes, {"rotation", "scale", "shift", "row order", "swap"}),
+    "distance_correlation": (measures.distance_correlation, {"rotation", "scale", "shift", "row order", "swap"}),
+    "mutual_knn": (measures.mutual_knn, {"rotation", "scale", "row order", "swap"}),
+    "alignment": (measures.alignment, {"scale", "row order", "swap"}),
+    "effective_rank": (lambda x, y: measures.effective_rank(x), OF_X_ALONE),
+    "isoscore": (lambda x, y: measures.isoscore(x), {*OF_X_ALONE, "shift"}),
+    "intrinsic_dimension": (lambda x, y: measures.intrinsic_dimension(x), {*OF_X_ALONE, "shift"}),
+    "matrix_entropy": (lambda x, y: measures.matrix_entropy(x), {*OF_X_ALONE, "shift"}),
     "uniformity": (lambda x, y: measures.uniformity(x), {"rotation", "scale", "row order", "stretch of y"}),
     "kmeans": (lambda x, y: measures.kmeans(x, 1).inertia, {"rotation", "shift", "row order", "stretch of y"}),
     "nearest_neighbours": (
@@ -34,7 +47,7 @@ MEASURES = {
 
 
 def test_every_measure_of_states_is_listed():
-    assert {*MEASURES, "mutual_information"} == set(measures.__all__)
+    assert {*MEASURES, "mutual_information"} == {*measures.__all__, "debiased cka"}
 
 
 @pytest.mark.parametrize("change", CHANGES)

@@ -50,7 +50,7 @@ def test_spectrum_equals_numpys():
     x = np.random.default_rng(0).normal(size=(200, 6)) + 3
     spectrum = geometry.singular_values(Moments.of(torch.from_numpy(x)))
     np.testing.assert_allclose(spectrum * np.sqrt(200), np.linalg.svd(x, compute_uv=False))
-    assert geometry.effective_rank(np.array([2.0, 2, 2, 0])) == pytest.approx(3)
+    assert geometry.rank_of_spectrum(np.array([2.0, 2, 2, 0])) == pytest.approx(3)
 
 
 def test_the_jackknife_of_a_mean_is_the_t_interval_of_the_group_means():

@@ -57,6 +57,15 @@ class Noise:
         # Centring moves the mean cosine to -1 / (n - 1), and uniformity by four times as much.
         return value - 4 * (self.mean_cosine() + 1 / (len(self.blocks) - 1)) if centred else value
 
+    def isoscore(self) -> float:
+        """Return the expected IsoScore, from the mean squared trace and the mean squared norm of the scatter matrix."""
+        sizes, rows = np.bincount(self.blocks), len(self.blocks)
+        # Sums over the rows' correlation matrix give the degrees of freedom that remain after centring.
+        row_sums = 1 + self.correlation * (sizes - 1)
+        mean, squares = sizes @ row_sums / rows, rows + self.correlation**2 * (sizes @ (sizes - 1))
+        freedom = (rows - mean) ** 2 / (squares - 2 * (sizes @ row_sums**2) / rows + mean**2)
+        return float((freedom - 1) / (freedom + self.width + 1))
+
     @property
     def _share_within_blocks(self) -> float:
         """The share of all pairs whose two rows are in one block."""

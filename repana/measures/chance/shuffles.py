@@ -29,6 +29,22 @@ def swap_blocks(blocks: np.ndarray, rng: np.random.Generator) -> np.ndarray:
     return partners
 
 
+def permute_blocks(blocks: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """Return a uniform draw from the permutations that map each block onto a block of its size, possibly itself.
+
+    These permutations form a group, which an exact permutation test needs. Those of `swap_blocks` do not.
+
+    >>> blocks = np.array([7, 7, 7, 9, 9])
+    >>> blocks[permute_blocks(blocks, np.random.default_rng(0))].tolist()
+    [7, 7, 7, 9, 9]
+    """
+    _, block_of_row, sizes = np.unique(blocks, return_inverse=True, return_counts=True)
+    size_of_row, shuffled = sizes[block_of_row], _in_random_blocks(block_of_row, rng)
+    partners = np.empty(len(blocks), dtype=int)
+    partners[np.lexsort((block_of_row, size_of_row))] = shuffled[size_of_row[shuffled].argsort(kind="stable")]
+    return partners
+
+
 def donor_rows(blocks: np.ndarray, donor_blocks: np.ndarray, rng: np.random.Generator) -> np.ndarray:
     """Give each row a different row of a larger pool, so that the rows of one block mostly draw from one block.
 

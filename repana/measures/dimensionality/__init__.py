@@ -1,0 +1,1 @@
+"""How many dimensions states use: near each point, and along one sequence."""

@@ -1,0 +1,1 @@
+"""Similarities of two views of the same rows, besides PWCCA."""
