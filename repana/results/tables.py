@@ -8,6 +8,8 @@ import pandas as pd
 from repana._utils.files import reading, write_text
 
 COLUMNS = ("model", "stack", "site", "layer", "measure", "group", "value", "low", "high", "chance", "n")
+BESIDE_SUFFIXES = {"value": "", "low": "_low", "high": "_high", "chance": "_chance"}
+"""A row can hold a second measure, in columns that have that measure's name and these suffixes."""
 _LEADERBOARD_COLUMNS = ("model", "rank", "value", "low", "high")
 _TEXT = (*COLUMNS[:3], "measure", "group", "other_model", "type", "token", "upos", "ccg", "grouping", "reference")
 _FORMULA = r"'*[=+\-@\t\r]"  # A spreadsheet would run a cell that starts like this.

@@ -49,7 +49,11 @@ def test_checkpoints_are_ranked_with_clear_differences_and_ties(pairs, tmp_path,
         ["twin", 2, False],
         ["offset", 3, False],
     ]
-    assert "not clearly ahead of the next" in " ".join(capsys.readouterr().out.split())
+    printed = " ".join(capsys.readouterr().out.split())
+    assert "not clearly ahead of the next" in printed
+    for measure, title in (("isoscore", "IsoScore"), ("intrinsic_dimension", "Intrinsic dimension")):
+        assert ranking[measure][2] == pytest.approx(ranking[measure][0], rel=1e-3)  # the offset moves uniformity alone
+        assert printed.count(f"{title} {ranking[measure][0]:#.3g} (") == 3
 
     table, tokenizer = pd.read_csv(pairs), support.tokenizer()
     with torch.no_grad():
@@ -58,6 +62,7 @@ def test_checkpoints_are_ranked_with_clear_differences_and_ties(pairs, tmp_path,
             for side in ("sentence1", "sentence2")
         )
     assert ranking["value"][0] == pytest.approx(repana.measures.uniformity(first), abs=1e-5)
+    assert ranking["isoscore"][0] == pytest.approx(repana.measures.isoscore(first), abs=1e-5)
     distances = (2 - 2 * torch.cosine_similarity(first, second)).numpy()[table["score"] >= 0.8 * table["score"].max()]
     alignment = cell(run.results["uniformity"], "alignment", 3, "sentences", "final", model="plain")
     assert alignment.value == pytest.approx(distances.mean(), abs=1e-5) and alignment.n == len(distances)
@@ -95,7 +100,8 @@ def test_every_study_that_suits_images_runs_and_finds_their_classes(images, tmp_
     models = {f"patch {size}": support.vision_model("vit", patch_size=size) for size in (4, 8)}
     run = repana.compare(models, corpus=images, out=tmp_path, tokenizer=support.image_processor())
     expected = {"information", "change", "neighbours", "geometry", "influence", "projection", "probes", "similarity"}
-    assert set(run.results) == expected and not run.skipped
+    assert set(run.results) == {*expected, "dimensionality"} and not run.skipped
+    assert {"matrix_entropy", "curvature"} & set(run.results["dimensionality"]["measure"]) == {"matrix_entropy"}
     assert cell(run.results["probes"], "accuracy", 2, "label", pooling="mean", model="patch 4").low > 0.9
     for study in ("information", "neighbours"):
         row = cell(run.results[study], "class", 2, model="patch 4")
@@ -135,6 +141,8 @@ def test_variants_are_trained_with_paired_seeds_and_compared_by_t_intervals(imag
     assert ranking.loc["LN", ["low", "high"]].tolist() == pytest.approx(
         np.clip(stats.ttest_1samp(values["LN"], 0).confidence_interval(), -8, 0), abs=1e-5
     )
+    scores = pd.read_csv(tmp_path / "results/seeds.csv").query("measure == 'isoscore' and group == 'sentences'")
+    assert ranking.loc["LN", "isoscore"] == pytest.approx(scores.query("model == 'LN'")["value"].mean())
     contrast = cell(run.results["contrasts"], "uniformity", 1, "sentences", "final", model="BN+BN", other_model="LN")
     assert [contrast.low, contrast.high] == pytest.approx(
         stats.ttest_rel(values["BN+BN"], values["LN"]).confidence_interval(), abs=1e-5

@@ -41,6 +41,7 @@ def test_the_simulated_device_refuses_what_cuda_would():
         ("change", {"standardize": True}, "linalg_eigh", 1e-4),
         ("neighbours", {}, "topk", 0.01),
         ("geometry", {}, "linalg_eigvalsh", 1e-3),
+        ("dimensionality", {}, "topk", 1e-3),
         ("uniformity", {}, "exp_", 1e-4),
     ],
 )

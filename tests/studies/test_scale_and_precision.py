@@ -26,7 +26,9 @@ def stores(tmp_path_factory, treebank):
     return [store(scale) for scale in (1, 2.0**66, 2.0**-66)]
 
 
-@pytest.mark.parametrize("name", ["information", "change", "neighbours", "geometry", "uniformity", "probes"])
+@pytest.mark.parametrize(
+    "name", ["information", "change", "neighbours", "geometry", "dimensionality", "uniformity", "probes"]
+)
 def test_huge_and_tiny_states_give_the_unscaled_result(stores, name):
     plain, *scaled = (study(name, store)[1].query("measure != 'singular_value'") for store in stores)
     for table in scaled:

@@ -11,6 +11,8 @@ from sklearn.neighbors import NearestNeighbors
 import repana
 from repana import measures
 from repana.measures.comparison import SIMILARITIES, Pair, Prepared
+from repana.report.figures import drawing
+from repana.studies import default_budget
 from tests import support
 from tests.support import cell, noise, planted_store, study
 
@@ -40,6 +42,11 @@ def test_each_measure_equals_its_textbook_form():
         assert SIMILARITIES["procrustes"].compute(pair) == pytest.approx(
             np.sqrt(1 - procrustes(np.pad(x, ((0, 0), (0, 4))), other)[2]), abs=1e-6
         )
+        for name in ("mutual_knn", "distance_correlation"):
+            assert SIMILARITIES[name].compute(pair) == pytest.approx(getattr(measures, name)(x, other), abs=1e-5)
+        assert measures.cka(x, other, debiased=True) == pytest.approx(
+            SIMILARITIES["debiased_cka"].compute(pair), abs=1e-6
+        )
         expected = spearmanr(pdist(x, "correlation"), pdist(other, "correlation")).statistic
         assert (SIMILARITIES["rsa"].compute(pair), measures.rsa(x, other)) == pytest.approx([expected] * 2, abs=1e-5)
     near = [NearestNeighbors(n_neighbors=20, metric="cosine").fit(view).kneighbors()[1] for view in (x, y)]
@@ -56,9 +63,31 @@ def test_finds_the_one_pair_of_layers_that_is_a_rotation(tmp_path, treebank):
     )
     _, table = study("similarity", first, others=[second])
     planted = (table["layer"] == 1) & (table["other_layer"] == 0)
-    assert table["measure"].nunique() == 7 and table[planted & table["measure"].ne("rsa")]["value"].min() > 0.999
+    assert table["measure"].nunique() == 10 and table[planted & table["measure"].ne("rsa")]["value"].min() > 0.999
+    best = cell(table, "best_mutual_knn", 1, other_layer=0)
+    assert best.p_value == 1 / (1 + default_budget().permutations) and best.chance < 0.01
     assert cell(table, "rsa", 1, other_layer=0).value > 0.9  # centring each row depends a little on the axes
     assert (table[~planted]["value"] - table[~planted]["chance"]).abs().max() < 0.01
+
+
+@pytest.mark.parametrize("related", [True, False])
+def test_the_sentence_claims_a_best_pair_only_beyond_what_sentences_explain(tmp_path, undrawn, related):
+    tokens, rng = [text.split() for text in dict.fromkeys(support.sentences(50))], np.random.default_rng(0)
+    sentence = np.repeat(np.arange(len(tokens)), list(map(len, tokens)))
+    layers = 2 * rng.normal(size=(4, len(tokens), 8))[:, sentence] + rng.normal(size=(4, len(sentence), 8))
+    layers[2] += 5 * related * layers[1]
+    stores = {
+        name: repana.store_from_arrays(list(own), tokens, tmp_path / name)
+        for name, own in (("a", layers[:2]), ("b", layers[2:]))
+    }
+    run = repana.compare(stores, out=tmp_path / "run", only="similarity")
+    finding, cells = (
+        drawing.describe(run.plots("similarity")[0]),
+        run.results["similarity"].query("measure == 'mutual_knn'"),
+    )
+    assert ("layer 1 of a and layer 0 of b match best" in finding and ", clearly above" in finding) == related
+    assert ("not clearly above" in finding) != related
+    assert cells["chance"].min() > 0.2  # far above k / n, since a sentence's words are neighbours in both models
 
 
 @pytest.mark.parametrize(("subwords", "same"), [("last", True), ("first", False), ("mean", False)])

@@ -1,6 +1,8 @@
 """Plot layer-by-layer similarity, within a model or between two, as heatmaps with one colour scale."""
 
 from collections.abc import Iterator
+from dataclasses import replace
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -10,6 +12,7 @@ from matplotlib.figure import Figure
 from repana.report.figures import canvas
 from repana.report.figures.canvas import number
 from repana.results.charts import ModelStack, Panel, Plot
+from repana.results.estimates import FALSE_ALARM_RATE
 
 
 def draw(plot: Plot) -> Figure:
@@ -19,6 +22,9 @@ def draw(plot: Plot) -> Figure:
     for axes, (panel, series, other, rows) in zip(panels, matrices, strict=True):
         matrix = rows.pivot(index="layer", columns="other_layer", values="value")
         image = axes.imshow(matrix, vmin=0, vmax=1, origin="lower", aspect=matrix.shape[1] / len(matrix))
+        for best in _best_pairs(plot, panel, series):
+            place = matrix.columns.get_loc(best["other_layer"]), matrix.index.get_loc(best["layer"])
+            axes.plot(*place, marker="o", markerfacecolor="none", markeredgecolor="red", markersize=6, clip_on=False)
         relative = plot.blocks[series] != plot.blocks[other]
         for axis, layers, owner in ((axes.xaxis, matrix.columns, other), (axes.yaxis, matrix.index, series)):
             _set_ticks(axis, layers.to_numpy(), plot.blocks[owner] if relative else None)
@@ -32,9 +38,17 @@ def draw(plot: Plot) -> Figure:
 def describe(plot: Plot) -> list[str]:
     """Name the least similar layers within a model, or the most similar layers between two models.
 
-    Only the first measure is used, because the extremes of the others often reflect a few very large dimensions.
+    A pair that the study has tested comes first. Of the untested measures only the first is used, because the extremes
+    of the others often reflect a few very large dimensions.
     """
-    clauses = []
+    clauses = [
+        f"{panel.title}: layer {int(best['layer'])} of {plot.names[series]} and layer {int(best['other_layer'])} of "
+        f"{plot.names[other]} match best, at {number(best['value'])}, "
+        f"{'clearly' if best['p_value'] <= FALSE_ALARM_RATE else 'not clearly'} above the best pair of unrelated "
+        f"models (chance {number(best['chance'])}, permutation p = {best['p_value']:.2g})"
+        for panel, series, other, _ in _matrices(plot, plot.chart.panels)
+        for best in _best_pairs(plot, panel, series)
+    ]
     for panel, series, other, rows in _matrices(plot, plot.chart.panels[:1]):
         cell = rows.loc[rows["value"].idxmin() if other == series else rows["value"].idxmax()]
         layer, other_layer = int(cell["layer"]), int(cell["other_layer"])
@@ -47,6 +61,11 @@ def describe(plot: Plot) -> list[str]:
         value, chance = number(cell["value"]), number(cell["chance"])
         clauses.append(f"{panel.title}: in this sample, {which} similar, at {value} (chance {chance}, not tested)")
     return clauses
+
+
+def _best_pairs(plot: Plot, panel: Panel, series: ModelStack) -> list[dict[Any, Any]]:
+    """Return the row `best_MEASURE` for a heatmap's highest cell, if the study tested that cell."""
+    return replace(panel, measure=f"best_{panel.measure}").rows(plot.table, series).to_dict("records")
 
 
 def _matrices(plot: Plot, panels: tuple[Panel, ...]) -> Iterator[tuple[Panel, ModelStack, ModelStack, pd.DataFrame]]:

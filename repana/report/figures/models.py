@@ -1,5 +1,7 @@
 """Plot one value per model: as a row of a dot plot, or as a point against a second measure."""
 
+from dataclasses import replace
+
 import pandas as pd
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
@@ -8,6 +10,7 @@ from matplotlib.ticker import MaxNLocator
 from repana.report.figures import canvas, curves
 from repana.report.figures.canvas import number
 from repana.results.charts import ModelStack, Panel, Plot
+from repana.results.tables import BESIDE_SUFFIXES
 
 _MAX_CHANCE_DISTANCE = 3  # in multiples of the data's range; a more distant chance level goes in the label
 
@@ -53,8 +56,12 @@ def draw(plot: Plot) -> Figure:
 
 
 def describe(plot: Plot) -> list[str]:
-    """Give each model's value in the first panel and, in a ranking, whether it is clearly ahead of the next."""
+    """Give each model's value in the first panel and, in a ranking, whether it is clearly ahead of the next.
+
+    The measures that are stored beside that value follow it.
+    """
     panel = plot.chart.panels[0]
+    beside = {other.title: _row_per_model(plot, other) for other in plot.chart.panels if _is_beside(plot, other)}
     rows = _row_per_model(plot, panel)
     rows = rows.sort_values("rank") if "rank" in rows else rows
     clauses = []
@@ -62,6 +69,8 @@ def describe(plot: Plot) -> list[str]:
         clause = f"{plot.names[series]} {canvas.estimate(row)}"
         if "rank" in rows and position < len(rows):
             clause += ", not clearly ahead of the next" if row["ties_next"] else ", clearly ahead of the next"
+        for title, values in beside.items():
+            clause += f". {title} {canvas.estimate(values.loc[series])}" if series in values.index else ""
         clauses.append(f"{panel.title} ({panel.axis}): {clause}" if position == 1 else clause)
     return clauses
 
@@ -94,5 +103,13 @@ def describe_against(plot: Plot) -> list[str]:
 
 def _row_per_model(plot: Plot, panel: Panel) -> pd.DataFrame:
     """Return each model's last result row in a panel, indexed by (model, stack)."""
+    if _is_beside(plot, panel):
+        rows = _row_per_model(plot, replace(panel, measure=plot.chart.panels[0].measure)).dropna(subset=panel.measure)
+        return rows.assign(**{key: rows[panel.measure + suffix] for key, suffix in BESIDE_SUFFIXES.items()})
     last_rows: dict[ModelStack, pd.Series] = {series: rows.iloc[-1] for series, rows in plot.curves(panel)}
     return pd.DataFrame(list(last_rows.values()), pd.MultiIndex.from_tuples(list(last_rows)))
+
+
+def _is_beside(plot: Plot, panel: Panel) -> bool:
+    """Return whether a panel's measure is stored in columns of the first panel's rows, and not in rows of its own."""
+    return panel.measure != plot.chart.panels[0].measure and f"{panel.measure}_chance" in plot.table

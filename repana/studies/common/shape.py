@@ -1,6 +1,9 @@
-"""Uniformity, singular values and their Gaussian baseline, computed in one way for every study that reports them."""
+"""Uniformity, IsoScore, singular values and their Gaussian baseline, computed in one way for every study."""
+
+from collections.abc import Iterable
 
 import numpy as np
+import torch
 from torch import Tensor
 
 from repana.measures import geometry, jackknife
@@ -18,6 +21,12 @@ UNIFORMITY_DEFINITION = "Uniformity is ln mean exp(−2‖u − v‖²) over pai
 UNIFORMITY_TITLES = {"uniformity": "", "centred_uniformity": ", centred", "standardised_uniformity": ", standardised"}
 """The suffix of a panel's title for each variant of uniformity."""
 _MIN_GROUPS = 3
+_FLOAT32_ERROR = 100 * torch.finfo(torch.float32).eps  # what rounding can add up to in a forward pass
+
+
+def rounding_error(subject: Subject) -> float:
+    """Return the distance, relative to their length, by which rounding alone can separate two equal states."""
+    return max(subject.states.precision, _FLOAT32_ERROR)
 
 
 def nonzero_rows(states: Tensor) -> np.ndarray:
@@ -55,12 +64,34 @@ def uniformity_replicates(
         states: The sample's states, after any centring.
         variant: The name of the measure, which tells differently centred states apart in the cache.
     """
-    key = variant, sample.name, sample.columns.get("grouping"), sample.pooling, layer
+    key = _cache_key(variant, sample, layer)
     if key not in subject.cache:
         nonzero = nonzero_rows(states)
         on_device = states[nonzero].to(subject.states.device)
         subject.cache[key] = geometry.uniformity_replicates(on_device, sample.groups[nonzero])
     return subject.cache[key]
+
+
+def isoscore_replicates(
+    subject: Subject, sample: StateSample, layer: Layer, states: Tensor, moments: Iterable[Moments] | None = None
+) -> np.ndarray:
+    """Return jackknife replicates of the IsoScore of a sample's nonzero states, which are NaN if those do not vary.
+
+    A study that already has their `moments` passes them. Only the scores are cached for the next study, because the
+    moments of every layer of a wide model would not fit in memory.
+    """
+    key = _cache_key("isoscore", sample, layer)
+    if key not in subject.cache:
+        if moments is None:
+            nonzero = nonzero_rows(states)
+            moments = moment_replicates(states[nonzero].to(subject.states.device), sample.groups[nonzero])
+        subject.cache[key] = np.array([geometry.isoscore_of(part, rounding_error(subject)) for part in moments])
+    return subject.cache[key]
+
+
+def _cache_key(measure: str, sample: StateSample, layer: Layer) -> tuple[object, ...]:
+    """Return the key under which a measure of a sample is cached on its subject."""
+    return measure, sample.name, sample.columns.get("grouping"), sample.pooling, layer
 
 
 def moment_replicates(states: Tensor, groups: np.ndarray) -> list[Moments]:

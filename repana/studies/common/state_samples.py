@@ -95,3 +95,8 @@ def summary_pooling(subject: Subject, wanted: str | None = None) -> str:
 def describe_samples(subject: Subject, samples: list[StateSample]) -> str:
     """Return the sentence that gives the sample sizes in a caption."""
     return " and ".join(sample.description for sample in samples) + f".{subject.states.scaling_note}"
+
+
+def sample_noun(subject: Subject, name: str) -> str:
+    """Return what captions call a sample's members. Tables call them `sentences` and `tokens` in every modality."""
+    return subject.modality.example.plural if name == "sentences" else subject.modality.token.plural

@@ -9,7 +9,8 @@ import pandas as pd
 import torch
 from torch import Tensor
 
-from repana.measures.comparison import SIMILARITIES, Pair, Prepared
+from repana.measures.chance.best_match import best_match
+from repana.measures.comparison import OVERLAP_ROWS, SIMILARITIES, Pair, Prepared
 from repana.results.charts import Chart, Panel
 from repana.studies.base import Findings, Skip, Study
 from repana.studies.common import cca
@@ -31,7 +32,12 @@ def compute(subject: Subject) -> Findings:
         raise Skip(f"The models read {' and '.join(units)}, which cannot be matched. Compare them with repana norms.")
     tables, words = _sample_words(subject, models)
     saved = _saved_pairs(subject, words)
-    shuffle = torch.from_numpy(subject.sampler.pairing(tables[subject].loc[words, "row"].to_numpy()))
+    word_rows = tables[subject].loc[words, "row"].to_numpy()
+    # A measure that uses only the first words needs a swap of sentences among those words.
+    shuffles = {
+        most: torch.from_numpy(subject.sampler.pairing(word_rows[:most]))
+        for most in {similarity.most_rows for similarity in SIMILARITIES.values()}
+    }
 
     def prepare(model: Subject, layer: int) -> Prepared:
         components = cca.components_for(len(words), model.stack.width)
@@ -47,14 +53,18 @@ def compute(subject: Subject) -> Findings:
             findings.rows += rows
             findings.charts.append(_chart(subject, other, sample))
             continue
+        columns, neighbours = {"other_model": other.label, "other_stack": other.stack.name}, {}
         for other_layer in subject.work.track(other.spaced_layers(most_layers), f"similarity to {other.label}"):
             prepared = prepare(other, other_layer)
-            columns = {"other_model": other.label, "other_stack": other.stack.name, "other_layer": other_layer}
-            findings.rows += _similarity_rows(subject, layers, prepared, shuffle, columns)
+            neighbours[other_layer] = prepared.mutual_neighbours.numpy()
+            place = {**columns, "other_layer": other_layer}
+            findings.rows += _similarity_rows(subject, layers, prepared, shuffles, place)
+        findings.rows.append(_best_match_row(subject, layers, neighbours, word_rows[:OVERLAP_ROWS]) | columns)
         components = cca.components_for(len(words), max(subject.stack.width, other.stack.width))
         sample = (
             f"{describe_words(subject, len(words))}{cca.components_note(components)}; the overlap is of "
-            f"{prepared.neighbours.shape[1]} neighbours among {len(prepared.neighbours):,}."
+            f"{prepared.neighbours.shape[1]} neighbours among {len(prepared.neighbours):,}, and mutual kNN of "
+            f"{prepared.mutual_neighbours.shape[1]}."
             f"{subject.states.scaling_note}"
         )
         findings.charts.append(_chart(subject, other, sample))
@@ -89,15 +99,37 @@ def _saved_pairs(subject: Subject, words: pd.Index) -> dict[str, tuple[list[Row]
 
 
 def _similarity_rows(
-    subject: Subject, layers: dict[int, Prepared], other: Prepared, shuffle: Tensor, columns: dict[str, Any]
+    subject: Subject,
+    layers: dict[int, Prepared],
+    other: Prepared,
+    shuffles: dict[int | None, Tensor],
+    columns: dict[str, Any],
 ) -> Iterator[Row]:
     """Yield every measure between each of the subject's layers and one layer of another model."""
     for layer, prepared in layers.items():
-        pair, shuffled = Pair(prepared, other), Pair(prepared, other, shuffle)
+        pair, shuffled = Pair(prepared, other), {most: Pair(prepared, other, order) for most, order in shuffles.items()}
         for name, similarity in SIMILARITIES.items():
-            n = min(len(shuffle), similarity.most_rows or len(shuffle))
-            value, chance = similarity.compute(pair), similarity.compute(shuffled)
+            n = len(shuffles[similarity.most_rows])
+            value, chance = similarity.compute(pair), similarity.compute(shuffled[similarity.most_rows])
             yield subject.row(layer, name, [value], chance, n, bounds=(-1, 1), **columns)
+
+
+def _best_match_row(
+    subject: Subject, layers: dict[int, Prepared], other_neighbours: dict[int, np.ndarray], word_rows: np.ndarray
+) -> Row:
+    """Return the row for the pair of layers with the highest mutual kNN, with the p-value of that maximum.
+
+    Mutual kNN is the measure that is tested, because a permutation only renumbers its neighbours. PWCCA would have to
+    be fitted again for every pair of layers.
+    """
+    own, permutations = (
+        [prepared.mutual_neighbours.numpy() for prepared in layers.values()],
+        subject.budget.permutations,
+    )
+    examples, rng = subject.columns.example_of_row[word_rows], subject.rng("best match")
+    best = best_match(own, list(other_neighbours.values()), examples, permutations, rng)
+    row = subject.row(list(layers)[best.first], "best_mutual_knn", [best.value], best.chance, len(word_rows))
+    return row | {"other_layer": list(other_neighbours)[best.second], "p_value": best.p_value}
 
 
 def _indexed_words(subject: Subject, models: list[Subject]) -> pd.DataFrame:
@@ -124,11 +156,14 @@ def _chart(subject: Subject, other: Subject, sample: str) -> Chart:
         ),
         caption="Similarity of each layer of one model to each layer of the other, on the same "
         f"{subject.modality.unit.plural}, without intervals. PWCCA is averaged over both directions. The table gives "
-        "each cell's chance level.",
+        "each cell's chance level. The ring marks the pair with the highest mutual kNN. Its p-value compares it with "
+        f"the highest pair in each of {subject.budget.permutations:,} permutations of whole "
+        f"{subject.modality.example.plural}.",
         reading="A bright diagonal means that the models build similar representations in the same order. Each measure "
         "has its own scale and chance level, so compare cells within a panel. SVCCA, CKA and Procrustes follow the "
         "directions with the most variance, so a few very large dimensions can dominate them; PWCCA and the overlap "
-        "are less affected.",
+        "are less affected. A small p-value shows that the best pair is more similar than that of unrelated models, "
+        "and not that it is more similar than the second best.",
         sample=sample,
     )
 
@@ -136,11 +171,17 @@ def _chart(subject: Subject, other: Subject, sample: str) -> Chart:
 STUDY = Study(
     name="similarity",
     compute=compute,
-    version=2,
+    version=3,
     order=220,
     every_site=True,
     needs={*TOKEN_LAYERS, Need.MODELS},
     options=(*TOKEN_OPTIONS, "subwords"),
     parameters={"measures": list(SIMILARITIES)},  # a new measure makes saved tables stale
-    references=("Morcos et al. 2018", "Raghu et al. 2017", "Kornblith et al. 2019"),
+    references=(
+        "Morcos et al. 2018",
+        "Raghu et al. 2017",
+        "Kornblith et al. 2019",
+        "Huh et al. 2024",
+        "Székely, Rizzo and Bakirov 2007",
+    ),
 )

@@ -12,6 +12,7 @@ from repana._utils.errors import option
 from repana.measures import geometry, jackknife
 from repana.measures.arrays import unit_rows
 from repana.measures.chance.noise import Noise
+from repana.measures.moments import Moments
 from repana.results.charts import Chart, Panel
 from repana.store.sites import FINAL, Layer
 from repana.store.thinning import StateRequest
@@ -21,6 +22,7 @@ from repana.studies.common.groups import MIN_ROWS_FOR_MEAN, Grouping, column_gro
 from repana.studies.common.state_samples import (
     StateSample,
     describe_samples,
+    sample_noun,
     sampled_tokens,
     state_samples,
     summary_pooling,
@@ -34,6 +36,8 @@ from repana.studies.subject import Subject
 
 TOP_DIMENSIONS = 3
 DOMINANT_SHARE = 0.5
+NAMED_SHARE = 0.01
+"""One of the top dimensions is named if it holds this share of the variance."""
 _BOUNDS = {
     "uniformity": shape.UNIFORMITY_BOUNDS,
     "mean_cosine": (-1, 1),
@@ -92,31 +96,45 @@ def _measure(subject: Subject, samples: list[StateSample], layer: Layer) -> Find
         states = sample.read(layer)
         nonzero = shape.nonzero_rows(states)
         if not nonzero.all():
-            what = _sample_title(subject, sample.name)
+            what = sample_noun(subject, sample.name)
             findings.omissions.append(f"{(~nonzero).sum():,} {what} at layer {layer}, whose state is zero.")
         if not shape.allows_interval(sample.groups[nonzero]):
             continue
         count, is_first = int(nonzero.sum()), None if sample.is_first is None else sample.is_first[nonzero]
-        values = _statistics(states[nonzero].to(subject.states.device), sample.groups[nonzero], is_first)
+        kept, groups = states[nonzero].to(subject.states.device), sample.groups[nonzero]
+        moments = shape.moment_replicates(kept, groups)
+        values, largest = _statistics(kept, groups, moments, is_first), _largest_dimensions(moments[0])
+        if not sample.columns:
+            shape.isoscore_replicates(subject, sample, layer, states, moments)  # cached for the dimensionality study
+        del kept, moments  # they are large, and the noise needs as much again
         values["uniformity"] = shape.uniformity_replicates(subject, sample, layer, states)
         noise = _noise_statistics(subject, shape.noise_like(sample, states, nonzero), is_first)
-        rows = list(_scalar_rows(subject, layer, sample, values, noise, count))
+        rows = [
+            row | {"dimensions": largest} if row["measure"] == "top_variance_share" else row
+            for row in _scalar_rows(subject, layer, sample, values, noise, count)
+        ]
         if not sample.columns:  # groups get no spectrum
             rows += _spectrum_rows(subject, layer, sample, values, noise, count)
         findings.rows += [row | sample.columns | sample.pooling_column for row in rows]
     return findings
 
 
-def _statistics(states: Tensor, groups: np.ndarray, is_first: np.ndarray | None) -> Statistics:
+def _largest_dimensions(moments: Moments) -> str:
+    """Name the top dimensions that hold a notable share of the variance, largest first and counted from 0."""
+    variances = moments.covariance.diagonal().cpu().numpy()
+    top = np.argsort(-variances, kind="stable")[:TOP_DIMENSIONS]
+    return " ".join(str(dimension) for dimension in top if variances[dimension] >= NAMED_SHARE * variances.sum())
+
+
+def _statistics(states: Tensor, groups: np.ndarray, moments: list[Moments], is_first: np.ndarray | None) -> Statistics:
     """Return the replicates of every measure except uniformity. A single group gives only the value on all rows."""
     masks = [groups == group for group in np.unique(groups)]
-    moments = shape.moment_replicates(states, groups)
     count, spectra = len(moments), shape.spectrum_replicates(moments)
     units = [unit_rows(states[mask], "the states") for mask in masks]
     pairs = jackknife.over_pairs(geometry.pair_counts(units))[:count]
     values = {
         "mean_cosine": jackknife.over_pairs(geometry.cosine_sums(units))[:count] / pairs,
-        "effective_rank": np.array([geometry.effective_rank(spectrum) for spectrum in spectra]),
+        "effective_rank": np.array([geometry.rank_of_spectrum(spectrum) for spectrum in spectra]),
         "top_variance_share": np.array([geometry.top_variance_share(part, TOP_DIMENSIONS) for part in moments]),
         "singular_value": spectra[:, : min(shape.SPECTRUM_LENGTH, len(states))] * math.sqrt(len(states)),
         "mean_squared_norm": np.array([(spectra[0] ** 2).sum()]),
@@ -135,7 +153,7 @@ def _noise_statistics(subject: Subject, noise: Noise, is_first: np.ndarray | Non
     exact = {"uniformity": noise.uniformity(), "mean_cosine": noise.mean_cosine()}
     if is_first is not None:
         exact["first_position_share"] = float(is_first.mean())
-    drawn = _statistics(states, np.zeros(len(states), dtype=int), None)
+    drawn = _statistics(states, np.zeros(len(states), dtype=int), [Moments.of(states)], None)
     return drawn | {measure: np.array([value]) for measure, value in exact.items()}
 
 
@@ -157,11 +175,6 @@ def _spectrum_rows(
         yield subject.row(layer, "singular_value", replicates, chance[index], n, sample.name, index=index + 1)
 
 
-def _sample_title(subject: Subject, name: str) -> str:
-    """Return what captions call a sample. Tables call them `sentences` and `tokens` in every modality."""
-    return subject.modality.example.plural if name == "sentences" else subject.modality.token.plural
-
-
 def _dominance_warnings(subject: Subject, table: pd.DataFrame) -> Iterator[str]:
     """Yield a warning if a few dimensions, or the first position, dominate the token states of some layers."""
     hint = f" Compare with {option('standardize', True)}, which gives every dimension the same weight."
@@ -175,11 +188,20 @@ def _dominance_warnings(subject: Subject, table: pd.DataFrame) -> Iterator[str]:
         rows = rows[rows["value"] > np.maximum(DOMINANT_SHARE, (1 + rows["chance"]) / 2)]
         if len(rows):
             layers = ", ".join(FINAL if row.site == FINAL else str(row.layer) for row in rows.itertuples())
+            named = _named_dimensions(rows) if measure == "top_variance_share" else ""
             yield (
                 f"in {'layers' if len(rows) > 1 else 'layer'} {layers}, "
-                f"{effect.format(share=f'{rows.value.max():.1%}')}. Clusters, neighbours, CKA and uniformity there "
-                f"mostly reflect that.{'' if subject.options.standardize else hint}"
+                f"{effect.format(share=f'{rows.value.max():.1%}')}{named}. Clusters, neighbours, CKA and uniformity "
+                f"there mostly reflect that.{'' if subject.options.standardize else hint}"
             )
+
+
+def _named_dimensions(rows: pd.DataFrame) -> str:
+    """Return a parenthesis with the largest dimensions of some layers, starting with the most dominated layer's."""
+    *others, last = dict.fromkeys(" ".join(rows.sort_values("value", ascending=False)["dimensions"]).split())
+    listed = f"dimensions {', '.join(others)} and {last}" if others else f"dimension {last}"
+    by_layer = "; the table's column `dimensions` has each layer's" if len(others) >= TOP_DIMENSIONS else ""
+    return f" ({listed}, counted from 0{by_layer})"
 
 
 def _group_chart(subject: Subject, grouping: Grouping) -> Chart:
@@ -205,7 +227,7 @@ def _charts(subject: Subject, table: pd.DataFrame, sample: str) -> Iterator[Char
 
     def for_both_samples(measure: str, title: str, axis: str, remark: str = "") -> list[Panel]:
         names = ("tokens", "sentences")
-        return [Panel(measure, f"{title}, {_sample_title(subject, name)}", axis, name, remark=remark) for name in names]
+        return [Panel(measure, f"{title}, {sample_noun(subject, name)}", axis, name, remark=remark) for name in names]
 
     chance = f"{shape.noise_chance(subject.modality)} {bands(subject.modality)}"
     token = subject.modality.token
@@ -256,7 +278,7 @@ def _charts(subject: Subject, table: pd.DataFrame, sample: str) -> Iterator[Char
 STUDY = Study(
     name="geometry",
     compute=compute,
-    version=3,
+    version=4,
     order=110,
     every_site=True,
     needs=(),

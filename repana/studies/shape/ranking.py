@@ -1,7 +1,7 @@
 """The `ranking`, `layer_ranking` and `contrasts` studies: which model is most uniform, and which differences are clear.
 
-They read the replicates of the `uniformity` table. All models left out the same examples, or the same seed, in turn,
-so the differences of their replicates are replicates of the difference.
+They read the replicates of the `uniformity` and `dimensionality` tables. All models left out the same examples, or the
+same seed, in turn, so the differences of their replicates are replicates of the difference.
 """
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -11,6 +11,7 @@ from repana._utils.errors import option
 from repana.modalities.base import Modality
 from repana.results.charts import Chart, Panel
 from repana.results.estimates import Estimate, pairs_among
+from repana.results.tables import BESIDE_SUFFIXES
 from repana.store.sites import BLOCK, FINAL
 from repana.studies.base import Findings, Skip, Study
 from repana.studies.common.shape import UNIFORMITY_TITLES
@@ -21,6 +22,8 @@ from repana.studies.rows import Row, RowBuilder, layer_of
 from repana.studies.subject import Subject
 
 _RANKED_MEASURES = ("uniformity", "centred_uniformity")
+_BESIDE = {"isoscore": ("IsoScore", "IsoScore"), "intrinsic_dimension": ("Intrinsic dimension", "Dimensions")}
+"""The title and axis of the measures that a ranked row also has as columns. Unlike uniformity, they ignore a shift."""
 
 
 @dataclass(frozen=True)
@@ -34,17 +37,22 @@ class Leaderboard:
 
     @classmethod
     def of(cls, subject: Subject) -> "Leaderboard":
-        """Load every model's uniformity rows from the subject's run, without those of sites inside the blocks."""
+        """Load every model's rows from the subject's run, without those of sites inside the blocks."""
         run, models = subject.context.run, subject.context.models
         assert run is not None
+
+        def saved(study: str, model: Subject) -> list[Row]:
+            return [row for row in run.replicates(study, model.series) if row["site"] in (BLOCK, FINAL)]
+
         rows = {
-            model.label: [row for row in run.replicates("uniformity", model.series) if row["site"] in (BLOCK, FINAL)]
+            model.label: ranked + saved("dimensionality", model)
             for model in models
+            if (ranked := saved("uniformity", model))
         }
-        if not rows[subject.label]:
+        if subject.label not in rows:
             raise Skip("It needs the uniformity study, which has no table for this model.")
         blocks = {model.label: model.stack.num_layers - 1 for model in models}
-        return cls({label: rows[label] for label in rows if rows[label]}, blocks, subject.modality)
+        return cls(rows, blocks, subject.modality)
 
     def ranking(self, model: str) -> Findings:
         """Rank a model by the uniformity of its summary states at the output."""
@@ -56,11 +64,16 @@ class Leaderboard:
             name="ranking",
             kind="models",
             title="The most uniform summary states",
-            panels=(Panel("uniformity", "Summary states at the output", "Uniformity", "sentences"),),
-            caption="Lower is more uniform. Chance is Gaussian noise, which reaches the lower bound for its width. "
-            f"{bands(self.modality)}",
+            panels=(
+                Panel("uniformity", "Summary states at the output", "Uniformity", "sentences"),
+                *(Panel(name, title, axis, "sentences") for name, (title, axis) in _BESIDE.items() if name in rows[0]),
+            ),
+            caption="Lower uniformity is more uniform, and a higher IsoScore is more isotropic. The intrinsic "
+            "dimension is the TwoNN estimate. Chance is Gaussian noise, which reaches the lower bound of uniformity "
+            f"for its width. {bands(self.modality)}",
             reading="A difference is clear if a paired test shows it, which can happen even when the two bands "
-            "overlap. The test allows for the number of pairs of models.",
+            "overlap. The test allows for the number of pairs of models. The ranking is by uniformity alone, which a "
+            "shared offset can move. IsoScore and the intrinsic dimension ignore such an offset.",
         )
         findings, bound = Findings(rows, [chart]), rows[0]["bound"]
         bounds = {row["bound"] for of_model in self.rows.values() for row in of_model if "bound" in row}
@@ -109,7 +122,17 @@ class Leaderboard:
             mine, comparisons = Estimate.from_row(row), pairs_among(len(ranked))
             clear = [Estimate.from_row(other).exceeds(mine, comparisons) for other in ranked[rank:]]
             columns = {key: value for key, value in row.items() if key != "replicates"}
-            yield columns | {"rank": rank, "clearly_ahead_of": sum(clear), "ties_next": bool(clear) and not clear[0]}
+            columns |= {"rank": rank, "clearly_ahead_of": sum(clear), "ties_next": bool(clear) and not clear[0]}
+            yield columns | self._measures_beside(row)
+
+    def _measures_beside(self, row: Row) -> Row:
+        """Return the columns for the IsoScore and intrinsic dimension of a row's states, where they were measured."""
+        return {
+            other["measure"] + suffix: other[key]
+            for other in self.rows[row["model"]]
+            if other["measure"] in _BESIDE and all(other[key] == row[key] for key in ("site", "layer", "group"))
+            for key, suffix in BESIDE_SUFFIXES.items()
+        }
 
     def _counterparts(self, row: Row) -> Iterator[Row]:
         """Yield the row for the same measure in each other model, at the output or at the nearest relative depth."""
@@ -152,14 +175,14 @@ def _declare(method: Callable[[Leaderboard, str], Findings], order: int) -> Stud
     return Study(
         name=method.__name__,
         compute=lambda subject: method(Leaderboard.of(subject), subject.label),
-        version=2,
+        version=3,
         order=order,
         needs={Need.MODELS},
         options=(),
         cost=Cost.LOW,
         default=False,
         suites=("norms", "rankings"),
-        depends_on=("uniformity",),
+        depends_on=("uniformity", "dimensionality"),
         every_model=True,
         references=("Chen et al. 2023",),
     )

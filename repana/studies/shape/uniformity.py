@@ -29,7 +29,6 @@ from repana.studies.subject import Subject
 
 POSITIVE_SCORE = 0.8
 """A pair is positive from this share of the highest score: 4 out of 5, as in Gao et al. (2021)."""
-_FLOAT32_ERROR = 100 * torch.finfo(torch.float32).eps  # what rounding can add up to in a forward pass
 _VARIANTS: dict[str, Callable[[Tensor], Tensor]] = {
     "uniformity": lambda states: states,
     "centred_uniformity": lambda states: states - states.mean(0),
@@ -55,7 +54,7 @@ def _measure(subject: Subject, sample: StateSample, layer: Layer) -> Iterator[Ro
     """Yield a row for each variant of uniformity. Constant states are not centred, as only rounding would remain."""
     states = sample.read(layer)
     std, mean = torch.std_mean(states.double(), dim=0)
-    varies = bool(std.norm() > max(subject.states.precision, _FLOAT32_ERROR) * mean.norm())
+    varies = bool(std.norm() > shape.rounding_error(subject) * mean.norm())
     columns = {"bound": geometry.uniformity_bound(states.shape[1]), **sample.pooling_column}
     for measure in _VARIANTS if varies else ["uniformity"]:
         transformed = _VARIANTS[measure](states)

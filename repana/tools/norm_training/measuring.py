@@ -36,11 +36,11 @@ class Measured:
 
 
 def measure(trial: Trial, arm: Arm) -> Measured:
-    """Measure a model's uniformity and task score. The first seed also gets every picture study."""
+    """Measure a model's uniformity, dimensionality and task score. The first seed also gets every picture study."""
     first, *others = trial.judged_on
     study = DOMAINS[trial.domain].score_study
     pictures = PICTURES if arm.recipe.seed == trial.baseline.recipe.seed else PICTURES[:1]
-    runs = [_run_studies(trial, arm, first, 0, ["uniformity", *pictures, study], trial.layers)]
+    runs = [_run_studies(trial, arm, first, 0, ["uniformity", "dimensionality", *pictures, study], trial.layers)]
     runs += [_run_studies(trial, arm, corpus, number, [study], FINAL) for number, corpus in enumerate(others, start=1)]
     scores = [
         row | {"group": corpus.name}

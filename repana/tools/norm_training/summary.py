@@ -26,14 +26,16 @@ from repana.tools.norm_training.measuring import Measured
 from repana.tools.norm_training.trial import UNTRAINED, Arm, Trial
 from repana.training.folder import TrainingFolder
 
-STUDIES = ("ranking", "score", "speed", "layer_ranking", "contrasts", "uniformity", *PICTURES)
-_AVERAGED_STUDIES = ("uniformity", "score", "spectrum")
+STUDIES = ("ranking", "score", "speed", "layer_ranking", "contrasts", "uniformity", "dimensionality", *PICTURES)
+_AVERAGED_STUDIES = ("uniformity", "dimensionality", "score", "spectrum")
 _ROW_KEYS = ("site", "layer", "measure", "group", "index")
 _BOUNDS = {
     "accuracy": (0, 1),
     "auc": (0, 1),
     "spearman": (-1, 1),
     "alignment": (0, 4),
+    "isoscore": (0, 1),
+    "matrix_entropy": (0, 1),
     **dict.fromkeys(UNIFORMITY_TITLES, UNIFORMITY_BOUNDS),
 }
 
@@ -48,7 +50,10 @@ def summarise(trial: Trial, measured: Mapping[Arm, Measured], speeds: Sequence[R
     }
     run = _start_run(trial, first_seed_runs)
     blocks = {model["label"]: model["stacks"]["encoder"] for model in run.record["models"]}
-    compared = {label: means["uniformity"][label] + means["score"][label] for label in trial.labels}
+    compared = {
+        label: means["uniformity"][label] + means["dimensionality"][label] + means["score"][label]
+        for label in trial.labels
+    }
     modality = modality_named(trial.domain)
     ranked = Leaderboard({label: rows for label, rows in compared.items() if label != UNTRAINED}, blocks, modality)
     unit = TrainingFolder(trial.baseline.recipe.out).record()["unit"]
@@ -62,7 +67,7 @@ def summarise(trial: Trial, measured: Mapping[Arm, Measured], speeds: Sequence[R
         run.files(study).save(Result.of(outcome, list(rows)))
 
     for label, first_run in first_seed_runs.items():
-        for study in ("uniformity", *PICTURES):
+        for study in ("uniformity", "dimensionality", *PICTURES):
             (outcome,) = first_run.outcomes(study)
             if study in means:
                 add(study, label, means[study][label], outcome)
