@@ -11,7 +11,19 @@ COLUMNS = ("model", "stack", "site", "layer", "measure", "group", "value", "low"
 BESIDE_SUFFIXES = {"value": "", "low": "_low", "high": "_high", "chance": "_chance"}
 """A row can hold a second measure, in columns that have that measure's name and these suffixes."""
 _LEADERBOARD_COLUMNS = ("model", "rank", "value", "low", "high")
-_TEXT = (*COLUMNS[:3], "measure", "group", "other_model", "type", "token", "upos", "ccg", "grouping", "reference")
+_TEXT = (
+    *COLUMNS[:3],
+    "measure",
+    "group",
+    "other_model",
+    "type",
+    "token",
+    "upos",
+    "ccg",
+    "grouping",
+    "reference",
+    "top_dimensions",
+)
 _FORMULA = r"'*[=+\-@\t\r]"  # A spreadsheet would run a cell that starts like this.
 _DIGITS = 8
 

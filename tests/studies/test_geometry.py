@@ -53,7 +53,7 @@ def test_equals_scipy_and_numpy(store):
 
 def test_warns_of_huge_dimensions_until_they_are_standardized(store):
     outcome, table = study("geometry", store)
-    (warning,), named = outcome.warnings, cell(table, "top_variance_share", 2, "tokens").dimensions.split()
+    (warning,), named = outcome.warnings, cell(table, "top_variance_share", 2, "tokens").top_dimensions.split()
     assert sorted(named) == ["0", "1"] and f"(dimensions {named[0]} and {named[1]}, counted from 0)" in warning
     assert warning.startswith("in layers 2, final,")
     assert "the 3 largest dimensions" in warning and "standardize=True" in warning

@@ -110,7 +110,7 @@ def _measure(subject: Subject, samples: list[StateSample], layer: Layer) -> Find
         values["uniformity"] = shape.uniformity_replicates(subject, sample, layer, states)
         noise = _noise_statistics(subject, shape.noise_like(sample, states, nonzero), is_first)
         rows = [
-            row | {"dimensions": largest} if row["measure"] == "top_variance_share" else row
+            row | {"top_dimensions": largest} if row["measure"] == "top_variance_share" else row
             for row in _scalar_rows(subject, layer, sample, values, noise, count)
         ]
         if not sample.columns:  # groups get no spectrum
@@ -198,9 +198,9 @@ def _dominance_warnings(subject: Subject, table: pd.DataFrame) -> Iterator[str]:
 
 def _named_dimensions(rows: pd.DataFrame) -> str:
     """Return a parenthesis with the largest dimensions of some layers, starting with the most dominated layer's."""
-    *others, last = dict.fromkeys(" ".join(rows.sort_values("value", ascending=False)["dimensions"]).split())
+    *others, last = dict.fromkeys(" ".join(rows.sort_values("value", ascending=False)["top_dimensions"]).split())
     listed = f"dimensions {', '.join(others)} and {last}" if others else f"dimension {last}"
-    by_layer = "; the table's column `dimensions` has each layer's" if len(others) >= TOP_DIMENSIONS else ""
+    by_layer = "; the column top_dimensions has each layer's" if len(others) >= TOP_DIMENSIONS else ""
     return f" ({listed}, counted from 0{by_layer})"
 
 
