@@ -35,6 +35,7 @@ def small_pictures():
         support.use_budget(
             patch, projection_points=120, class_points=60, attention_tokens=400, ablation_tokens=200, tuned_lens_steps=2
         )
+        support.use_budget(patch, twonn_states=400, sequence_tokens=700, permutations=39)
         patch.setattr(drawing, "FIGURE_FORMATS", ("png",))
         yield
 

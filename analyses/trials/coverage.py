@@ -20,6 +20,7 @@ from analyses.evolution.pictures import sorting
 from analyses.trials import world
 from repana._utils.progress import track
 from repana.measures import jackknife
+from repana.measures.dimensionality import twonn
 from repana.measures.neighbours import nearest_cosine
 from repana.measures.probing import auc, spearman
 from repana.store.reader import Store
@@ -68,6 +69,13 @@ def _of_studies(store: Store, truths: dict[str, float]) -> Iterator[Case]:
         yield measure.replace("_", " ").capitalize(), shape[measure][0], truths[measure]
     yield "Fourth singular value", shape["singular_value"][3], UNKNOWN
     yield "Paired difference of uniformity", _difference(*shape["uniformity"]), 0
+    dimensions = study("dimensionality", world.GAUSSIAN, world.CORRELATED)
+    yield "IsoScore", dimensions["isoscore"][0], truths["isoscore"]
+    yield "Intrinsic dimension", dimensions["intrinsic_dimension"][0], UNKNOWN
+    yield "The same, on a quarter of the states", dimensions["intrinsic_dimension_quarter"][0], UNKNOWN
+    yield "Paired difference of intrinsic dimension", _difference(*dimensions["intrinsic_dimension"]), 0
+    yield "Matrix entropy", dimensions["matrix_entropy"][0], UNKNOWN
+    yield "Curvature", dimensions["curvature"][0], 2 * math.pi / 3
     yield "PWCCA", study("change", world.GAUSSIAN, world.CORRELATED)["pwcca_distance"][0], truths["pwcca_distance"]
     layers, sizes = (world.SEPARATE, world.BLURRED, world.BLURRED_AGAIN), {"types": world.TYPES}
     separate = study("information", layers[0], clusters=world.TYPES, **sizes)["input_token"][0]
@@ -96,6 +104,9 @@ def _of_others(store: Store, truths: dict[str, float], rng: np.random.Generator)
     yield "Spearman correlation", jackknife.estimate(ranks), 6 / math.pi * math.asin(0.6 / 2)
     hits = nearest_cosine(torch.from_numpy(x), torch.from_numpy(x + y / 2)).numpy() == np.arange(len(x))
     yield "Retrieval", jackknife.estimate(jackknife.over_rows(np.mean, groups, hits)), UNKNOWN
+    angles = 2 * math.pi * torch.from_numpy(rng.random((len(sentence), 2)))
+    torus = twonn.replicates(torch.cat([angles.cos(), angles.sin()], dim=1), subject.sampler.token_groups)
+    yield "Intrinsic dimension of a torus", jackknife.estimate(torus), 2
     translations, (references,) = _translations(len(groups), rng)
     yield "BLEU", score(translations, references).iloc[0].to_dict(), truths["bleu"]
     yield "Exponent of a scaling law", _exponent(rng), _LAW[1]

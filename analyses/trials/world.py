@@ -59,6 +59,7 @@ def truths() -> dict[str, float]:
         "mean_cosine": cosines.mean(),
         "effective_rank": np.exp(entropy(np.sqrt(_SPREADS**2 + _MEAN**2))),
         "top_variance_share": (_SPREADS[:3] ** 2).sum() / (_SPREADS**2).sum(),
+        "isoscore": ((_SPREADS**2).sum() ** 2 / (_SPREADS**4).sum() - 1) / (WIDTH - 1),
         "pwcca_distance": 1 - CORRELATION,
         "accuracy": norm.cdf(TAG_SHIFT / 2),
     }

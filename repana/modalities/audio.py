@@ -98,6 +98,7 @@ class Audio(Modality):
     name = "audio"
     example = Noun("clip", "clips")
     unit = token = Noun("frame", "frames")
+    is_sequential = True
     poolings = ("mean",)
     processor_name = "feature extractor"
     model_hint = "Choose a model such as wav2vec2, HuBERT or Whisper, with its own feature extractor."

@@ -86,6 +86,8 @@ class Modality(ABC):
     """Whether its models predict a property of the whole example with a head of their own."""
     is_written: ClassVar[bool] = False
     """Whether the `text` of an example is its content, and not a file name. A text model can read such a corpus."""
+    is_sequential: ClassVar[bool] = False
+    """Whether the order of an example's tokens is part of the input, as in text and speech, and not a convention."""
     poolings: ClassVar[tuple[str, ...]] = ("mean", "cls")
     """The poolings that are meaningful. `cls` also requires that the model has such a token."""
 

@@ -19,7 +19,7 @@ class Text(Modality):
     example = Noun("sentence", "sentences")
     unit = Noun("word", "words")
     token = Noun("token", "tokens")
-    has_words = has_token_types = has_language_head = is_written = True
+    has_words = has_token_types = has_language_head = is_written = is_sequential = True
     poolings = ("mean", "cls", "last")
     processor_name = "tokenizer"
     model_hint = "Choose a text model, or wrap it in a module that takes a batch of ids."

@@ -15,6 +15,10 @@ class Budget:
     """Tokens, and examples, for measures over all pairs of states."""
     geometry_group_tokens: int = 2000
     """Tokens in each group for the same measures."""
+    twonn_states: int = 4000
+    """Distinct states, among those for geometry, whose intrinsic dimension is estimated."""
+    sequence_tokens: int = 10_000
+    """Tokens, in whole examples, for matrix entropy and curvature."""
     cca_tokens: int = 100_000
     """Tokens that are streamed for a PWCCA distance. Wide layers may get more."""
     cca_group_tokens: int = 4000
@@ -25,6 +29,8 @@ class Budget:
     """Tokens or words for a layer-by-layer similarity matrix."""
     matrix_layers: int = 17
     """Layers along each side of that matrix."""
+    permutations: int = 199
+    """Permutations that test the best-matching pair of layers. The smallest p-value is 1 / (1 + permutations)."""
     series_tokens: int = 5120
     """Tokens for the similarity of two checkpoints of a training run."""
     tokens_per_cluster: int = 500

@@ -100,7 +100,8 @@ def test_every_study_that_suits_images_runs_and_finds_their_classes(images, tmp_
     models = {f"patch {size}": support.vision_model("vit", patch_size=size) for size in (4, 8)}
     run = repana.compare(models, corpus=images, out=tmp_path, tokenizer=support.image_processor())
     expected = {"information", "change", "neighbours", "geometry", "influence", "projection", "probes", "similarity"}
-    assert set(run.results) == {*expected, "dimensionality"} and not run.skipped
+    expected |= {"dimensionality", "updates", "ablation", "attention", "outliers"}
+    assert set(run.results) == expected and not run.skipped
     assert {"matrix_entropy", "curvature"} & set(run.results["dimensionality"]["measure"]) == {"matrix_entropy"}
     assert cell(run.results["probes"], "accuracy", 2, "label", pooling="mean", model="patch 4").low > 0.9
     for study in ("information", "neighbours"):

@@ -161,6 +161,10 @@ class SavedResults:
         """Return the stacks that have results."""
         return list(self._findings.get(study, ()))
 
+    def compared_models(self, study: str, series: ModelStack) -> list[str]:
+        """Return no model, since no comparison is saved."""
+        return []
+
     def replicates(self, study: str, series: ModelStack) -> list[Row]:
         """Return the rows that have replicates."""
         return [row for row in self._findings[study][series].rows if "replicates" in row]
