@@ -14,6 +14,7 @@ import pandas as pd
 from repana.report.figures.canvas import estimate, number
 from repana.report.figures.curves import chance_range
 from repana.report.figures.steps import tables_by_step
+from repana.results.candidates import averaged_rows, plain_measure
 from repana.results.charts import ModelStack, Plot
 from repana.results.estimates import Estimate, mean_of, pairs_among, ties_with_best
 
@@ -85,12 +86,17 @@ def _distance(path: tuple[float, tuple[int, ...]]) -> float:
 def describe_best_layer(plot: Plot) -> list[str]:
     """Name each model's best layer and its ties, say if it beats chance, and compare the models' best layers."""
     first = plot.chart.panels[0]
-    panels = [panel for panel in plot.chart.panels if (panel.measure, panel.group) == (first.measure, first.group)]
+    panels = [
+        panel
+        for panel in plot.chart.panels
+        if (plain_measure(panel.measure), panel.group) == (first.measure, first.group)
+    ]
     candidates = {
         series: [
             row | {"panel": member.title}
             for member in panels
-            for row in member.rows(plot.table, series).to_dict("records")
+            for rows in (member.rows(plot.table, series), averaged_rows(member, plot.table, series))
+            for row in rows.to_dict("records")
         ]
         for series in plot.samples
     }
@@ -104,17 +110,21 @@ def describe_best_layer(plot: Plot) -> list[str]:
             clauses.append(f"{name}: no layer is clearly above {chance}, and the highest has {_value_at(best)}")
             continue
         lead = "".join(_lead_over_others(plot, leader, candidates)) if series == leader else ""
-        clauses.append(f"{name}: best with {_value_at(best)}, {_ties(rows, len(panels) > 1)} ({chance}){lead}")
+        plain = _highest([row for row in rows if row["measure"] == first.measure])
+        aside = "" if plain is best else f", and the best plain layer has {_value_at(plain)} ({plain['panel']})"
+        clauses.append(f"{name}: best with {_value_at(best)}, {_ties(rows, len(panels) > 1)} ({chance}){lead}{aside}")
     return clauses
 
 
 def _ties(rows: list[Row], name_panels: bool) -> str:
     """List the layers that tie with the best one."""
     best, layers = _highest(rows), dict[str, list[str]]()
-    marks = [row["ties_best"] for row in rows] if "ties_best" in best else ties_with_best(_estimates(rows))
+    column = next((name for name in ("ties_overall", "ties_best") if pd.notna(best.get(name))), None)
+    marks = [row[column] for row in rows] if column else ties_with_best(_estimates(rows))
     for row, tied in zip(rows, marks, strict=True):
         if tied is True and row is not best:
-            layers.setdefault(row["panel"], []).append("final" if row["site"] == "final" else str(row["layer"]))
+            layer = "final" if row["site"] == "final" else str(row["layer"])
+            layers.setdefault(row["panel"], []).append(_average(row) or layer)
     lists = [", ".join(names) + (f" ({panel})" if name_panels else "") for panel, names in layers.items()]
     return f"tied with {' and '.join(lists)}" if lists else "with no tie"
 
@@ -205,7 +215,14 @@ def _highest(rows: Sequence[Row]) -> Row:
 
 def _place(row: Row) -> str:
     """Name a row's layer for use in a sentence."""
+    if average := _average(row):
+        return f"the average of layers {average}"
     return "the output" if row["site"] == "final" else f"layer {row['layer']}"
+
+
+def _average(row: Row) -> str:
+    """Return the layers that a row averages, such as "1+final", or nothing if it is about one layer."""
+    return row["layers"] if isinstance(row.get("layers"), str) else ""
 
 
 def _value_at(row: Row) -> str:

@@ -12,7 +12,10 @@ from matplotlib.patches import Patch
 
 from repana.report.figures import canvas
 from repana.report.figures.canvas import number
+from repana.results.candidates import averaged_rows
 from repana.results.charts import Panel, Plot
+
+_AVERAGE_DASHES = ((0, (6, 1.5, 1, 1.5)), "-", (0, (1, 1)), (0, (6, 1.5, 1, 1.5, 1, 1.5)))
 
 
 def draw(plot: Plot) -> Figure:
@@ -33,10 +36,28 @@ def draw(plot: Plot) -> Figure:
         ]
         draw_panel(axes, panel, curves, relative=plot.depths_differ, max_ticks=13 if len(panels) < 3 else 8)
         axes.set_title(title_with_chance(panel.title, panel, pd.concat([rows for _, rows in plot.curves(panel)])))
+    averages = _draw_averages(plot, panels)
     canvas.share_limits(panels)
     entries = [(Line2D([], [], **canvas.look(order.index(series))), plot.names[series]) for series in plot.samples]
-    canvas.legend(figure, [*entries, *key(all_rows)])
+    canvas.legend(figure, [*entries, *averages, *key(all_rows)])
     return figure
+
+
+def _draw_averages(plot: Plot, panels: list[Axes]) -> list[tuple[Artist, str]]:
+    """Draw each average of layers as a level line, with its interval at the left end. Return their legend entries."""
+    styles: dict[str, dict[str, Any]] = {}
+    for axes, panel in zip(panels, plot.chart.panels, strict=True):
+        averages = [
+            (canvas.look(list(plot.names).index(series))["color"], row)
+            for series in plot.samples
+            for row in averaged_rows(panel, plot.table, series).to_dict("records")
+        ]
+        for index, (colour, row) in enumerate(averages):
+            dashes = _AVERAGE_DASHES[len(styles) % len(_AVERAGE_DASHES)]
+            style = styles.setdefault(row["layers"], {"linestyle": dashes, "linewidth": 0.9})
+            axes.axhline(row["value"], color=colour, **style)
+            axes.axhspan(row["low"], row["high"], 0.02 * index, 0.02 * (index + 1), color=colour, alpha=0.3, lw=0)
+    return [(Line2D([], [], color=canvas.GREY, **style), f"average of layers {name}") for name, style in styles.items()]
 
 
 def draw_panel(

@@ -108,7 +108,7 @@ def _difference_row(subject: Subject, study: str, row: Row, reference_row: Row) 
         study=study,
         reference=reference_row["model"],
         site=row["site"],
-        **{key: row[key] for key in (*_OPTIONAL_KEYS, "labels") if key in row},
+        **{key: row[key] for key in (*_OPTIONAL_KEYS, "labels", "layers") if key in row},
     )
 
 

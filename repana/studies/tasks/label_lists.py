@@ -8,9 +8,9 @@ import pandas as pd
 from repana.measures import jackknife
 from repana.measures.probing import Probe, auc
 from repana.results.charts import SCORE_AXES, Chart, file_name
-from repana.store.sites import Layer
 from repana.studies.base import Findings, Skip
 from repana.studies.common import sentences
+from repana.studies.common.candidates import Candidate, Candidates, mark_ties
 from repana.studies.phrases import more_data
 from repana.studies.rows import Row
 from repana.studies.subject import Subject
@@ -26,7 +26,8 @@ def probe_label_lists(
     column: str,
     members: pd.DataFrame,
     folds: np.ndarray,
-    make_probe: Callable[[Layer, str], Probe],
+    candidates: Candidates,
+    make_probe: Callable[[Candidate], tuple[Probe, Callable[[Row], Row]]],
     findings: Findings,
 ) -> None:
     """Add one probe for each label, as the group `column=label`, and their mean, as the group `column`.
@@ -38,10 +39,11 @@ def probe_label_lists(
         column: The name of the column.
         members: Whether each example has each label, with the most frequent label first.
         folds: The fold of each example.
-        make_probe: Builds the probe for a layer and a pooling.
+        candidates: The embeddings to probe.
+        make_probe: Returns a candidate's probe, and the function that labels its result rows.
         findings: Receives the rows and the chart.
     """
-    noun, poolings = subject.modality.example, sentences.poolings(subject)
+    noun = subject.modality.example
     labels = [label for label in members if _can_be_probed(members[label].to_numpy(), folds)][:_MAX_LABELS]
     need = f"{noun.count(_MIN_MEMBERS)} with it and {_MIN_MEMBERS} without, in {_MIN_FOLDS} folds"
     if not labels:
@@ -53,28 +55,28 @@ def probe_label_lists(
         )
     truth = members[labels].to_numpy()
 
-    def score_layer(layer: Layer) -> Iterator[Row]:
-        for pooling in poolings:
-            scores = make_probe(layer, pooling).regress(truth.astype(float), intercept=False)
-            replicates = {
-                f"{column}={label}": jackknife.over_test_folds(auc, folds, scores[:, [index]], truth[:, [index]])
-                for index, label in enumerate(labels)
-            }
-            for group, values in {column: np.mean(list(replicates.values()), axis=0), **replicates}.items():
-                yield subject.row(layer, "auc", values, _CHANCE, len(truth), group, (0, 1), pooling=pooling)
+    def score(candidate: Candidate) -> Iterator[Row]:
+        probe, labelled = make_probe(candidate)
+        scores = probe.regress(truth.astype(float), intercept=False)
+        replicates = {
+            f"{column}={label}": jackknife.over_test_folds(auc, folds, scores[:, [index]], truth[:, [index]])
+            for index, label in enumerate(labels)
+        }
+        for group, values in {column: np.mean(list(replicates.values()), axis=0), **replicates}.items():
+            yield labelled(subject.row(candidate.top_layer, "auc", values, _CHANCE, len(truth), group, (0, 1)))
 
-    rows = subject.work.collect_rows(subject.sites, f"probes for {column}", score_layer)
+    rows = subject.work.collect_rows(candidates.all, f"probes for {column}", score)
     for group in dict.fromkeys(row["group"] for row in rows):
-        findings.rows += sentences.mark_ties([row for row in rows if row["group"] == group])
+        findings.rows += mark_ties([row for row in rows if row["group"] == group])
     chart = Chart(
         name=f"probes_{file_name(column)}",
         kind="best_layer",
         title=f"Which layer makes the best embedding for {column}",
-        panels=sentences.pooling_panels("auc", SCORE_AXES["auc"], column, poolings),
+        panels=candidates.panels("auc", SCORE_AXES["auc"], column),
         caption=f"Each label has its own ridge regression, scored on held-out {noun.plural} in {len(np.unique(folds))} "
         "folds. The curves are the mean over labels of the area under the ROC curve, and chance is 0.5. Bands are "
-        "corrected 95% intervals over the folds.",
-        reading="Use the best layer and pooling, or any that ties with it. The table has each label's own scores.",
+        f"corrected 95% intervals over the folds.{candidates.note}",
+        reading="Use the best embedding, or any that ties with it. The table has each label's own scores.",
         sample=f"{noun.count(len(truth))}, with a probe for each of {len(labels):,} labels"
         f"{sentences.folds_note(subject.options.split_by)}.",
     )

@@ -8,6 +8,7 @@ from repana.measures.probing import spearman
 from repana.results.charts import Chart, file_name
 from repana.studies.base import Findings, Skip, Study
 from repana.studies.common import sentences
+from repana.studies.common.candidates import CANDIDATE_OPTIONS, Candidates, mark_ties
 from repana.studies.common.sentences import MIN_EXAMPLES, Pairs
 from repana.studies.options import SEED_AND_SCALING
 from repana.studies.phrases import bands, more_data
@@ -19,42 +20,43 @@ _ROUNDING = 1e-9  # smaller cosine distances are rounding errors between equal s
 
 
 def compute(subject: Subject) -> Findings:
-    """Correlate each score column with the cosine of each pair, for every layer and pooling."""
+    """Correlate each score column with the cosine of each pair, for every candidate embedding."""
     columns = sentences.columns_of(subject.store.sentences)
     pairs, findings = Pairs.of(subject, sentences.pair_column(columns, subject.options) or ""), Findings()
+    candidates = Candidates.of(subject, findings)
     for label in sentences.score_columns(columns, subject.options):
-        rows = _correlation_rows(subject, pairs, label)
-        findings.rows += sentences.mark_ties(rows)
-        findings.charts.append(_chart(subject, label, rows[0]["n"]))
+        rows = _correlation_rows(subject, pairs, label, candidates)
+        findings.rows += mark_ties(rows)
+        findings.charts.append(_chart(subject, label, rows[0]["n"], candidates))
     return findings
 
 
-def _correlation_rows(subject: Subject, pairs: Pairs, label: str) -> list[Row]:
-    """Return the Spearman correlation with one score column, for each layer and pooling."""
+def _correlation_rows(subject: Subject, pairs: Pairs, label: str, candidates: Candidates) -> list[Row]:
+    """Return the Spearman correlation with one score column, for each candidate."""
     scores = subject.columns.of_examples(label)[pairs.sentences].to_numpy(float, na_value=np.nan)
     scored = np.isfinite(scores)
     if scored.sum() < MIN_EXAMPLES:
         raise Skip(f"It needs {MIN_EXAMPLES} pairs with a {label}, and there are {scored.sum()}. {more_data()}")
     scores, groups = scores[scored], subject.sampler.example_groups[pairs.sentences[scored]]
     rows = []
-    for layer in subject.work.track(subject.sites, f"relatedness to {label}"):
-        for pooling in sentences.poolings(subject):
-            distances = cosine_distances(*pairs.read(layer, pooling)).numpy()[scored]
-            replicates = jackknife.over_rows(spearman, groups, -distances.clip(min=_ROUNDING), scores)
-            rows.append(subject.row(layer, "spearman", replicates, 0, len(scores), label, (-1, 1), pooling=pooling))
+    for candidate in subject.work.track(candidates.all, f"relatedness to {label}"):
+        sides, labelled = candidate.embed(subject, pairs.read)  # pairs without a score also help to fit a whitening
+        distances = cosine_distances(*sides).numpy()[scored]
+        replicates = jackknife.over_rows(spearman, groups, -distances.clip(min=_ROUNDING), scores)
+        rows.append(labelled(subject.row(candidate.top_layer, "spearman", replicates, 0, len(scores), label, (-1, 1))))
     return rows
 
 
-def _chart(subject: Subject, label: str, num_pairs: int) -> Chart:
+def _chart(subject: Subject, label: str, num_pairs: int, candidates: Candidates) -> Chart:
     """Return the chart for one score column, with a panel for each pooling."""
     return Chart(
         name=f"relatedness_{file_name(label)}",
         kind="best_layer",
         title=f"Which layer's cosine follows {label} best",
-        panels=sentences.pooling_panels("spearman", "Spearman correlation", label, sentences.poolings(subject)),
-        caption=f"Spearman correlation between the cosine of each pair's states and its {label}. Nothing is fitted. "
+        panels=candidates.panels("spearman", "Spearman correlation", label),
+        caption=f"Spearman correlation between the cosine of each pair's states and its {label}.{candidates.note} "
         f"Chance is no correlation. {bands(subject.modality)}",
-        reading="Use the best layer and pooling, or any that ties with it. A state that is the same for all "
+        reading="Use the best embedding, or any that ties with it. A state that is the same for all "
         "sentences, such as [CLS] in layer 0, scores 0.",
         sample=f"{num_pairs:,} pairs.{subject.states.scaling_note}",
     )
@@ -63,10 +65,11 @@ def _chart(subject: Subject, label: str, num_pairs: int) -> Chart:
 STUDY = Study(
     name="relatedness",
     compute=compute,
-    version=2,
+    version=3,
     order=170,
     every_site=True,
     needs={Need.SCORED_PAIRS, Need.LANGUAGE, Need.LIVE_MODEL},
-    options=(*SEED_AND_SCALING, "label", "pair"),
+    options=(*SEED_AND_SCALING, "label", "pair", *CANDIDATE_OPTIONS),
     cost=Cost.LOW,
+    references=("Su et al. 2021",),
 )

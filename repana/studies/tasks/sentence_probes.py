@@ -1,11 +1,12 @@
-"""The part of the `probes` study that finds the best layer and pooling for a label of whole examples."""
+"""The part of the `probes` study that finds the best embedding for a label of whole examples."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 import pandas as pd
 import torch
+from torch import Tensor
 
 from repana._utils.errors import option
 from repana.corpus.labels import label_indicators
@@ -24,6 +25,7 @@ from repana.results.charts import Chart, file_name
 from repana.store.sites import Layer
 from repana.studies.base import Findings, Skip
 from repana.studies.common import sentences
+from repana.studies.common.candidates import Candidate, Candidates, mark_ties
 from repana.studies.common.sentences import MIN_EXAMPLES, Pairs
 from repana.studies.phrases import more_data
 from repana.studies.rows import Row
@@ -55,17 +57,20 @@ def probe_examples(subject: Subject, label: str, findings: Findings) -> None:
     chosen = subject.draw(np.flatnonzero(usable), subject.budget.probe_examples, "probes")
     values, folds = values.iloc[chosen], subject.sampler.folds(split_by)[examples[chosen]]
 
-    def make_probe(layer: Layer, pooling: str) -> Probe:
-        if pairs:
-            first, second = (side[chosen] for side in pairs.read(layer, pooling))
-            features = torch.cat([(first - second).abs(), first * second], dim=1)
-        else:
-            features = subject.states.pooled(layer, pooling)[chosen]
+    candidates = Candidates.of(subject, findings)
+
+    def read(layer: Layer, pooling: str) -> Sequence[Tensor]:
+        sides = pairs.read(layer, pooling) if pairs else (subject.states.pooled(layer, pooling),)
+        return [side[chosen] for side in sides]
+
+    def make_probe(candidate: Candidate) -> tuple[Probe, Callable[[Row], Row]]:
+        sides, labelled = candidate.embed(subject, read)
+        features = torch.cat([(sides[0] - sides[1]).abs(), sides[0] * sides[1]], dim=1) if pairs else sides[0]
         # With few examples per dimension, the covariance needs more shrinkage.
-        return Probe(features, folds, max(SHRINKAGE, features.shape[1] / len(features)))
+        return Probe(features, folds, max(SHRINKAGE, features.shape[1] / len(features))), labelled
 
     if (members := label_indicators(values)) is not None:
-        probe_label_lists(subject, label, members, folds, make_probe, findings)
+        probe_label_lists(subject, label, members, folds, candidates, make_probe, findings)
         return
     is_quantity = _is_quantity(label, values, findings)
     _check_sample(subject, values, folds, is_quantity)
@@ -77,22 +82,21 @@ def probe_examples(subject: Subject, label: str, findings: Findings) -> None:
         if is_unbalanced(truth):
             chances["balanced_accuracy"] = 1 / values.nunique()
 
-    def score_layer(layer: Layer) -> Iterator[Row]:
-        for pooling in sentences.poolings(subject):
-            probe = make_probe(layer, pooling)
-            predicted = probe.regress(truth, intercept=False) if is_quantity else probe.predict(truth)
-            for measure, chance in chances.items():
-                replicates = jackknife.over_test_folds(_STATISTICS[measure], folds, predicted, truth)
-                yield subject.row(layer, measure, replicates, chance, len(truth), label, bounds, pooling=pooling)
+    def score(candidate: Candidate) -> Iterator[Row]:
+        probe, labelled = make_probe(candidate)
+        predicted = probe.regress(truth, intercept=False) if is_quantity else probe.predict(truth)
+        for measure, chance in chances.items():
+            replicates = jackknife.over_test_folds(_STATISTICS[measure], folds, predicted, truth)
+            yield labelled(subject.row(candidate.top_layer, measure, replicates, chance, len(truth), label, bounds))
 
-    findings.rows += sentences.mark_ties(subject.work.collect_rows(subject.sites, f"probes for {label}", score_layer))
+    findings.rows += mark_ties(subject.work.collect_rows(candidates.all, f"probes for {label}", score))
     sample = f"{len(truth):,} pairs (as |u − v| and u × v)" if pairs else subject.modality.example.count(len(truth))
     if not is_quantity:
         sample += f" in {values.nunique():,} classes"
     sample += f"{sentences.folds_note(split_by)}."
     # The first measure gives the chart's sentence.
     measures = list(reversed(chances) if not is_quantity and is_dominated(truth) else chances)
-    findings.charts.append(_chart(subject, label, measures, len(np.unique(folds)), sample))
+    findings.charts.append(_chart(subject, label, measures, len(np.unique(folds)), sample, candidates))
 
 
 def _is_quantity(label: str, values: pd.Series, findings: Findings) -> bool:
@@ -125,24 +129,24 @@ def _check_sample(subject: Subject, values: pd.Series, folds: np.ndarray, is_qua
         raise Skip(f"Cross-validation needs three groups or more. Choose another {option('split_by')}.")
 
 
-def _chart(subject: Subject, label: str, measures: list[str], num_folds: int, sample: str) -> Chart:
+def _chart(
+    subject: Subject, label: str, measures: list[str], num_folds: int, sample: str, candidates: Candidates
+) -> Chart:
     """Return the chart of an example-level probe, with a panel for each measure and pooling."""
     method, chance = {
         "accuracy": ("Accuracy of a linear discriminant", "the share of the largest class"),
         "spearman": ("Spearman correlation of a ridge regression", "no correlation"),
     }["accuracy" if "accuracy" in measures else "spearman"]
     axes = {"accuracy": "Accuracy", "balanced_accuracy": "Balanced accuracy", "spearman": "Spearman correlation"}
-    poolings = sentences.poolings(subject)
     return Chart(
         name=f"probes_{file_name(label)}",
         kind="best_layer",
         title=f"Which layer makes the best embedding for {label}",
-        panels=tuple(
-            panel for name in measures for panel in sentences.pooling_panels(name, axes[name], label, poolings)
-        ),
+        panels=tuple(panel for name in measures for panel in candidates.panels(name, axes[name], label)),
         caption=f"{method} on held-out {subject.modality.example.plural}, in {num_folds} folds. Chance is {chance}."
-        f"{BALANCED_NOTE if 'balanced_accuracy' in measures else ''} Bands are corrected 95% intervals over the folds.",
-        reading="Use the best layer and pooling, or any that ties with it. The best of many scores is slightly "
+        f"{BALANCED_NOTE if 'balanced_accuracy' in measures else ''}{candidates.note} "
+        "Bands are corrected 95% intervals over the folds.",
+        reading="Use the best embedding, or any that ties with it. The best of many scores is slightly "
         "optimistic, so expect a little less on new data.",
         sample=sample,
     )
