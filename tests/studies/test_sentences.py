@@ -107,7 +107,7 @@ def test_mean_pooling_at_final_is_the_embedding_of_sentence_transformers(tmp_pat
 def test_many_whole_numbers_are_classes_or_a_quantity_by_their_name(column, measure, checkpoint, tmp_path, undrawn):
     table = pd.DataFrame({"text": TEXTS, column: np.arange(len(TEXTS)) % 25})
     run = repana.analyze(checkpoint, table, tmp_path, label=column, layers=[1])
-    assert set(run.results["probes"]["measure"]) == {measure}
+    assert set(run.results["probes"]["measure"]) == {measure, f"whitened_{measure}"}
     assert any("read as a quantity" in one for one in run.warnings) == (measure == "spearman")
     assert any("Not run" in note and "information, change" in note for note in run.notes)
     with pytest.raises(RepanaError, match="holds pooled states"):

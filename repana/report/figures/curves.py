@@ -20,7 +20,9 @@ _AVERAGE_DASHES = ((0, (6, 1.5, 1, 1.5)), "-", (0, (1, 1)), (0, (6, 1.5, 1, 1.5,
 
 def draw(plot: Plot) -> Figure:
     """Draw a chart of the kind "curves" or "best_layer"."""
-    figure, panels = canvas.grid(len(plot.chart.panels))
+    count = len(plot.chart.panels)
+    # Two measures of four embeddings each would share a row in three columns.
+    figure, panels = canvas.grid(count, columns=2 if count == 8 and plot.chart.kind == "best_layer" else None)
     order = list(plot.names)
     all_rows = pd.concat(
         [without_title_chance(panel, rows) for panel in plot.chart.panels for _, rows in plot.curves(panel)]
