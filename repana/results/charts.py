@@ -9,6 +9,7 @@ from typing import Any
 import pandas as pd
 
 from repana.options import SITES
+from repana.results.estimates import Estimate
 
 ModelStack = tuple[str, str]
 """A model's label and the name of one of its stacks: what one line of a figure shows."""
@@ -72,6 +73,9 @@ class Panel:
         rows = rows.sort_values(["site", "layer"], kind="stable")
         if self.above_chance:
             shifted = {name: rows[name] - rows["chance"] for name in ("value", "low", "high", "chance")}
+            if "replicates" in rows:  # paired tests use these, and not the value
+                moved = [Estimate.from_row(row) - Estimate.exact(row["chance"]) for row in rows.to_dict("records")]
+                shifted["replicates"] = pd.Series([one.replicates for one in moved], rows.index, dtype=object)
             rows = rows.drop(columns="ceiling", errors="ignore").assign(**shifted)
         return rows
 

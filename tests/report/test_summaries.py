@@ -86,3 +86,9 @@ def test_a_run_gives_each_row_its_own_replicates(finished_run):
             redone = Estimate.from_replicates(Estimate.from_row(row).replicates)
             assert redone.low - 1e-5 <= row["low"] <= row["high"] <= redone.high + 1e-5
             assert min(abs(redone.low - row["low"]), abs(redone.high - row["high"])) < 1e-5
+
+
+@pytest.mark.parametrize(("means", "finding"), [([0, 0, 0], "falls from"), ([0, 1, 2], "no clear change")])
+def test_a_curve_above_chance_is_tested_after_subtracting_chance(means, finding):
+    rows = table(means, np.random.default_rng(0)).assign(chance=[0, 1, 2])
+    assert finding in summaries.describe_curves(plot([rows], above_chance=True))[0]

@@ -7,6 +7,7 @@ import pandas as pd
 import torch
 from torch import Tensor
 
+from repana._utils.errors import option
 from repana.measures import contextuality, jackknife
 from repana.results.charts import Chart, Panel
 from repana.store.sites import Layer
@@ -26,10 +27,13 @@ _OF_TYPES = {
     "self_similarity": (contextuality.self_similarity, (-1, 1)),
     "max_explained_variance": (contextuality.max_explained_variance, (0, 1)),
 }
-_PANELS = (
-    Panel("self_similarity", "Self-similarity", "Cosine"),
-    Panel("intra_sentence_similarity", "Intra-sentence similarity", "Cosine"),
-    Panel("max_explained_variance", "Maximum explained variance", "Share of the squared norm"),
+_PANELS = tuple(
+    Panel(measure, title, f"{quantity} minus chance", above_chance=True, remark="value minus chance")
+    for measure, title, quantity in (
+        ("self_similarity", "Self-similarity", "Cosine"),
+        ("intra_sentence_similarity", "Intra-sentence similarity", "Mean cosine"),
+        ("max_explained_variance", "Maximum explained variance", "Share"),
+    )
 )
 
 
@@ -148,11 +152,12 @@ def _chart(subject: Subject, measured: set[str], sample: str) -> Chart:
         panels=tuple(panel for panel in _PANELS if panel.measure in measured),
         caption=f"Self-similarity is the mean cosine between a token's states in different {noun.plural}, and the "
         "explained variance is the share of those states' first singular direction. Intra-sentence similarity is the "
-        f"mean cosine between a token and the mean of its {noun}. Chance is each measure on random tokens. "
-        f"{bands(subject.modality)}",
-        reading="Read each curve against its dashed line, since a direction that all states share raises both. Where "
-        "self-similarity falls towards chance, a state depends more on its context than on its token. Where "
-        f"intra-sentence similarity rises above chance, the tokens of {noun.with_article} move towards each other.",
+        f"mean cosine between a token and the mean of its {noun}. Each is shown minus its value on random tokens, "
+        f"because a direction that all states share raises both. {bands(subject.modality)}",
+        reading="Where self-similarity falls towards 0, the token's identity says little about the direction of its "
+        f"state. Where intra-sentence similarity rises, the tokens of {noun.with_article} move towards each other. If "
+        "chance is near 1, as the table shows, all three are small for that reason alone. Compare with "
+        f"{option('standardize', True)}.",
         sample=f"{sample[0].upper()}{sample[1:]}.{subject.states.scaling_note}",
     )
 
