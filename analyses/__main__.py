@@ -12,13 +12,20 @@ from multiprocessing import get_context
 from pathlib import Path
 from typing import Any
 
-from analyses import bmt, evolution, pretrained, pretraining, sepnorm
+from analyses import bmt, evolution, pretrained, pretraining, sepnorm, validation
 from analyses.request import Request
 from data_prep.prepare import language_pair
 from repana._utils.errors import RepanaError, ending_in_one_line, option
 from repana.training.keys import KEYS
 
-RECIPES = {"pretrained": pretrained, "evolution": evolution, "sepnorm": sepnorm, "bmt": bmt, "pretraining": pretraining}
+RECIPES = {
+    "pretrained": pretrained,
+    "evolution": evolution,
+    "sepnorm": sepnorm,
+    "bmt": bmt,
+    "pretraining": pretraining,
+    "validation": validation,
+}
 _RECIPES_ACCEPTING = {
     "files": ("evolution", "bmt"),
     "set": ("evolution", "sepnorm", "bmt", "pretraining"),

@@ -75,6 +75,8 @@ def _of_studies(store: Store, truths: dict[str, float]) -> Iterator[Case]:
     yield "Mutual information, separate clusters", separate, truths["input_token"]
     yield "Mutual information, overlapping clusters", blurred[0], UNKNOWN
     yield "Paired difference of those", _difference(*blurred), UNKNOWN
+    for measure, (row,) in study("contextuality", world.BLURRED).items():
+        yield measure.replace("_", " ").capitalize(), row, UNKNOWN
     near = study("neighbours", world.BLURRED, world.TAGGED)
     yield "Neighbours, same token", near["token_identity"][0], UNKNOWN
     yield "Neighbours, same tag", near["upos"][1], UNKNOWN

@@ -2,6 +2,7 @@
 
 from typing import Annotated, TypedDict
 
+from repana.options.averages import NO_AVERAGES, parse_averages
 from repana.options.declaration import Folder, Names, Option
 from repana.options.groups import MODEL_POOLING, POOLINGS, InputOptions, OverwriteOptions, SeedOptions, TaggingOptions
 
@@ -108,6 +109,25 @@ class StudyOptions(SeedOptions, WordNetOptions, total=False):
             "pooling; for others, cls if there is a summary token, and mean otherwise.",
             metavar="HOW",
             choices=(*POOLINGS, MODEL_POOLING),
+        ),
+    ]
+    whiten: Annotated[
+        int | None,
+        Option(
+            "The number of components that whitened sentence embeddings keep; 0 turns whitening off. By default, one "
+            "for every five sentences, up to the width.",
+            minimum=0,
+        ),
+    ]
+    average_layers: Annotated[
+        Names | None,
+        Option(
+            f"Averages of layers to try as sentence embeddings, such as 1+final,11+12, or {NO_AVERAGES}. By default, "
+            "the first block and the last layer.",
+            (),
+            metavar="LAYER+LAYER,...",
+            is_list=True,
+            parse=parse_averages,
         ),
     ]
     test_on: Annotated[

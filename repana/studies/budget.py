@@ -15,6 +15,8 @@ class Budget:
     """Tokens, and examples, for measures over all pairs of states."""
     geometry_group_tokens: int = 2000
     """Tokens in each group for the same measures."""
+    contextuality_tokens: int = 20_000
+    """Occurrences of token types, and tokens of whole sentences, for the measures of contextuality."""
     cca_tokens: int = 100_000
     """Tokens that are streamed for a PWCCA distance. Wide layers may get more."""
     cca_group_tokens: int = 4000

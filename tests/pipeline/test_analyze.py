@@ -8,7 +8,17 @@ from repana import RepanaError
 from repana.results.tables import COLUMNS
 from tests import support
 
-STUDIES = ["information", "change", "neighbours", "geometry", "influence", "projection", "probes", "predictions"]
+STUDIES = [
+    "information",
+    "change",
+    "neighbours",
+    "geometry",
+    "contextuality",
+    "influence",
+    "projection",
+    "probes",
+    "predictions",
+]
 
 
 def tables(run):

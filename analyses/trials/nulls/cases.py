@@ -7,7 +7,16 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from analyses.trials.nulls.worlds import World, by_author, equal_layers, isotropic, linear_blocks, shifted, unrelated
+from analyses.trials.nulls.worlds import (
+    World,
+    by_author,
+    equal_layers,
+    isotropic,
+    linear_blocks,
+    shifted,
+    unrelated,
+    without_context,
+)
 from repana.studies.rows import Row
 
 
@@ -58,6 +67,7 @@ CASES: dict[str, list[Case]] = {
     "outliers": [Case(isotropic), Case(shifted, rows=lambda row: row["measure"] == "rogue_share")],
     "neighbours": [Case(), _differences(models=2)],
     "geometry": [Case(isotropic, charts=_NO_CHARTS), _differences(options=_GENRE)],
+    "contextuality": [Case(rows=lambda row: not row["measure"].startswith("intra")), Case(without_context)],
     "uniformity": [Case(isotropic, charts=_NO_CHARTS), _differences(models=2, charts="uniformity")],
     "spectrum": [Case(isotropic)],
     "dimensions": [Case(isotropic)],

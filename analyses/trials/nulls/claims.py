@@ -11,6 +11,7 @@ import pandas as pd
 from analyses.trials.nulls.cases import Case, no_rows
 from analyses.trials.nulls.worlds import LAYERS
 from repana.report.figures import drawing
+from repana.results.candidates import plain_measure
 from repana.results.charts import ModelStack, Outcome, Plot, gather
 from repana.studies import Findings
 from repana.studies.rows import Row
@@ -56,11 +57,13 @@ def _ties(rows: list[Row]) -> Iterator[Test]:
     """Yield a test for each label whose layers are marked as tied with the best or not."""
     candidates = defaultdict(list)
     for row in rows:
-        if "ties_best" in row:
-            candidates[row["measure"], row["group"], row["model"]].append(row)
-    for (measure, _, _), own in candidates.items():
+        measure = plain_measure(row["measure"])
+        for column in ("ties_best", "ties_overall") if measure == row["measure"] else ("ties_overall",):
+            if column in row:
+                candidates[measure, column, row["group"], row["model"]].append(row)
+    for (measure, column, _, _), own in candidates.items():
         pooling = max(own, key=lambda row: row["value"]).get("pooling")  # poolings may truly differ
-        yield Test(TIES, measure, not all(row["ties_best"] for row in own if row.get("pooling") == pooling))
+        yield Test(TIES, measure, not all(row[column] for row in own if row.get("pooling") == pooling))
 
 
 def _plots(findings: dict[ModelStack, Findings], table: pd.DataFrame) -> Iterator[tuple[str, Plot]]:

@@ -120,6 +120,13 @@ def unrelated(corpus: Corpus, rng: np.random.Generator) -> list[np.ndarray]:
     return [SCALES * (corpus.type_means[_token_ids(corpus.sentence_of_row, rng)] + corpus.noise(rng)) for _ in LAYERS]
 
 
+def without_context(corpus: Corpus, rng: np.random.Generator) -> list[np.ndarray]:
+    """States share a direction and hold their position, but are unrelated to their token and their sentence."""
+    positions = corpus.tokens.groupby("sentence").cumcount().to_numpy()
+    shared = 1 + rng.normal(size=(positions.max() + 1, WIDTH))[positions]
+    return [SCALES * (shared + rng.normal(size=shared.shape)) for _ in LAYERS]
+
+
 def by_author(corpus: Corpus, rng: np.random.Generator) -> list[np.ndarray]:
     """Unrelated states, plus an offset for each author that says nothing about the author's label."""
     author = corpus.sentences["author"].to_numpy()[corpus.sentence_of_row]

@@ -17,6 +17,7 @@ from repana.store.sites import Layer
 from repana.store.thinning import StateRequest
 from repana.studies.base import Findings, Skip, Study
 from repana.studies.common import sentences
+from repana.studies.common.candidates import CANDIDATE_OPTIONS
 from repana.studies.common.models import sinks_column
 from repana.studies.common.words import MIN_PROBE_WORDS, describe_words, labelled_words, subword_rows, word_states
 from repana.studies.options import TOKEN_OPTIONS
@@ -176,13 +177,13 @@ def _chart(subject: Subject, name: str, label: str, num_folds: int, sample: str,
 STUDY = Study(
     name="probes",
     compute=compute,
-    version=3,
+    version=4,
     order=140,
     every_site=True,
     needs=(),
     uses_model=True,
     pooling=Pooling.FOR_EXAMPLE_LABELS,
-    options=(*TOKEN_OPTIONS, "label", "subwords", "split_by", "pair"),
+    options=(*TOKEN_OPTIONS, "label", "subwords", "split_by", "pair", *CANDIDATE_OPTIONS),
     reads=reads,
     check=check,
     cost=Cost.LOW,
