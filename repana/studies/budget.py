@@ -19,6 +19,8 @@ class Budget:
     """Distinct states, among those for geometry, whose intrinsic dimension is estimated."""
     sequence_tokens: int = 10_000
     """Tokens, in whole examples, for matrix entropy and curvature."""
+    contextuality_tokens: int = 20_000
+    """Occurrences of token types, and tokens of whole sentences, for the measures of contextuality."""
     cca_tokens: int = 100_000
     """Tokens that are streamed for a PWCCA distance. Wide layers may get more."""
     cca_group_tokens: int = 4000

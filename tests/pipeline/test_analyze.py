@@ -14,6 +14,7 @@ STUDIES = [
     "neighbours",
     "geometry",
     "dimensionality",
+    "contextuality",
     "influence",
     "projection",
     "probes",
