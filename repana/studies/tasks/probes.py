@@ -25,6 +25,7 @@ from repana.studies.requirements import Cost, Pooling, Preview
 from repana.studies.rows import Row
 from repana.studies.subject import Subject
 from repana.studies.subject.columns import stored_label, tagging_hint
+from repana.studies.tasks.description_length import code_example_labels, code_word_labels
 from repana.studies.tasks.sentence_probes import BALANCED_NOTE, probe_examples
 
 _DEFAULT_LABELS = ("upos", "ccg", SUPERSENSE)
@@ -48,7 +49,7 @@ def compute(subject: Subject) -> Findings:
             if label in scores:
                 raise Skip("This column scores pairs of sentences, so the relatedness study measures it.")
             if label in columns and not subject.columns.is_word_label(label):
-                probe_examples(subject, label, findings)
+                _probe_examples(subject, label, findings)
             else:
                 chart_name = label if label.isascii() and label.isidentifier() else str(number)
                 _probe_words(subject, label, f"probes_{chart_name}", findings)
@@ -92,6 +93,19 @@ def _no_word_labels(hint: str, columns: Iterable[str]) -> Skip:
 def _has_fractions(subject: Subject, column: str) -> bool:
     """Return whether a numeric column of the sentence table has values that are not integers."""
     return bool((subject.columns.of_examples(column).dropna() % 1).any())
+
+
+def _probe_examples(subject: Subject, label: str, findings: Findings) -> None:
+    """Add the rows and the charts for a label of whole examples."""
+    probe_examples(subject, label, findings)
+    if not subject.options.description_length:
+        return
+    if any(row["measure"] == "accuracy" and row["group"] == label for row in findings.rows):
+        code_example_labels(subject, label, findings)
+    else:
+        findings.omissions.append(
+            f"the description length of {label}. It is for classes, not quantities or lists. Use a column of classes."
+        )
 
 
 def _probe_words(subject: Subject, label: str, chart_name: str, findings: Findings) -> None:
@@ -145,6 +159,8 @@ def _probe_words(subject: Subject, label: str, chart_name: str, findings: Findin
         f"{sentences.folds_note(subject.options.split_by)}."
     )
     findings.charts.append(_chart(subject, chart_name, label, len(distinct_folds), sample, truth))
+    if subject.options.description_length:
+        code_word_labels(subject, label, words, truth, findings)
 
 
 def _chart(subject: Subject, name: str, label: str, num_folds: int, sample: str, truth: np.ndarray) -> Chart:
@@ -182,7 +198,7 @@ STUDY = Study(
     needs=(),
     uses_model=True,
     pooling=Pooling.FOR_EXAMPLE_LABELS,
-    options=(*TOKEN_OPTIONS, "label", "subwords", "split_by", "pair"),
+    options=(*TOKEN_OPTIONS, "label", "subwords", "split_by", "pair", "description_length"),
     reads=reads,
     check=check,
     cost=Cost.LOW,

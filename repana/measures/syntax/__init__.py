@@ -1,0 +1,1 @@
+"""Dependency trees, and the structural probe that predicts them."""

@@ -1,0 +1,102 @@
+"""Draw sentences with the arcs of their gold tree above the words, and those of a predicted tree below."""
+
+import json
+from collections.abc import Iterator
+from itertools import zip_longest
+
+import numpy as np
+import pandas as pd
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.font_manager import FontProperties
+from matplotlib.lines import Line2D
+from matplotlib.textpath import text_to_path
+
+from repana.report.figures import canvas
+from repana.results.charts import ModelStack, Plot
+
+Arc = tuple[int, int]
+_GOLD = {"color": canvas.GREY, "linestyle": "-"}
+_RIGHT = {"color": canvas.look(0)["color"], "linestyle": "-"}
+_WRONG = {"color": canvas.look(1)["color"], "linestyle": "--"}
+_MAX_PANELS = 6
+_MAX_LETTERS = 14
+_FONT_SIZE, _GAP = 7.5, 8  # points
+_CLEARANCE = 0.2  # between the words and the arcs, of which the longest is 1 high
+
+
+def draw(plot: Plot) -> Figure:
+    """Draw a chart of the kind "trees". With many models, each shows fewer sentences."""
+    sentences = list(_sentences(plot))[: max(1, _MAX_PANELS // len(plot.samples)) * len(plot.samples)]
+    figure, panels = canvas.grid(len(sentences), height=1.3, columns=1)
+    figure.set_figwidth(canvas.PAGE_WIDTH)
+    for axes, (series, words) in zip(panels, sentences, strict=True):
+        _draw_sentence(axes, words)
+        found, count = _arcs_found(words)
+        title = f"{plot.names[series]}, {_place(words)}: {found} of {count} gold arcs"
+        axes.set_title(canvas.literal(title, 100), loc="left")
+    styles = ((_GOLD, "gold"), (_RIGHT, "predicted, and in the gold tree"), (_WRONG, "predicted, and not in it"))
+    canvas.legend(figure, [(Line2D([], [], **style), label) for style, label in styles])
+    return figure
+
+
+def describe(plot: Plot) -> list[str]:
+    """Count the gold arcs that each model's predicted trees have."""
+    (panel,) = plot.chart.panels
+    clauses = []
+    for series, rows in plot.curves(panel):
+        found, count = np.sum([_arcs_found(words) for _, words in rows.groupby("sentence")], axis=0)
+        clauses.append(
+            f"{panel.title}, {plot.names[series]}: {_place(rows)} recovers {found} of the {count} gold arcs of "
+            f"{rows['sentence'].nunique()} short sentence{'s' if rows['sentence'].nunique() > 1 else ''}"
+        )
+    return clauses
+
+
+def _sentences(plot: Plot) -> Iterator[tuple[ModelStack, pd.DataFrame]]:
+    """Yield the rows of every model's first sentence, then those of every model's second, and so on."""
+    (panel,) = plot.chart.panels
+    by_model = [
+        [(series, words) for _, words in rows.groupby("sentence", sort=False)] for series, rows in plot.curves(panel)
+    ]
+    return (sentence for turn in zip_longest(*by_model) for sentence in turn if sentence)
+
+
+def _draw_sentence(axes: Axes, words: pd.DataFrame) -> None:
+    """Draw one sentence. Each word gets room for its width, and the text shrinks only if the page is too narrow."""
+    forms = (text if len(text) <= _MAX_LETTERS else f"{text[: _MAX_LETTERS - 1]}…" for text in words["word"].map(str))
+    labels, font = [canvas.literal(form, 200) for form in forms], FontProperties(size=_FONT_SIZE)
+    widths = _GAP + np.array([text_to_path.get_text_width_height_descent(label, font, False)[0] for label in labels])
+    spare = 72 * (canvas.PAGE_WIDTH - 0.15) - widths.sum()
+    size = _FONT_SIZE * min(1, 1 + spare / widths.sum())
+    widths += max(0, spare) / len(widths)
+    centres = dict(zip(words["word_index"].astype(int), (widths.cumsum() - widths / 2) / widths.sum(), strict=True))
+    for centre, label in zip(centres.values(), labels, strict=True):
+        axes.text(centre, 0, label, ha="center", va="center_baseline", fontsize=size)
+    gold, predicted = _arcs(words, "gold_arcs"), _arcs(words, "predicted_arcs")
+    longest, angles = max(centres[b] - centres[a] for a, b in gold | predicted), np.linspace(0, np.pi, 40)
+    for arcs, side in ((gold, 1), (predicted, -1)):
+        for arc in sorted(arcs):
+            left, span = centres[arc[0]], centres[arc[1]] - centres[arc[0]]
+            heights = side * (_CLEARANCE + (span / longest) ** 0.7 * np.sin(angles))
+            style = _GOLD if side > 0 else _RIGHT if arc in gold else _WRONG
+            axes.plot(left + span * (1 - np.cos(angles)) / 2, heights, linewidth=0.9, **style)
+    axes.set(xlim=(0, 1), ylim=(-1.05 - _CLEARANCE, 1.05 + _CLEARANCE))
+    axes.set_axis_off()
+
+
+def _arcs(words: pd.DataFrame, column: str) -> set[Arc]:
+    """Return the arcs in a column, whose cells list the later words that a word is joined to."""
+    cells = zip(words["word_index"], words[column], strict=True)
+    return {(int(start), end) for start, ends in cells for end in json.loads(ends)}
+
+
+def _arcs_found(words: pd.DataFrame) -> tuple[int, int]:
+    """Return how many of a sentence's gold arcs are predicted, and how many it has."""
+    gold = _arcs(words, "gold_arcs")
+    return len(gold & _arcs(words, "predicted_arcs")), len(gold)
+
+
+def _place(rows: pd.DataFrame) -> str:
+    """Name the layer that the trees were predicted from."""
+    return "the output" if rows["site"].iloc[0] == "final" else f"layer {rows['layer'].iloc[0]}"

@@ -1,0 +1,119 @@
+"""The part of the `probes` study that measures how well each layer compresses a label (Voita and Titov 2020)."""
+
+import math
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import torch
+from torch import Tensor
+
+from repana.measures import jackknife
+from repana.measures.online_code import block_ends, frequency_code, online_code
+from repana.results.charts import Chart, Panel, file_name
+from repana.store.sites import Layer
+from repana.studies.base import Findings
+from repana.studies.common import sentences
+from repana.studies.common.models import sinks_column
+from repana.studies.common.words import describe_words, word_states
+from repana.studies.rows import Row
+from repana.studies.subject import Subject
+
+Read = Callable[[Layer, str | None], Tensor]
+"""Returns the state of each labelled word or example, given a layer and, for examples, a pooling."""
+
+
+def code_word_labels(subject: Subject, label: str, words: pd.DataFrame, truth: np.ndarray, findings: Findings) -> None:
+    """Add the rows and the chart for a label of words. `truth` has the class of each row of `words`."""
+    columns = {"labels": subject.columns.label_source(label), **sinks_column(subject)}
+    examples = words["sentence"].to_numpy()
+    findings.rows += _rows(
+        subject, label, truth, examples, lambda layer, _: word_states(subject, layer, words), columns
+    )
+    panels = (
+        Panel("compression", f"Compression of {label}", "Compression (ratio)", label),
+        Panel("description_length", "Description length", "Bits per label", label, chance_aside=True),
+    )
+    sample = f"{describe_words(subject, len(words))}, in {truth.max() + 1:,} classes"
+    findings.charts.append(_chart(subject, label, panels, sample + subject.columns.label_source_note(label)))
+
+
+def code_example_labels(subject: Subject, label: str, findings: Findings) -> None:
+    """Add the rows and the chart for classes of examples or pairs, on the sample that their accuracy is measured on."""
+    column = sentences.pair_column(sentences.columns_of(subject.store.sentences), subject.options)
+    pairs = sentences.Pairs.of(subject, column) if column else None
+    examples = pairs.sentences if pairs else np.arange(len(subject.columns.texts))
+    values = subject.columns.of_examples(label)[examples].replace([np.inf, -np.inf], np.nan)
+    texts = pairs.texts if pairs else pd.DataFrame({"original": subject.columns.original_of_example})
+    labelled = np.flatnonzero(values.notna())
+    chosen = subject.draw(labelled[~texts.iloc[labelled].duplicated()], subject.budget.probe_examples, "probes")
+    truth = pd.factorize(values.iloc[chosen], sort=True)[0]
+
+    def read(layer: Layer, pooling: str | None) -> Tensor:
+        assert pooling is not None
+        if not pairs:
+            return subject.states.pooled(layer, pooling)[chosen]
+        first, second = (side[chosen] for side in pairs.read(layer, pooling))
+        return torch.cat([(first - second).abs(), first * second], dim=1)
+
+    poolings = sentences.poolings(subject)
+    findings.rows += _rows(subject, label, truth, examples[chosen], read, {}, tuple(poolings))
+    counted = f"{len(truth):,} pairs" if pairs else subject.modality.example.count(len(truth))
+    panels = sentences.pooling_panels("compression", "Compression (ratio)", label, poolings)
+    findings.charts.append(_chart(subject, label, panels, f"{counted} in {truth.max() + 1:,} classes"))
+
+
+def _rows(
+    subject: Subject,
+    label: str,
+    truth: np.ndarray,
+    examples: np.ndarray,
+    read: Read,
+    columns: Mapping[str, Any],
+    poolings: tuple[str | None, ...] = (None,),
+) -> list[Row]:
+    """Return the result rows of every layer and pooling. `examples` has the example that each label belongs to."""
+    units = _shuffled_units(subject)[examples]
+    order = np.argsort(units, kind="stable")
+    labels, ends = truth[order], block_ends(units[order])
+    folds = subject.sampler.folds(subject.options.split_by)[examples[order]]
+    uniform, baseline = math.log2(truth.max() + 1), frequency_code(labels, ends).mean()
+
+    def score_layer(layer: Layer) -> Iterator[Row]:
+        for pooling in poolings:
+            bits = online_code(read(layer, pooling)[order].to(subject.states.device), labels, ends)
+            lengths = jackknife.over_test_folds(np.mean, folds, bits)
+            ratios = jackknife.over_test_folds(lambda some: uniform / some.mean(), folds, bits)
+            shared = {"n": len(labels), "group": label, **columns, **({"pooling": pooling} if pooling else {})}
+            yield subject.row(layer, "description_length", lengths, baseline, **shared)
+            yield subject.row(layer, "compression", ratios, uniform / baseline, **shared)
+
+    rows = subject.work.collect_rows(subject.sites, f"description length of {label}", score_layer)
+    return sentences.mark_ties(rows, "compression")
+
+
+def _shuffled_units(subject: Subject) -> np.ndarray:
+    """Return each example's turn in the code. Examples that must not be split between blocks share one."""
+    split_by = subject.options.split_by
+    keys = subject.columns.of_examples(split_by) if split_by else subject.store.sentences["text"]
+    codes, distinct = pd.factorize(keys, use_na_sentinel=False)
+    return subject.rng("online code").permutation(len(distinct))[codes]
+
+
+def _chart(subject: Subject, label: str, panels: tuple[Panel, ...], sample: str) -> Chart:
+    """Return the chart of one label's code."""
+    split_by = subject.options.split_by
+    return Chart(
+        name=f"description_length_{file_name(label)}",
+        kind="best_layer",
+        title=f"Which layer compresses {label} most",
+        panels=panels,
+        caption="The online code of Voita and Titov (2020): each block of labels is coded by a logistic regression "
+        "that was fitted on the blocks before it. Compression is the length of a uniform code divided by that of this "
+        "code. Chance is the same code from the labels' frequencies alone. Bands are corrected 95% intervals over "
+        f"groups of {subject.modality.example.plural}.",
+        reading="A layer compresses more if the label can be learned from fewer examples, even where accuracy is the "
+        "same. Compression grows with the number of labels that are sent, so compare only at equal sample sizes.",
+        sample=f"{sample}{f'; no {split_by} is in two blocks' if split_by else ''}.",
+    )
