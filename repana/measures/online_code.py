@@ -13,10 +13,13 @@ from scipy.special import logsumexp
 from torch import Tensor
 from torch.nn.functional import cross_entropy, pad
 
+from repana.measures import jackknife
+
 SHARES = (0.001, 0.002, 0.004, 0.008, 0.016, 0.032, 0.0625, 0.125, 0.25, 0.5, 1)
 """The share of the labels that has been sent at the end of each block."""
 _PENALTY_PER_DIMENSION = 0.1  # a prior under which the scores have about the same variance at any width
 _ITERATIONS = 30
+_MIN_STRATUM_UNITS = 5
 _SCALES = (0, 0.125, 0.25, 0.5, 0.75, 1, 1.25, 1.5, 2)
 
 
@@ -71,6 +74,21 @@ def online_code(states: Tensor, labels: np.ndarray, ends: np.ndarray) -> np.ndar
         log_probabilities.append(logsumexp(by_scale + evidence - logsumexp(evidence), axis=1))
         evidence = by_scale.sum(0)
     return -np.concatenate(log_probabilities) / math.log(2)
+
+
+def length_replicates(bits: np.ndarray, ends: np.ndarray, units: np.ndarray, folds: np.ndarray) -> np.ndarray:
+    """Return jackknife replicates of the mean bits per label, with the regressions held fixed.
+
+    Early blocks cost more by design, which is no sampling error, so labels are compared with the mean of their own
+    block. Blocks with few units are joined for this, as they would show no variation.
+    """
+    units_sent, cuts = np.cumsum(np.append(True, units[1:] != units[:-1])), [0]
+    for end in ends[:-1].tolist():
+        before = units_sent[cuts[-1] - 1] if cuts[-1] else 0
+        if min(units_sent[end - 1] - before, units_sent[-1] - units_sent[end - 1]) >= _MIN_STRATUM_UNITS:
+            cuts.append(end)
+    deviations = np.concatenate([stratum - stratum.mean() for stratum in np.split(bits, cuts[1:])])
+    return bits.mean() + jackknife.over_test_folds(np.mean, folds, deviations)
 
 
 def fit_logistic(features: Tensor, targets: Tensor, offsets: Tensor, penalty: float, start: Tensor) -> Tensor:

@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 from sklearn.datasets import make_classification
 from sklearn.linear_model import LogisticRegression
 
+from repana.measures import jackknife
 from repana.measures import online_code as code
 
 
@@ -26,6 +27,16 @@ def test_no_unit_is_split_and_every_row_is_sent(sizes):
 def test_the_frequency_code_by_hand():
     bits = code.frequency_code(np.array([0, 0, 0, 1]), np.array([1, 2, 4]))
     assert 2**-bits == pytest.approx([1 / 2, 2 / 3, 3 / 4, 1 / 4])
+
+
+def test_the_cost_of_early_blocks_is_no_sampling_error_but_a_few_units_show_theirs():
+    units = np.arange(16_000)
+    ends = code.block_ends(units)
+    bits = 1 / (1 + np.searchsorted(ends, units, "right"))
+    assert code.length_replicates(bits, ends, units, units % 7) == pytest.approx([bits.mean()] * 8)
+    authors = units // 4000
+    plain = jackknife.over_test_folds(np.mean, authors, bits)
+    assert code.length_replicates(bits, code.block_ends(authors), authors, authors) == pytest.approx(plain)
 
 
 def test_the_regression_equals_scikit_learns():

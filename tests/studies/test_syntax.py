@@ -100,7 +100,7 @@ def test_each_skip_gives_its_remedy(tmp_path):
     store = repana.store_from_arrays(states, tokens, tmp_path)
     assert "there are 90. 20 sentences are left out" in study("syntax", store)[0].skipped
     store.manifest["corpus"]["context"] = 128
-    assert "without context" in study("syntax", store)[0].skipped
+    assert "without `context`" in study("syntax", store)[0].skipped
 
 
 def test_a_thin_store_gives_the_same_table_and_edited_heads_are_noticed(tmp_path, checkpoint, undrawn):

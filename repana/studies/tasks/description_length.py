@@ -9,9 +9,9 @@ import pandas as pd
 import torch
 from torch import Tensor
 
-from repana.measures import jackknife
-from repana.measures.online_code import block_ends, frequency_code, online_code
+from repana.measures.online_code import block_ends, frequency_code, length_replicates, online_code
 from repana.results.charts import Chart, Panel, file_name
+from repana.results.estimates import Estimate, ties_with_best
 from repana.store.sites import Layer
 from repana.studies.base import Findings
 from repana.studies.common import sentences
@@ -61,6 +61,7 @@ def code_example_labels(subject: Subject, label: str, findings: Findings) -> Non
     findings.rows += _rows(subject, label, truth, examples[chosen], read, {}, tuple(poolings))
     counted = f"{len(truth):,} pairs" if pairs else subject.modality.example.count(len(truth))
     panels = sentences.pooling_panels("compression", "Compression (ratio)", label, poolings)
+    panels += sentences.pooling_panels("description_length", "Bits per label", label, poolings)
     findings.charts.append(_chart(subject, label, panels, f"{counted} in {truth.max() + 1:,} classes"))
 
 
@@ -79,18 +80,25 @@ def _rows(
     labels, ends = truth[order], block_ends(units[order])
     folds = subject.sampler.folds(subject.options.split_by)[examples[order]]
     uniform, baseline = math.log2(truth.max() + 1), frequency_code(labels, ends).mean()
+    bounds = uniform * ends[0] / len(labels), math.inf  # the first block is never compressed
 
     def score_layer(layer: Layer) -> Iterator[Row]:
         for pooling in poolings:
             bits = online_code(read(layer, pooling)[order].to(subject.states.device), labels, ends)
-            lengths = jackknife.over_test_folds(np.mean, folds, bits)
-            ratios = jackknife.over_test_folds(lambda some: uniform / some.mean(), folds, bits)
-            shared = {"n": len(labels), "group": label, **columns, **({"pooling": pooling} if pooling else {})}
-            yield subject.row(layer, "description_length", lengths, baseline, **shared)
-            yield subject.row(layer, "compression", ratios, uniform / baseline, **shared)
+            replicates = length_replicates(bits, ends, units[order], folds)
+            own = {**columns, **({"pooling": pooling} if pooling else {})}
+            yield subject.row(layer, "description_length", replicates, baseline, len(labels), label, bounds, **own)
 
-    rows = subject.work.collect_rows(subject.sites, f"description length of {label}", score_layer)
-    return sentences.mark_ties(rows, "compression")
+    lengths = subject.work.collect_rows(subject.sites, f"description length of {label}", score_layer)
+    ties = ties_with_best([Estimate.from_row(row) * -1 for row in lengths])
+    return lengths + [_compression(row, uniform) | {"ties_best": tie} for row, tie in zip(lengths, ties, strict=True)]
+
+
+def _compression(length: Row, uniform: float) -> Row:
+    """Convert a description length to a compression. The ratio's error is skewed, so tests use the length instead."""
+    sources = {"value": "value", "low": "high", "high": "low", "chance": "chance"}
+    ratios = {name: uniform / length[source] for name, source in sources.items()}
+    return {name: value for name, value in length.items() if name != "replicates"} | ratios | {"measure": "compression"}
 
 
 def _shuffled_units(subject: Subject) -> np.ndarray:
