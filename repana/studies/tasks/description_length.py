@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterator, Mapping
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -60,7 +61,10 @@ def code_example_labels(subject: Subject, label: str, findings: Findings) -> Non
     poolings = sentences.poolings(subject)
     findings.rows += _rows(subject, label, truth, examples[chosen], read, {}, tuple(poolings))
     counted = f"{len(truth):,} pairs" if pairs else subject.modality.example.count(len(truth))
-    panels = sentences.pooling_panels("compression", "Compression (ratio)", label, poolings)
+    panels = tuple(
+        replace(panel, title=f"Compression by {panel.title[0].lower()}{panel.title[1:]}")
+        for panel in sentences.pooling_panels("compression", "Compression (ratio)", label, poolings)
+    )
     panels += sentences.pooling_panels("description_length", "Bits per label", label, poolings)
     findings.charts.append(_chart(subject, label, panels, f"{counted} in {truth.max() + 1:,} classes"))
 

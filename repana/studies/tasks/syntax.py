@@ -99,7 +99,7 @@ def _draw_sample(subject: Subject) -> _Sample:
     if not subject.columns.has_tags(HEAD_INDEX):
         raise Skip(
             "These states were saved without the treebank's heads, as older releases did. "
-            f"Analyse the checkpoint with another {option('out')}, or with {option('overwrite', True)}."
+            f"Capture them again, with another {option('out')}, or with {option('overwrite', True)}."
         )
     trees, faulty = read_trees(subject, subject.budget.syntax_words, "syntax")
     # The split is drawn for all sentences, so that models whose tokenizers lose different ones still share it.
