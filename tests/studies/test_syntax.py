@@ -93,14 +93,15 @@ def test_merged_words_sinks_and_faulty_heads(tmp_path):
     assert len(read_trees(subject, 4, "")[0]) == 1
 
 
-def test_each_skip_gives_its_remedy(tmp_path):
+def test_each_skip_gives_its_remedy(tmp_path, checkpoint, undrawn):
     tokens = token_table(110)
     states = [np.ones((len(tokens), 2))]
     tokens.loc[tokens["sentence"] < 20, "head_index"] = 1
-    store = repana.store_from_arrays(states, tokens, tmp_path)
+    store = repana.store_from_arrays(states, tokens, tmp_path / "store")
     assert "there are 90. 20 sentences are left out" in study("syntax", store)[0].skipped
-    store.manifest["corpus"]["context"] = 128
-    assert "without `context`" in study("syntax", store)[0].skipped
+    corpus = support.write(tmp_path / "a.conllu", treebank_text(130))
+    run = repana.analyze(checkpoint, corpus, tmp_path / "run", only="syntax", context=32, layers=[1])
+    assert "without `context`" in str(run.skipped)
 
 
 def test_a_thin_store_gives_the_same_table_and_edited_heads_are_noticed(tmp_path, checkpoint, undrawn):

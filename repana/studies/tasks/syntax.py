@@ -139,7 +139,9 @@ def _scores(subject: Subject, test: Trees, predicted: Sequence[np.ndarray]) -> d
     lengths = np.array([len(gold) for gold in test.distances])
     chosen = np.flatnonzero(np.isin(lengths, SPEARMAN_LENGTHS))
     if len(np.unique(groups[chosen])) > 2:
-        correlations = np.array([distance_spearman(predicted[index], test.distances[index]) for index in chosen])
+        correlations = np.array(
+            [distance_spearman(predicted[index], test.distances[index]) for index in chosen.tolist()]
+        )
         replicates = jackknife.over_rows(mean_over_lengths, groups[chosen], correlations, lengths[chosen])
         scores["distance_spearman"] = _Score(replicates, len(chosen))
     return scores
@@ -161,9 +163,9 @@ def _tree_rows(subject: Subject, layer: Layer, test: Trees, index: int, predicte
     count = len(arcs["gold_arcs"])
     value, chance = (arcs_found(one, gold, scored) / count for one in (predicted, np.abs(places - places[:, None])))
     for number, word in enumerate(words["word"]):
-        ends = {name: str(places[own[own[:, 0] == number, 1]].tolist()) for name, own in arcs.items()}
-        place = {"sentence": int(test.sentences[index]), "word_index": int(places[number])}
-        yield subject.row(layer, "sentence_uuas", [value], chance, count, **place, word=word, **ends)
+        cells: Row = {"sentence": int(test.sentences[index]), "word_index": int(places[number]), "word": word}
+        cells |= {name: str(places[own[own[:, 0] == number, 1]].tolist()) for name, own in arcs.items()}
+        yield subject.row(layer, "sentence_uuas", [value], chance, count, **cells)
 
 
 def _layers_chart(subject: Subject, sample: _Sample, measures: Sequence[str]) -> Chart:
