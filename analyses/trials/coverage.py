@@ -82,6 +82,9 @@ def _of_studies(store: Store, truths: dict[str, float]) -> Iterator[Case]:
     probes = study("probes", world.TAGGED)
     yield "Word probe", probes["accuracy"][0], truths["accuracy"]
     yield "Selectivity", probes["selectivity"][0], UNKNOWN
+    coded = study("probes", world.TAGGED, description_length=True)
+    yield "Description length", coded["description_length"][0], UNKNOWN
+    yield "Compression", coded["compression"][0], UNKNOWN
     yield "Sentence probe", study("probes", world.BLURRED, label="mood")["accuracy"][0], UNKNOWN
 
 
@@ -105,6 +108,18 @@ def _of_others(store: Store, truths: dict[str, float], rng: np.random.Generator)
     yield "Area under the ROC curve", jackknife.estimate(areas), norm.cdf(0.5**0.5)
     yield "Extra time of a step", _extra_time(rng), 10
     yield "Sorting of a picture's points", _sorting(rng), UNKNOWN
+    yield from _of_trees(len(groups), rng)
+
+
+def _of_trees(sentences: int, rng: np.random.Generator) -> Iterator[Case]:
+    """Yield the intervals of the structural probe on a synthetic treebank."""
+    with tempfile.TemporaryDirectory() as folder:
+        store = world.treebank(sentences, rng, Path(folder))
+        rows = STUDIES["syntax"].compute(Subject("", store, store.stack(), [0, 1], {})).rows
+    uuas, correlations = ([row for row in rows if row["measure"] == name] for name in ("uuas", "distance_spearman"))
+    yield "Structural probe, UUAS", uuas[0], UNKNOWN
+    yield "Paired difference of UUAS", _difference(*uuas), 0
+    yield "Structural probe, Spearman correlation", correlations[0], UNKNOWN
 
 
 def _difference(a: Row, b: Row) -> Row:

@@ -48,6 +48,30 @@ def store(size: int, rng: np.random.Generator, folder: Path) -> Store:
     return repana.store_from_arrays(layers, tokens, folder, sentences=sentences, overwrite=True)
 
 
+def random_heads(sentences: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """Return each token's head in a random tree: the token before it, or as often any earlier one. The first has -1."""
+    position = np.arange(len(sentences)) - np.searchsorted(sentences, sentences)
+    return np.where((rng.random(len(position)) < 0.5) | (position == 0), position - 1, rng.integers(position.clip(1)))
+
+
+def along_trees(sentences: np.ndarray, heads: np.ndarray, steps: np.ndarray) -> np.ndarray:
+    """Return states in which each token lies one step from its head, so that squared distances follow the tree's."""
+    states, head_rows = steps.copy(), np.searchsorted(sentences, sentences) + heads
+    for row in np.flatnonzero(heads >= 0):
+        states[row] += states[head_rows[row]]
+    return states
+
+
+def treebank(size: int, rng: np.random.Generator, folder: Path) -> Store:
+    """Write a store of `size` sentences with random trees, which two layers hold equally well."""
+    sentence = np.repeat(np.arange(size), rng.integers(5, 20, size))
+    heads = random_heads(sentence, rng)
+    signal = along_trees(sentence, heads, rng.normal(size=(len(sentence), WIDTH)))
+    tokens = pd.DataFrame({"sentence": sentence, "token": [f"t{n}" for n in range(len(heads))], "head_index": heads})
+    layers = [(signal + noise(sentence, rng)).astype(np.float32) for _ in range(2)]
+    return repana.store_from_arrays(layers, tokens, folder)
+
+
 def truths() -> dict[str, float]:
     """Return each measure's true value: in closed form, or for the two means over pairs, from a large sample."""
     pairs = _MEAN + _SPREADS * np.random.default_rng(0).normal(size=(2, _PAIRS, WIDTH))

@@ -139,11 +139,14 @@ def refuse_foreign_files(paths: Sequence[Path]) -> None:
 def changed_keys(before: Mapping[str, Any], now: Mapping[str, Any]) -> list[str]:
     """Return the keys whose values differ between two records. A missing key counts as switched off.
 
+    `trees` counts only if both records have it, so that a treebank's store from before heads were read is still used.
+
     >>> changed_keys({"seed": 0, "words": ["a"]}, {"seed": 1, "words": ("a",), "thin": False})
     ['seed']
     """
     now = json.loads(json.dumps(now))
-    return [key for key in {**now, **before} if (before.get(key) or None) != (now.get(key) or None)]
+    keys = [key for key in {**now, **before} if key != "trees" or (key in before and key in now)]
+    return [key for key in keys if (before.get(key) or None) != (now.get(key) or None)]
 
 
 @contextmanager

@@ -12,6 +12,8 @@ from repana.corpus.batch import Batch, python_values
 from repana.corpus.profiles import ColumnProfile
 from repana.corpus.survey import Survey
 
+ROOT = -1
+"""The head of the word at the top of a dependency tree."""
 _MAX_NAMED = 20
 _CONVERTED_AT_ONCE = 1024
 
@@ -62,6 +64,8 @@ class Sentence:
     """Whether the source says that a new document begins here."""
     margins: tuple[str, str] | None = None
     """The text just before and after it, if it is a window of running text."""
+    heads: tuple[int | None, ...] = ()
+    """In a treebank, the index in `words` of each word's head: `ROOT` for the root, and None where it is unknown."""
 
     @property
     def forms(self) -> list[str]:
@@ -134,6 +138,8 @@ class Corpus:
     """Whether each example is a row of a table, which need not continue the row before it."""
     context: int | None = None
     """The number of tokens in a full window, if the examples are windows of running text."""
+    trees: str | None = None
+    """The hash of the sentences' heads, if any has them. They are not in `sha256`, which older stores are keyed by."""
 
     def select(self, positions: Sequence[int]) -> Iterator[Sentence]:
         """Yield the examples at the given ascending positions."""
@@ -176,6 +182,7 @@ class Corpus:
             chat=survey.chat,
             label=reader.label,
             is_table=reader.is_table,
+            trees=survey.trees.hexdigest() if survey.has_trees else None,
             warnings=tuple(filter(None, (column.warning() for column in survey.columns.values()))),
         )
 

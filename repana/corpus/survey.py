@@ -30,6 +30,7 @@ class Survey:
     def __init__(self, name: str, convert: bool) -> None:
         self.name, self._convert = name, convert
         self.digest = hashlib.sha256()
+        self.trees, self.has_trees = hashlib.sha256(), False
         self.rows = array("q")
         self.blanks = self.targets = self.words = 0
         self.chat = False
@@ -70,6 +71,9 @@ class Survey:
         self._hash(
             to_json((*content, *sentence.turns)) + (sentence.media.sha256 if sentence.media else ""), sentence.row
         )
+        if sentence.heads:
+            self.trees.update(repr((len(self.rows), sentence.heads)).encode())
+            self.has_trees = True
         self.rows.append(sentence.row)
         self.targets += sentence.target is not None
         self.chat |= bool(sentence.turns)

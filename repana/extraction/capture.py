@@ -84,6 +84,7 @@ class Capture:
             **self.checkpoint.hashes(),
             "corpus": self.corpus.sha256,
             "sample": self.corpus.sample,
+            **({"trees": self.corpus.trees} if self.corpus.trees else {}),
             "blocks": [names[block] for stack in self.network.stacks for block in stack.blocks],
             "layers": self.layers,
             **({"sites": inner_sites} if inner_sites else {}),

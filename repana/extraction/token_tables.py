@@ -22,7 +22,7 @@ from repana.extraction.tokenization.encoder import Encoder
 from repana.modalities.base import Modality
 from repana.modalities.featurizer import Featurizer
 from repana.modalities.tokens import Encoded
-from repana.store.layout import SENTENCES_FILE, SOURCE_ROW, TOKEN_COLUMNS, tokens_file
+from repana.store.layout import HEAD_INDEX, SENTENCES_FILE, SOURCE_ROW, TOKEN_COLUMNS, tokens_file
 
 Row = Sequence[Any]
 _REST_OF_WORD = re.compile(r"\S*")
@@ -54,7 +54,8 @@ def write_tables(
                 if isinstance(encoder, Featurizer):
                     tables.append(_unit_rows(sources, written, encoder.tags, source_coverage))
                 else:
-                    tables.append(_subword_rows(sentences, sources, written, corpus.tags, source_coverage))
+                    rows = _subword_rows(sentences, sources, written, corpus.tags, source_coverage)
+                    tables.append(_with_heads(rows, sentences, written) if corpus.trees else rows)
                     if len(stacks) > 1:
                         targets = [Sentence(sentence.target or "") for sentence in sentences]
                         shifted = encoder.targets([target.text for target in targets])
@@ -79,10 +80,11 @@ def _schemas(corpus: Corpus, encoder: Encoder | Featurizer, stacks: Sequence[str
     texts = dict.fromkeys(["text", "target"] if corpus.parallel else ["text"], pa.string())
     tags = encoder.tags if isinstance(encoder, Featurizer) else corpus.tags
     roles = {"role": pa.string()} if corpus.chat else {}
+    heads = {HEAD_INDEX: pa.int64()} if corpus.trees and not isinstance(encoder, Featurizer) else {}
     fields = _schema(texts, {name: _ARROW_TYPES[kind] for name, kind in corpus.fields.items()})
     return {
         SENTENCES_FILE: _schema(dict(zip(fields.names, fields.types, strict=True)), {SOURCE_ROW: pa.int64()}),
-        tokens_file(stacks[0]): _schema(TOKEN_COLUMNS | roles, dict.fromkeys(tags, pa.string())),
+        tokens_file(stacks[0]): _schema(TOKEN_COLUMNS | heads | roles, dict.fromkeys(tags, pa.string())),
         **{tokens_file(stack): _schema(TOKEN_COLUMNS, {}) for stack in stacks[1:]},
     }
 
@@ -141,6 +143,17 @@ def _subword_rows(
             rows.append((number, position, *token_cells, *word[:2], *role, *word[2:]))
         coverage.add_text(sentence, example, words, word_indices)
     return rows
+
+
+def _with_heads(rows: Sequence[Row], sentences: Sequence[Sentence], first: int) -> list[Row]:
+    """Return token-table rows with the head of each token's word after `word_index`. Sentences count from `first`."""
+    end = len(TOKEN_COLUMNS)
+
+    def head(number: int, index: int) -> int | None:
+        heads = sentences[number - first].heads
+        return heads[index] if heads and index != NO_WORD else None
+
+    return [(*row[:end], head(row[0], row[end - 1]), *row[end:]) for row in rows]
 
 
 def _plain_words(text: str, example: Encoded) -> Sequence[Word]:

@@ -64,11 +64,14 @@ class StudyOptions(SeedOptions, WordNetOptions, total=False):
     subwords: Annotated[
         str,
         Option(
-            "How a word's state is taken from its subwords, in probes and similarity.",
+            "How a word's state is taken from its subwords, in probes, syntax and similarity.",
             "mean",
             metavar="HOW",
             choices=("first", "last", "mean"),
         ),
+    ]
+    description_length: Annotated[
+        bool, Option("Also measure how well each layer compresses the probes' labels (Voita and Titov 2020).", False)
     ]
     span: Annotated[
         int, Option("The number of blocks that the updates study measures its angular distance across.", 1, minimum=1)

@@ -8,6 +8,7 @@ from repana.corpus.readers.columns import find
 from repana.corpus.sentence import Corpus
 from repana.corpus.wordnet import SUPERSENSE
 from repana.pipeline.options import Settings
+from repana.store.layout import HEAD_INDEX
 from repana.store.reader import Store
 from repana.studies import Need
 from repana.studies.common import sentences
@@ -22,22 +23,26 @@ class CorpusColumns:
         of_words: The names of the word-level labels.
         of_sentences: The example-level columns, each with whether it is numeric.
         parallel: Whether the examples have translations that a model can read.
+        has_trees: Whether the words have heads.
     """
 
     of_words: Sequence[str]
     of_sentences: sentences.Columns
     parallel: bool
+    has_trees: bool
 
     @classmethod
     def of_corpus(cls, corpus: Corpus, predicted_tags: Iterable[str] = ()) -> "CorpusColumns":
         """Return the columns that capturing a corpus will give, once taggers have added `predicted_tags`."""
         of_words = [*corpus.tags, *predicted_tags, *(["role"] if corpus.chat else [])]
-        return cls(of_words, {name: kind in (int, float) for name, kind in corpus.fields.items()}, corpus.parallel)
+        of_sentences = {name: kind in (int, float) for name, kind in corpus.fields.items()}
+        return cls(of_words, of_sentences, corpus.parallel, bool(corpus.trees))
 
     @classmethod
     def of_store(cls, store: Store) -> "CorpusColumns":
         """Return a store's columns. It is never parallel, since there is no model to read its translations."""
-        return cls(list(store.tokens), sentences.columns_of(store.sentences), parallel=False)
+        of_words = [name for name in store.tokens if name != HEAD_INDEX]
+        return cls(of_words, sentences.columns_of(store.sentences), False, HEAD_INDEX in store.tokens)
 
     def resolve(self, settings: Settings) -> Settings:
         """Return the settings with each column spelled as in the corpus. Raise an error for an unknown column."""
@@ -61,6 +66,7 @@ class CorpusColumns:
             Need.TRANSLATIONS: self.parallel,
             Need.SCORED_PAIRS: bool(sentences.score_columns(self.of_sentences, settings)),
             Need.SUPERSENSES: SUPERSENSE in self.of_words,
+            Need.TREES: self.has_trees,
         }
         return {need for need in is_met if is_met[need]}
 

@@ -17,6 +17,8 @@ CONTENT_FILES = (
 
 SOURCE_ROW = "source_row"
 """The column of the sentence table that gives each example's row in its source, counted from 0."""
+HEAD_INDEX = "head_index"
+"""The column of a treebank's token table that gives the `word_index` of each word's head, and -1 for the root."""
 TOKEN_COLUMNS = {
     "sentence": pa.int64(),
     "position": pa.int64(),

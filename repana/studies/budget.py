@@ -61,6 +61,8 @@ class Budget:
     """Words for a word-level probe."""
     probe_examples: int = 30_000
     """Examples for an example-level probe."""
+    syntax_words: int = 100_000
+    """Words for the structural probe, in whole sentences. A fifth of them are tested on."""
     retrieval_pairs: int = 5000
     """Sentences that search for their translation."""
     lexicon_words: int = 20_000

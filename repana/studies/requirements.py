@@ -26,6 +26,7 @@ class Need(StrEnum):
     TRANSLATIONS = auto()
     SUPERSENSES = auto()
     SCORED_PAIRS = auto()
+    TREES = auto()
 
     def description(self) -> str:
         """Return a phrase that completes "The study needs ..."."""
@@ -41,6 +42,7 @@ class Need(StrEnum):
             Need.REFERENCE: f"{compare} with {option('reference')}",
             Need.TRANSLATIONS: "a checkpoint, and a corpus with translations, such as ud-pud",
             Need.SUPERSENSES: "words with supersenses, as in semcor",
+            Need.TREES: "a treebank with heads, such as ud-ewt (an older release's store has none: capture it again)",
             Need.SCORED_PAIRS: "pairs with a score, as in stsb; name their columns with "
             f"{option('pair')} and {option('label')}",
         }[self]
@@ -54,7 +56,9 @@ class Need(StrEnum):
         }.get(self, True)
 
 
-CONDITIONS = frozenset({Need.MODELS, Need.REFERENCE, Need.TRANSLATIONS, Need.SUPERSENSES, Need.SCORED_PAIRS})
+CONDITIONS = frozenset(
+    {Need.MODELS, Need.REFERENCE, Need.TRANSLATIONS, Need.SUPERSENSES, Need.SCORED_PAIRS, Need.TREES}
+)
 """A study that lacks one of these is left out of a run. A study that lacks another need is reported as skipped."""
 TOKEN_LAYERS = frozenset({Need.TOKEN_STATES, Need.NUMBERED_LAYER})
 """The needs of a study that reads token states layer by layer."""

@@ -7,7 +7,17 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from analyses.trials.nulls.worlds import World, by_author, equal_layers, isotropic, linear_blocks, shifted, unrelated
+from analyses.trials.nulls.worlds import (
+    World,
+    by_author,
+    equal_layers,
+    equal_trees,
+    isotropic,
+    linear_blocks,
+    shifted,
+    unrelated,
+    word_order,
+)
 from repana.studies.rows import Row
 
 
@@ -41,6 +51,12 @@ def _is_not_self_comparison(row: Row) -> bool:
     return not row["measure"].endswith(("lens_kl_divergence", "lens_top1_agreement")) or row["layer"] < 3
 
 
+def _is_compression(row: Row) -> bool:
+    """Select one of the online code's two measures, since each follows from the other."""
+    return row["measure"] == "compression"
+
+
+_CODE, _CODE_CHARTS = {"description_length": True}, "description_length_.*"
 _GENRE = {"group_by": "genre"}
 _PAIRS = {"pair": "target", "label": "amount"}
 _NO_CHARTS = "$^"
@@ -66,7 +82,11 @@ CASES: dict[str, list[Case]] = {
         Case(options={"label": "upos,balanced_tag,balanced,unbalanced,amount,topics"}),
         Case(by_author, {"label": "label_of_author,amount_of_author", "split_by": "author"}),
         _differences(options={"label": "upos,balanced"}, models=2),
+        Case(options={"label": "upos,unbalanced", **_CODE}, rows=_is_compression, charts=_CODE_CHARTS),
+        Case(by_author, {"label": "label_of_author", "split_by": "author", **_CODE}, _is_compression, _CODE_CHARTS),
+        _differences(options={"label": "upos", **_CODE}, charts=_CODE_CHARTS),
     ],
+    "syntax": [Case(word_order), Case(equal_trees, rows=no_rows)],
     "senses": [Case(), _differences()],
     "relatedness": [Case(options=_PAIRS)],
     # With both lenses, the sentence is about the divergence from the output, which does fall in the last layer.

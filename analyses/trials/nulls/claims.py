@@ -17,7 +17,7 @@ from repana.studies.rows import Row
 
 INTERVALS, TIES, SENTENCES = "Interval excludes chance", "A layer is not tied with the best", "Sentence of the report"
 # The chance level of these is a baseline to beat, and noise may rightly score below it.
-_ONE_SIDED = ("accuracy", "agreement", "selectivity")
+_ONE_SIDED = ("accuracy", "agreement", "selectivity", "compression", "uuas", "distance_spearman")
 _ROUNDING = 1e-9
 _CLAIMS_DIFFERENCE = r"\b(rises|falls)\b|is high(er|est) for|, clearly (above|ahead)|moves most"
 _CLAIMS_NOTHING = re.compile(r"no clear|not clearly|no layer is clearly")

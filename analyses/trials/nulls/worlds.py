@@ -17,7 +17,7 @@ from safetensors.torch import load_file
 from scipy.stats import ortho_group
 
 import repana
-from analyses.trials.world import noise
+from analyses.trials.world import along_trees, noise, random_heads
 from repana.store.reader import Store
 from repana.store.shards import states_key, write_shard
 from repana.store.sites import Layer
@@ -56,6 +56,8 @@ class Corpus:
                 "sentence": sentence,
                 "token": [f"t{number}" for number in ids],
                 "token_id": ids,
+                "word": [f"t{number}" for number in ids],
+                "word_index": np.arange(len(ids)) - np.searchsorted(sentence, sentence),
                 "upos": np.array(list(_TAGS))[tags(list(_TAGS.values()))],
                 "balanced_tag": tags([0.2] * 5),
                 "supersense": np.array(["noun.act", "noun.food", "noun.time"])[tags([0.5, 0.3, 0.2])],
@@ -76,6 +78,7 @@ class Corpus:
         )
         type_means = rng.normal(size=(TYPES, WIDTH))
         sentences["amount_of_author"] = rng.normal(size=_AUTHORS)[author]
+        tokens["head_index"] = random_heads(sentence, rng)
         return cls(tokens, sentences, type_means)
 
     @property
@@ -132,6 +135,19 @@ def equal_layers(corpus: Corpus, rng: np.random.Generator) -> list[np.ndarray]:
     means = corpus.type_means
     signal = means[corpus.tokens["token_id"]] + 0.4 * means[-1 - tag] + 0.4 * means[-10 - label]
     return [SCALES * (signal + corpus.noise(rng)) for _ in LAYERS]
+
+
+def word_order(corpus: Corpus, rng: np.random.Generator) -> list[np.ndarray]:
+    """Unrelated states, plus each word's position. They give the chain of adjacent words, and no more of the tree."""
+    position = corpus.tokens["word_index"].to_numpy()[:, None] * np.eye(WIDTH)[-1]
+    return [states + 10 * position for states in unrelated(corpus, rng)]
+
+
+def equal_trees(corpus: Corpus, rng: np.random.Generator) -> list[np.ndarray]:
+    """Every layer, of every model, holds the dependency tree equally well, with noise of its own."""
+    sentence, heads = corpus.sentence_of_row, corpus.tokens["head_index"].to_numpy()
+    steps = (rng.normal(size=(len(heads), WIDTH)) for _ in LAYERS)
+    return [SCALES * (along_trees(sentence, heads, own) + corpus.noise(rng)) for own in steps]
 
 
 def linear_blocks(corpus: Corpus, rng: np.random.Generator) -> list[np.ndarray]:

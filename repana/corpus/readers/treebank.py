@@ -9,7 +9,7 @@ from conllu.exceptions import ParseException
 from conllu.parser import parse_id_value
 
 from repana.corpus.readers.textfile import Line, TextFile
-from repana.corpus.sentence import Sentence, Word
+from repana.corpus.sentence import ROOT, Sentence, Word
 from repana.corpus.words import join, locate
 
 _COLUMNS = ["id", "form", "lemma", "upos", "xpos", "feats", "head", "deprel", "deps", "misc"]
@@ -27,10 +27,17 @@ class _Token:
     space_after: bool
     last_id: int
     parts: list[tuple[str, dict[str, str]]] = field(default_factory=list)
+    heads: list[str] = field(default_factory=list)
+    """Each part's HEAD cell."""
+
+    @property
+    def is_split(self) -> bool:
+        """Whether it has several parts that spell it, and so are words of their own."""
+        return len(self.parts) > 1 and "".join(form for form, _ in self.parts) == self.form
 
     def words(self, start: int) -> Iterator[Word]:
         """Yield the parts if they spell the token (`do` `n't`), or else one word with the first part's tags."""
-        if len(self.parts) == 1 or "".join(form for form, _ in self.parts) != self.form:
+        if not self.is_split:
             yield Word(start, start + len(self.form), self.parts[0][1])
             return
         for form, tags in self.parts:
@@ -67,7 +74,8 @@ def read_conllu(file: TextFile, wanted: Set[int] | None = None) -> Iterator[Sent
         words = tuple(word for token, span in zip(tokens, spans, strict=True) for word in token.words(span[0]))
         predicted = tuple(comments.get("model_labelled", "").split())
         is_first = any(_NEW_DOCUMENT.match(line) for _, line in block if line[0] == "#")
-        yield Sentence(text, words, model_labelled=predicted, row=row, starts_document=is_first)
+        heads = _word_heads(tokens)
+        yield Sentence(text, words, model_labelled=predicted, row=row, starts_document=is_first, heads=heads)
 
 
 def as_conllu(sentence: Sentence, number: int) -> str:
@@ -85,8 +93,37 @@ def as_conllu(sentence: Sentence, number: int) -> str:
         if text[word.end : word.end + 1].strip():
             misc.append("SpaceAfter=No")
         cells = {**word.tags, "id": str(word_id), "form": text[word.start : word.end], "misc": "|".join(misc)}
+        head = sentence.heads[word_id - 1] if sentence.heads else None
+        cells["head"] = "_" if head is None else str(head + 1)
         lines.append("\t".join(cells.get(name) or "_" for name in _COLUMNS))
     return "\n".join(lines) + "\n\n"
+
+
+def _word_heads(tokens: list[_Token]) -> tuple[int | None, ...]:
+    """Return the index of each word's head, or nothing if no word has one. A HEAD that names no word gives None.
+
+    A range that is read as one word takes the head of its highest part, and the dependents of all its parts.
+    """
+    word_of_id: dict[str, int] = {"0": ROOT}
+    head_of_id: dict[str, str] = {}
+    ids_of_word: list[list[str]] = []
+    for token in tokens:
+        for part, head in enumerate(token.heads):
+            if not part or token.is_split:
+                ids_of_word.append([])
+            word_id = str(len(head_of_id) + 1)
+            word_of_id[word_id], head_of_id[word_id] = len(ids_of_word) - 1, head
+            ids_of_word[-1].append(word_id)
+
+    def depth(word_id: str) -> int:
+        steps = 0
+        while word_id in head_of_id and steps < len(head_of_id):  # the limit ends a cycle
+            word_id, steps = head_of_id[word_id], steps + 1
+        return steps
+
+    highest = (min(ids, key=depth) if len(ids) > 1 else ids[0] for ids in ids_of_word)
+    heads = tuple(word_of_id.get(head_of_id[word_id]) for word_id in highest)
+    return heads if any(head is not None for head in heads) else ()
 
 
 def _word_tags(cells: list[str], extra_names: list[str]) -> dict[str, str]:
@@ -143,6 +180,7 @@ def _parse_tokens(file: TextFile, lines: list[Line], extra_names: list[str]) -> 
             tokens.append(_Token(cells[1], "SpaceAfter=No" not in cells[9].split("|"), last))
         if not kind:
             tokens[-1].parts.append((cells[1], _word_tags(cells, extra_names)))
+            tokens[-1].heads.append(cells[6])
             expected += 1
     if tokens and tokens[-1].last_id >= expected:
         raise file.fault(lines[-1][0], f"the sentence ends inside the range of {tokens[-1].form!r}.", "Add its words.")

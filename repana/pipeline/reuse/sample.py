@@ -43,7 +43,8 @@ class SharedSample:
         if tagging:
             folders = [existing(name) for name in (tagging.stanza_dir, tagging.supertagger) if name]
             taggers = [repr(tagging), *(folder_fingerprint(folder) for folder in folders if folder and folder.is_dir())]
-        return digest([self._inputs_hash, corpus.domain, corpus.label, corpus.languages, taggers])
+        trees = [corpus.trees] if corpus.trees else []
+        return digest([self._inputs_hash, corpus.domain, corpus.label, corpus.languages, taggers, *trees])
 
     def take(self, job: Capture, label: str) -> Corpus:
         """Return the sample, with any predicted tags, for a capture that was planned on `corpus`."""

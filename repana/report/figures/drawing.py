@@ -26,6 +26,7 @@ from repana.report.figures import (
     ridges,
     spectra,
     steps,
+    trees,
 )
 from repana.results.charts import Plot
 from repana.results.run import FIGURE_FORMATS
@@ -54,6 +55,7 @@ KINDS = {
     "removals": Kind(curves.draw, pruning.describe_removals),
     "outliers": Kind(curves.draw, outliers.describe),
     "pruning": Kind(pruning.draw, pruning.describe),
+    "trees": Kind(trees.draw, trees.describe),
 }
 # These replace the entries of KINDS when the models are checkpoints of one training run.
 _KINDS_BY_STEP = {
