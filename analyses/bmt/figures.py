@@ -13,6 +13,7 @@ from analyses.bmt.presets import ABLATIONS, DISTILLED, FLOAT, NARROW, TABLE, THR
 from analyses.bmt.tables import DOMAINS, IN_DOMAIN, Tables
 from repana.report.figures import canvas, drawing
 from repana.results.charts import Panel, Plot
+from repana.results.numbers import estimate
 
 _NATS = "Nats per token"
 _LOSS, _BLEU = Panel("loss", "Loss", _NATS, IN_DOMAIN), Panel("bleu", "Beam of 4", "BLEU", "beam")
@@ -110,7 +111,7 @@ def _draw_scaling(tables: Tables) -> Figure:
             sizes = np.ones((50, 2))
             sizes[:, side] = np.linspace(x.min(), x.max(), 50) / x[0]
             axes.plot(sizes[:, side] * x[0], scaling.predicted(fit["value"].to_numpy(), sizes), color=look["color"])
-            exponents.append(f"{name}: p = {canvas.estimate(fit.iloc[1 + side])}")
+            exponents.append(f"{name}: p = {estimate(fit.iloc[1 + side])}")
         axes.set(
             title="\n".join([domain.capitalize(), *exponents]),
             xlabel=f"Millions of weights, {('encoder', 'decoder')[side]}",

@@ -11,12 +11,12 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from repana.report.figures.canvas import estimate, number
 from repana.report.figures.curves import chance_range
 from repana.report.figures.steps import tables_by_step
 from repana.results.candidates import averaged_rows, plain_measure
 from repana.results.charts import ModelStack, Plot
 from repana.results.estimates import Estimate, mean_of, pairs_among, ties_with_best
+from repana.results.numbers import estimate, number
 
 _NOTABLE = 0.08  # a rise or fall is reported only if it spans this share of the curve's range
 _MOST_LEGS = 3

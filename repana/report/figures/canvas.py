@@ -1,4 +1,4 @@
-"""Helpers shared by all figures: sizes, colours, labels, number formats and axes."""
+"""Helpers shared by all figures: sizes, colours, labels and axes."""
 
 import math
 import textwrap
@@ -13,9 +13,6 @@ from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, LogLocator, NullFormatter
-
-from repana.results.numbers import estimate as estimate
-from repana.results.numbers import number as number
 
 COLUMN_WIDTH, PAGE_WIDTH = 3.3, 6.8  # inches, as printed
 GREY = "0.35"

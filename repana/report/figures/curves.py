@@ -11,9 +11,9 @@ from matplotlib.lines import Line2D
 from matplotlib.patches import Patch
 
 from repana.report.figures import canvas
-from repana.report.figures.canvas import number
 from repana.results.candidates import averaged_rows
 from repana.results.charts import Panel, Plot
+from repana.results.numbers import number
 
 _AVERAGE_DASHES = ((0, (6, 1.5, 1, 1.5)), "-", (0, (1, 1)), (0, (6, 1.5, 1, 1.5, 1, 1.5)))
 

@@ -10,9 +10,9 @@ from matplotlib.axis import Axis
 from matplotlib.figure import Figure
 
 from repana.report.figures import canvas
-from repana.report.figures.canvas import number
 from repana.results.charts import ModelStack, Panel, Plot
 from repana.results.estimates import FALSE_ALARM_RATE
+from repana.results.numbers import number
 
 
 def draw(plot: Plot) -> Figure:

@@ -8,8 +8,8 @@ from matplotlib.lines import Line2D
 from matplotlib.ticker import MaxNLocator
 
 from repana.report.figures import canvas, curves
-from repana.report.figures.canvas import number
 from repana.results.charts import ModelStack, Panel, Plot
+from repana.results.numbers import estimate, number
 from repana.results.tables import BESIDE_SUFFIXES
 
 _MAX_CHANCE_DISTANCE = 3  # in multiples of the data's range; a more distant chance level goes in the label
@@ -66,11 +66,11 @@ def describe(plot: Plot) -> list[str]:
     rows = rows.sort_values("rank") if "rank" in rows else rows
     clauses = []
     for position, (series, row) in enumerate(rows.iterrows(), start=1):
-        clause = f"{plot.names[series]} {canvas.estimate(row)}"
+        clause = f"{plot.names[series]} {estimate(row)}"
         if "rank" in rows and position < len(rows):
             clause += ", not clearly ahead of the next" if row["ties_next"] else ", clearly ahead of the next"
         for title, values in beside.items():
-            clause += f". {title} {canvas.estimate(values.loc[series])}" if series in values.index else ""
+            clause += f". {title} {estimate(values.loc[series])}" if series in values.index else ""
         clauses.append(f"{panel.title} ({panel.axis}): {clause}" if position == 1 else clause)
     return clauses
 

@@ -8,8 +8,8 @@ from matplotlib.lines import Line2D
 from matplotlib.ticker import MaxNLocator
 
 from repana.report.figures import canvas, curves
-from repana.report.figures.canvas import number
 from repana.results.charts import Plot
+from repana.results.numbers import number
 
 _MAX_MARKERS = 10
 _LOG_AXIS_FLOOR = 1e-4  # relative to the largest value; smaller values are directions that a norm removed

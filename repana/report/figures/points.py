@@ -13,8 +13,8 @@ from matplotlib.lines import Line2D
 from matplotlib.ticker import MaxNLocator
 
 from repana.report.figures import canvas
-from repana.report.figures.canvas import number
 from repana.results.charts import Plot
+from repana.results.numbers import number
 
 _MAX_TAGS, _MAX_CLASSES = 7, 12
 _OTHER_COLOUR = "0.75"

@@ -8,8 +8,8 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
 from repana.report.figures import canvas
-from repana.report.figures.canvas import number
 from repana.results.charts import Plot
+from repana.results.numbers import number
 
 _RIDGE_HEIGHT = 2.2  # in units of the distance between two ridges
 _MAX_COLUMNS = 4

@@ -11,8 +11,8 @@ from matplotlib.patches import Patch
 from matplotlib.ticker import FuncFormatter, MaxNLocator
 
 from repana.report.figures import canvas
-from repana.report.figures.canvas import number
 from repana.results.charts import Plot
+from repana.results.numbers import number
 
 _FINAL_COLOUR = "#D55E00"
 

@@ -10,8 +10,8 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 
 from repana.report.figures import canvas, curves
-from repana.report.figures.canvas import number
 from repana.results.charts import Panel, Plot
+from repana.results.numbers import number
 
 _MAX_TICKS = 6
 

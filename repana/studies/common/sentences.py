@@ -10,6 +10,7 @@ from torch import Tensor
 
 from repana._utils.errors import option
 from repana.corpus.readers.columns import SCORE_NAMES, SECOND_NAMES, find
+from repana.corpus.running_text import document_column
 from repana.options import MODEL_POOLING, POOLINGS
 from repana.results.charts import Panel
 from repana.results.estimates import Estimate, ties_with_best
@@ -124,6 +125,15 @@ def pooling_panels(measure: str, axis: str, group: str, names: Iterable[str]) ->
     return tuple(
         Panel(measure, POOLING_NAMES[name], axis, group, where=("group", group, "pooling", name)) for name in names
     )
+
+
+def split_column(subject: Subject) -> str | None:
+    """Return the column whose values stay within one fold when whole examples are labelled.
+
+    Windows of running text inherit their document's label, so a probe could recognise the document instead.
+    """
+    is_running_text = subject.store.manifest["corpus"].get("context")
+    return subject.options.split_by or (document_column(subject.store.sentences.columns) if is_running_text else None)
 
 
 def folds_note(column: str | None) -> str:

@@ -7,7 +7,6 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-import torch
 from torch import Tensor
 
 from repana.measures.online_code import block_ends, frequency_code, length_replicates, online_code
@@ -21,52 +20,43 @@ from repana.studies.common.words import describe_words, word_states
 from repana.studies.rows import Row
 from repana.studies.subject import Subject
 
-Read = Callable[[Layer, str | None], Tensor]
+Read = Callable[[Layer, Any], Tensor]
 """Returns the state of each labelled word or example, given a layer and, for examples, a pooling."""
 
 
 def code_word_labels(subject: Subject, label: str, words: pd.DataFrame, truth: np.ndarray, findings: Findings) -> None:
     """Add the rows and the chart for a label of words. `truth` has the class of each row of `words`."""
     columns = {"labels": subject.columns.label_source(label), **sinks_column(subject)}
-    examples = words["sentence"].to_numpy()
+    examples, split_by = words["sentence"].to_numpy(), subject.options.split_by
     findings.rows += _rows(
-        subject, label, truth, examples, lambda layer, _: word_states(subject, layer, words), columns
+        subject, label, truth, examples, lambda layer, _: word_states(subject, layer, words), split_by, columns
     )
     panels = (
         Panel("compression", f"Compression of {label}", "Compression (ratio)", label),
         Panel("description_length", "Description length", "Bits per label", label, chance_aside=True),
     )
     sample = f"{describe_words(subject, len(words))}, in {truth.max() + 1:,} classes"
-    findings.charts.append(_chart(subject, label, panels, sample + subject.columns.label_source_note(label)))
+    findings.charts.append(_chart(subject, label, panels, sample + subject.columns.label_source_note(label), split_by))
 
 
-def code_example_labels(subject: Subject, label: str, findings: Findings) -> None:
-    """Add the rows and the chart for classes of examples or pairs, on the sample that their accuracy is measured on."""
-    column = sentences.pair_column(sentences.columns_of(subject.store.sentences), subject.options)
-    pairs = sentences.Pairs.of(subject, column) if column else None
-    examples = pairs.sentences if pairs else np.arange(len(subject.columns.texts))
-    values = subject.columns.of_examples(label)[examples].replace([np.inf, -np.inf], np.nan)
-    texts = pairs.texts if pairs else pd.DataFrame({"original": subject.columns.original_of_example})
-    labelled = np.flatnonzero(values.notna())
-    chosen = subject.draw(labelled[~texts.iloc[labelled].duplicated()], subject.budget.probe_examples, "probes")
-    truth = pd.factorize(values.iloc[chosen], sort=True)[0]
-
-    def read(layer: Layer, pooling: str | None) -> Tensor:
-        assert pooling is not None
-        if not pairs:
-            return subject.states.pooled(layer, pooling)[chosen]
-        first, second = (side[chosen] for side in pairs.read(layer, pooling))
-        return torch.cat([(first - second).abs(), first * second], dim=1)
-
-    poolings = sentences.poolings(subject)
-    findings.rows += _rows(subject, label, truth, examples[chosen], read, {}, tuple(poolings))
-    counted = f"{len(truth):,} pairs" if pairs else subject.modality.example.count(len(truth))
+def code_example_labels(
+    subject: Subject,
+    label: str,
+    examples: np.ndarray,
+    truth: np.ndarray,
+    read: Callable[[Layer, str], Tensor],
+    sample: str,
+    findings: Findings,
+) -> None:
+    """Add the rows and the chart for the classes `truth` of some examples or pairs, which `sample` describes."""
+    poolings, split_by = sentences.poolings(subject), sentences.split_column(subject)
+    findings.rows += _rows(subject, label, truth, examples, read, split_by, {}, tuple(poolings))
     panels = tuple(
         replace(panel, title=f"Compression by {panel.title[0].lower()}{panel.title[1:]}")
         for panel in sentences.pooling_panels("compression", "Compression (ratio)", label, poolings)
     )
     panels += sentences.pooling_panels("description_length", "Bits per label", label, poolings)
-    findings.charts.append(_chart(subject, label, panels, f"{counted} in {truth.max() + 1:,} classes"))
+    findings.charts.append(_chart(subject, label, panels, sample, split_by))
 
 
 def _rows(
@@ -75,14 +65,15 @@ def _rows(
     truth: np.ndarray,
     examples: np.ndarray,
     read: Read,
+    split_by: str | None,
     columns: Mapping[str, Any],
     poolings: tuple[str | None, ...] = (None,),
 ) -> list[Row]:
     """Return the result rows of every layer and pooling. `examples` has the example that each label belongs to."""
-    units = _shuffled_units(subject)[examples]
+    units = _shuffled_units(subject, split_by)[examples]
     order = np.argsort(units, kind="stable")
     labels, ends = truth[order], block_ends(units[order])
-    folds = subject.sampler.folds(subject.options.split_by)[examples[order]]
+    folds = subject.sampler.folds(split_by)[examples[order]]
     uniform, baseline = math.log2(truth.max() + 1), frequency_code(labels, ends).mean()
     bounds = uniform * ends[0] / len(labels), math.inf  # the first block is never compressed
 
@@ -105,17 +96,15 @@ def _compression(length: Row, uniform: float) -> Row:
     return {name: value for name, value in length.items() if name != "replicates"} | ratios | {"measure": "compression"}
 
 
-def _shuffled_units(subject: Subject) -> np.ndarray:
+def _shuffled_units(subject: Subject, split_by: str | None) -> np.ndarray:
     """Return each example's turn in the code. Examples that must not be split between blocks share one."""
-    split_by = subject.options.split_by
     keys = subject.columns.of_examples(split_by) if split_by else subject.store.sentences["text"]
     codes, distinct = pd.factorize(keys, use_na_sentinel=False)
     return subject.rng("online code").permutation(len(distinct))[codes]
 
 
-def _chart(subject: Subject, label: str, panels: tuple[Panel, ...], sample: str) -> Chart:
+def _chart(subject: Subject, label: str, panels: tuple[Panel, ...], sample: str, split_by: str | None) -> Chart:
     """Return the chart of one label's code."""
-    split_by = subject.options.split_by
     return Chart(
         name=f"description_length_{file_name(label)}",
         kind="best_layer",

@@ -78,7 +78,7 @@ def probe_label_lists(
         f"corrected 95% intervals over the folds.{candidates.note}",
         reading="Use the best embedding, or any that ties with it. The table has each label's own scores.",
         sample=f"{noun.count(len(truth))}, with a probe for each of {len(labels):,} labels"
-        f"{sentences.folds_note(subject.options.split_by)}.",
+        f"{sentences.folds_note(sentences.split_column(subject))}.",
     )
     findings.charts.append(chart)
 

@@ -26,7 +26,7 @@ from repana.studies.requirements import Cost, Pooling, Preview
 from repana.studies.rows import Row
 from repana.studies.subject import Subject
 from repana.studies.subject.columns import stored_label, tagging_hint
-from repana.studies.tasks.description_length import code_example_labels, code_word_labels
+from repana.studies.tasks.description_length import code_word_labels
 from repana.studies.tasks.sentence_probes import BALANCED_NOTE, probe_examples
 
 _DEFAULT_LABELS = ("upos", "ccg", SUPERSENSE)
@@ -50,7 +50,7 @@ def compute(subject: Subject) -> Findings:
             if label in scores:
                 raise Skip("This column scores pairs of sentences, so the relatedness study measures it.")
             if label in columns and not subject.columns.is_word_label(label):
-                _probe_examples(subject, label, findings)
+                probe_examples(subject, label, findings)
             else:
                 chart_name = label if label.isascii() and label.isidentifier() else str(number)
                 _probe_words(subject, label, f"probes_{chart_name}", findings)
@@ -94,19 +94,6 @@ def _no_word_labels(hint: str, columns: Iterable[str]) -> Skip:
 def _has_fractions(subject: Subject, column: str) -> bool:
     """Return whether a numeric column of the sentence table has values that are not integers."""
     return bool((subject.columns.of_examples(column).dropna() % 1).any())
-
-
-def _probe_examples(subject: Subject, label: str, findings: Findings) -> None:
-    """Add the rows and the charts for a label of whole examples."""
-    probe_examples(subject, label, findings)
-    if not subject.options.description_length:
-        return
-    if any(row["measure"] == "accuracy" and row["group"] == label for row in findings.rows):
-        code_example_labels(subject, label, findings)
-    else:
-        findings.omissions.append(
-            f"the description length of {label}. It is for classes, not quantities or lists. Use a column of classes."
-        )
 
 
 def _probe_words(subject: Subject, label: str, chart_name: str, findings: Findings) -> None:

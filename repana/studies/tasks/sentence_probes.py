@@ -30,6 +30,7 @@ from repana.studies.common.sentences import MIN_EXAMPLES, Pairs
 from repana.studies.phrases import more_data
 from repana.studies.rows import Row
 from repana.studies.subject import Subject
+from repana.studies.tasks.description_length import code_example_labels
 from repana.studies.tasks.label_lists import probe_label_lists
 
 MAX_NUMERIC_CLASSES = 20
@@ -44,7 +45,7 @@ def probe_examples(subject: Subject, label: str, findings: Findings) -> None:
     if not subject.columns.is_first_stack:
         raise Skip("Labels of whole examples are probed in the encoder.")
     column = sentences.pair_column(sentences.columns_of(subject.store.sentences), subject.options)
-    pairs, split_by = Pairs.of(subject, column) if column else None, subject.options.split_by
+    pairs, split_by = Pairs.of(subject, column) if column else None, sentences.split_column(subject)
     examples = pairs.sentences if pairs else np.arange(len(subject.columns.texts))
     values = subject.columns.of_examples(label)[examples].replace([np.inf, -np.inf], np.nan)
     usable = values.notna().to_numpy(copy=True)
@@ -65,14 +66,19 @@ def probe_examples(subject: Subject, label: str, findings: Findings) -> None:
 
     def make_probe(candidate: Candidate) -> tuple[Probe, Callable[[Row], Row]]:
         sides, labelled = candidate.embed(subject, read)
-        features = torch.cat([(sides[0] - sides[1]).abs(), sides[0] * sides[1]], dim=1) if pairs else sides[0]
+        features = _features(sides)
         # With few examples per dimension, the covariance needs more shrinkage.
         return Probe(features, folds, max(SHRINKAGE, features.shape[1] / len(features))), labelled
 
-    if (members := label_indicators(values)) is not None:
+    members = label_indicators(values)
+    is_quantity = members is None and _is_quantity(label, values, findings)
+    if subject.options.description_length and (is_quantity or members is not None):
+        findings.omissions.append(
+            f"the description length of {label}. It is for classes, not quantities or lists. Use a column of classes."
+        )
+    if members is not None:
         probe_label_lists(subject, label, members, folds, candidates, make_probe, findings)
         return
-    is_quantity = _is_quantity(label, values, findings)
     _check_sample(subject, values, folds, is_quantity)
     if is_quantity:
         truth, chances, bounds = values.to_numpy(float, copy=True), {"spearman": 0.0}, (-1, 1)
@@ -93,10 +99,19 @@ def probe_examples(subject: Subject, label: str, findings: Findings) -> None:
     sample = f"{len(truth):,} pairs (as |u − v| and u × v)" if pairs else subject.modality.example.count(len(truth))
     if not is_quantity:
         sample += f" in {values.nunique():,} classes"
-    sample += f"{sentences.folds_note(split_by)}."
+    described = f"{sample}{sentences.folds_note(split_by)}."
     # The first measure gives the chart's sentence.
     measures = list(reversed(chances) if not is_quantity and is_dominated(truth) else chances)
-    findings.charts.append(_chart(subject, label, measures, len(np.unique(folds)), sample, candidates))
+    findings.charts.append(_chart(subject, label, measures, len(np.unique(folds)), described, candidates))
+    if subject.options.description_length and not is_quantity:
+        code_example_labels(
+            subject, label, examples[chosen], truth, lambda layer, how: _features(read(layer, how)), sample, findings
+        )
+
+
+def _features(sides: Sequence[Tensor]) -> Tensor:
+    """Return the embeddings of single examples as they are, and those of pairs as |u - v| and u * v."""
+    return torch.cat([(sides[0] - sides[1]).abs(), sides[0] * sides[1]], dim=1) if len(sides) > 1 else sides[0]
 
 
 def _is_quantity(label: str, values: pd.Series, findings: Findings) -> bool:
