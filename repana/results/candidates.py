@@ -37,7 +37,7 @@ def averaged_rows(panel: Panel, table: pd.DataFrame, series: ModelStack) -> pd.D
     where = dict(zip(panel.where[::2], panel.where[1::2], strict=True))
     if "pooling" not in where or "layers" not in table:
         return table[:0]
-    pooling = where.pop("pooling")
+    pooling = str(where.pop("pooling"))
     others = tuple(part for item in where.items() for part in item)
     rows = replace(panel, measure=_AVERAGED + panel.measure, where=others).rows(table, series)
     return rows.loc[rows["pooling"] == [pooling_name(pooling, False, layers) for layers in rows["layers"]]]

@@ -101,7 +101,9 @@ def mark_ties(rows: list[Row]) -> list[Row]:
     """Add the columns `ties_best`, which compares only plain rows, and `ties_overall`, which compares all."""
     is_plain = [plain_measure(row["measure"]) == row["measure"] for row in rows]
     plain = iter(sentences.mark_ties([row for row, keep in zip(rows, is_plain, strict=True) if keep]))
-    marked = [next(plain) if keep else row | {"ties_best": False} for row, keep in zip(rows, is_plain, strict=True)]
+    marked: list[Row] = [
+        next(plain) if keep else row | {"ties_best": False} for row, keep in zip(rows, is_plain, strict=True)
+    ]
     for measure in {plain_measure(row["measure"]) for row in rows}:
         rivals = [row for row in marked if plain_measure(row["measure"]) == measure]
         for row, tie in zip(rivals, ties_with_best([Estimate.from_row(row) for row in rivals]), strict=True):

@@ -125,9 +125,8 @@ def _type_rows(
     subject: Subject, layer: Layer, states: Tensor, occurrences: np.ndarray, pairings: list[np.ndarray]
 ) -> Iterator[Row]:
     """Yield the rows of the measures that compare the occurrences of a type."""
-    grams, *swapped = (
-        contextuality.gram_matrices(states[order].view(*occurrences.shape, -1)) for order in (slice(None), *pairings)
-    )
+    grams = contextuality.gram_matrices(states.view(*occurrences.shape, -1))
+    swapped = [contextuality.gram_matrices(states[order].view(*occurrences.shape, -1)) for order in pairings]
     reduced, groups = contextuality.without_each_occurrence(grams), subject.sampler.token_groups[occurrences]
     for name, (measure, bounds) in _OF_TYPES.items():
         replicates = contextuality.replicates_over_occurrences(measure(grams).numpy(), measure(reduced).numpy(), groups)

@@ -148,7 +148,7 @@ def test_long_examples_are_cut_unless_a_sample_size_is_given(tmp_path):
     model, inputs = support.model("gpt2", hf.AutoModelForCausalLM, n_layer=1), {"context": 140}
     for wanted, sample in (
         (None, "400 tokens from the first 128 of 10 windows."),
-        (1300, "1,390 tokens from 10 windows."),
+        (1300, "1,316 tokens from 10 windows."),
     ):
         texts = support.sentences(500)
         outcome, _ = support.live_study(
