@@ -5,7 +5,8 @@ READY := .venv/.installed
 .PHONY: demo test lint reference setup
 
 demo: $(READY)
-	$(BIN)/repana analyze distilbert/distilgpt2 --out runs/demo
+	$(BIN)/repana analyze distilbert/distilgpt2 --quick --out runs/demo
+	@echo "For the full run: $(BIN)/repana analyze distilbert/distilgpt2 --out runs/full"
 
 # The tests' models are tiny, so two processes of one thread beat one of two.
 test: $(READY)

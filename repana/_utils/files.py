@@ -83,9 +83,14 @@ def scratch(folder: Path, name: str) -> Iterator[Path]:
         shutil.rmtree(path, ignore_errors=True)
 
 
+def free_space(folder: Path) -> int:
+    """Return the free bytes on the disk that holds a folder."""
+    return shutil.disk_usage(folder).free
+
+
 def require_space(folder: Path, needed: int, fix: str) -> None:
     """Raise an error with the hint `fix` unless the disk that holds `folder` has `needed` bytes free."""
-    if needed > (free := shutil.disk_usage(folder).free):
+    if needed > (free := free_space(folder)):
         raise RepanaError(
             f"{folder}: the states need {needed / 1e9:,.1f} GB and the disk has {free / 1e9:,.1f} GB free.", hint=fix
         )

@@ -9,16 +9,18 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import torch
 from rich.filesize import decimal
 
 from repana._utils.errors import RepanaError, option
-from repana._utils.files import require_space
+from repana._utils.files import free_space, require_space
 from repana._utils.progress import progress, say
 from repana._utils.workers import Workers
 from repana.checkpoints.checkpoint import Checkpoint
 from repana.corpus.sentence import Corpus, Sentence
 from repana.extraction import behaviour, store_metadata
 from repana.extraction.batching import Examples, plan_shards
+from repana.extraction.devices import batch_tokens
 from repana.extraction.model_pooling import ModelPooling, require_model_pooling
 from repana.extraction.network import Network
 from repana.extraction.reruns.head import Head
@@ -39,6 +41,8 @@ from repana.store.sites import BLOCK, FINAL, Layer, Site, layers_of
 from repana.store.thinning import Kept, hash_kept
 from repana.store.writer import StoreWriter
 
+LARGE_STORE = 10**10  # bytes
+
 
 @dataclass(frozen=True)
 class Capture:
@@ -58,6 +62,8 @@ class Capture:
     """Loads the network on a worker, given the kinds of site. None without workers, and for a live model."""
     thinning: Callable[[Store], dict[str, Kept]] | None = None
     """Chooses the states to keep, given a store that has only its tables."""
+    prefers_full: bool = False
+    """Whether `thinning` is used only if all states would not fit on the disk."""
 
     def __post_init__(self) -> None:
         if MODEL_POOLING in self.poolings:
@@ -139,7 +145,7 @@ class Capture:
             examples=self._read_examples(store.path),
             index=index,
             mask_id=mask_id,
-            load_head=partial(self._load_head, index, mask_id is not None),
+            head_on=partial(self._load_head, index, mask_id is not None),
             capture_column=partial(self._capture_column, store),
             capture_corpus=lambda corpus: self._capture_companion(store, corpus, corpus.sha256[:12], []),
             encoder=self.encoder,
@@ -147,7 +153,7 @@ class Capture:
         )
 
     @cached_property
-    def _load_head(self) -> Callable[[int, bool], Head]:
+    def _load_head(self) -> Callable[[int, bool, torch.device | None], Head]:
         """`Head.of` for this model. Each head is loaded once, however many studies read it."""
         return cache(partial(Head.of, self.checkpoint, self.network))
 
@@ -204,6 +210,8 @@ class Capture:
             warnings=warnings,
         )
         manifest["behaviour"] = self.signature
+        # A batch cannot span shards, so the shards of a large model must grow to fill the device.
+        manifest["shard_tokens"] = max(manifest["shard_tokens"], batch_tokens(network.model))
         if self._model_pooling:
             manifest["embedding"] = self._model_pooling.entry
         writer.record_tables(manifest)
@@ -222,12 +230,32 @@ class Capture:
         """Return the states that a thin store keeps, or None for all. Existing full shards are never thinned."""
         has_full_shards = writer.manifest["shards"] and not writer.manifest.get("thin")
         kept = None
-        if self.thinning and not has_full_shards:
+        if self.thinning and not has_full_shards and not (self.prefers_full and self._fits_in_full(writer.folder)):
             tables = Store(writer.folder, tables_only=True)
             ensure_sinks(tables, self.network, self._read_examples(writer.folder))
             kept = self.thinning(tables)
         writer.record_thinning(hash_kept(kept) if kept else None)
         return kept
+
+    def _fits_in_full(self, folder: Path) -> bool:
+        """Return whether the disk has room for all states."""
+        examples = self._read_examples(folder)
+        size = self._shard_writer(folder, None).stored_bytes(examples, np.arange(len(examples[0].lengths)))
+        return size <= free_space(folder)
+
+    def _shard_writer(self, folder: Path, kept: dict[str, Kept] | None) -> ShardWriter:
+        """Return the function that computes and writes one shard."""
+        return ShardWriter(
+            open_network=partial(self.reopen, self.inner_kinds) if self.reopen else lambda: nullcontext(self.network),
+            folder=folder,
+            sites=self._stored_sites,
+            poolings=self.poolings,
+            dtype=self.dtype,
+            is_chat=self.corpus.chat,
+            featurized=self._featurized,
+            kept=kept,
+            model_pooling=self._model_pooling,
+        )
 
     def _write_missing_shards(self, writer: StoreWriter, kept: dict[str, Kept] | None) -> None:
         """Run the model for each shard that is absent or damaged, and record each one as it is finished.
@@ -242,28 +270,27 @@ class Capture:
         missing = {file: chosen for file, chosen in plan.items() if file not in finished}
         if not missing:
             return
-        write_shard = ShardWriter(
-            open_network=partial(self.reopen, self.inner_kinds) if self.reopen else lambda: nullcontext(self.network),
-            folder=folder,
-            sites=self._stored_sites,
-            poolings=self.poolings,
-            dtype=self.dtype,
-            is_chat=self.corpus.chat,
-            featurized=self._featurized,
-            kept=kept,
-            model_pooling=self._model_pooling,
-        )
-        remaining = np.concatenate(list(missing.values()))
+        write_shard, remaining = self._shard_writer(folder, kept), np.concatenate(list(missing.values()))
         size, tokens = write_shard.stored_bytes(examples, remaining), int(lengths[remaining].sum())
-        hint = f"Lower {option('max_tokens')}, choose fewer {option('layers')}, or put {option('out')} on another disk."
-        require_space(folder, size, hint)
-        say(f"{self.checkpoint.label}: {tokens:,} tokens will take {decimal(size)} in {folder}.")
+        self._announce_size(folder, tokens, size, is_thin=kept is not None)
         entries = (self.workers if self.reopen else Workers()).map(write_shard, list(missing.items()))
         with progress(f"Capturing {self.checkpoint.label}", tokens) as advance, closing(entries):
             for (file, chosen), entry in zip(missing.items(), entries, strict=True):
                 finished[file] = entry
                 writer.record_shards([finished[name] for name in plan if name in finished], len(finished) == len(plan))
                 advance(int(lengths[chosen].sum()))
+
+    def _announce_size(self, folder: Path, tokens: int, size: int, is_thin: bool) -> None:
+        """Say how much disk space the states need, and how to lower a large size. Raise an error if they do not fit."""
+        remedies = (
+            f"Lower {option('max_tokens')}, choose fewer {option('layers')}, or put {option('out')} on another disk."
+        )
+        halving = f" {option('store_dtype', 'float16')} halves the size." if self.dtype == "float32" else ""
+        require_space(folder, size, remedies + halving)
+        advice = halving if size > LARGE_STORE else ""
+        if size > LARGE_STORE and self.thinning and not is_thin:
+            advice += f" {option('thin', True)} stores only the states that the studies read."
+        say(f"{self.checkpoint.label}: {tokens:,} tokens will take {decimal(size)} in {folder}.{advice}")
 
     @property
     def _conditioning(self) -> Conditioning:

@@ -50,12 +50,17 @@ def batch_tokens(model: nn.Module) -> int:
     return 1024 if device_of(model).type == "cpu" else 8192
 
 
+def is_out_of_memory(error: RuntimeError) -> bool:
+    """Return whether an error says that a device is full. Only CUDA has a class for that."""
+    return isinstance(error, torch.OutOfMemoryError) or any(words in str(error) for words in _OUT_OF_MEMORY)
+
+
 def in_halves(work: Callable[[np.ndarray], T], batch: np.ndarray) -> Iterator[tuple[np.ndarray, T]]:
     """Yield `(batch, work(batch))`. If memory runs out, do the same for each half of the batch instead."""
     try:
         results = [work(batch)]
     except RuntimeError as error:
-        if not any(words in str(error) for words in _OUT_OF_MEMORY):
+        if not is_out_of_memory(error):
             raise
         results = []  # retry outside this block, since the traceback keeps the failed pass's tensors alive
     if results:
@@ -72,12 +77,13 @@ def in_halves(work: Callable[[np.ndarray], T], batch: np.ndarray) -> Iterator[tu
 
 
 @contextmanager
-def evaluating(model: nn.Module, device: torch.device | None) -> Iterator[None]:
+def evaluating(model: nn.Module, device: torch.device | None, move_back: bool = True) -> Iterator[None]:
     """Put the model in evaluation mode without gradients, and restore it afterwards, even after an error.
 
     Args:
         model: The model, which may be the user's own object.
         device: Where to run it, or None to leave it where it is.
+        move_back: Whether to return it to its device. That is wasted on a model that is about to be dropped.
     """
     with ExitStack() as restore:
         for module in model.modules():
@@ -89,9 +95,21 @@ def evaluating(model: nn.Module, device: torch.device | None) -> Iterator[None]:
         restore.enter_context(keeping_offloaded(model))
         # A tensor's device has an index, which "cuda" alone lacks.
         if device is not None and torch.empty(0, device=device).device != device_of(model):
-            restore.enter_context(_moved(model, device))
+            restore.enter_context(_moved(model, device, move_back))
+        restore.enter_context(_full_precision_convolutions())
         with torch.no_grad():
             yield
+
+
+@contextmanager
+def _full_precision_convolutions() -> Iterator[None]:
+    """Keep cuDNN from rounding float32 to TF32, as it does by default, since a store records the weights' precision."""
+    with ExitStack() as restore:
+        for name in ("conv", "rnn"):
+            settings = getattr(torch.backends.cudnn, name)
+            restore.callback(setattr, settings, "fp32_precision", settings.fp32_precision)
+            settings.fp32_precision = "ieee"
+        yield
 
 
 @contextmanager
@@ -144,7 +162,7 @@ def overriding(module: nn.Module, name: str, value: Any) -> Iterator[None]:
 
 
 @contextmanager
-def _moved(model: nn.Module, device: torch.device) -> Iterator[None]:
+def _moved(model: nn.Module, device: torch.device, move_back: bool) -> Iterator[None]:
     """Move the model to `device` inside the block. A model on several devices is refused, since moving merges them."""
     home = device_of(model)
     if execution_device(model) is not None or any(weight.device != home for weight in model.parameters()):
@@ -155,7 +173,9 @@ def _moved(model: nn.Module, device: torch.device) -> Iterator[None]:
     try:
         try:
             model.to(device)
-        except torch.OutOfMemoryError:
+        except RuntimeError as error:
+            if not is_out_of_memory(error):
+                raise
             raise RepanaError(
                 f"The model does not fit on {device}.",
                 hint=f"Pass {option('dtype', 'bfloat16')}, {option('device_map', 'auto')} or "
@@ -167,7 +187,7 @@ def _moved(model: nn.Module, device: torch.device) -> Iterator[None]:
             ) from None
         yield
     finally:
-        if any(tensor.device != home for tensor in chain(model.parameters(), model.buffers())):
+        if move_back and any(tensor.device != home for tensor in chain(model.parameters(), model.buffers())):
             model.to(home)
 
 

@@ -10,10 +10,10 @@ from torch import Tensor
 
 from repana._utils.errors import RepanaError
 from repana.measures.arrays import Array, as_matrix, like, safe_scale, widened
-from repana.measures.kernels.lloyd import lloyd, seeding_rows, seeds, squared_errors, sums_by
+from repana.measures.kernels.lloyd import add_by, lloyd, seeding_rows, seeds, squared_errors, sums_by
 from repana.measures.kernels.search import centre_of, nearest_in_half, search
 
-METHODS = ("auto", "lloyd", "split", "minibatch")
+METHODS = ("auto", "lloyd", "nearby", "split", "minibatch")
 LARGE = 500_000_000  # rows times clusters; not the width, so that models of any size get one method
 _PIECE_ROWS = 8192
 _GPU_PIECE_ROWS = 65_536
@@ -22,6 +22,10 @@ _COARSE_ROWS = 256  # for each coarse cluster
 _SEEDING_ROWS = 24  # for each centroid of a split
 _SPLIT_ITERATIONS, _SPLIT_ROUNDS = 10, 16
 _EPOCHS = 3
+_LOCAL_ITERATIONS = (3, 7)  # after each pass over all centroids
+_SHORTLIST = 4  # centroids that such a pass notes for each row
+_NEIGHBOURHOOD, _CANDIDATES = 16, 160  # clusters that are handled together, and the centroids that their rows try
+_NEARBY_ROUNDS, _NEARBY_TRIALS = 64, 4
 
 Read = Callable[[np.ndarray], Tensor]
 """A function that returns a copy of some rows. They are requested in ascending order."""
@@ -49,9 +53,10 @@ def kmeans(x: Array, k: int, seed: int = 0, method: str = "auto") -> Clustering:
         x: (n, d) rows.
         k: The number of clusters, from 1 to n.
         seed: Seeds the start.
-        method: "lloyd" iterates until at most 0.1% of the rows change cluster, or 50 times. "split" finds sqrt(k)
-            coarse clusters and runs Lloyd's algorithm within each. "minibatch" (Sculley 2010) makes three passes in
-            random batches. "auto" is "lloyd" while n times k is under 500 million, and "split" from there.
+        method: "lloyd" iterates until at most 0.1% of the rows change cluster, or 50 times. "nearby" makes three such
+            passes, and between them ten in which a row tries only nearby centroids. "split" finds sqrt(k) coarse
+            clusters and runs Lloyd's algorithm within each. "minibatch" (Sculley 2010) makes three passes in random
+            batches. "auto" is "lloyd" while n times k is under 500 million, and "nearby" from there.
 
     Returns:
         An object with `centroids` (k, d), `labels` (n,), `inertia`, `clusters_used` and `method`.
@@ -69,7 +74,7 @@ def method_for(n: int, k: int, method: str) -> str:
     """Return the k-means method to use: `method` if it is valid, or for "auto", the choice for `n` and `k`."""
     if method not in METHODS:
         raise RepanaError(f"There is no k-means method {method!r}. Use one of: {', '.join(METHODS)}.")
-    return method if method != "auto" else "lloyd" if n * k < LARGE else "split"
+    return method if method != "auto" else "lloyd" if n * k < LARGE else "nearby"
 
 
 def cluster(read: Read, n: int, k: int, seed: int, method: str) -> Clustering:
@@ -89,10 +94,79 @@ def cluster(read: Read, n: int, k: int, seed: int, method: str) -> Clustering:
         centroids, labels = lloyd(rows, seeds(rows, k, rng))
         errors = squared_errors(rows, centroids, labels)
     else:
-        centroids = (_split if method == "split" else _minibatch)(centred, n, k, rng)
-        labels, errors = _assign(centred, n, centroids)
+        source = _kept_on_gpu(centred, n, sample)
+        centroids = {"nearby": _nearby, "split": _split, "minibatch": _minibatch}[method](source, n, k, rng)
+        labels, errors = _assign(source, n, centroids)
     inertia = float(errors.sum(dtype=torch.float64)) / scale / scale
     return Clustering((centroids + centre) / scale, labels, inertia, len(labels.unique()), method)
+
+
+def _kept_on_gpu(read: Read, n: int, sample: Tensor) -> Read:
+    """Return a reader that copies the rows to the GPU only once, if they fill at most half of its free memory."""
+    if not sample.is_cuda or 2 * n * sample[0].nbytes > torch.cuda.mem_get_info(sample.device)[0]:
+        return read
+    rows = sample.new_empty(n, sample.shape[1])
+    for piece in _pieces(np.arange(n), sample):
+        rows[piece] = read(piece)
+    return rows.__getitem__
+
+
+def _nearby(read: Read, n: int, k: int, rng: np.random.Generator) -> Tensor:
+    """Find centroids by Lloyd's algorithm, in most iterations of which a row tries only nearby centroids.
+
+    A full pass notes each row's nearest few centroids. Clusters that lie close together form a neighbourhood, whose
+    rows then try the centroids that are noted most often for them.
+    """
+    sample = read(_sample(np.arange(n), seeding_rows(k), rng))
+    centroids = seeds(sample, k, rng, _NEARBY_ROUNDS, _NEARBY_TRIALS)
+    del sample
+    for iterations in _LOCAL_ITERATIONS:
+        shortlists, sums = np.empty((n, min(k, _SHORTLIST)), dtype=np.int32), torch.zeros_like(centroids).double()
+        for piece in _pieces(np.arange(n), centroids):
+            rows = read(piece)
+            nearest = _nearest(rows, centroids, shortlists.shape[1])
+            shortlists[piece] = nearest.cpu().numpy()
+            add_by(sums, rows, nearest[:, 0])
+        labels = shortlists[:, 0].astype(np.int64)
+        centroids = _means(sums, labels, centroids)
+        neighbourhood_of = lloyd(centroids, seeds(centroids, math.ceil(k / _NEIGHBOURHOOD), rng), 5)[1].cpu().numpy()
+        for _ in range(iterations):
+            for members in _members(neighbourhood_of[labels]):
+                votes = np.bincount(shortlists[members].ravel(), minlength=k)
+                candidates = np.union1d(np.argsort(-votes, kind="stable")[:_CANDIDATES], labels[members])
+                _reassign(read, members, centroids, candidates, labels, sums)
+            centroids = _means(sums, labels, centroids)
+    return centroids
+
+
+def _reassign(
+    read: Read, members: np.ndarray, centroids: Tensor, candidates: np.ndarray, labels: np.ndarray, sums: Tensor
+) -> None:
+    """Move some rows to the nearest of the candidate centroids, and update `labels` and the clusters' `sums`."""
+    for piece in _pieces(members, centroids):
+        rows = read(piece)
+        chosen = candidates[_nearest(rows, centroids[candidates])[:, 0].cpu().numpy()]
+        moved = np.flatnonzero(chosen != labels[piece])
+        for sign, clusters in ((-1, labels[piece][moved]), (1, chosen[moved])):
+            add_by(sums, sign * rows[moved], torch.from_numpy(clusters).to(rows.device))
+        labels[piece] = chosen
+
+
+def _means(sums: Tensor, labels: np.ndarray, centroids: Tensor) -> Tensor:
+    """Return the mean of each cluster. One without rows keeps its centroid."""
+    counts = torch.from_numpy(np.bincount(labels, minlength=len(sums))).to(sums.device)[:, None]
+    return torch.where(counts > 0, (sums / counts).to(centroids.dtype), centroids)
+
+
+def _members(labels: np.ndarray) -> list[np.ndarray]:
+    """Return the ascending rows of each label from 0 to the highest."""
+    return np.split(np.argsort(labels, kind="stable"), np.bincount(labels).cumsum()[:-1])
+
+
+def _pieces(rows: np.ndarray, like: Tensor) -> list[np.ndarray]:
+    """Split row numbers into the pieces that are read at once on the device of `like`."""
+    step = _GPU_PIECE_ROWS if like.is_cuda else _PIECE_ROWS
+    return [rows[start : start + step] for start in range(0, len(rows), step)]
 
 
 def _split(read: Read, n: int, k: int, rng: np.random.Generator) -> Tensor:
@@ -104,7 +178,7 @@ def _split(read: Read, n: int, k: int, rng: np.random.Generator) -> Tensor:
     coarse = _fit(read(_sample(np.arange(n), _COARSE_ROWS * count, rng)), count, rng)
     labels, errors = (part.cpu().numpy() for part in _assign(read, n, coarse))
     sizes, errors = np.bincount(labels), np.bincount(labels, errors)
-    members = np.split(np.argsort(labels, kind="stable"), sizes.cumsum()[:-1])
+    members = _members(labels)
     unfilled, parts = [index for index in np.argsort(errors, kind="stable") if sizes[index]], dict[int, Tensor]()
     left = k
     while unfilled and left > k // 100:  # again only if the last had too few distinct rows for its share
@@ -136,7 +210,7 @@ def _minibatch(read: Read, n: int, k: int, rng: np.random.Generator) -> Tensor:
     for _ in range(_EPOCHS):
         for batch in np.array_split(rng.permutation(n), math.ceil(n / max(1024, k))):
             rows = read(np.sort(batch))
-            labels = _nearest(rows, centroids)
+            labels = _nearest(rows, centroids)[:, 0]
             counts += labels.bincount(minlength=k)[:, None]
             centroids += (sums_by(rows.sub_(centroids[labels]), labels, k) / counts.clamp(min=1)).to(rows.dtype)
     return centroids
@@ -145,18 +219,17 @@ def _minibatch(read: Read, n: int, k: int, rng: np.random.Generator) -> Tensor:
 def _assign(read: Read, n: int, centroids: Tensor) -> tuple[Tensor, Tensor]:
     """Return every row's nearest centroid, and its squared distance from that centroid."""
     labels, errors = torch.empty(n, dtype=torch.long, device=centroids.device), centroids.new_empty(n)
-    step = _GPU_PIECE_ROWS if centroids.is_cuda else _PIECE_ROWS
-    for start in range(0, n, step):
-        rows, block = read(np.arange(start, min(n, start + step))), slice(start, start + step)
-        labels[block] = _nearest(rows, centroids)
+    for piece in _pieces(np.arange(n), centroids):
+        rows, block = read(piece), slice(piece[0], piece[-1] + 1)
+        labels[block] = _nearest(rows, centroids)[:, 0]
         errors[block] = squared_errors(rows, centroids, labels[block])
     return labels, errors
 
 
-def _nearest(rows: Tensor, centroids: Tensor) -> Tensor:
-    """Return each row's nearest centroid, using float16 on a GPU."""
+def _nearest(rows: Tensor, centroids: Tensor, count: int = 1) -> Tensor:
+    """Return the (rows, count) nearest centroids, using float16 on a GPU."""
     in_half = rows.is_cuda and rows.dtype == torch.float32
-    return nearest_in_half(rows, centroids) if in_half else search(rows, centroids, 1)[:, 0]
+    return nearest_in_half(rows, centroids, count) if in_half else search(rows, centroids, count)
 
 
 def _sample(rows: np.ndarray, most: int, rng: np.random.Generator) -> np.ndarray:

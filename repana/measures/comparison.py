@@ -15,7 +15,7 @@ from repana.measures.arrays import BLOCK_ROWS
 from repana.measures.kernels.products import inner
 from repana.measures.moments import Moments
 from repana.measures.neighbours import nearest_others
-from repana.measures.similarity import View, cka_of, pwcca_both_ways
+from repana.measures.similarity import Canonical, View, cka_of
 from repana.measures.views import covariances, distances
 
 OVERLAP_ROWS = 2000
@@ -28,7 +28,7 @@ class Prepared:
 
     view: View
     whitened: Tensor
-    """(rank, n)."""
+    """(n, rank)."""
     squares: Tensor
     """Each centred row's squared length."""
     head: Tensor
@@ -41,14 +41,9 @@ class Prepared:
         whitened, squares = [], []
         for block in states.split(BLOCK_ROWS):
             centred = block - view.mean
-            whitened.append((centred @ view.whitener).float().T)
+            whitened.append((centred @ view.whitener).float())
             squares.append(centred.square().sum(1))
-        return cls(view, torch.cat(whitened, dim=1), torch.cat(squares), states[:OVERLAP_ROWS].float().clone())
-
-    @cached_property
-    def colouring(self) -> Tensor:
-        """The (width, rank) matrix that undoes the whitening."""
-        return self.view.covariance @ self.view.whitener
+        return cls(view, torch.cat(whitened), torch.cat(squares), states[:OVERLAP_ROWS].float().clone())
 
     @cached_property
     def principal(self) -> Tensor:
@@ -88,16 +83,23 @@ class Pair:
     order: Tensor | None = None
 
     @cached_property
+    def _correlations(self) -> Tensor:
+        """The cross-covariance of the whitened layers, in float32."""
+        y = self.y.whitened if self.order is None else self.y.whitened[self.order]
+        return inner(self.x.whitened.T, y.T) / (len(y) - 1)
+
+    @cached_property
     def cross(self) -> Tensor:
         """The cross-covariance of the two layers."""
-        y = self.y.whitened if self.order is None else self.y.whitened[:, self.order]
-        correlations = inner(self.x.whitened, y).double() / (y.shape[1] - 1)
-        return self.x.colouring @ correlations @ self.y.colouring.T
+        return self.x.view.colouring @ self._correlations.double() @ self.y.view.colouring.T
 
     @cached_property
     def pwcca(self) -> tuple[float, float]:
         """PWCCA weighted by `x`, and weighted by `y`."""
-        return pwcca_both_ways(self.x.view, self.y.view, self.cross)
+        if self.x is self.y and self.order is None:
+            return 1.0, 1.0
+        correlations = self._correlations.double() if self.order is None else self._correlations
+        return Canonical.of_whitened(correlations).both_ways(self.x.view, self.y.view)
 
 
 FromMoments = Callable[[View, View, Tensor], float]
@@ -141,7 +143,7 @@ def similarity(name: str, title: str, **traits: Any) -> Callable[[Callable[[Pair
     "pwcca",
     "PWCCA",
     within_model=True,
-    from_moments=lambda x, y, cross: sum(pwcca_both_ways(x, y, cross)) / 2,
+    from_moments=lambda x, y, cross: sum(Canonical.of(x, y, cross).both_ways(x, y)) / 2,
     directed=lambda pair: pair.pwcca,
 )
 def _mean_pwcca(pair: Pair) -> float:

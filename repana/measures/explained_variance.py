@@ -12,29 +12,27 @@ class ClassSums:
 
     Args:
         classes: The number of classes.
-        centre: (width,) any point near the states. It is subtracted so that a large mean costs no precision.
+        width: The width of the states. Centre them roughly, so that a large mean costs no precision.
         groups: The number of jackknife groups.
     """
 
-    def __init__(self, classes: int, centre: Tensor, groups: int = jackknife.GROUPS) -> None:
-        self._centre = centre.double()
+    def __init__(self, classes: int, width: int, groups: int = jackknife.GROUPS) -> None:
         self._counts = np.zeros((groups, classes))
         self._squares = np.zeros(groups)
-        self._sums = self._centre.new_zeros(groups, classes, len(centre))
+        self._sums = torch.zeros(groups * classes + 1, width, dtype=torch.float64)  # the last row is for no class
 
     def add(self, states: Tensor, labels: np.ndarray, groups: np.ndarray) -> None:
         """Add (rows, width) states with their classes and jackknife groups. A row labelled -1 is left out."""
-        known = labels >= 0
-        centred = states[torch.from_numpy(known)].double() - self._centre
-        labels, groups = labels[known], groups[known]
-        cells = torch.from_numpy(groups * self._counts.shape[1] + labels).to(centred.device)
-        self._sums.flatten(0, 1).index_add_(0, cells, centred)
-        np.add.at(self._counts, (groups, labels), 1)
-        np.add.at(self._squares, groups, centred.square().sum(1).cpu().numpy())
+        states, known = states.double(), labels >= 0
+        cells = torch.from_numpy(np.where(known, groups * self._counts.shape[1] + labels, self._counts.size))
+        self._sums.index_add_(0, cells, states)
+        np.add.at(self._counts, (groups[known], labels[known]), 1)
+        np.add.at(self._squares, groups[known], states.norm(dim=1).square().numpy()[known])
 
     def replicates(self) -> np.ndarray:
         """Return the jackknife replicates of the adjusted R²: near 0 for unrelated labels, and at most 1."""
-        totals = (jackknife.over_sums(list(parts)) for parts in (self._counts, self._sums, self._squares))
+        sums = self._sums[:-1].unflatten(0, self._counts.shape)
+        totals = (jackknife.over_sums(list(parts)) for parts in (self._counts, sums, self._squares))
         return np.array([_adjusted_r_squared(*replicate) for replicate in zip(*totals, strict=True)])
 
 

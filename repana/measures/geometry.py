@@ -105,8 +105,13 @@ def pair_counts(groups: Sequence[Tensor]) -> np.ndarray:
 
 
 def singular_values(moments: Moments) -> np.ndarray:
-    """Return the singular values of the uncentred rows over sqrt(n), largest first. Rounding noise becomes 0."""
-    squares = torch.linalg.eigvalsh(moments.mean_products).flip(0)
+    """Return the singular values of the uncentred rows over sqrt(n), largest first."""
+    return singular_values_from(moments.mean_products)
+
+
+def singular_values_from(products: Tensor) -> np.ndarray:
+    """Return the singular values of x, largest first, given x^T x or x x^T. Rounding noise becomes 0."""
+    squares = torch.linalg.eigvalsh(products).flip(0)
     return torch.where(squares > 1e-13 * squares[0], squares, 0).sqrt().cpu().numpy()
 
 

@@ -29,7 +29,7 @@ def over_values(values: Any) -> np.ndarray:
     return over_rows(np.mean, np.arange(len(values)), values) if len(values) else values
 
 
-def over_rows(statistic: Callable[..., float], groups: np.ndarray, *columns: np.ndarray) -> np.ndarray:
+def over_rows(statistic: Callable[..., Any], groups: np.ndarray, *columns: np.ndarray) -> np.ndarray:
     """Return replicates of `statistic(*columns)`, leaving out each distinct value of `groups` in turn.
 
     A single group gives only the value on all rows.

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass
-from functools import reduce
+from functools import partial, reduce
 from operator import add
 
 import torch
@@ -27,20 +27,20 @@ class Moments:
     scatter: Tensor
 
     @classmethod
-    def of(cls, x: Tensor, y: Tensor | None = None) -> "Moments":
-        """Compute the moments of `x` with `y`, or with itself."""
+    def of(cls, x: Tensor, y: Tensor | None = None, dtype: torch.dtype = torch.float64) -> "Moments":
+        """Compute the moments of `x` with `y`, or with itself. `dtype` is the precision of each block's product."""
         if y is None:
-            return total(cls._of_block(block, block) for block in x.split(BLOCK_ROWS))
-        return total(map(cls._of_block, x.split(BLOCK_ROWS), y.split(BLOCK_ROWS)))
+            return total(cls._of_block(block, block, dtype) for block in x.split(BLOCK_ROWS))
+        return total(map(partial(cls._of_block, dtype=dtype), x.split(BLOCK_ROWS), y.split(BLOCK_ROWS)))
 
     @classmethod
-    def _of_block(cls, x: Tensor, y: Tensor) -> "Moments":
+    def _of_block(cls, x: Tensor, y: Tensor, dtype: torch.dtype) -> "Moments":
         """Compute the moments of one block of paired rows."""
         mean_x, centred_x = _centred(x)
         if y is x:
-            return cls(len(x), mean_x, mean_x, _gram(centred_x))
+            return cls(len(x), mean_x, mean_x, _gram(centred_x.to(dtype)).double())
         mean_y, centred_y = _centred(y)
-        return cls(len(x), mean_x, mean_y, centred_x.T @ centred_y)
+        return cls(len(x), mean_x, mean_y, (centred_x.T.to(dtype) @ centred_y.to(dtype)).double())
 
     def __add__(self, other: "Moments") -> "Moments":
         return self._merge(other, 1)

@@ -1,10 +1,13 @@
 """Linear probes in closed form: a linear discriminant and a ridge regression, cross-validated from moments."""
 
+from typing import NamedTuple
+
 import numpy as np
 import torch
 from scipy.stats import rankdata, spearmanr
 from torch import Tensor
 
+from repana.measures.arrays import safe_scale
 from repana.measures.moments import Moments, total
 
 SHRINKAGE = 0.01
@@ -19,9 +22,12 @@ class Probe:
 
     def __init__(self, states: Tensor, folds: np.ndarray, shrinkage: float = SHRINKAGE) -> None:
         self._places = [torch.from_numpy(np.flatnonzero(folds == fold)) for fold in np.unique(folds)]
-        self._states = [states[places].double() for places in self._places]
-        self._moments = [Moments.of(part) for part in self._states]
-        self._shrinkage = shrinkage
+        scale = safe_scale(states)
+        self._states = [states[places].double().mul_(scale) for places in self._places]
+        # Shrinkage far exceeds the rounding of a float32 product.
+        self._moments = [Moments.of(part, dtype=torch.float32) for part in self._states]
+        self._whole, self._shrinkage = total(self._moments), shrinkage
+        self._fits: dict[int, _Training] = {}
 
     def predict(self, labels: np.ndarray, only: int | None = None) -> np.ndarray:
         """Predict each row's class from a fit on the other folds. With `only`, rows outside that fold get -1."""
@@ -31,12 +37,13 @@ class Probe:
             part.new_zeros(classes, part.shape[1]).index_add_(0, given[places], part)
             for part, places in zip(self._states, self._places, strict=True)
         ]
-        whole, all_counts, all_sums = total(self._moments), torch.stack(counts).sum(0), torch.stack(sums).sum(0)
+        all_counts, all_sums = torch.stack(counts).sum(0), torch.stack(sums).sum(0)
         predicted = torch.full_like(given, -1)
         for fold in range(len(self._places)) if only is None else [only]:
-            places, training = self._places[fold], whole - self._moments[fold]
-            weights, bias = self._fit(training, all_counts - counts[fold], all_sums - sums[fold])
-            predicted[places] = ((self._states[fold] - training.mean_x) @ weights + bias).argmax(1)
+            if fold not in self._fits:
+                self._fits[fold] = self._training(fold, unbiased=False)
+            weights, bias = self._fits[fold].discriminant(all_counts - counts[fold], all_sums - sums[fold])
+            predicted[self._places[fold]] = ((self._states[fold] - self._fits[fold].mean) @ weights + bias).argmax(1)
         return predicted.numpy()
 
     def regress(self, values: np.ndarray, intercept: bool = True) -> np.ndarray:
@@ -47,24 +54,43 @@ class Probe:
         """
         given = torch.from_numpy(values).double().reshape(len(values), -1)
         crosses = [Moments.of(part, given[places]) for part, places in zip(self._states, self._places, strict=True)]
-        whole, whole_cross, predicted = total(self._moments), total(crosses), torch.empty_like(given)
+        whole_cross, predicted = total(crosses), torch.empty_like(given)
         for fold, places in enumerate(self._places):
-            training, cross = whole - self._moments[fold], whole_cross - crosses[fold]
-            weights = torch.linalg.solve(self._shrunk(training.covariance, training), cross.covariance)
-            predicted[places] = (self._states[fold] - training.mean_x) @ weights + (cross.mean_y if intercept else 0)
+            training, cross = self._training(fold, unbiased=True), whole_cross - crosses[fold]
+            weights = torch.cholesky_solve(cross.covariance, training.factor)
+            predicted[places] = (self._states[fold] - training.mean) @ weights + (cross.mean_y if intercept else 0)
         return predicted.numpy().reshape(values.shape)
 
-    def _shrunk(self, covariance: Tensor, moments: Moments) -> Tensor:
-        """Shrink a covariance towards each column's own variance, so that the scale of a column does not matter."""
-        variances = moments.covariance.diagonal()
-        return covariance + torch.where(variances > 1e-14 * moments.mean_x**2, self._shrinkage * variances, 1).diag()
+    def _training(self, fold: int, unbiased: bool) -> "_Training":
+        """Factorise the covariance of the other folds, shrunk towards each column's own variance.
 
-    def _fit(self, moments: Moments, counts: Tensor, sums: Tensor) -> tuple[Tensor, Tensor]:
-        """Return the discriminant's weights and biases, from each class's count and sum of states."""
-        means = sums / counts.clamp(min=1)[:, None] - moments.mean_x
-        within = (moments.scatter - means.T @ (counts[:, None] * means)) / moments.n
-        weights = torch.linalg.solve(self._shrunk(within, moments), means.T)
-        return weights, (counts / moments.n).log() - (means.T * weights).sum(0) / 2
+        The scale of a column therefore does not matter.
+        """
+        moments = self._whole - self._moments[fold]
+        variances = moments.scatter.diagonal() / max(1, moments.n - 1)
+        covariance = moments.scatter / max(1, moments.n - unbiased)
+        covariance.diagonal().add_(torch.where(variances > 1e-14 * moments.mean_x**2, self._shrinkage * variances, 1))
+        return _Training(moments.n, moments.mean_x, torch.linalg.cholesky(covariance))
+
+
+class _Training(NamedTuple):
+    """The rows that a probe is fitted on: their number, their mean and the Cholesky factor of their covariance."""
+
+    n: int
+    mean: Tensor
+    factor: Tensor
+
+    def discriminant(self, counts: Tensor, sums: Tensor) -> tuple[Tensor, Tensor]:
+        """Return the discriminant's weights and biases, from each class's count and sum of states.
+
+        The covariance within classes is the total minus that of the class means. So by Woodbury's identity, one
+        factorisation serves every labelling.
+        """
+        means, shares = sums / counts.clamp(min=1)[:, None] - self.mean, counts.double() / self.n
+        solved = torch.cholesky_solve(means.T, self.factor)
+        correction = torch.eye(len(means), dtype=means.dtype) - shares[:, None] * (means @ solved)
+        weights = torch.linalg.solve(correction, solved, left=False)
+        return weights, shares.log() - (means.T * weights).sum(0) / 2
 
 
 def spearman(a: np.ndarray, b: np.ndarray) -> float:

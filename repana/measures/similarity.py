@@ -2,6 +2,8 @@
 
 import warnings
 from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
@@ -44,7 +46,8 @@ def pwcca(x: Array, y: Array) -> float:
     x, y = paired_matrices(x, y)
     require_rows("PWCCA", len(x), max(x.shape[1], y.shape[1]), "columns")
     first, second = (View.of(Moments.of(side), torch.finfo(side.dtype).eps) for side in (x, y))
-    return pwcca_both_ways(first, second, Moments.of(x, y).covariance)[0]
+    canonical = Canonical.of(first, second, Moments.of(x, y).covariance)
+    return canonical.mean(canonical.weights(first, canonical.left))
 
 
 @dataclass(frozen=True)
@@ -52,9 +55,10 @@ class View:
     """One side of a canonical correlation analysis, whitened once for any number of comparisons."""
 
     mean: Tensor
-    covariance: Tensor
     whitener: Tensor
     """(width, rank): maps centred rows to uncorrelated columns of variance 1."""
+    colouring: Tensor
+    """(width, rank): the covariance of the rows with those columns. Its transpose undoes the whitening."""
 
     @classmethod
     def of(cls, moments: Moments, precision: float) -> "View":
@@ -63,36 +67,74 @@ class View:
         variances = covariance.diagonal()
         # On the correlation matrix, a few huge columns cannot push real directions under the cut.
         scale = torch.where(variances > 0, variances.rsqrt(), 0)
-        eigenvalues, directions = torch.linalg.eigh(covariance * scale * scale[:, None])
-        # LayerNorm empties one direction and rounding refills it. Whitening would blow that noise up.
-        rounding = (precision / 2) ** 2 * ((variances + moments.mean_x**2) * scale**2) @ directions**2
-        real = eigenvalues > rounding.clamp(min=_RANK_CUT * eigenvalues[-1])
-        if not real.any():
-            raise ConstantStates
-        return cls(moments.mean_x, covariance, scale[:, None] * directions[:, real] * eigenvalues[real].rsqrt())
+        rounding = (precision / 2) ** 2 * (variances + moments.mean_x**2) * scale**2
+        correlation = covariance * scale * scale[:, None]
+        whitener, colouring = _by_cholesky(correlation, rounding) or _by_eigenvectors(correlation, rounding)
+        return cls(moments.mean_x, scale[:, None] * whitener, variances.sqrt()[:, None] * colouring)
 
-    def weighted_mean(self, correlations: Tensor, variates: Tensor) -> float:
-        """Average canonical correlations, weighting each by how much of this view its variate accounts for."""
-        weights = (self.covariance @ (self.whitener @ variates)).abs().sum(0)
-        return min(1.0, float(weights @ correlations / weights.sum()))
+    @cached_property
+    def covariance(self) -> Tensor:
+        """The covariance matrix. It is rebuilt on demand, because a jackknife holds many views."""
+        return self.colouring @ self.colouring.T
 
 
-def pwcca_both_ways(x: View, y: View, cross: Tensor) -> tuple[float, float]:
-    """Return PWCCA weighted by `x`, and weighted by `y`, from their cross-covariance."""
-    left, correlations, right = _canonical(x.whitener.T @ cross @ y.whitener)
-    correlations = correlations.clamp(0, 1)
-    return x.weighted_mean(correlations, left), y.weighted_mean(correlations, right)
+def _by_cholesky(correlation: Tensor, rounding: Tensor) -> tuple[Tensor, Tensor] | None:
+    """Return a whitener and its colouring if `_by_eigenvectors` would surely keep every direction. This is faster."""
+    factor, failure = torch.linalg.cholesky_ex(correlation)
+    if failure:
+        return None
+    inverse = torch.linalg.solve_triangular(factor, torch.ones_like(rounding).diag(), upper=False)
+    lowest_eigenvalue = 1 / inverse.square().sum()  # a lower bound
+    return (inverse.T, factor) if lowest_eigenvalue > rounding.max().clamp(min=_RANK_CUT * len(factor)) else None
 
 
-def _canonical(whitened: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-    """Return the thin SVD as U, s, V. An eigendecomposition is twice as fast, and is used unless some s is near 0."""
-    if len(whitened) > whitened.shape[1]:
-        return _canonical(whitened.T)[::-1]
-    squares, left = torch.linalg.eigh(whitened @ whitened.T)
-    if squares[0] > 1e-12:
-        return left, squares.sqrt(), whitened.T @ left * squares.rsqrt()
-    left, correlations, right = torch.linalg.svd(whitened, full_matrices=False)
-    return left, correlations, right.T
+def _by_eigenvectors(correlation: Tensor, rounding: Tensor) -> tuple[Tensor, Tensor]:
+    """Return a whitener and its colouring, for the directions with more variance than the columns' `rounding`."""
+    eigenvalues, directions = torch.linalg.eigh(correlation)
+    # LayerNorm empties one direction and rounding refills it. Whitening would blow that noise up.
+    real = eigenvalues > (rounding @ directions**2).clamp(min=_RANK_CUT * eigenvalues[-1])
+    if not real.any():
+        raise ConstantStates
+    return directions[:, real] * eigenvalues[real].rsqrt(), directions[:, real] * eigenvalues[real].sqrt()
+
+
+class Canonical(NamedTuple):
+    """Canonical correlations, with their (rank, pairs) directions in the whitened space of each view."""
+
+    left: Tensor
+    correlations: Tensor
+    right: Tensor
+
+    @classmethod
+    def of(cls, x: View, y: View, cross: Tensor, dtype: torch.dtype = torch.float64) -> "Canonical":
+        """Analyse two views, given their cross-covariance. The faster float32 suffices to measure noise."""
+        return cls.of_whitened((x.whitener.T @ cross @ y.whitener).to(dtype))
+
+    @classmethod
+    def of_whitened(cls, cross: Tensor) -> "Canonical":
+        """Compute the thin SVD of a whitened cross-covariance, by an eigendecomposition, which is twice as fast."""
+        if len(cross) > cross.shape[1]:
+            return cls(*cls.of_whitened(cross.T)[::-1])
+        squares, left = torch.linalg.eigh(cross @ cross.T)
+        right = cross.T @ left
+        correlations = right.norm(dim=0)
+        if correlations.min() > 1e-6 and (squares[0] > 1e-12 or cross.dtype == torch.float32):
+            return cls(left, correlations.clamp(max=1), right.div_(correlations))
+        left, correlations, right = torch.linalg.svd(cross, full_matrices=False)
+        return cls(left, correlations.clamp(max=1), right.T)
+
+    def weights(self, view: View, directions: Tensor) -> Tensor:
+        """Return the share of a view that each variate accounts for. `directions` is `left` or `right`."""
+        weights = ((view.colouring / view.colouring.abs().max()).to(directions.dtype) @ directions).abs_().sum(0)
+        return weights / weights.sum()
+
+    def mean(self, weights: Tensor) -> float:
+        """Return the weighted mean of the correlations."""
+        return min(1.0, float(weights @ self.correlations))
+
+    def both_ways(self, x: View, y: View) -> tuple[float, float]:
+        """Return PWCCA weighted by `x`, and weighted by `y`."""
+        return self.mean(self.weights(x, self.left)), self.mean(self.weights(y, self.right))
 
 
 def cka_of(xx: Tensor, yy: Tensor, xy: Tensor) -> float:

@@ -33,7 +33,8 @@ def _attend(queries: Tensor, keys: Tensor, values: Tensor, bias: Tensor) -> Tens
     if queries.is_cpu and torch.is_autocast_enabled("cpu"):
         with torch.autocast("cpu", enabled=False):
             return _attend(queries.float(), keys.float(), values.float(), bias.float())
-    return nn.functional.scaled_dot_product_attention(queries, keys, values, bias)
+    # A bias that is the same for all keys has no effect, and CUDA's fused kernels reject its stride of 0.
+    return nn.functional.scaled_dot_product_attention(queries, keys, values, bias if bias.shape[-1] > 1 else None)
 
 
 class _Sublayer(nn.Module):

@@ -43,9 +43,9 @@ class StudyOptions(SeedOptions, WordNetOptions, total=False):
     kmeans: Annotated[
         str | None,
         Option(
-            "The k-means method. By default, lloyd for small problems and split for large ones.",
+            "The k-means method. By default, lloyd for small problems and nearby for large ones.",
             metavar="METHOD",
-            choices=("lloyd", "split", "minibatch"),
+            choices=("lloyd", "nearby", "split", "minibatch"),
             parse=lambda method: None if method == "auto" else method,
         ),
     ]
@@ -163,11 +163,20 @@ class SelectionOptions(TypedDict, total=False):
 class RunOptions(InputOptions, SelectionOptions, StudyOptions, TaggingOptions, OverwriteOptions, total=False):
     """All options of `analyze`, `compare` and `norms`."""
 
+    quick: Annotated[
+        bool, Option("Take a first look: 10,000 tokens, smaller samples, and none of the slow studies.", False)
+    ]
     annotate: Annotated[
         bool, Option("Predict the parts of speech and CCG supertags that the corpus lacks.", False, panel="Tagging")
     ]
     thin: Annotated[
-        bool, Option("Store only the states that the studies read. The tables do not change.", False, panel="Output")
+        bool,
+        Option(
+            "Store only the states that the studies read, as a run does by itself when the disk is too small. The "
+            "tables do not change.",
+            False,
+            panel="Output",
+        ),
     ]
     states: Annotated[
         Folder | None,

@@ -81,7 +81,7 @@ def planned_capture(
             f"{checkpoint.name}: its tokenizer has no chat template, and {corpus.name} holds conversations.",
             hint=f"Name a tokenizer that has one with {option('tokenizer')}, such as the model's instruct version.",
         )
-    with evaluating(checkpoint.model, device):
+    with evaluating(checkpoint.model, device, move_back=isinstance(source, nn.Module)):
         network = inspect(checkpoint, inputs.blocks, corpus.parallel)
         refuse_unloaded_weights(checkpoint, network)
         network = find_sites(checkpoint, network, inputs.sites)
@@ -105,7 +105,7 @@ def _load_on_worker(
     checkpoint = _load(source, inputs, domain)
     if hash_weights(checkpoint.model) != weights:
         raise RepanaError(f"{checkpoint.name}: a worker finds other weights.", "Name a revision, or a shared folder.")
-    with evaluating(checkpoint.model, _target_device(source, inputs)):
+    with evaluating(checkpoint.model, _target_device(source, inputs), move_back=False):
         yield find_sites(checkpoint, inspect(checkpoint, inputs.blocks, with_targets), kinds)
 
 

@@ -13,6 +13,7 @@ from repana._utils.files import changed_keys
 from repana._utils.workers import Workers
 from repana.extraction.behaviour import behaves_differently, output_signature
 from repana.extraction.capture import Capture
+from repana.extraction.network import Network
 from repana.options import POOLINGS, SITES
 from repana.pipeline.capture import planned_capture
 from repana.pipeline.plan import Plan
@@ -175,6 +176,16 @@ class Model:
         job = self._load()
         return self._subjects_on(job.write_tables(self._saved.prepare(job.identity), overwrite=False))
 
+    @property
+    def network(self) -> Network:
+        """The loaded and inspected model."""
+        return self._load().network
+
+    @property
+    def is_thin(self) -> bool:
+        """Whether the run's store has only the states that the studies read."""
+        return bool(self._saved.manifest().get("thin"))
+
     def give_model(self, subject: Subject, study: Study) -> None:
         """Let a subject run the loaded model if the study is meant to, and otherwise keep it from doing so."""
         if not (self.can_load and runs_model(study)):
@@ -243,7 +254,8 @@ class Model:
             job,
             corpus=self._sample.take(job, self.label),
             workers=self._workers(),
-            thinning=self._choose_thin_states if plan.thin else None,
+            thinning=self._choose_thin_states if plan.can_thin else None,
+            prefers_full=not plan.thin,
         )
         stored = self._saved.manifest()
         if stored and not stored.get("thin"):  # A call with fewer layers or sites keeps the others.
@@ -317,6 +329,7 @@ class Model:
                 settings,
                 self._workers(),
                 device,
+                self._plan.budget,
                 inner_kinds=self.inner_kinds,
             )
             for stack in store.stacks

@@ -20,10 +20,12 @@ from repana.pipeline.sources import Source
 from repana.results.run import RUN
 from repana.store.reader import Store
 from repana.studies import STUDIES, Cost, Need, Study, can_pool, run_order
+from repana.studies.budget import Budget, default_budget, quick_budget
 from repana.tagging.corpus_tagging import Tagging
 
 DEFAULT_MAX_TOKENS = 50_000
 POOLED_MAX_TOKENS = 500_000
+QUICK_MAX_TOKENS = 10_000
 
 
 @dataclass(frozen=True)
@@ -42,12 +44,20 @@ class Plan:
     studies: Sequence[Study]
     """The studies to run. Each comes after those whose tables it reads."""
     left_out: Sequence[str]
-    """The default studies that do not run, because this is a series or only whole examples are labelled."""
+    """The default studies that do not run, because this is a first look or a series, or only whole examples are labelled."""
     pooled: bool
     """Whether only pooled states are captured."""
     thin: bool
+    can_thin: bool
+    """Whether a thin store may stand in for a full one that does not fit on the disk."""
+    quick: bool
     overwrite: bool
     earlier_states: EarlierStates | None
+
+    @property
+    def budget(self) -> Budget:
+        """The sample sizes."""
+        return quick_budget() if self.quick else default_budget()
 
     @property
     def labels(self) -> list[str]:
@@ -71,6 +81,9 @@ def plan_run(
     check_names(options, RunOptions)
     inputs, overwrite = take(Inputs, options), bool(options.get("overwrite"))
     settings = take(Settings, {**options, "reference": reference and reference.label})
+    quick = bool(options.get("quick"))
+    if quick and options.get("lenses") is None:  # A tuned lens needs more text than a first look has.
+        settings = settings.updated(lenses="logit")
     tagging = take(Tagging, options) if options.get("annotate") else None
     earlier_states = None if options.get("states") is None else EarlierStates.open(options["states"])
     is_series = any(source.step is not None for source in sources)
@@ -84,6 +97,8 @@ def plan_run(
     else:
         if earlier_states and inputs.max_tokens is None:
             inputs = inputs.updated(max_tokens=earlier_states.max_tokens)
+        if quick and inputs.max_tokens is None:
+            inputs = inputs.updated(max_tokens=QUICK_MAX_TOKENS)
         examples = inputs.read(corpus, POOLED_MAX_TOKENS if settings.label else DEFAULT_MAX_TOKENS)
         for source in sources:
             source.check(inputs.allow_pickle)
@@ -96,6 +111,8 @@ def plan_run(
 
     names = [series_name(sources)] if is_series else [source.label for source in sources]
     folder = output_folder(out, "runs", names, name)
+    if quick and out is None:  # The full run draws another sample, so it needs a folder of its own.
+        folder = folder.with_name(f"{folder.name}-quick")
     RUN.check_usable(folder, overwrite)
     if earlier_states and overwrite:
         earlier_states.require_outside(folder)
@@ -107,7 +124,7 @@ def plan_run(
     possible = [study for study in STUDIES.values() if study.conditions <= needs_met and study.supports(modality)]
     about_examples = columns.asks_about_examples(settings)
     if options.get("only") is None:
-        chosen = _default_studies(possible, about_examples, is_series)
+        chosen = _default_studies(possible, about_examples, is_series or quick)
         left_out = [study.name for study in possible if study.default and study.name not in chosen]
     else:
         chosen, left_out = _named_studies(split_list(options["only"]), possible, needs_met, modality), []
@@ -119,8 +136,9 @@ def plan_run(
     pooled = can_pool(chosen, about_examples) and not has_token_states
     if examples and inputs.max_tokens is None:
         inputs = inputs.updated(max_tokens=POOLED_MAX_TOKENS if pooled else DEFAULT_MAX_TOKENS)
-    if thin := bool(options.get("thin")) and not pooled:
-        _check_thinning(chosen, modality)
+    thin, obstacle = bool(options.get("thin")) and not pooled, _obstacle_to_thinning(chosen, modality)
+    if thin and obstacle:
+        raise obstacle
     return Plan(
         sources=sources,
         corpus=examples,
@@ -133,6 +151,8 @@ def plan_run(
         left_out=left_out,
         pooled=pooled,
         thin=thin,
+        can_thin=not pooled and not obstacle,
+        quick=quick,
         overwrite=overwrite,
         earlier_states=earlier_states,
     )
@@ -155,13 +175,13 @@ def _refuse_corpus_options(store: Store, corpus: Any, inputs: Inputs, tagging: T
         )
 
 
-def _default_studies(possible: Sequence[Study], about_examples: bool, is_series: bool) -> list[str]:
+def _default_studies(possible: Sequence[Study], about_examples: bool, only_cheap: bool) -> list[str]:
     """Return the studies that run when the user names none."""
     return [
         study.name
         for study in possible
         if study.default
-        and not (is_series and study.cost == Cost.HIGH)
+        and not (only_cheap and study.cost == Cost.HIGH)
         and not (about_examples and Need.TOKEN_STATES in study.needs)
     ]
 
@@ -192,14 +212,15 @@ def _with_dependents(chosen: Sequence[str], saved: Sequence[Study]) -> list[str]
     return names
 
 
-def _check_thinning(studies: Sequence[str], modality: Modality) -> None:
-    """Raise an error unless every study can say in advance which states it will read."""
+def _obstacle_to_thinning(studies: Sequence[str], modality: Modality) -> RepanaError | None:
+    """Return an error unless every study can say in advance which states it will read."""
     if not modality.has_words:
-        raise RepanaError(
+        return RepanaError(
             f"{option('thin')}: is for text, not {modality.name}.", hint=f"Remove it, and lower {option('max_tokens')}."
         )
     if unknown := [name for name in studies if not STUDIES[name].reads]:
-        raise RepanaError(
+        return RepanaError(
             f"{option('thin')}: {', '.join(unknown)} may read any state.",
             hint=f"Remove it, or name other studies in {option('only')}.",
         )
+    return None

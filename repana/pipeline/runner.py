@@ -14,7 +14,9 @@ from repana._utils.progress import say
 from repana._utils.workers import started
 from repana.corpus.sentence import Corpus
 from repana.options import CorpusSource, Folder
+from repana.pipeline.forecast import describe_duration, expected_seconds
 from repana.pipeline.model import Model
+from repana.pipeline.partial_report import PartialReport
 from repana.pipeline.plan import Plan, plan_run
 from repana.pipeline.record import Record
 from repana.pipeline.reuse.keys import Keys, reads_reference
@@ -53,7 +55,7 @@ def execute(
     """
     plan = plan_run(sources, corpus, out, options, reference)
     with ExitStack() as cleanup:
-        _Runner(plan, cleanup).run()
+        _Runner(plan, cleanup, report).run()
         run = DrawableRun(plan.folder)
         if report:
             write_report(run)
@@ -63,8 +65,9 @@ def execute(
 class _Runner:
     """The state of one call. Only one model is in memory at a time."""
 
-    def __init__(self, plan: Plan, cleanup: ExitStack) -> None:
+    def __init__(self, plan: Plan, cleanup: ExitStack, report: bool) -> None:
         self.plan, self.record = plan, Record(plan, cleanup)
+        self.report = PartialReport(self.record) if report else None
         earlier = plan.earlier_states.record if plan.earlier_states else {}
         self.sample = SharedSample(plan, [self.record.content.get("sample"), earlier.get("sample")])
         workers = cache(lambda: cleanup.enter_context(started(plan.inputs.workers, plan.inputs.scheduler)))
@@ -118,11 +121,12 @@ class _Runner:
         """Run the studies of a single model, and prepare what later steps need from it while it is in memory."""
         for study in self.single_studies:
             self.tables.remove(study, set(model.series) - set(self._series_for(study, model)))
-        self._foresee_skips(model)
+        self._announce(model)
         for series in model.series:
             for study in self.single_studies:
                 if series in self._series_for(study, model) and not self.tables.reuse(study, series):
                     self.tables.save(study, self._compute(study, model, series))
+                    self._update_report(study, series)
         if model is self.reference:
             for study in filter(reads_reference, self.single_studies):
                 if any(self._is_missing(study, other) for other in self.models.values() if other is not model):
@@ -139,6 +143,16 @@ class _Runner:
         for series in wanted:
             if not self.tables.reuse(study, series):
                 self.tables.save(study, self._compute(study, self.models[series[0]], series))
+                self._update_report(study, series)
+
+    def _update_report(self, study: Study, series: ModelStack) -> None:
+        """Show the results so far, after a study has been computed for one stack."""
+        last = max(reversed(self.models.values()), key=self._turn)
+        is_last_stack = series[0] == last.label and series == last.series[-1]
+        ordered = [*self.single_studies, *self.comparisons]
+        pending = ordered[ordered.index(study) + 1 :] if is_last_stack or study in self.comparisons else ordered
+        if self.report:
+            self.report.update([study.name for study in pending])
 
     def _series_for(self, study: Study, model: Model) -> list[ModelStack]:
         """Return the stacks of a model that a study runs on."""
@@ -164,8 +178,8 @@ class _Runner:
         models = self.models.values()
         return not all(model.is_described for model in models) or any(self._is_missing(study, one) for one in models)
 
-    def _foresee_skips(self, model: Model) -> None:
-        """If the model's states are about to be captured, first announce the studies that will be skipped anyway."""
+    def _announce(self, model: Model) -> None:
+        """If the model's states are about to be captured, announce the studies that will be skipped, and the time."""
         studies = [study for study in self.single_studies if self._is_missing(study, model)]
         studies += filter(self._comparison_needs_states, self.comparisons)
         if not studies or not model.can_load or model.has_states():
@@ -181,6 +195,9 @@ class _Runner:
                     self.foreseen[study.name, None if is_comparison else subject.series] = reason
                     name = " ".join(subject.series) if len(subjects) > 1 else model.label
                     say(f"{study.name} will be skipped for {name}. {reason}")
+        skipped = {name for name, series in self.foreseen if series in (None, model.series[-1])}
+        seconds = expected_seconds(model.network, subjects, [study for study in studies if study.name not in skipped])
+        say(f"{model.label}: capture and studies should take {describe_duration(seconds)}.")
 
     def _compute(self, study: Study, model: Model, series: ModelStack) -> Result:
         """Run a study on one stack, and return its result or the reason why it was skipped."""
@@ -253,10 +270,22 @@ class _Runner:
             self.record.note(f"Kept from an earlier call: {', '.join(kept)}. {option('overwrite', True)} drops them.")
         if moved := renumbered(self.plan.steps):
             self.record.note(f"Steps are counted across stages, so they differ from the names of: {', '.join(moved)}.")
+        if thinned := [
+            label for label, model in self.models.items() if model.is_thin and self.plan.can_thin and not self.plan.thin
+        ]:
+            self.record.note(
+                f"The disk has no room for all states of {', '.join(thinned)}, so only those that the studies read "
+                f"are stored, as with {option('thin', True)}. The tables are the same."
+            )
+        if self.plan.quick:
+            self.record.note(
+                f"This is a first look, with small samples and wide intervals. For numbers to publish, repeat it "
+                f"without {option('quick', True)}, in another folder."
+            )
         if names := [name for name in self.plan.left_out if name not in self.record.content["studies"]]:
-            is_too_slow = self.plan.steps and not self.plan.pooled
+            is_too_slow = (self.plan.steps or self.plan.quick) and not self.plan.pooled
             why = (
-                "they are slow in a series"
+                f"they are slow {'in a series' if self.plan.steps else 'for a first look'}"
                 if is_too_slow
                 else f"whole {self.plan.modality.example.plural} are labelled"
             )

@@ -5,9 +5,8 @@ from contextlib import AbstractContextManager, ExitStack, suppress
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-import torch
-
 from repana._utils.errors import RepanaError, option
+from repana.extraction.devices import is_out_of_memory
 from repana.measures.jackknife import GROUPS
 from repana.modalities.base import Modality
 from repana.results.charts import Chart, Outcome
@@ -20,6 +19,11 @@ from repana.studies.rows import Row
 from repana.studies.subject import Subject
 
 MIN_DISTINCT_EXAMPLES = 2 * GROUPS
+
+
+def reads_no_states(subject: Subject) -> Iterable[StateRequest]:
+    """Stand as `Study.reads` for a study that reads only tables or the model."""
+    return ()
 
 
 class Skip(Exception):
@@ -244,10 +248,13 @@ class Study:
 
     def _compute_with_cpu_fallback(self, subject: Subject) -> Findings:
         """Call `compute`, and call it again on the CPU if the GPU runs out of memory."""
-        with suppress(torch.OutOfMemoryError):
+        try:
             return self.compute(subject)
+        except RuntimeError as error:
+            if not is_out_of_memory(error):
+                raise
         for related in subject.related():
-            related.states.leave_gpu()
+            related.leave_gpu()
         return self.compute(subject)
 
     def _check_input(self, preview: Preview) -> None:

@@ -1,6 +1,6 @@
 """The sample sizes of all studies."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 
 @dataclass(frozen=True)
@@ -84,8 +84,34 @@ class Budget:
 
 
 _DEFAULT = Budget()
+_QUICK = {
+    "axes_tokens": 2500,
+    "geometry_states": 2000,
+    "twonn_states": 1000,
+    "sequence_tokens": 2000,
+    "contextuality_tokens": 4000,
+    "cca_group_tokens": 1280,
+    "shared_map_tokens": 5000,
+    "matrix_tokens": 2560,
+    "matrix_layers": 9,
+    "neighbour_types": 30,
+    "neighbour_occurrences": 300,
+    "browsing_tokens": 5000,
+    "attention_tokens": 1000,
+    "induction_sequences": 10,
+    "prediction_tokens": 1500,
+    "lens_tokens": 200,
+    "lens_layers": 7,
+    "probe_words": 8000,
+    "probe_examples": 5000,
+}
 
 
 def default_budget() -> Budget:
     """Return the budget of a full run."""
     return _DEFAULT
+
+
+def quick_budget() -> Budget:
+    """Return the budget of a first look."""
+    return replace(_DEFAULT, **{name: min(most, getattr(_DEFAULT, name)) for name, most in _QUICK.items()})

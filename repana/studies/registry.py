@@ -42,7 +42,7 @@ def suite(name: str) -> list[str]:
 
 
 def run_order(names: Iterable[str]) -> list[str]:
-    """Order studies so that each runs after those whose tables it reads."""
+    """Order studies so that each runs after those whose tables it reads, and otherwise the cheap ones first."""
     names = list(names)
     independent = [name for name in names if not STUDIES[name].reads_all_tables]
     inputs = {
@@ -57,7 +57,7 @@ def run_order(names: Iterable[str]) -> list[str]:
         raise RepanaError(
             f"Studies depend on each other in a circle: {', '.join(error.args[1])}.", hint="Check their `depends_on`."
         ) from None
-    return sorted(names, key=depth.__getitem__)
+    return sorted(names, key=lambda name: (depth[name], list(Cost).index(STUDIES[name].cost)))
 
 
 def can_pool(names: Iterable[str], about_examples: bool) -> bool:

@@ -2,14 +2,17 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from datetime import timedelta
 
 import torch
-from accelerate import Accelerator
+from accelerate import Accelerator, InitProcessGroupKwargs
 from accelerate.state import AcceleratorState
 
 from repana._utils.errors import RepanaError, option
 from repana.extraction.devices import pick_device
 from repana.training.recipe import Recipe
+
+_PATIENCE = timedelta(days=7)  # The other processes wait while the first one tokenizes the corpus.
 
 
 @contextmanager
@@ -26,6 +29,10 @@ def open_accelerator(recipe: Recipe) -> Iterator[Accelerator]:
     # accelerate keeps its first settings for the whole process, but one program may train with different settings.
     AcceleratorState._reset_state(reset_partial_state=True)
     try:
-        yield Accelerator(cpu=device == "cpu", mixed_precision="no" if precision == "fp32" else precision)
+        yield Accelerator(
+            cpu=device == "cpu",
+            mixed_precision="no" if precision == "fp32" else precision,
+            kwargs_handlers=[InitProcessGroupKwargs(timeout=_PATIENCE)],
+        )
     finally:
         AcceleratorState._reset_state(reset_partial_state=True)

@@ -36,6 +36,7 @@ def test_the_simulated_device_refuses_what_cuda_would():
     ("name", "settings", "operation", "tolerance"),
     [
         ("information", {}, "index_add_", 0.03),
+        ("information", {"kmeans": "nearby"}, "half", 0.05),
         ("information", {"kmeans": "split"}, "half", 0.05),
         ("information", {"kmeans": "minibatch"}, "half", 0.05),
         ("change", {"standardize": True}, "linalg_eigh", 1e-4),
@@ -84,7 +85,7 @@ def test_a_half_precision_product_neither_overflows_nor_underflows(scale):
     rows[::50, 0] += 300 * scale  # like GPT-2's first position
     rows -= rows.median(0).values
     distances = cdist(rows[200:], rows[:200], "sqeuclidean")
-    chosen = distances[np.arange(len(distances)), nearest_in_half(rows[200:], rows[:200])]
+    chosen = distances[np.arange(len(distances)), nearest_in_half(rows[200:], rows[:200], 1)[:, 0]]
     usual = np.arange(len(chosen)) % 50 > 0
     assert chosen[usual].sum() < 1.001 * distances.min(1)[usual].sum()
     assert (chosen - distances.min(1) < 1e-3 * 2 * rows[200:].square().sum(1).numpy()).all()

@@ -4,7 +4,7 @@ Families put various norms, projections, scales and caps between the two. To be 
 of the whole model in which the blocks have no weights and simply return the given states.
 """
 
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from contextlib import ExitStack
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -23,6 +23,7 @@ from repana.extraction.devices import device_of, evaluating, fast_products
 from repana.extraction.hooks import input_states, states_in
 from repana.extraction.inspection import inspect, trial_ids
 from repana.extraction.network import Network, forward
+from repana.extraction.reruns.borrowing import borrowing, matching_blocks
 from repana.extraction.reruns.shell import copy_without
 
 LOGITS = 1 << 23
@@ -51,8 +52,12 @@ class Head:
     """Holds the states that the shell's blocks return during a call."""
 
     @classmethod
-    def of(cls, checkpoint: Checkpoint, network: Network, index: int, masked: bool) -> "Head":
+    def of(
+        cls, checkpoint: Checkpoint, network: Network, index: int, masked: bool, device: torch.device | None
+    ) -> "Head":
         """Build the head that reads the stack at `index`. `masked` says whether the tokenizer has a mask token.
+
+        It is put on `device`, or with None, beside the model.
 
         Raises:
             NoHead: If the stack predicts no tokens, or its head cannot be separated from its blocks.
@@ -62,27 +67,35 @@ class Head:
             raise NoHead("The head reads the decoder, which is analysed when the corpus has targets.")
         if not causal and not masked:
             raise NoHead("This stack is bidirectional and has no mask token, so it has nothing to predict.")
-        device = device_of(network.model)
+        device, borrowed = device or device_of(network.model), dict[nn.Module, nn.Module]()
         try:
             if checkpoint.load_as is not None:
                 kind = "Seq2Seq" if is_seq2seq else "Causal" if causal else "Masked"
                 loaded = checkpoint.load_as(f"AutoModelFor{kind}LM")
                 if loaded.fresh:
                     raise NoHead(f"The checkpoint has no language head: it lacks {abbreviate(loaded.fresh)}.")
-                with evaluating(loaded.model, None):
+                borrowed = matching_blocks(loaded.model, network)
+                with borrowing(borrowed), evaluating(loaded.model, None):
                     network = inspect(replace(checkpoint, model=loaded.model), None, is_seq2seq)
-            return cls._from_network(network, index, checkpoint, device)
+            return cls._from_network(network, index, checkpoint, device, borrowed)
         except UnsupportedClass:
             raise NoHead("This type of model has no language head.") from None
         except (RepanaError, RuntimeError, TypeError, ValueError, AttributeError, IndexError) as error:
             raise NoHead(f"Found no language head that runs apart from the blocks ({first_line(error)}).") from None
 
     @classmethod
-    def _from_network(cls, network: Network, index: int, checkpoint: Checkpoint, device: torch.device) -> "Head":
+    def _from_network(
+        cls,
+        network: Network,
+        index: int,
+        checkpoint: Checkpoint,
+        device: torch.device,
+        borrowed: Mapping[nn.Module, nn.Module],
+    ) -> "Head":
         """Copy the head out of a model that has one, and check on a trial sentence that it gives the same logits."""
         stack, ids = network.stacks[index].with_all_streams(), trial_ids(checkpoint, network.embeddings[index])
         blocks = list(dict.fromkeys(block for any_stack in network.stacks for block in any_stack.blocks))
-        with evaluating(network.model, None):
+        with borrowing(borrowed), evaluating(network.model, None):
             logits, outputs, idle_towers = _trace(network, blocks, ids)
         if logits is None or logits.shape[-1] < 0.9 * len(checkpoint.tokenizer):
             raise NoHead(

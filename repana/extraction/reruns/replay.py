@@ -35,7 +35,8 @@ class Replay:
     """The position of the stack in the network."""
     mask_id: int | None
     """The mask token, if this stack is a masked language model."""
-    load_head: Callable[[], Head]
+    head_on: Callable[[torch.device | None], Head]
+    """Returns the language head on a device, or with None, beside the model."""
     capture_column: Callable[[str], Store]
     """Captures the pooled states of another text column. That store's `sentence` column gives the original row."""
     capture_corpus: Callable[[Corpus], Store]
@@ -45,6 +46,11 @@ class Replay:
     """Returns the network with its attention and MLP sites, or raises an error if its blocks cannot be taken apart."""
     site: str = BLOCK
     """The kind of site at which `with_tokens` reads states."""
+    head_device: torch.device | None = None
+
+    def load_head(self) -> Head:
+        """Return the language head, or raise `NoHead`."""
+        return self.head_on(self.head_device)
 
     @property
     def stack(self) -> Stack:

@@ -35,10 +35,11 @@ def seeding_rows(k: int) -> int:
     return max(8192, 8 * k)
 
 
-def seeds(rows: Tensor, k: int, rng: np.random.Generator, rounds: int = _SEEDING_ROUNDS) -> Tensor:
+def seeds(rows: Tensor, k: int, rng: np.random.Generator, rounds: int = _SEEDING_ROUNDS, trials: int = 0) -> Tensor:
     """Choose starting centroids by k-means++ on a sample.
 
-    Each round draws candidates by squared distance, and keeps those that reduce the error most.
+    Each round draws candidates by squared distance, and keeps those that reduce the error most. There are `trials`
+    candidates for each centroid, or by default 2 + ln k.
     """
     sample = rows[torch.from_numpy(rng.permutation(len(rows))[: seeding_rows(k)])]
     norms = sample.square().sum(1)
@@ -47,7 +48,7 @@ def seeds(rows: Tensor, k: int, rng: np.random.Generator, rounds: int = _SEEDING
     nearest = (sample - sample[0]).square().sum(1)
     while len(chosen) < k and nearest.sum() > 0:
         weights = nearest.cpu().double().numpy()
-        drawn = rng.choice(len(sample), per_round * (2 + int(math.log(k))), p=weights / weights.sum())
+        drawn = rng.choice(len(sample), per_round * (trials or 2 + int(math.log(k))), p=weights / weights.sum())
         candidates = torch.from_numpy(np.unique(drawn)).to(rows.device)
         distances = inner(sample, -2 * sample[candidates], norms[candidates]).add_(norms[:, None])
         distances = torch.minimum(distances.clamp_(min=0), nearest[:, None])
@@ -71,7 +72,11 @@ def _move(rows: Tensor, centroids: Tensor, labels: Tensor, sums: Tensor) -> Tens
 
 def sums_by(rows: Tensor, labels: Tensor, k: int) -> Tensor:
     """Sum the rows of each cluster in float64, so that adding and removing rows does not accumulate rounding."""
-    sums = rows.new_zeros(k, rows.shape[1], dtype=torch.float64)
+    return add_by(rows.new_zeros(k, rows.shape[1], dtype=torch.float64), rows, labels)
+
+
+def add_by(sums: Tensor, rows: Tensor, labels: Tensor) -> Tensor:
+    """Add each row to the float64 sum of its cluster, in place, and return the sums."""
     for block, block_labels in zip(rows.split(BLOCK_ROWS), labels.split(BLOCK_ROWS), strict=True):
         sums.index_add_(0, block_labels, block.double())
     return sums

@@ -22,15 +22,15 @@ def centre_of(x: Tensor) -> Tensor:
     return x[:: max(1, len(x) // 255)].median(0).values
 
 
-def nearest_in_half(queries: Tensor, pool: Tensor) -> Tensor:
-    """Return each query's nearest row by a float16 product, for a GPU. Centre both sides first.
+def nearest_in_half(queries: Tensor, pool: Tensor, k: int) -> Tensor:
+    """Return each query's `k` nearest rows by a float16 product, for a GPU. Centre both sides first.
 
     Of two rows whose squared distances differ by under a thousandth of the squared lengths, it may take either.
     """
     longest = torch.maximum(queries.norm(dim=1).max(), pool.norm(dim=1).max())
     scale = _LONGEST_IN_HALF / longest.clamp(min=1e-30)
     pool = pool * scale
-    return inner((queries * scale).half(), (-2 * pool).half(), pool.square().sum(1).half()).argmin(1)
+    return _smallest(inner((queries * scale).half(), (-2 * pool).half(), pool.square().sum(1).half()), k)[1]
 
 
 def search(queries: Tensor, pool: Tensor, k: int, lengths: Tensor | None = None) -> Tensor:

@@ -20,7 +20,7 @@ from repana.pipeline.record import Record
 from repana.pipeline.reuse.fingerprints import content_fingerprint
 from repana.results.charts import ModelStack
 from repana.results.study_files import Entry, Key, digest
-from repana.studies import STUDIES, Need, Study, default_budget
+from repana.studies import STUDIES, Need, Study
 
 SETTINGS = ("version", "options", "parameters", "files", "packages", "budget")
 """The parts of a key that are the same for every model."""
@@ -91,7 +91,7 @@ class Keys:
             "parameters": dict(study.parameters),
             "files": {name: self._content_hash(name, value) for name, value in files.items()},
             "packages": [name for name in study.optional_packages if find_spec(name)],
-            "budget": digest(asdict(default_budget())),
+            "budget": digest(asdict(self._plan.budget)),
         }
         return json.loads(json.dumps(settings, default=_as_json))
 

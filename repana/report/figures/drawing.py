@@ -5,7 +5,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import NamedTuple
 
-from matplotlib import style
+from matplotlib import rc_context, rcParams, style
 from matplotlib.figure import Figure
 
 from repana._utils.errors import RepanaError
@@ -94,9 +94,16 @@ def as_shown(plot: Plot) -> Plot:
 
 def save(figure: Figure, folder: Path, name: str) -> None:
     """Save a figure in every format. No date is embedded, so the same table always gives the same bytes."""
-    for kind in FIGURE_FORMATS:
-        with paper_style(), replacing(folder / f"{name}.{kind}") as temporary:
-            figure.savefig(temporary, format=kind, metadata={"CreationDate": None} if kind == "pdf" else {})
+    with paper_style():
+        # Laying out takes longer than drawing, and savefig would repeat it for each format.
+        if layout := figure.get_layout_engine():
+            figure.set_dpi(rcParams["savefig.dpi"])
+            layout.execute(figure)
+        with rc_context({"figure.constrained_layout.use": False}):
+            figure.set_layout_engine(None)
+        for kind in FIGURE_FORMATS:
+            with replacing(folder / f"{name}.{kind}") as temporary:
+                figure.savefig(temporary, format=kind, metadata={"CreationDate": None} if kind == "pdf" else {})
 
 
 def _kind_of(plot: Plot) -> Kind:

@@ -1,6 +1,7 @@
 """Write a run's HTML report from its saved tables."""
 
 from base64 import b64encode
+from collections.abc import Sequence
 from dataclasses import dataclass
 from io import BytesIO
 
@@ -29,8 +30,11 @@ class ReportFigure:
     inches: float
 
 
-def write_report(run: Run, changed_only: bool = True) -> None:
-    """Write the figure files and `report.html`. With `changed_only`, up-to-date figures are kept."""
+def write_report(run: Run, changed_only: bool = True, pending: Sequence[str] = ()) -> None:
+    """Write the figure files and `report.html`. With `changed_only`, up-to-date figures are kept.
+
+    `pending` names the studies that are still being computed.
+    """
     figures = {
         study: [_report_figure(run, study, plot) for plot in plots]
         for study, plots in write_figures(run, changed_only).items()
@@ -39,6 +43,7 @@ def write_report(run: Run, changed_only: bool = True) -> None:
     with reading(run.path / RUN.record):
         page = templates.get_template("report.html").render(
             run=run,
+            pending=pending,
             figures=figures,
             names=run.series_names(),
             example_templates=_EXAMPLE_TEMPLATES,

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import reduce
 from typing import Any
 
 import numpy as np
@@ -14,7 +15,7 @@ from repana.measures import jackknife
 from repana.measures.arrays import safe_scale
 from repana.measures.kernels.products import inner
 from repana.measures.moments import Moments, total
-from repana.measures.similarity import ROWS_PER_DIMENSION, ConstantStates, View, pwcca_both_ways
+from repana.measures.similarity import ROWS_PER_DIMENSION, Canonical, ConstantStates, View
 from repana.store.sites import Layer
 from repana.studies.base import Skip
 from repana.studies.phrases import more_data
@@ -23,7 +24,7 @@ from repana.studies.subject import Subject
 
 MIN_COMPONENTS = 64
 _MIN_MATRIX_ROWS = 10_000
-_CHUNK_ROWS = 16_384
+_CHUNK_ROWS = 8192
 
 Reader = Callable[[np.ndarray], Tensor]
 
@@ -56,12 +57,15 @@ def components_note(components: int | None) -> str:
 def project(subject: Subject, layer: Layer, states: Tensor, components: int | None) -> Tensor:
     """Move states to the measuring device and project them on the layer's principal axes, which all groups share."""
     states = states.to(subject.states.device)
-    return states if components is None else states.double() @ subject.states.principal_axes(layer)[:, :components]
+    return states if components is None else inner(states, subject.states.principal_axes(layer)[:components])
 
 
 def read_projected(subject: Subject, layer: Layer, rows: np.ndarray, components: int | None) -> Tensor:
     """Read the states of some rows and project them."""
-    return project(subject, layer, subject.states(layer, rows), components)
+    if components is None:
+        return project(subject, layer, subject.states(layer, rows), None)
+    parts = _stream(lambda part: project(subject, layer, subject.states(layer, part), components), rows)
+    return torch.cat(list(parts))
 
 
 @contextmanager
@@ -95,7 +99,10 @@ class Side:
     def of_layer(cls, subject: Subject, layer: Layer, rows: np.ndarray, components: int | None) -> "Side":
         """Build the side for a stored layer, and skip the study if the layer is constant."""
         with skipping_if_constant(layer):
-            return cls.of(subject, rows, lambda indices: read_projected(subject, layer, rows[indices], components))
+            if components is None:
+                return cls.of(subject, rows, lambda indices: read_projected(subject, layer, rows[indices], None))
+            # Projecting costs more than the moments, so it is done once. Such a sample is small.
+            return cls.of(subject, rows, read_projected(subject, layer, rows, components).__getitem__)
 
     def paired(self, other: "Side") -> Iterator[tuple[View, View, Tensor]]:
         """Yield both sides' views and their cross-covariance, for each replicate."""
@@ -107,20 +114,26 @@ class Side:
         """Return both sides' views and their cross-covariance when index i meets the other side's `pairing[i]`."""
         indices, x_view, y_view = np.concatenate(self.groups), self.replicates[0], other.replicates[0]
         # float32 is precise enough for sampling noise, once the states are scaled so that products cannot overflow.
-        scale_x, scale_y = (safe_scale(view.covariance.diagonal().sqrt()) for view in (x_view, y_view))
+        scale_x, scale_y = (safe_scale(view.colouring.norm(dim=1)) for view in (x_view, y_view))
         products = (
-            inner(_centred(x, x_view, scale_x).T.contiguous(), _centred(y, y_view, scale_y).T)
+            inner(_centred(x, x_view, scale_x).T, _centred(y, y_view, scale_y).T).double()
             for x, y in zip(_stream(self.read, indices), _stream(other.read, pairing[indices]), strict=True)
         )
-        return x_view, y_view, torch.stack(list(products)).double().sum(0) / (scale_x * scale_y * (len(indices) - 1))
+        return x_view, y_view, reduce(torch.add, products) / (scale_x * scale_y * (len(indices) - 1))
 
     def distances(self, other: "Side") -> np.ndarray:
         """Return (2, replicates) distances, weighted by this side and by the other."""
-        return 1 - np.array([pwcca_both_ways(*replicate) for replicate in self.paired(other)]).T
+        # Every replicate is decomposed, because first-order updates of one decomposition give too narrow intervals.
+        values = [
+            Canonical.of(x, y, cross, torch.float32 if index else torch.float64).both_ways(x, y)
+            for index, (x, y, cross) in enumerate(self.paired(other))
+        ]
+        return 1 - np.array(values).T
 
     def chance_distances(self, other: "Side", pairing: np.ndarray) -> np.ndarray:
         """Return the chance levels of the two distances."""
-        return 1 - np.array(pwcca_both_ways(*self.shuffled(other, pairing)))
+        x, y, cross = self.shuffled(other, pairing)
+        return 1 - np.array(Canonical.of(x, y, cross, torch.float32).both_ways(x, y))
 
 
 def distance_row(

@@ -100,6 +100,17 @@ def moment_replicates(states: Tensor, groups: np.ndarray) -> list[Moments]:
     return list(jackknife.over_sums(parts))
 
 
-def spectrum_replicates(moments: list[Moments]) -> np.ndarray:
-    """Return (replicates, width) singular values, divided by the square root of the number of rows."""
-    return np.array([geometry.singular_values(replicate) for replicate in moments])
+def spectrum_replicates(states: Tensor, groups: np.ndarray, moments: list[Moments] | None = None) -> np.ndarray:
+    """Return (replicates, width) singular values, divided by the square root of the number of rows.
+
+    A caller that already has the `moment_replicates` passes them.
+    """
+    if len(states) >= states.shape[1]:
+        return np.array([geometry.singular_values(part) for part in moments or moment_replicates(states, groups)])
+    products = states.double() @ states.double().T  # the smaller of the two matrices with that spectrum
+
+    def spectrum(rows: np.ndarray) -> np.ndarray:
+        values = geometry.singular_values_from(products[rows][:, rows] / len(rows))
+        return np.pad(values, (0, states.shape[1] - len(rows)))
+
+    return jackknife.over_rows(spectrum, groups, np.arange(len(states)))

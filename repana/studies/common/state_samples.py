@@ -3,7 +3,7 @@
 A *summary state* is the one state that stands for a whole example, such as that of [CLS].
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -12,6 +12,7 @@ from torch import Tensor
 
 from repana.options import MODEL_POOLING
 from repana.store.sites import Layer
+from repana.store.thinning import StateRequest
 from repana.studies.common.sentences import choose_pooling
 from repana.studies.subject import Subject
 
@@ -68,6 +69,11 @@ def state_samples(subject: Subject, pooling: str | None = None) -> list[StateSam
         pooling=chosen,
     )
     return [*samples, summaries]
+
+
+def samples_request(subject: Subject, layers: Sequence[Layer]) -> StateRequest:
+    """Return the states that the `state_samples` for the user's pooling read in some layers."""
+    return StateRequest(layers, sampled_tokens(subject), [summary_pooling(subject, subject.options.pool)])
 
 
 def token_sample(subject: Subject, name: str, rows: np.ndarray, **details: Any) -> StateSample:

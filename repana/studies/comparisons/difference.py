@@ -16,7 +16,7 @@ from repana.results.charts import Chart
 from repana.results.estimates import Estimate
 from repana.results.run import Run
 from repana.store.sites import BLOCK, FINAL
-from repana.studies.base import Findings, Skip, Study
+from repana.studies.base import Findings, Skip, Study, reads_no_states
 from repana.studies.requirements import Cost, Need
 from repana.studies.rows import UNBOUNDED, Row, layer_of
 from repana.studies.subject import Subject
@@ -152,6 +152,7 @@ STUDY = Study(
     name="difference",
     compute=compute,
     version=2,
+    reads=reads_no_states,
     order=250,
     needs={Need.REFERENCE},
     options=("reference", "keep_sinks"),

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 from repana.results.charts import Chart, Panel
+from repana.store.thinning import StateRequest
 from repana.studies.base import Findings, Skip, Study
 from repana.studies.common import cca
 from repana.studies.common.models import later_models, mismatch, shared_rows
@@ -46,9 +47,15 @@ def compute(subject: Subject) -> Findings:
     return Findings(subject.work.collect_rows(subject.layers, "distance", measure_layer), [chart])
 
 
+def reads(subject: Subject) -> Iterator[StateRequest]:
+    """Yield the states that `compute` may read. Its sample depends on models that may not have been loaded yet."""
+    yield StateRequest(subject.layers, subject.ordinary)
+
+
 STUDY = Study(
     name="distance",
     compute=compute,
+    reads=reads,
     version=2,
     order=230,
     every_site=True,

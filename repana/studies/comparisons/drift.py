@@ -3,6 +3,7 @@
 Unlike CKA and PWCCA, drift is sensitive to rotation and scale.
 """
 
+from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
@@ -13,6 +14,7 @@ from repana._utils.errors import option
 from repana.measures.displacement import cosine_distances, relative_distances, with_chance
 from repana.results.charts import Chart, Panel
 from repana.store.sites import Layer
+from repana.store.thinning import StateRequest
 from repana.studies.base import Findings, Skip, Study
 from repana.studies.common.groups import MIN_ROWS_FOR_MEAN, groupings
 from repana.studies.common.models import mismatch, shared_rows
@@ -67,6 +69,11 @@ def compute(subject: Subject) -> Findings:
     )
     findings.charts += [split.chart(subject, "drift", [panel], caption, reading, sample, chance) for split in splits]
     return findings
+
+
+def reads(subject: Subject) -> Iterator[StateRequest]:
+    """Yield the states that `compute` reads."""
+    yield StateRequest(subject.sites, np.arange(len(subject.tokens)))
 
 
 def _token_distances(subject: Subject, reference: Subject, layer: Layer, *subsets: np.ndarray) -> dict[str, np.ndarray]:
@@ -133,6 +140,7 @@ def _chart(subject: Subject, has_special: bool, sample: str) -> Chart:
 STUDY = Study(
     name="drift",
     compute=compute,
+    reads=reads,
     version=2,
     order=240,
     every_site=True,

@@ -12,6 +12,7 @@ from torch import Tensor
 from repana.measures.chance.best_match import best_match
 from repana.measures.comparison import OVERLAP_ROWS, SIMILARITIES, Pair, Prepared
 from repana.results.charts import Chart, Panel
+from repana.store.thinning import StateRequest
 from repana.studies.base import Findings, Skip, Study
 from repana.studies.common import cca
 from repana.studies.common.models import later_models
@@ -69,6 +70,12 @@ def compute(subject: Subject) -> Findings:
         )
         findings.charts.append(_chart(subject, other, sample))
     return findings
+
+
+def reads(subject: Subject) -> Iterator[StateRequest]:
+    """Yield the states that `compute` may read. Its sample depends on models that may not have been loaded yet."""
+    layers = subject.layers if subject.context.in_series else subject.spaced_layers(subject.budget.matrix_layers)
+    yield StateRequest(layers, subject.ordinary)
 
 
 def _sample_words(subject: Subject, models: list[Subject]) -> tuple[dict[Subject, pd.DataFrame], pd.Index]:
@@ -171,6 +178,7 @@ def _chart(subject: Subject, other: Subject, sample: str) -> Chart:
 STUDY = Study(
     name="similarity",
     compute=compute,
+    reads=reads,
     version=3,
     order=220,
     every_site=True,

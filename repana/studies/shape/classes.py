@@ -1,12 +1,16 @@
 """The `classes` study: scatter plots of the output states, coloured by class."""
 
+from collections.abc import Iterator
+
 import numpy as np
 import pandas as pd
 
 from repana.store.sites import Layer
+from repana.store.thinning import StateRequest
 from repana.studies.base import Findings, Study
 from repana.studies.common.scatter import CLASS_COLUMN, MIN_POINTS, class_chart, plot_examples, scatter_rows
-from repana.studies.common.words import describe_words, word_states, word_table
+from repana.studies.common.state_samples import summary_pooling
+from repana.studies.common.words import describe_words, subword_rows, word_states, word_table
 from repana.studies.options import TOKEN_OPTIONS
 from repana.studies.subject import Subject
 
@@ -20,10 +24,22 @@ def compute(subject: Subject) -> Findings:
     return findings
 
 
+def reads(subject: Subject) -> Iterator[StateRequest]:
+    """Yield the states that `compute` reads."""
+    yield StateRequest(subject.sites[-1:], poolings=[summary_pooling(subject, subject.options.pool)])
+    if subject.columns.has_tags("upos"):
+        yield StateRequest(subject.sites[-1:], subword_rows(_tagged_words(subject)))
+
+
+def _tagged_words(subject: Subject) -> pd.DataFrame:
+    """Draw the words to plot."""
+    words = word_table(subject).dropna(subset="upos")
+    return words.iloc[subject.draw(np.arange(len(words)), subject.budget.class_points, "classes")]
+
+
 def _add_word_plot(subject: Subject, layer: Layer, findings: Findings) -> None:
     """Add a plot of word states, coloured by part of speech, if there are enough tagged words."""
-    words = word_table(subject).dropna(subset="upos")
-    words = words.iloc[subject.draw(np.arange(len(words)), subject.budget.class_points, "classes")]
+    words = _tagged_words(subject)
     if len(words) < MIN_POINTS:
         return
     points = pd.DataFrame({CLASS_COLUMN: words["upos"].to_numpy(), "masked": False})
@@ -37,6 +53,7 @@ def _add_word_plot(subject: Subject, layer: Layer, findings: Findings) -> None:
 STUDY = Study(
     name="classes",
     compute=compute,
+    reads=reads,
     version=3,
     order=70,
     every_site=True,

@@ -21,9 +21,8 @@ from repana.studies.common.state_samples import (
     StateSample,
     describe_samples,
     sample_noun,
-    sampled_tokens,
+    samples_request,
     state_samples,
-    summary_pooling,
 )
 from repana.studies.options import TOKEN_OPTIONS
 from repana.studies.phrases import bands, more_data, pooled_only
@@ -100,7 +99,7 @@ def compute(subject: Subject) -> Findings:
 
 def reads(subject: Subject) -> Iterator[StateRequest]:
     """Yield the states that `compute` reads."""
-    yield StateRequest(subject.sites, sampled_tokens(subject), [summary_pooling(subject, subject.options.pool)])
+    yield samples_request(subject, subject.sites)
     yield StateRequest(subject.sites, _Sequences.draw(subject).rows)
 
 

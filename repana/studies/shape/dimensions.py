@@ -6,8 +6,15 @@ import numpy as np
 
 from repana.measures import jackknife
 from repana.results.charts import Chart, Panel
+from repana.store.thinning import StateRequest
 from repana.studies.base import Findings, Study
-from repana.studies.common.state_samples import SAMPLE_TITLES, StateSample, describe_samples, state_samples
+from repana.studies.common.state_samples import (
+    SAMPLE_TITLES,
+    StateSample,
+    describe_samples,
+    samples_request,
+    state_samples,
+)
 from repana.studies.options import TOKEN_OPTIONS
 from repana.studies.phrases import bands
 from repana.studies.requirements import Cost, Pooling
@@ -52,6 +59,11 @@ def compute(subject: Subject) -> Findings:
     return Findings(rows, [densities, moments])
 
 
+def reads(subject: Subject) -> Iterator[StateRequest]:
+    """Yield the states that `compute` reads."""
+    yield samples_request(subject, subject.sites[-1:])
+
+
 def _dimension_rows(subject: Subject, sample: StateSample) -> Iterator[Row]:
     """Yield two rows per dimension: its mean, with a histogram, and its standard deviation."""
     layer = subject.sites[-1]
@@ -68,6 +80,7 @@ def _dimension_rows(subject: Subject, sample: StateSample) -> Iterator[Row]:
 STUDY = Study(
     name="dimensions",
     compute=compute,
+    reads=reads,
     version=3,
     order=60,
     every_site=True,

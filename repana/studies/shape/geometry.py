@@ -23,9 +23,8 @@ from repana.studies.common.state_samples import (
     StateSample,
     describe_samples,
     sample_noun,
-    sampled_tokens,
+    samples_request,
     state_samples,
-    summary_pooling,
     token_sample,
 )
 from repana.studies.options import TOKEN_OPTIONS
@@ -74,7 +73,7 @@ def compute(subject: Subject) -> Findings:
 
 def reads(subject: Subject) -> Iterator[StateRequest]:
     """Yield the states that `compute` reads."""
-    yield StateRequest(subject.sites, sampled_tokens(subject), [summary_pooling(subject, subject.options.pool)])
+    yield samples_request(subject, subject.sites)
     for grouping in _groupings(subject, Findings()):
         yield from (StateRequest(subject.sites, rows) for rows in _group_rows(subject, grouping).values())
 
@@ -129,7 +128,7 @@ def _largest_dimensions(moments: Moments) -> str:
 def _statistics(states: Tensor, groups: np.ndarray, moments: list[Moments], is_first: np.ndarray | None) -> Statistics:
     """Return the replicates of every measure except uniformity. A single group gives only the value on all rows."""
     masks = [groups == group for group in np.unique(groups)]
-    count, spectra = len(moments), shape.spectrum_replicates(moments)
+    count, spectra = len(moments), shape.spectrum_replicates(states, groups, moments)
     units = [unit_rows(states[mask], "the states") for mask in masks]
     pairs = jackknife.over_pairs(geometry.pair_counts(units))[:count]
     values = {

@@ -13,7 +13,7 @@ from repana.results.charts import Chart, Panel
 from repana.results.estimates import Estimate, pairs_among
 from repana.results.tables import BESIDE_SUFFIXES
 from repana.store.sites import BLOCK, FINAL
-from repana.studies.base import Findings, Skip, Study
+from repana.studies.base import Findings, Skip, Study, reads_no_states
 from repana.studies.common.shape import UNIFORMITY_TITLES
 from repana.studies.common.state_samples import SAMPLE_TITLES
 from repana.studies.phrases import bands
@@ -176,6 +176,7 @@ def _declare(method: Callable[[Leaderboard, str], Findings], order: int) -> Stud
         name=method.__name__,
         compute=lambda subject: method(Leaderboard.of(subject), subject.label),
         version=3,
+        reads=reads_no_states,
         order=order,
         needs={Need.MODELS},
         options=(),

@@ -7,9 +7,16 @@ import numpy as np
 from torch import Tensor
 
 from repana.results.charts import Chart, Panel
+from repana.store.thinning import StateRequest
 from repana.studies.base import Findings, Study
 from repana.studies.common import shape
-from repana.studies.common.state_samples import SAMPLE_TITLES, StateSample, describe_samples, state_samples
+from repana.studies.common.state_samples import (
+    SAMPLE_TITLES,
+    StateSample,
+    describe_samples,
+    samples_request,
+    state_samples,
+)
 from repana.studies.options import TOKEN_OPTIONS
 from repana.studies.phrases import bands
 from repana.studies.requirements import Cost, Pooling
@@ -46,6 +53,11 @@ def compute(subject: Subject) -> Findings:
     return Findings(rows, [chart])
 
 
+def reads(subject: Subject) -> Iterator[StateRequest]:
+    """Yield the states that `compute` reads."""
+    yield samples_request(subject, subject.sites[-1:])
+
+
 def _spectrum_rows(subject: Subject, sample: StateSample) -> Iterator[Row]:
     """Yield a row for each raw, centred and relative singular value of a sample."""
     layer = subject.sites[-1]
@@ -69,12 +81,13 @@ def _spectrum_rows(subject: Subject, sample: StateSample) -> Iterator[Row]:
 
 def _singular_values(states: Tensor, groups: np.ndarray) -> np.ndarray:
     """Return (replicates, width) singular values of the states."""
-    return shape.spectrum_replicates(shape.moment_replicates(states, groups)) * math.sqrt(len(states))
+    return shape.spectrum_replicates(states, groups) * math.sqrt(len(states))
 
 
 STUDY = Study(
     name="spectrum",
     compute=compute,
+    reads=reads,
     version=3,
     order=50,
     every_site=True,

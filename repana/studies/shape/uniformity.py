@@ -11,6 +11,7 @@ from repana.measures import geometry, jackknife
 from repana.measures.displacement import cosine_distances, with_chance
 from repana.results.charts import Chart, Panel
 from repana.store.sites import Layer
+from repana.store.thinning import StateRequest
 from repana.studies.base import Findings, Skip, Study
 from repana.studies.common import sentences, shape
 from repana.studies.common.sentences import MIN_EXAMPLES, Pairs
@@ -18,6 +19,7 @@ from repana.studies.common.state_samples import (
     SAMPLE_TITLES,
     StateSample,
     describe_samples,
+    samples_request,
     state_samples,
     summary_pooling,
 )
@@ -48,6 +50,11 @@ def compute(subject: Subject) -> Findings:
     except Skip as reason:
         findings.omissions.append(f"alignment. {reason}")
     return findings
+
+
+def reads(subject: Subject) -> Iterator[StateRequest]:
+    """Yield the states that `compute` reads."""
+    yield samples_request(subject, subject.sites)
 
 
 def _measure(subject: Subject, sample: StateSample, layer: Layer) -> Iterator[Row]:
@@ -146,6 +153,7 @@ def _positive_pairs(subject: Subject) -> tuple[Pairs, np.ndarray, str]:
 STUDY = Study(
     name="uniformity",
     compute=compute,
+    reads=reads,
     version=3,
     order=40,
     every_site=True,

@@ -6,7 +6,7 @@ from repana._utils.errors import option
 from repana.extraction.reruns.linear_outputs import output_sums
 from repana.measures import jackknife
 from repana.results.charts import Chart, Panel
-from repana.studies.base import MIN_DISTINCT_EXAMPLES, Findings, Skip, Study
+from repana.studies.base import MIN_DISTINCT_EXAMPLES, Findings, Skip, Study, reads_no_states
 from repana.studies.options import SEED
 from repana.studies.phrases import bands
 from repana.studies.requirements import TOKEN_LAYERS, Need, Preview
@@ -66,6 +66,7 @@ STUDY = Study(
     name="variance",
     compute=compute,
     version=1,
+    reads=reads_no_states,
     order=210,
     needs={*TOKEN_LAYERS, Need.LIVE_MODEL},
     options=SEED,

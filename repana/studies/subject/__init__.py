@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+import torch
 
 from repana._utils.workers import Workers
 from repana.extraction.reruns.replay import Replay
@@ -184,6 +185,11 @@ class Subject:
             computing = self._workers, self.states.device_name, self.budget
             self._subjects_at[kind] = Subject(*place, self.options, *computing, sinks=self.sinks)
         return self._subjects_at[kind]
+
+    def leave_gpu(self) -> None:
+        """Compute the measures and the language head on the CPU from now on. The model stays where it is."""
+        self.states.leave_gpu()
+        self.replay = self.replay and replace(self.replay, head_device=torch.device("cpu"))
 
     def related(self) -> list["Subject"]:
         """Return this subject and every other one in its context."""

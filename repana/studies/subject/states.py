@@ -68,11 +68,11 @@ class States:
         return " Each dimension is standardised." if self._options().standardize else ""
 
     def principal_axes(self, layer: Layer) -> Tensor:
-        """Return (width, rank) principal axes, largest variance first, without those that hold only rounding noise."""
+        """Return (rank, width) principal axes, largest variance first, without those that hold only rounding noise."""
         if layer not in self._axes:
             covariance = Moments.of(self(layer, self.axes_rows).to(self.device)).covariance
             variances, axes = (part.flip(-1) for part in torch.linalg.eigh(covariance))
-            self._axes[layer] = axes[:, : int((variances >= 1e-12 * variances[0]).sum())]
+            self._axes[layer] = axes[:, : int((variances >= 1e-12 * variances[0]).sum())].T.float().contiguous()
         return self._axes[layer]
 
     @property

@@ -9,7 +9,7 @@ from repana.extraction.tokenization.encoder import Encoder
 from repana.measures import jackknife
 from repana.measures.neighbours import nearest_others
 from repana.results.charts import Chart, Panel
-from repana.studies.base import Findings, Skip, Study
+from repana.studies.base import Findings, Skip, Study, reads_no_states
 from repana.studies.options import SEED
 from repana.studies.requirements import Need
 from repana.studies.subject import Subject
@@ -96,6 +96,7 @@ STUDY = Study(
     name="lexicon",
     compute=compute,
     version=1,
+    reads=reads_no_states,
     order=160,
     needs={Need.LANGUAGE, Need.LIVE_MODEL},
     options=(*SEED, "wordnet"),

@@ -1,11 +1,14 @@
 """The `relatedness` study: the layer in which the cosine of two sentences best follows their relatedness score."""
 
+from collections.abc import Iterator
+
 import numpy as np
 
 from repana.measures import jackknife
 from repana.measures.displacement import cosine_distances
 from repana.measures.probing import spearman
 from repana.results.charts import Chart, file_name
+from repana.store.thinning import StateRequest
 from repana.studies.base import Findings, Skip, Study
 from repana.studies.common import sentences
 from repana.studies.common.candidates import CANDIDATE_OPTIONS, Candidates, mark_ties
@@ -29,6 +32,11 @@ def compute(subject: Subject) -> Findings:
         findings.rows += mark_ties(rows)
         findings.charts.append(_chart(subject, label, rows[0]["n"], candidates))
     return findings
+
+
+def reads(subject: Subject) -> Iterator[StateRequest]:
+    """Yield the states that `compute` reads."""
+    yield StateRequest(subject.sites, poolings=sentences.poolings(subject))
 
 
 def _correlation_rows(subject: Subject, pairs: Pairs, label: str, candidates: Candidates) -> list[Row]:
@@ -65,6 +73,7 @@ def _chart(subject: Subject, label: str, num_pairs: int, candidates: Candidates)
 STUDY = Study(
     name="relatedness",
     compute=compute,
+    reads=reads,
     version=3,
     order=170,
     every_site=True,

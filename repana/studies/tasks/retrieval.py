@@ -13,6 +13,7 @@ from repana.measures.neighbours import nearest_cosine
 from repana.measures.similarity import chance_cka, cka_of
 from repana.results.charts import Chart, Panel
 from repana.store.sites import Layer
+from repana.store.thinning import StateRequest
 from repana.studies.base import Findings, Skip, Study
 from repana.studies.common import sentences
 from repana.studies.common.sentences import MIN_EXAMPLES, Pairs
@@ -47,6 +48,11 @@ def compute(subject: Subject) -> Findings:
             row.update(marked)
     sample = f"{len(chosen):,} pairs; {sentences.POOLING_NAMES[pooling].lower()}.{subject.states.scaling_note}"
     return Findings(rows, list(_charts(subject, sample)))
+
+
+def reads(subject: Subject) -> Iterator[StateRequest]:
+    """Yield the states that `compute` reads."""
+    yield StateRequest(subject.sites, poolings=[sentences.choose_pooling(subject, subject.options.pool, "mean")])
 
 
 def _cosine_rows(
@@ -113,6 +119,7 @@ def _charts(subject: Subject, sample: str) -> Iterator[Chart]:
 STUDY = Study(
     name="retrieval",
     compute=compute,
+    reads=reads,
     version=3,
     order=180,
     every_site=True,

@@ -13,10 +13,11 @@ from repana.measures import jackknife
 from repana.measures.probing import Probe
 from repana.results.charts import Chart, Panel
 from repana.store.sites import Layer
+from repana.store.thinning import StateRequest
 from repana.studies.base import Findings, Skip, Study
 from repana.studies.common.models import sinks_column
 from repana.studies.common.sentences import folds_note, mark_ties
-from repana.studies.common.words import MIN_PROBE_WORDS, describe_words, labelled_words, word_states
+from repana.studies.common.words import MIN_PROBE_WORDS, describe_words, labelled_words, subword_rows, word_states
 from repana.studies.options import TOKEN_OPTIONS
 from repana.studies.phrases import more_data
 from repana.studies.requirements import TOKEN_LAYERS, Need
@@ -71,6 +72,11 @@ def compute(subject: Subject) -> Findings:
     tested = f", and {len(test_words):,} of {subject.options.test_on} to test on" if test else ""
     findings.charts.append(_chart(list(subsets), f"{describe_words(subject, size)}{tested}{folds_note(split_by)}."))
     return findings
+
+
+def reads(subject: Subject) -> Iterator[StateRequest]:
+    """Yield the states that `compute` reads."""
+    yield StateRequest(subject.sites, subword_rows(_words_with_senses(subject)))
 
 
 def _words_with_senses(subject: Subject) -> pd.DataFrame:
@@ -149,6 +155,7 @@ def _chart(subsets: list[str], sample: str) -> Chart:
 STUDY = Study(
     name="senses",
     compute=compute,
+    reads=reads,
     version=2,
     order=150,
     every_site=True,

@@ -12,7 +12,6 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from repana.measures.arrays import BLOCK_ROWS
 from repana.measures.chance.shuffles import donor_rows
 from repana.measures.moments import Moments
 from repana.measures.similarity import ROWS_PER_DIMENSION, ConstantStates, View
@@ -29,11 +28,14 @@ _MAP_ROWS_PER_DIMENSION = 4  # the map is fitted on the leading principal compon
 
 @dataclass(frozen=True)
 class SharedMap:
-    """The least-squares map from a lower layer to an upper one, and its residuals on the rows that it was fitted on."""
+    """The least-squares map from a lower layer to an upper one, with the rows that it was fitted on."""
 
     weights: Tensor
     intercept: Tensor
-    residuals: Tensor
+    inflation: float
+    """Residuals on the fitted rows are too small by this factor, as the fit used degrees of freedom."""
+    x: Tensor
+    y: Tensor
 
     @classmethod
     def fit(cls, x: Tensor, y: Tensor, precision: float) -> "SharedMap":
@@ -41,18 +43,15 @@ class SharedMap:
         whitener, cross = View.of(Moments.of(x), precision).whitener, Moments.of(x, y)
         weights = whitener @ (whitener.T @ cross.covariance)
         intercept = cross.mean_y - cross.mean_x @ weights
-        # Residuals on the fitted rows are too small by the degrees of freedom that the fit used.
         inflation = (len(x) / (len(x) - whitener.shape[1] - 1)) ** 0.5
-        return cls(weights, intercept, (y - _affine(x, weights, intercept)).mul_(inflation))
+        return cls(weights, intercept, inflation, x, y)
 
-    def predict(self, x: Tensor) -> Tensor:
-        """Apply the map to (rows, a) states."""
-        return _affine(x, self.weights, self.intercept)
-
-
-def _affine(x: Tensor, weights: Tensor, intercept: Tensor) -> Tensor:
-    """Return `x @ weights + intercept` in float64, a block of rows at a time."""
-    return torch.cat([torch.addmm(intercept, block.double(), weights) for block in x.split(BLOCK_ROWS)])
+    def with_residuals(self, x: Tensor, donors: np.ndarray) -> Tensor:
+        """Apply the map to (rows, a) states, and add to each the residual of one of the fitted rows."""
+        # The map is linear, so one product serves both terms.
+        inputs = x.double().sub_(self.x[donors].double(), alpha=self.inflation)
+        mapped = torch.addmm((1 - self.inflation) * self.intercept, inputs, self.weights)
+        return mapped.add_(self.y[donors].double(), alpha=self.inflation)
 
 
 def group_samples(subject: Subject, grouping: Grouping) -> dict[str, np.ndarray]:
@@ -86,7 +85,7 @@ def add_groups(
             for group, rows in groups.items():
                 below = subject.states(lower, rows)
                 donors = donor_rows(examples[rows], examples[fitted], subject.rng(f"residuals of {group}"))
-                null = shared.predict(cca.project(subject, lower, below, map_inputs)) + shared.residuals[donors]
+                null = shared.with_residuals(cca.project(subject, lower, below, map_inputs), donors)
                 x, y = (
                     cca.project(subject, lower, below, components),
                     cca.read_projected(subject, upper, rows, components),

@@ -27,7 +27,12 @@ from repana.studies.tokens.token_variance import add_token_variance
 
 CLUSTERS_PER_TYPE = 3
 _TYPE_COUNTS = (1000, 500, 200, 100, 50, 20, 10, 5)  # round numbers, so that similar runs get the same settings
-_METHOD_NOTES = {"lloyd": "", "split": " by split k-means", "minibatch": " by mini-batch k-means"}
+_METHOD_NOTES = {
+    "lloyd": "",
+    "nearby": " by k-means over nearby centroids",
+    "split": " by split k-means",
+    "minibatch": " by mini-batch k-means",
+}
 
 
 def compute(subject: Subject) -> Findings:
@@ -138,17 +143,12 @@ def _score_layers(
 
 
 def _warnings(subject: Subject, num_rows: int, settings: ClusterSettings) -> Iterator[str]:
-    """Yield warnings about clusters that are too small, and about an automatic choice of split k-means."""
+    """Yield a warning if the clusters are too small."""
     if num_rows < MIN_ROWS_PER_CLUSTER * settings.clusters:
         yield (
             f"{settings.clusters:,} clusters hold only {num_rows / settings.clusters:.0f} tokens each, and "
             f"{MIN_ROWS_PER_CLUSTER} are recommended, so much of the mutual information is bias. "
             f"Lower {option('clusters')} or {option('types')}. {more_data()}"
-        )
-    if settings.method == "split" and subject.options.kmeans is None:
-        yield (
-            "Because the sample is large, it is clustered by split k-means, which finds less information than Lloyd's "
-            f"algorithm, especially in the top layers. Confirm small differences with {option('kmeans', 'lloyd')}."
         )
 
 
@@ -207,7 +207,7 @@ def _chart(subject: Subject, measures: list[str], sample: str) -> Chart:
 STUDY = Study(
     name="information",
     compute=compute,
-    version=2,
+    version=3,
     order=80,
     every_site=True,
     uses_model=True,

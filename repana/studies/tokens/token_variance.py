@@ -14,7 +14,7 @@ from repana.studies.subject import Subject
 from repana.studies.tokens.cluster_scores import ClusterSettings
 
 _MEASURES = {"input_token": ("input_variance", "Input token"), "next_token": ("next_variance", "Next token")}
-_CHUNK_ROWS = 8192
+_CHUNK_ROWS = 2048
 
 
 def add_token_variance(
@@ -27,13 +27,13 @@ def add_token_variance(
     groups = subject.sampler.token_groups[rows]
 
     def measure_layer(layer: int) -> Iterator[Row]:
-        centre = subject.states(layer, rows[:100]).mean(0)
+        centre, width = subject.states(layer, rows[:100]).double().mean(0), subject.stack.width
         sums = {
-            measure: [ClassSums(real.max() + 1, centre), *(ClassSums(real.max() + 1, centre, 1) for _ in swapped)]
+            measure: [ClassSums(real.max() + 1, width), *(ClassSums(real.max() + 1, width, 1) for _ in swapped)]
             for measure, (real, *swapped) in labellings.items()
         }
         for chunk in np.array_split(np.arange(len(rows)), 1 + len(rows) // _CHUNK_ROWS):
-            states = subject.states(layer, rows[chunk])
+            states = subject.states(layer, rows[chunk]).double().sub_(centre)
             for measure, (real, *nulls) in sums.items():
                 real.add(states, labellings[measure][0, chunk], groups[chunk])
                 for null, codes in zip(nulls, labellings[measure][1:], strict=True):
