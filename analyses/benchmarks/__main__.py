@@ -10,7 +10,7 @@ import torch
 from threadpoolctl import threadpool_limits
 
 import repana
-from analyses.benchmarks import binary, capture, measures, reading, scale, whole
+from analyses.benchmarks import binary, capture, gpu, measures, reading, release, scale, whole
 from analyses.markdown import show_table
 from repana._utils.errors import ending_in_one_line
 from repana.corpus.load import load_corpus
@@ -28,7 +28,7 @@ def _measures(options: argparse.Namespace) -> Tables:
 
 
 def _curves(options: argparse.Namespace) -> Tables:
-    """Compare the information curves that two k-means methods give."""
+    """Compare the time and the information curve of repana's k-means with those of Lloyd's algorithm."""
     yield "Mutual information with the input token, in nats", measures.information_curves(_capture_states(options))
 
 
@@ -71,9 +71,28 @@ def _paper(_: argparse.Namespace) -> Tables:
     yield "information on one layer of synthetic states", scale.papers_size()
 
 
+def _release(options: argparse.Namespace) -> Tables:
+    """Time whole commands beside an earlier release."""
+    with release.checkout(options.release) as package:
+        yield from release.commands(options.models[0], package)
+
+
+def _wide(options: argparse.Namespace) -> Tables:
+    """Time the studies of wide layers beside an earlier release."""
+    with release.checkout(options.release) as package:
+        yield f"Two layers of {release.WIDE_TOKENS:,} tokens", release.wide_layers(package)
+
+
+def _gpu(_: argparse.Namespace) -> Tables:
+    """Check and time the GPU, or without one, run the same steps at a tiny size."""
+    has_gpu = torch.cuda.is_available()
+    title = torch.cuda.get_device_name() if has_gpu else "No GPU was found, so these are tiny sizes on the CPU"
+    yield title, gpu.measure(torch.device("cuda" if has_gpu else "cpu"))
+
+
 _BENCHMARKS: dict[str, Callable[[argparse.Namespace], Tables]] = {
     function.__name__[1:]: function
-    for function in (_measures, _curves, _capture, _analyze, _binary, _growth, _reading, _paper)
+    for function in (_measures, _curves, _capture, _analyze, _binary, _growth, _reading, _paper, _release, _wide, _gpu)
 }
 
 
@@ -88,6 +107,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
     parser.add_argument("--states", default="google-t5/t5-small", help="the model for measures and curves")
     parser.add_argument("--text", default="books", help="the corpus for measures, curves and growth")
     parser.add_argument("--measures", nargs="+", choices=_MEASURES, default=list(_MEASURES))
+    parser.add_argument("--release", default="3bef9bb", help="the commit that release and wide compare with")
     parser.add_argument("--runs", type=Path, default=Path("runs"))
     parser.add_argument("--repeats", type=int, default=3, choices=range(1, 21), metavar="N")
     options = parser.parse_args(arguments)

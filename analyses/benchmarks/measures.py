@@ -3,16 +3,17 @@
 from collections.abc import Iterator
 
 import numpy as np
+from torch import Tensor
 
 from analyses.benchmarks import peers
 from analyses.benchmarks.timing import OURS, in_turn, require
 from repana import measures
-from repana.measures.kernels.lloyd import lloyd, seeds, squared_errors
+from repana.measures.kernels.lloyd import lloyd, seeds
 from repana.measures.kernels.search import centre_of
 from repana.store.reader import Store
 
-ROWS, CLUSTERS = 330_000, 4000
-TYPES, TOKENS = 1000, 480_000  # enough tokens to give ROWS occurrences of the most frequent types
+ROWS, CLUSTERS = 200_000, 3000
+TYPES, TOKENS = 1000, 300_000  # enough tokens to give ROWS occurrences of the most frequent types
 PAIRED_ROWS, QUERIES, NEIGHBOURS = 69_000, 5000, 50
 _WARM_UP = 20  # a warm-up run uses every 20th row
 
@@ -25,7 +26,7 @@ def kmeans(store: Store, repeats: int) -> Iterator[dict[str, str]]:
         "scikit-learn, mini-batch": lambda problem: peers.minibatch(*problem).inertia_,
         f"faiss, {peers.ITERATIONS} iterations": lambda problem: peers.faiss_inertia(*problem),
     }
-    ours = {OURS: lambda problem: measures.kmeans(problem[0], problem[1], method="split").inertia}
+    ours = {OURS: lambda problem: measures.kmeans(problem[0], problem[1], method="nearby").inertia}
     warm_up = x[::_WARM_UP].copy(), max(2, CLUSTERS // _WARM_UP)
     timed = in_turn(works | ours, repeats, (x, CLUSTERS), warm_up, once=list(works)[1:])
     for peer in works:
@@ -34,25 +35,29 @@ def kmeans(store: Store, repeats: int) -> Iterator[dict[str, str]]:
 
 
 def information_curves(store: Store) -> Iterator[dict[str, str]]:
-    """Yield each layer's mutual information with the input token, by repana's "split" k-means and by Lloyd's.
+    """Yield each layer's time and mutual information with the input token, by "nearby" k-means and by Lloyd's.
 
     Lloyd's algorithm starts from k-means++, and runs for as many iterations as the peers do.
     """
-    rows, before = _frequent_type_rows(store), None
+
+    def plain(x: Tensor) -> Tensor:
+        centred = x - centre_of(x)
+        return lloyd(centred, seeds(centred, CLUSTERS, np.random.default_rng(0)), peers.ITERATIONS)[1]
+
+    rows = _frequent_type_rows(store)
     tokens = store.tokens["token_id"].to_numpy()[rows]
+    works = {"Lloyd": plain, OURS: lambda x: measures.kmeans(x, CLUSTERS, method="nearby").labels}
     for layer in range(store.num_layers):
-        x = store.stack().rows(layer, rows)
-        split, centred = measures.kmeans(x, CLUSTERS, method="split"), x.sub_(centre_of(x))
-        centroids, labels = lloyd(centred, seeds(centred, CLUSTERS, np.random.default_rng(0)), peers.ITERATIONS)
-        theirs, ours = (measures.mutual_information(assignment, tokens) for assignment in (labels, split.labels))
-        inertia = float(squared_errors(centred, centroids, labels).sum())
-        step, before = "" if before is None else f"{ours - theirs - before:+.3f}", ours - theirs
+        timed = in_turn(works, 1, store.stack().rows(layer, rows), warms_up=False)
+        theirs, ours = (measures.mutual_information(timed.answers[name], tokens) for name in works)
         yield {
             "Layer": str(layer),
             "Lloyd": f"{theirs:.3f}",
-            "split": f"{ours:.3f}",
-            "Difference of steps": step,
-            "Inertia of split": f"{split.inertia / inertia - 1:+.1%}" if layer else "",  # in layer 0 both may be 0
+            "nearby": f"{ours:.3f}",
+            "Difference": f"{ours - theirs:+z.3f}",
+            "Lloyd's time": f"{timed.medians['Lloyd']:.0f} s",
+            "nearby's": f"{timed.medians[OURS]:.0f} s",
+            "Speed-up": timed.speed_up("Lloyd"),
         }
 
 

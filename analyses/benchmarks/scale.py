@@ -1,9 +1,6 @@
 """Measure time and peak memory as the work grows, each in a new process. This works only on Linux."""
 
-import subprocess
-import sys
 import tempfile
-import time
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -11,13 +8,11 @@ import numpy as np
 import pandas as pd
 
 import repana
-from analyses.benchmarks.timing import require
+from analyses.benchmarks.processes import analyze_in_process
 
 SIZES = (50_000, 500_000)
 ROWS, WIDTH, TYPES, CLUSTERS = 5_000_000, 512, 1000, 10_000
 _LENGTH, _PIECE = 25, 100_000
-# getrusage would count the memory of the process that started this one.
-_COMMAND = "import sys; from repana.cli import main; code = main(); print(open('/proc/self/status').read()); exit(code)"
 
 
 def growth(name: str, corpus: str) -> Iterator[dict[str, str]]:
@@ -49,11 +44,5 @@ def _synthetic_store(folder: Path) -> Path:
 def _analyze(*arguments: str) -> dict[str, str]:
     """Run `repana analyze` in a new process, and return its time and peak memory."""
     with tempfile.TemporaryDirectory() as out:
-        start = time.perf_counter()
-        command = [sys.executable, "-c", _COMMAND, "analyze", *arguments, "--out", out]
-        done = subprocess.run(command, capture_output=True, text=True, check=False)
-        seconds = time.perf_counter() - start
-        require(not done.returncode, "".join(done.stderr.splitlines()[-1:]) or "repana analyze was killed.")
-        require(bool(repana.open_run(out).results), "repana analyze skipped every study.")
-    peak = 1024 * int(done.stdout.partition("VmHWM:")[2].split()[0])
-    return {"Time": f"{seconds:.0f} s", "Peak memory": f"{peak / 1e9:.1f} GB"}
+        cost = analyze_in_process(arguments, Path(out))
+    return {"Time": f"{cost.seconds:.0f} s", "Peak memory": f"{cost.peak_bytes / 1e9:.2f} GB"}

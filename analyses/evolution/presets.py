@@ -55,7 +55,7 @@ PRESETS = {
         },
         mlm_steps=6000,
         tokens=0,
-        information={"kmeans": "lloyd"},  # at this size, the automatic choice would be "split"
+        information={"kmeans": "lloyd"},  # at this size, the automatic choice would be "nearby"
     ),
     "paper": Preset(
         corpora=(),

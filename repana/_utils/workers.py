@@ -5,6 +5,7 @@ import os
 import pickle
 import threading
 from collections.abc import Callable, Generator, Iterator, Sequence
+from concurrent.futures import CancelledError
 from contextlib import ExitStack, chdir, contextmanager, nullcontext
 from dataclasses import dataclass
 from functools import lru_cache
@@ -16,6 +17,7 @@ from uuid import uuid4
 import torch
 
 from repana._utils.errors import RepanaError, command_line, first_line, on_command_line, option
+from repana._utils.progress import say
 from repana.version import __version__
 
 T = TypeVar("T")
@@ -45,21 +47,30 @@ class Workers:
             return
         import cloudpickle
         from distributed import KilledWorker
+        from distributed.client import ClosedClientError
+        from distributed.comm import CommClosedError
 
         # Submit the function as a task, because scattered data is lost if its worker dies. The UUID prevents a worker
         # from reusing an equal function from an earlier call, with its stale cache.
-        pickled = self.client.submit(bytes, cloudpickle.dumps((uuid4(), function)), pure=False)
-        caller = __version__, str(Path.cwd()), on_command_line()
-        calls = [self.client.submit(_run_on_worker, *caller, pickled, item, pure=False) for item in items]
+        caller, calls = (__version__, str(Path.cwd()), on_command_line()), []
         try:
+            pickled = self.client.submit(bytes, cloudpickle.dumps((uuid4(), function)), pure=False)
+            calls = [self.client.submit(_run_on_worker, *caller, pickled, item, pure=False) for item in items]
             yield from (call.result() for call in calls)
         except KilledWorker:
             raise RepanaError(
                 "One task crashed several workers in a row, most likely because they ran out of memory.",
                 hint=f"Give each worker more memory, or lower {option('workers')}, and repeat the command.",
             ) from None
+        except (CancelledError, ClosedClientError, CommClosedError):
+            calls = []
+            raise RepanaError(
+                "The connection to the Dask scheduler was lost.",
+                hint="Start the scheduler again and repeat the command. Finished work is kept.",
+            ) from None
         finally:
-            self.client.cancel(calls)
+            if calls:
+                self.client.cancel(calls)
 
 
 def _run_on_worker(version: str, folder: str, from_cli: bool, pickled: bytes, item: Any) -> Any:
@@ -111,6 +122,8 @@ def started(count: int | None, scheduler: str | None) -> Iterator[Workers]:
                 f"{option('scheduler', scheduler)}: no Dask scheduler answers ({first_line(error)[:80]}).",
                 hint="Give the address that `dask scheduler` printed.",
             ) from None
+        if not client.nthreads():
+            say(f"The scheduler at {scheduler} has no workers yet. The run goes on when one joins.")
         yield Workers(client)
 
 
@@ -120,6 +133,8 @@ def _local_cluster(count: int) -> Any:
 
     loopback_only = {"host": _LOOPBACK, "dashboard": False, "dashboard_address": f"{_LOOPBACK}:0"}
     worker_options = loopback_only | {"nthreads": 1, "memory_limit": 0, "silence_logs": logging.CRITICAL}
+    # A terminal sends Ctrl-C to the workers too, and each would print a traceback. This process stops them instead.
+    worker_options["preload"] = ["import signal\nsignal.signal(signal.SIGINT, signal.SIG_IGN)"]
     workers = {
         name: {"cls": Nanny, "options": worker_options | {"env": env}} for name, env in enumerate(environments(count))
     }

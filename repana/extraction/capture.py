@@ -282,11 +282,9 @@ class Capture:
 
     def _announce_size(self, folder: Path, tokens: int, size: int, is_thin: bool) -> None:
         """Say how much disk space the states need, and how to lower a large size. Raise an error if they do not fit."""
-        remedies = (
-            f"Lower {option('max_tokens')}, choose fewer {option('layers')}, or put {option('out')} on another disk."
-        )
+        hint = f"Lower {option('max_tokens')}, choose fewer {option('layers')}, or put {option('out')} on another disk."
         halving = f" {option('store_dtype', 'float16')} halves the size." if self.dtype == "float32" else ""
-        require_space(folder, size, remedies + halving)
+        require_space(folder, size, hint + halving)
         advice = halving if size > LARGE_STORE else ""
         if size > LARGE_STORE and self.thinning and not is_thin:
             advice += f" {option('thin', True)} stores only the states that the studies read."

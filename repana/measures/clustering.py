@@ -22,9 +22,9 @@ _COARSE_ROWS = 256  # for each coarse cluster
 _SEEDING_ROWS = 24  # for each centroid of a split
 _SPLIT_ITERATIONS, _SPLIT_ROUNDS = 10, 16
 _EPOCHS = 3
-_LOCAL_ITERATIONS = (3, 7)  # after each pass over all centroids
+_LOCAL_ITERATIONS = (3, 5)  # after each pass over all centroids
 _SHORTLIST = 4  # centroids that such a pass notes for each row
-_NEIGHBOURHOOD, _CANDIDATES = 16, 160  # clusters that are handled together, and the centroids that their rows try
+_NEIGHBOURHOOD, _CANDIDATES = 16, 112  # clusters that are handled together, and the centroids that their rows try
 _NEARBY_ROUNDS, _NEARBY_TRIALS = 64, 4
 
 Read = Callable[[np.ndarray], Tensor]
@@ -53,8 +53,8 @@ def kmeans(x: Array, k: int, seed: int = 0, method: str = "auto") -> Clustering:
         x: (n, d) rows.
         k: The number of clusters, from 1 to n.
         seed: Seeds the start.
-        method: "lloyd" iterates until at most 0.1% of the rows change cluster, or 50 times. "nearby" makes three such
-            passes, and between them ten in which a row tries only nearby centroids. "split" finds sqrt(k) coarse
+        method: "lloyd" iterates until at most 0.1% of the rows change cluster, or 50 times. "nearby" lets a row try
+            only nearby centroids in most of its iterations. "split" finds sqrt(k) coarse
             clusters and runs Lloyd's algorithm within each. "minibatch" (Sculley 2010) makes three passes in random
             batches. "auto" is "lloyd" while n times k is under 500 million, and "nearby" from there.
 
@@ -112,30 +112,36 @@ def _kept_on_gpu(read: Read, n: int, sample: Tensor) -> Read:
 
 
 def _nearby(read: Read, n: int, k: int, rng: np.random.Generator) -> Tensor:
-    """Find centroids by Lloyd's algorithm, in most iterations of which a row tries only nearby centroids.
-
-    A full pass notes each row's nearest few centroids. Clusters that lie close together form a neighbourhood, whose
-    rows then try the centroids that are noted most often for them.
-    """
-    sample = read(_sample(np.arange(n), seeding_rows(k), rng))
-    centroids = seeds(sample, k, rng, _NEARBY_ROUNDS, _NEARBY_TRIALS)
-    del sample
+    """Find centroids by Lloyd's algorithm with few iterations in which a row tries every centroid."""
+    centroids = seeds(read(_sample(np.arange(n), seeding_rows(k), rng)), k, rng, _NEARBY_ROUNDS, _NEARBY_TRIALS)
     for iterations in _LOCAL_ITERATIONS:
-        shortlists, sums = np.empty((n, min(k, _SHORTLIST)), dtype=np.int32), torch.zeros_like(centroids).double()
-        for piece in _pieces(np.arange(n), centroids):
-            rows = read(piece)
-            nearest = _nearest(rows, centroids, shortlists.shape[1])
-            shortlists[piece] = nearest.cpu().numpy()
-            add_by(sums, rows, nearest[:, 0])
-        labels = shortlists[:, 0].astype(np.int64)
+        centroids = _refine(read, n, centroids, iterations, rng)
+    return centroids
+
+
+def _refine(read: Read, n: int, centroids: Tensor, iterations: int, rng: np.random.Generator) -> Tensor:
+    """Make one iteration in which a row tries all centroids, and then `iterations` in which it tries nearby ones.
+
+    The first notes each row's nearest few centroids. Clusters that lie close together form a neighbourhood, whose rows
+    then try the centroids that are noted most often for them.
+    """
+    k = len(centroids)
+    shortlists, sums = np.empty((n, min(k, _SHORTLIST)), dtype=np.int32), torch.zeros_like(centroids).double()
+    for piece in _pieces(np.arange(n), centroids):
+        rows = read(piece)
+        nearest = _nearest(rows, centroids, shortlists.shape[1])
+        shortlists[piece] = nearest.cpu().numpy()
+        add_by(sums, rows, nearest[:, 0])
+    labels = shortlists[:, 0].astype(np.int64)
+    centroids = _means(sums, labels, centroids)
+    centres = seeds(centroids, math.ceil(k / _NEIGHBOURHOOD), rng, _SPLIT_ROUNDS)
+    neighbourhood_of = lloyd(centroids, centres, 5)[1].cpu().numpy()
+    for _ in range(iterations):
+        for members in _members(neighbourhood_of[labels]):
+            votes = np.bincount(shortlists[members].ravel(), minlength=k)
+            candidates = np.union1d(np.argsort(-votes, kind="stable")[:_CANDIDATES], labels[members])
+            _reassign(read, members, centroids, candidates, labels, sums)
         centroids = _means(sums, labels, centroids)
-        neighbourhood_of = lloyd(centroids, seeds(centroids, math.ceil(k / _NEIGHBOURHOOD), rng), 5)[1].cpu().numpy()
-        for _ in range(iterations):
-            for members in _members(neighbourhood_of[labels]):
-                votes = np.bincount(shortlists[members].ravel(), minlength=k)
-                candidates = np.union1d(np.argsort(-votes, kind="stable")[:_CANDIDATES], labels[members])
-                _reassign(read, members, centroids, candidates, labels, sums)
-            centroids = _means(sums, labels, centroids)
     return centroids
 
 
@@ -143,9 +149,12 @@ def _reassign(
     read: Read, members: np.ndarray, centroids: Tensor, candidates: np.ndarray, labels: np.ndarray, sums: Tensor
 ) -> None:
     """Move some rows to the nearest of the candidate centroids, and update `labels` and the clusters' `sums`."""
+    pool = centroids[candidates]
     for piece in _pieces(members, centroids):
         rows = read(piece)
-        chosen = candidates[_nearest(rows, centroids[candidates])[:, 0].cpu().numpy()]
+        # Every product here has a new shape, for which `search` would compile a kernel.
+        scores = torch.addmm(pool.square().sum(1), rows, pool.T, alpha=-2)
+        chosen = candidates[scores.argmin(1).cpu().numpy()]
         moved = np.flatnonzero(chosen != labels[piece])
         for sign, clusters in ((-1, labels[piece][moved]), (1, chosen[moved])):
             add_by(sums, sign * rows[moved], torch.from_numpy(clusters).to(rows.device))

@@ -37,9 +37,8 @@ def expected_seconds(network: Network, subjects: Sequence[Subject], studies: Seq
                 fixed, per_block = _RERUN_TOKENS[study.cost]
                 seconds += (fixed + per_block * stack.depth) * min(1, tokens / _USUAL_TOKENS) * per_token
             else:
-                sites = len(subject.sites) + study.every_site * sum(
-                    map(len, map(subject.layers_at, subject.inner_kinds))
-                )
+                kinds = subject.inner_kinds if study.every_site else ()
+                sites = len(subject.sites) + sum(len(subject.layers_at(kind)) for kind in kinds)
                 seconds += sites * (_SECONDS_PER_SITE + _PRODUCTS_PER_SITE[study.cost] * per_product)
     return seconds
 

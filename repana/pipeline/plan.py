@@ -44,7 +44,7 @@ class Plan:
     studies: Sequence[Study]
     """The studies to run. Each comes after those whose tables it reads."""
     left_out: Sequence[str]
-    """The default studies that do not run, because this is a first look or a series, or only whole examples are labelled."""
+    """The default studies that do not run, in a first look, in a series, or if only whole examples are labelled."""
     pooled: bool
     """Whether only pooled states are captured."""
     thin: bool

@@ -270,9 +270,8 @@ class _Runner:
             self.record.note(f"Kept from an earlier call: {', '.join(kept)}. {option('overwrite', True)} drops them.")
         if moved := renumbered(self.plan.steps):
             self.record.note(f"Steps are counted across stages, so they differ from the names of: {', '.join(moved)}.")
-        if thinned := [
-            label for label, model in self.models.items() if model.is_thin and self.plan.can_thin and not self.plan.thin
-        ]:
+        thinned = [label for label, model in self.models.items() if model.can_load and model.is_thin]
+        if thinned and self.plan.can_thin and not self.plan.thin:
             self.record.note(
                 f"The disk has no room for all states of {', '.join(thinned)}, so only those that the studies read "
                 f"are stored, as with {option('thin', True)}. The tables are the same."

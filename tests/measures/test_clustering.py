@@ -53,7 +53,7 @@ def test_an_impossible_k_is_refused(k):
         measures.kmeans(np.eye(5), k)
 
 
-@pytest.mark.parametrize(("method", "slack"), [("split", 1.08), ("minibatch", 1.08)])
+@pytest.mark.parametrize(("method", "slack"), [("nearby", 1.02), ("split", 1.08), ("minibatch", 1.08)])
 def test_the_streaming_methods_have_nearly_as_low_inertia_and_exact_labels(method, slack):
     x = make_blobs(9000, 24, centers=40, cluster_std=4, random_state=0)[0].astype(np.float32)
     before, found = x.copy(), measures.kmeans(x, 150, method=method)
@@ -64,7 +64,7 @@ def test_the_streaming_methods_have_nearly_as_low_inertia_and_exact_labels(metho
     assert (found.labels == distances.argmin(1)).all()
 
 
-@given(st.integers(1, 40), st.integers(1, 5), st.floats(0, 1), st.sampled_from(["split", "minibatch"]))
+@given(st.integers(1, 40), st.integers(1, 5), st.floats(0, 1), st.sampled_from(["nearby", "split", "minibatch"]))
 def test_any_k_gives_k_centroids_even_among_repeated_rows(distinct, copies, share, method):
     x = np.repeat(np.random.default_rng(distinct).normal(size=(distinct, 3)), copies, axis=0)
     k = max(1, round(share * len(x)))
@@ -73,13 +73,14 @@ def test_any_k_gives_k_centroids_even_among_repeated_rows(distinct, copies, shar
     assert found.inertia == pytest.approx(cdist(x, found.centroids, "sqeuclidean").min(1).sum(), abs=1e-9)
 
 
-def test_splitting_gives_each_type_of_a_layer_without_context_its_own_cluster():
+@pytest.mark.parametrize("method", ["nearby", "split"])
+def test_each_type_of_a_layer_without_context_gets_its_own_cluster(method):
     types = np.repeat(np.arange(100), 2000 // np.arange(1, 101))
     x = np.random.default_rng(0).normal(size=(100, 16)).astype(np.float32)[types]
-    assert adjusted_rand_score(types, measures.kmeans(x, 300, method="split").labels) == 1
+    assert adjusted_rand_score(types, measures.kmeans(x, 300, method=method).labels) == 1
 
 
-@pytest.mark.parametrize("method", ["split", "minibatch"])
+@pytest.mark.parametrize("method", ["nearby", "split", "minibatch"])
 def test_the_streaming_methods_never_read_all_rows_at_once(method):
     x, sizes = torch.randn(40_000, 4, generator=torch.Generator().manual_seed(0)), []
 
@@ -91,14 +92,26 @@ def test_the_streaming_methods_never_read_all_rows_at_once(method):
     assert clustering.cluster(read, len(x), 100, 0, method).clusters_used == 100 and max(sizes) < len(x) / 4
 
 
+def test_nearby_with_few_candidates_is_as_good_as_with_all_and_better_than_no_local_steps(monkeypatch):
+    x = np.random.default_rng(0).normal(size=(6000, 6)).astype(np.float32)
+
+    def inertia(candidates, iterations):
+        monkeypatch.setattr(clustering, "_CANDIDATES", candidates)
+        monkeypatch.setattr(clustering, "_LOCAL_ITERATIONS", iterations)
+        return measures.kmeans(x, 300, method="nearby").inertia
+
+    few = inertia(60, (3, 7))
+    assert few == pytest.approx(inertia(300, (3, 7)), rel=0.005) and few < 0.97 * inertia(60, (0, 0))
+
+
 def test_centroids_that_repeated_rows_cannot_use_go_to_other_clusters():
     spread = np.linspace(0, 1, 100)
     x = np.concatenate([[0] * 1000, [10] * 1000, 1000 + spread, 2000 + spread])[:, None]
     assert measures.kmeans(x, 9, method="split").clusters_used == 9
 
 
-def test_split_is_chosen_automatically_only_for_a_large_problem(monkeypatch):
+def test_nearby_is_chosen_automatically_only_for_a_large_problem(monkeypatch):
     monkeypatch.setattr(clustering, "LARGE", 500)
-    assert [measures.kmeans(np.eye(50), k).method for k in (9, 10)] == ["lloyd", "split"]
+    assert [measures.kmeans(np.eye(50), k).method for k in (9, 10)] == ["lloyd", "nearby"]
     with pytest.raises(RepanaError, match="minibatch"):
         measures.kmeans(np.eye(5), 2, method="fast")

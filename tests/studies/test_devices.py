@@ -49,6 +49,8 @@ def test_the_simulated_device_refuses_what_cuda_would():
 def test_a_study_agrees_with_the_cpu(store, monkeypatch, real, name, settings, operation, tolerance):
     expected = support.study(name, store, **settings)[1]
     monkeypatch.setattr(states, "measuring_device", lambda _: CUDA)
+    if not real:
+        monkeypatch.setattr(torch.cuda, "mem_get_info", lambda device: (10**9, 10**9))
     with nullcontext() if real else PretendGpu() as gpu:
         found = support.study(name, store, **settings)[1]
     assert real or operation in gpu.used

@@ -5,7 +5,6 @@ from scipy.stats import entropy
 from sklearn.linear_model import LinearRegression
 from sklearn.metrics import r2_score
 
-from repana.measures import clustering
 from tests.support import cell, encode, noise, ordinary, planted_store, sentences, study
 
 
@@ -56,18 +55,12 @@ def test_too_little_text_is_skipped_with_the_fix(tmp_path, name):
     assert table.empty and "raise `max_tokens`" in outcome.skipped
 
 
-@pytest.mark.parametrize("method", ["split", "minibatch"])
+@pytest.mark.parametrize("method", ["nearby", "split", "minibatch"])
 def test_a_streaming_method_finds_the_same_and_is_named(store, method):
     outcome, table = study("information", store, kmeans=method)
     assert set(table["method"]) == {method} and "k-means" in outcome.charts[0].sample
     assert cell(table, "input_token", 0).saturated and cell(table, "next_token", 1).saturated
     assert set(study("information", store)[1]["method"]) == {"lloyd"}
-
-
-def test_an_automatic_choice_of_split_gives_a_warning(store, monkeypatch):
-    monkeypatch.setattr(clustering, "LARGE", 1)
-    unasked, asked = (study("information", store, kmeans=method)[0].warnings for method in (None, "split"))
-    assert "kmeans='lloyd'" in unasked[0] and not asked
 
 
 def test_the_variance_that_a_token_explains_is_an_adjusted_r_squared_and_does_not_saturate(tmp_path):

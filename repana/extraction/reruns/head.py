@@ -53,7 +53,7 @@ class Head:
 
     @classmethod
     def of(
-        cls, checkpoint: Checkpoint, network: Network, index: int, masked: bool, device: torch.device | None
+        cls, checkpoint: Checkpoint, network: Network, index: int, masked: bool, device: torch.device | None = None
     ) -> "Head":
         """Build the head that reads the stack at `index`. `masked` says whether the tokenizer has a mask token.
 

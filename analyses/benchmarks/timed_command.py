@@ -1,0 +1,47 @@
+"""A script that runs a command of any release of repana, and then prints its steps' times and its peak memory."""
+
+import json
+import sys
+import time
+from collections import defaultdict
+from collections.abc import Callable
+from importlib import import_module
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any
+
+_steps: dict[str, float] = defaultdict(float)
+
+
+def _time_calls(owner: Any, name: str, step: Callable[[Any], str]) -> None:
+    """Add the time of each call of a function to a step, which is named after the call's first argument."""
+    function = getattr(owner, name)
+
+    def timed(first: Any, *args: Any, **kwargs: Any) -> Any:
+        start = time.perf_counter()
+        try:
+            return function(first, *args, **kwargs)
+        finally:
+            _steps[step(first)] += time.perf_counter() - start
+
+    setattr(owner, name, timed)
+
+
+def main() -> int:
+    """Run the command line, and print one line of JSON after its output."""
+    start, is_first_release = time.perf_counter(), find_spec("repana.pipeline") is None
+    import_module("repana.workflows.analyze" if is_first_release else "repana.pipeline.analyze")
+    _steps["start-up"] = time.perf_counter() - start
+    if not is_first_release:
+        _time_calls(import_module("repana.extraction.capture").Capture, "write", lambda _: "capture")
+        _time_calls(import_module("repana.studies").Study, "run", lambda study: study.name)
+        _time_calls(import_module("repana.report.html.page"), "write_figures", lambda _: "drawing")
+    code: int = import_module("repana.cli").main()
+    # getrusage would count the memory of the process that started this one.
+    peak = 1024 * int(Path("/proc/self/status").read_text().partition("VmHWM:")[2].split()[0])
+    print(json.dumps({"steps": _steps, "peak_bytes": peak}))
+    return code
+
+
+if __name__ == "__main__":
+    sys.exit(main())
