@@ -23,6 +23,8 @@ class Budget:
     """Occurrences of token types, and tokens of whole sentences, for the measures of contextuality."""
     cca_tokens: int = 100_000
     """Tokens that are streamed for a PWCCA distance. Wide layers may get more."""
+    cca_wide_tokens: int = 400_000
+    """Tokens that wide layers may get."""
     cca_group_tokens: int = 4000
     """Tokens in each group for a PWCCA distance."""
     shared_map_tokens: int = 30_000
@@ -86,7 +88,9 @@ class Budget:
 _DEFAULT = Budget()
 _QUICK = {
     "axes_tokens": 2500,
-    "geometry_states": 2000,
+    "geometry_states": 1000,
+    "cca_tokens": 5120,
+    "cca_wide_tokens": 5120,
     "twonn_states": 1000,
     "sequence_tokens": 2000,
     "contextuality_tokens": 4000,

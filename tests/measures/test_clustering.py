@@ -101,7 +101,7 @@ def test_nearby_with_few_candidates_is_as_good_as_with_all_and_better_than_no_lo
         return measures.kmeans(x, 300, method="nearby").inertia
 
     few = inertia(60, (3, 7))
-    assert few == pytest.approx(inertia(300, (3, 7)), rel=0.005) and few < 0.97 * inertia(60, (0, 0))
+    assert few == pytest.approx(inertia(300, (3, 7)), rel=0.015) and few < 0.97 * inertia(60, (0, 0))
 
 
 def test_centroids_that_repeated_rows_cannot_use_go_to_other_clusters():

@@ -54,7 +54,7 @@ def reads(subject: Subject) -> Iterator[StateRequest]:
 
 def sample_rows(subject: Subject) -> np.ndarray:
     """Return the row numbers of a token sample, large enough for PWCCA on all dimensions if the corpus allows."""
-    most = max(subject.budget.cca_tokens, ROWS_PER_DIMENSION * subject.stack.width)
+    most = max(subject.budget.cca_tokens, min(ROWS_PER_DIMENSION * subject.stack.width, subject.budget.cca_wide_tokens))
     return subject.draw(subject.ordinary, most, "change")
 
 
