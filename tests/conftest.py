@@ -4,7 +4,7 @@ import pytest
 from hypothesis import settings
 
 import repana
-from repana.pipeline import runner
+from repana.pipeline import partial_report, runner
 from repana.report.figures import drawing
 from repana.results.run import FIGURE_FORMATS
 from tests import support
@@ -37,6 +37,7 @@ def small_pictures():
         )
         support.use_budget(patch, twonn_states=400, sequence_tokens=700, permutations=39)
         patch.setattr(drawing, "FIGURE_FORMATS", ("png",))
+        patch.setattr(partial_report, "MIN_PAUSE", float("inf"))
         yield
 
 

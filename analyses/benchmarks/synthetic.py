@@ -74,7 +74,7 @@ def training_corpora(folder: Path, drawn: list[list[int]]) -> dict[str, dict[str
     return {
         "mt": translations | {"vocabulary": 400},
         "lm": {"corpus": texts, "vocabulary": 400},
-        "mlm": {"corpus": texts, "vocabulary": 400},
+        "mlm": {"corpus": texts, "vocabulary": 400, "cls": True},
         "simcse": {"corpus": texts} | encoder,
         "simcse-supervised": {"corpus": folder / "pairs.csv"} | encoder,
         "mae": {"corpus": folder / "images", "batch_size": 16},

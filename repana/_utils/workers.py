@@ -149,7 +149,7 @@ def _local_cluster(count: int) -> Any:
 
 def environments(count: int) -> list[dict[str, str]]:
     """Return each local worker's environment variables: its share of the CPU threads, and its GPU if any."""
-    threads = str(max(1, torch.get_num_threads() // count))
+    threads = str(max(1, torch.get_num_threads() // max(1, count)))
     shared = dict.fromkeys(("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS"), threads)
     if not (gpus := torch.cuda.device_count()):
         return [shared] * count

@@ -1,7 +1,12 @@
+import time
+
+import pandas as pd
 import pytest
 
-from analyses.benchmarks import binary, capture, measures, peers, reading, scale, whole
+import repana
+from analyses.benchmarks import binary, capture, gpu, measures, peers, reading, release, scale, whole
 from analyses.benchmarks.__main__ import main
+from repana.studies.tokens import projection
 from tests import support
 
 
@@ -66,6 +71,32 @@ def test_the_paper_size_benchmark_runs_in_its_own_process(monkeypatch, capsys):
         monkeypatch.setattr(scale, name, value)
     main(["paper"])
     assert 0.1 < float(capsys.readouterr().out.split()[-3]) < 2
+
+
+def test_the_gpu_benchmark_runs_every_part_at_a_tiny_size(monkeypatch, capsys, undrawn):
+    monkeypatch.setattr(projection, "find_spec", lambda name: None)
+    monkeypatch.setattr("torch.cuda.is_available", lambda: False)
+    main(["gpu"])
+    printed = capsys.readouterr().out
+    assert "14 tables agree" in printed and "7 objectives" in printed and printed.count("for 14 studies") == 2
+
+
+def test_the_gpu_benchmark_fails_on_another_result_and_when_time_runs_out(monkeypatch):
+    table = pd.DataFrame({"value": [0.5, 100]})
+    assert gpu.largest_difference({"change": table}, {"change": table * 1.001}) == pytest.approx(0.001)
+    with pytest.raises(SystemExit, match="change: the device differs"):
+        gpu.largest_difference({"change": table}, {"change": table + 0.01})
+    monkeypatch.setattr(gpu, "TIME_LIMIT", 1)
+    monkeypatch.setattr(gpu, "_against_cpu", lambda *given: time.sleep(5))
+    with pytest.raises(SystemExit, match="had not ended"):
+        main(["gpu"])
+
+
+def test_the_comparison_with_a_release_counts_the_values_outside_its_intervals(checkpoint, treebank, tmp_path, undrawn):
+    for name, scaled in (("old", False), ("new", True)):
+        repana.analyze(checkpoint, treebank, tmp_path / name, only="contextuality", standardize=scaled, layers="2")
+    (same,), (other,) = (release._agreement(tmp_path / "old", tmp_path / name) for name in ("old", "new"))
+    assert same["Inside"] == same["Rows"] == other["Rows"] != other["Inside"] and other["Outside"]
 
 
 def test_the_binary_benchmark_prints_its_tables(monkeypatch, capsys):

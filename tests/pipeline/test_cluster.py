@@ -3,6 +3,7 @@
 import os
 import signal
 import socket
+import threading
 import time
 
 import pandas as pd
@@ -136,6 +137,25 @@ def test_an_unreachable_scheduler_gives_a_one_line_error():
         address = f"tcp://127.0.0.1:{ours.getsockname()[1]}"
         with pytest.raises(RepanaError, match="no Dask scheduler answers"), workers.started(None, address):
             pass
+
+
+def test_a_scheduler_without_workers_is_announced_and_a_lost_one_gives_a_one_line_error(capsys):
+    import dask
+
+    with (
+        dask.config.set({"distributed.comm.timeouts.connect": "0.5s"}),
+        workers._local_cluster(0) as ours,
+        workers.started(None, ours.scheduler_address) as started,
+    ):
+        assert "has no workers yet" in capsys.readouterr().err
+        threading.Timer(0.3, ours.close).start()
+        for _ in range(2):  # while it waits, and afterwards
+            with pytest.raises(RepanaError, match="scheduler was lost"):
+                list(started.map(abs, [1]))
+
+
+def test_workers_leave_ctrl_c_to_the_main_process(cluster):
+    assert set(cluster.client.run(signal.getsignal, signal.SIGINT).values()) == {signal.SIG_IGN}
 
 
 def test_each_worker_gets_one_of_the_visible_gpus(monkeypatch):
