@@ -280,7 +280,7 @@ def test_every_study_that_suits_audio_runs_and_speaks_of_clips_and_frames(tmp_pa
         model, _, extractor = speech_model(family)
         model.save_pretrained(tmp_path / family)
         extractor.save_pretrained(tmp_path / family)
-    run = repana.compare(tmp_path / "wav2vec2", tmp_path / "whisper", corpus=folder, out=tmp_path / "run", layers="0,2")
+    run = repana.compare(tmp_path / "wav2vec2", tmp_path / "whisper", corpus=folder, out=tmp_path / "run", layers="1,2")
     studies = {"information", "change", "neighbours", "geometry", "influence", "projection", "probes", "similarity"}
     assert studies <= set(run.results) and not run.skipped
     probes = run.results["probes"].query("measure == 'accuracy'")

@@ -11,10 +11,14 @@ from tests import support
 STUDIES = [
     "information",
     "change",
+    "updates",
+    "ablation",
     "neighbours",
     "geometry",
     "dimensionality",
     "contextuality",
+    "outliers",
+    "attention",
     "influence",
     "projection",
     "probes",
@@ -31,7 +35,7 @@ def test_every_number_has_its_interval_chance_and_n(finished_run):
     for table in finished_run.results.values():
         assert tuple(table.columns[: len(COLUMNS)]) == COLUMNS
         assert table[["value", "chance"]].notna().all().all() and (table["n"] > 0).all()
-        curves = table[~table["measure"].isin(["pwcca", "cka", "tsne", "umap"])]
+        curves = table[~table["measure"].isin(["pwcca", "cka", "tsne", "umap", "max_activation", "updates_spearman"])]
         assert ((curves["low"] <= curves["value"]) & (curves["value"] <= curves["high"])).all()
     assert set(finished_run.results["geometry"]["site"]) == {"block", "final"}
     measures = {"input_token", "next_token", "input_variance", "next_variance"}

@@ -1,7 +1,7 @@
 """The `updates` study: how far each block, attention and MLP moves the residual stream."""
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import replace
 
 import numpy as np
@@ -25,8 +25,7 @@ from repana.studies.subject import Subject
 
 _SUBLAYERS = ("attention", "mlp")
 _VALUES_AT_ONCE = 1 << 24
-
-Distance = Callable[[Tensor, Tensor], Tensor]
+_MEASURES = ("block_influence", "relative_norm", "angular_distance")
 
 
 def check(preview: Preview) -> None:
@@ -86,16 +85,16 @@ def _layer_rows(subject: Subject, layer: int, sublayers: list[str], rows: np.nda
     """Yield the distances across one block, across the span that ends with it, and for each of its sublayers."""
 
     def distance_rows(measures: list[str], lower: int, before: Tensor, after: Tensor, kind: str) -> Iterator[Row]:
-        for measure in measures:
-            distance = _DISTANCES[measure]
-            if kind == BLOCK:
-                values, chance = with_chance(distance, before, after).double().numpy()
-            else:  # Chance adds other tokens' updates.
-                values, chance = with_chance(_after_adding(distance), before, after - before).double().numpy()
-            yield subject.mean_row(layer, measure, rows, values, chance.mean(), other_layer=lower, site=kind)
+        if kind == BLOCK:
+            values, chances = with_chance(_distances, before, after).double().numpy()
+        else:  # Chance adds other tokens' updates.
+            values, chances = with_chance(_after_adding, before, after - before).double().numpy()
+        for measure, own, chance in zip(_MEASURES, values, chances, strict=True):
+            if measure in measures:
+                yield subject.mean_row(layer, measure, rows, own, chance.mean(), other_layer=lower, site=kind)
 
     span, after = subject.options.span, subject.states(layer, rows)
-    across_one = [measure for measure in _DISTANCES if span == 1 or measure != "angular_distance"]
+    across_one = [measure for measure in _MEASURES if span == 1 or measure != "angular_distance"]
     if layer - 1 in subject.layers:
         stream = subject.stack.rows(layer - 1, rows)
         before = subject.states.scale(layer - 1, stream)
@@ -107,21 +106,20 @@ def _layer_rows(subject: Subject, layer: int, sublayers: list[str], rows: np.nda
         yield from distance_rows(["angular_distance"], layer - span, subject.states(layer - span, rows), after, BLOCK)
 
 
-def _after_adding(distance: Distance) -> Distance:
-    """Turn a distance between states into a function of the states and their updates."""
-    return lambda states, updates: distance(states, states + updates)
+def _distances(a: Tensor, b: Tensor) -> Tensor:
+    """Return the (measures, rows) values of `_MEASURES` for each pair of rows."""
+    cosine = cosine_distances(a, b)
+    return torch.stack([cosine, relative_distances(a, b), _angles(cosine)])
 
 
-def _angular_distances(a: Tensor, b: Tensor) -> Tensor:
-    """Return the angle between each pair of rows, divided by pi. The half-angle form keeps small angles precise."""
-    return (cosine_distances(a, b) / 2).clamp(max=1).sqrt().asin() * (2 / math.pi)
+def _after_adding(states: Tensor, updates: Tensor) -> Tensor:
+    """Return the distances between states and the same states after an update."""
+    return _distances(states, states + updates)
 
 
-_DISTANCES: dict[str, Distance] = {
-    "block_influence": cosine_distances,
-    "relative_norm": relative_distances,
-    "angular_distance": _angular_distances,
-}
+def _angles(cosine_distance: Tensor) -> Tensor:
+    """Convert 1 - cosine to the angle divided by pi. The half-angle form keeps small angles precise."""
+    return (cosine_distance / 2).clamp(max=1).sqrt().asin() * (2 / math.pi)
 
 
 def _least_changing_spans(subject: Subject, rows: np.ndarray) -> Iterator[Row]:
