@@ -61,7 +61,7 @@ def training_corpora(folder: Path, drawn: list[list[int]]) -> dict[str, dict[str
     (folder / "images").mkdir()
     for number in range(100):
         Image.fromarray(rng.integers(256, size=(16, 16, 3), dtype=np.uint8)).save(folder / "images" / f"{number}.png")
-    chains = ["C" + "".join(rng.choice(list("CCNO"), 9)) for _ in range(150)]
+    chains = [f"C1{''.join(rng.choice(list('CCNO'), 7))}C1" for _ in range(150)]  # rings, as scaffolds are held out
     tables = {
         "translations": {"source": texts, "target": texts[::-1]},
         "pairs": {"premise": texts, "hypothesis": texts[::-1], "label": "entailment"},

@@ -21,6 +21,7 @@ TEXTS = support.sentences(60)
 @pytest.fixture(autouse=True)
 def small_shards(monkeypatch):
     monkeypatch.setattr("repana.store.manifest.SHARD_BYTES", 50_000)
+    monkeypatch.setattr("repana.extraction.capture.batch_tokens", lambda model: 1)
 
 
 def capture(folder, model=None, texts=TEXTS, **options):

@@ -61,6 +61,7 @@ def test_the_tables_are_those_of_one_process_though_workers_are_killed(
     cluster, masked, treebank, tmp_path, monkeypatch, undrawn
 ):
     monkeypatch.setattr("repana.store.manifest.SHARD_BYTES", 200_000)
+    monkeypatch.setattr("repana.extraction.capture.batch_tokens", lambda model: 1)
     monkeypatch.chdir(tmp_path)  # the workers started in another folder
     alone = repana.analyze(masked, treebank, "alone", only=STUDIES).results
     home, spread, kinds = os.getpid(), workers.Workers.map, []
@@ -140,8 +141,7 @@ def test_an_unreachable_scheduler_gives_a_one_line_error():
 
 
 def test_a_scheduler_without_workers_is_announced_and_a_lost_one_gives_a_one_line_error(capsys):
-    import dask
-
+    dask = pytest.importorskip("distributed.config").dask  # importing it adds its settings
     with (
         dask.config.set({"distributed.comm.timeouts.connect": "0.5s"}),
         workers._local_cluster(0) as ours,

@@ -1,6 +1,7 @@
 """The `attention` study: where each head looks."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -22,8 +23,8 @@ from repana.studies.subject import Subject
 _SHARE = "Share of attention"
 _PANELS = (
     Panel("induction", "Induction", _SHARE),
-    Panel("previous_token", "Previous token", _SHARE),
-    Panel("first_token", "First token (sink)", _SHARE),
+    Panel("previous_token", "Previous {token}", _SHARE),
+    Panel("first_token", "First {token} (sink)", _SHARE),
     Panel("entropy", "Entropy", "Nats"),
     Panel("distance", "Distance", "Positions"),
 )
@@ -67,7 +68,11 @@ def compute(subject: Subject) -> Findings:
         name="attention",
         kind="heads",
         title="Where each attention head looks",
-        panels=tuple(panel for panel in _PANELS if panel.measure in measured),
+        panels=tuple(
+            replace(panel, title=panel.title.format(token=modality.token))
+            for panel in _PANELS
+            if panel.measure in measured
+        ),
         caption="Each cell is a mean over queries. Blocks count from 1 and heads from 0. The mark on each colour bar "
         "is chance: uniform attention under the same mask. The table has the intervals.",
         reading=reading,

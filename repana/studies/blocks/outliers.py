@@ -58,9 +58,9 @@ def compute(subject: Subject) -> Findings:
         f"dimension contributes most to the mean cosine between {token.plural}, and is given where that cosine is "
         "clearly positive. Chance is Gaussian noise for the activations, and equal contributions for the cosine. "
         + bands(subject.modality),
-        reading="Activations hundreds of times the median sit in a few fixed dimensions of a few tokens, on which "
-        "attention then rests. They break naive quantization. A rogue dimension is large in most tokens, and can "
-        "decide cosine similarities by itself.",
+        reading=f"Activations hundreds of times the median sit in a few fixed dimensions of a few {token.plural}, on "
+        "which attention then rests. They break naive quantization. A rogue dimension is large in most "
+        f"{token.plural}, and can decide cosine similarities by itself.",
         sample=f"{token.count(len(scanned))}, special ones included; {len(ordinary):,} for the cosine.",
     )
     examples = {"listings": [_listing(subject, table)]} if subject.stack.site == BLOCK else None

@@ -85,7 +85,7 @@ def _labels(subject: Subject) -> Sequence[str]:
 
 def _no_word_labels(hint: str, columns: Iterable[str]) -> Skip:
     """Return the reason for skipping a corpus without tags, given the columns of its sentences."""
-    names = [name for name in columns if name not in ("text", "target", SOURCE_ROW)]
+    names = [name for name in columns if name not in ("text", "target", "document", SOURCE_ROW)]
     if example := likely_label(names):
         hint = f"Name one of the corpus's columns ({', '.join(names[:8])}), as in {option('label', example)}."
     return Skip(f"The words have no upos or ccg tags, and no {option('label')} was given. {hint}")

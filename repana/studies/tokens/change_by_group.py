@@ -124,6 +124,11 @@ def _distance_and_excess(
 
 def _chart(subject: Subject, grouping: Grouping, size: int, components: int | None) -> Chart:
     """Return the chart of the published measure and of its excess over the null."""
+    tokens = subject.modality.token.plural
+    types = (
+        " The distance itself, which Voita et al. (2019) report, mostly reflects how many token types a group has. The "
+        "shared map fits the most frequent types best, so the direction of an effect can depend on the estimator."
+    )
     return grouping.chart(
         subject,
         "change",
@@ -131,11 +136,10 @@ def _chart(subject: Subject, grouping: Grouping, size: int, components: int | No
             Panel("pwcca_distance", "Change", "PWCCA distance", log=True),
             Panel("pwcca_distance_excess", "Change beyond the null", "PWCCA distance minus the null's"),
         ],
-        caption=f"{CAPTION} Its excess is the distance minus that of a null in which all tokens change alike: one "
-        "linear map, plus the residuals of other tokens.",
+        caption=f"{CAPTION} Its excess is the distance minus that of a null in which all {tokens} change alike: one "
+        f"linear map, plus the residuals of other {tokens}.",
         reading="Read the excess. Above 0, the blocks change a group's states more than they change those of other "
-        "tokens. The distance itself, which Voita et al. (2019) report, mostly reflects how many token types a group "
-        "has. The shared map fits the most frequent types best, so the direction of an effect can depend on the "
-        "estimator. Groups can be compared with each other, but not with the figure for all tokens.",
-        sample=f"{size:,} tokens in each group{cca.components_note(components)}.{subject.states.scaling_note}",
+        f"{tokens}.{types if subject.modality.has_token_types else ''} Groups can be compared with each other, but not "
+        f"with the figure for all {tokens}.",
+        sample=f"{size:,} {tokens} in each group{cca.components_note(components)}.{subject.states.scaling_note}",
     )
