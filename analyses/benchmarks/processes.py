@@ -21,14 +21,15 @@ class Cost:
     """What one command took."""
 
     seconds: float
-    peak_bytes: int
+    peaks: dict[str, int]
+    """The most bytes in memory during each step."""
     steps: dict[str, float]
     """The seconds of start-up and, for today's code, of capture, each study and drawing."""
 
     @property
     def memory(self) -> str:
         """The peak memory, for a table."""
-        return f"{self.peak_bytes / 1e9:.1f} GB"
+        return f"{max(self.peaks.values()) / 1e9:.2f} GB"
 
 
 def analyze_in_process(arguments: Sequence[str], out: Path, package: Path = ROOT) -> Cost:
@@ -41,4 +42,4 @@ def analyze_in_process(arguments: Sequence[str], out: Path, package: Path = ROOT
     require(bool(repana.open_run(out).results), "repana analyze skipped every study.")
     measured = json.loads(done.stdout.splitlines()[-1])
     steps = measured["steps"] | {"other": seconds - sum(measured["steps"].values())}
-    return Cost(seconds, measured["peak_bytes"], steps)
+    return Cost(seconds, measured["peaks"], steps)

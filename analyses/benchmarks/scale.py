@@ -13,6 +13,7 @@ from analyses.benchmarks.processes import analyze_in_process
 SIZES = (50_000, 500_000)
 ROWS, WIDTH, TYPES, CLUSTERS = 5_000_000, 512, 1000, 10_000
 _LENGTH, _PIECE = 25, 100_000
+_NAMED_STEPS = 5
 
 
 def growth(name: str, corpus: str) -> Iterator[dict[str, str]]:
@@ -45,4 +46,6 @@ def _analyze(*arguments: str) -> dict[str, str]:
     """Run `repana analyze` in a new process, and return its time and peak memory."""
     with tempfile.TemporaryDirectory() as out:
         cost = analyze_in_process(arguments, Path(out))
-    return {"Time": f"{cost.seconds:.0f} s", "Peak memory": f"{cost.peak_bytes / 1e9:.2f} GB"}
+    highest = sorted(cost.peaks.items(), key=lambda peak: -peak[1])[:_NAMED_STEPS]
+    steps = ", ".join(f"{step} {peak / 1e9:.2f}" for step, peak in highest)
+    return {"Time": f"{cost.seconds:.0f} s", "The highest steps, in GB": steps, "Peak memory": cost.memory}

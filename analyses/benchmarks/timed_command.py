@@ -1,4 +1,4 @@
-"""A script that runs a command of any release of repana, and then prints its steps' times and its peak memory."""
+"""A script that runs a command of any release of repana, and then prints its steps' times and peaks of memory."""
 
 import json
 import sys
@@ -11,18 +11,28 @@ from pathlib import Path
 from typing import Any
 
 _steps: dict[str, float] = defaultdict(float)
+_peaks: dict[str, int] = defaultdict(int)
+
+
+def _record_peak(step: str) -> None:
+    """Note the highest memory use since the last call. getrusage would count that of the parent process too."""
+    peak = 1024 * int(Path("/proc/self/status").read_text().partition("VmHWM:")[2].split()[0])
+    _peaks[step] = max(_peaks[step], peak)
+    Path("/proc/self/clear_refs").write_text("5")  # this resets the peak
 
 
 def _time_calls(owner: Any, name: str, step: Callable[[Any], str]) -> None:
-    """Add the time of each call of a function to a step, which is named after the call's first argument."""
+    """Add the time and the memory of each call of a function to a step, which is named after the call's first argument."""
     function = getattr(owner, name)
 
     def timed(first: Any, *args: Any, **kwargs: Any) -> Any:
+        _record_peak("other")
         start = time.perf_counter()
         try:
             return function(first, *args, **kwargs)
         finally:
             _steps[step(first)] += time.perf_counter() - start
+            _record_peak(step(first))
 
     setattr(owner, name, timed)
 
@@ -37,9 +47,8 @@ def main() -> int:
         _time_calls(import_module("repana.studies").Study, "run", lambda study: study.name)
         _time_calls(import_module("repana.report.html.page"), "write_figures", lambda _: "drawing")
     code: int = import_module("repana.cli").main()
-    # getrusage would count the memory of the process that started this one.
-    peak = 1024 * int(Path("/proc/self/status").read_text().partition("VmHWM:")[2].split()[0])
-    print(json.dumps({"steps": _steps, "peak_bytes": peak}))
+    _record_peak("other")
+    print(json.dumps({"steps": _steps, "peaks": _peaks}))
     return code
 
 
