@@ -132,7 +132,7 @@ def _train(device: torch.device, folder: Path) -> str:
     start = time.perf_counter()
     corpora = synthetic.training_corpora(folder, synthetic.sentences(8000, 300))
     for objective, keys in corpora.items():
-        shape = {} if "init" in keys else {"layers": 1, "width": 32, "heads": 2}
+        shape: dict[str, Any] = {} if "init" in keys else {"layers": 1, "width": 32, "heads": 2}
         out = repana.train(
             objective=objective, out=folder / objective, steps=_TRAINING_STEPS, device=device.type, **shape, **keys
         )

@@ -22,7 +22,7 @@ def _record_peak(step: str) -> None:
 
 
 def _time_calls(owner: Any, name: str, step: Callable[[Any], str]) -> None:
-    """Add the time and the memory of each call of a function to a step, which is named after the call's first argument."""
+    """Add the time and memory of a function's calls to a step, which is named after their first argument."""
     function = getattr(owner, name)
 
     def timed(first: Any, *args: Any, **kwargs: Any) -> Any:
