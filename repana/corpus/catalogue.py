@@ -29,6 +29,8 @@ class Entry:
     """Each split's file, then the file of its translations or labels if there is one. With none, all files count."""
     files: Mapping[str, list[str]]
     """Each file's address and SHA-256, then the archive member to take if the download is a zip."""
+    references: Sequence[str] = ()
+    """The BibTeX keys of the works that `credit` names, as in `repana/report/paper/library.bib`."""
     columns: Columns = field(default_factory=Columns)
     joined: bool = False
     """Whether a split's files are read one after another, instead of being aligned."""

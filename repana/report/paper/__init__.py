@@ -1,0 +1,1 @@
+"""Material for a paper about a run: LaTeX tables and BibTeX entries."""
