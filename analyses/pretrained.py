@@ -26,7 +26,7 @@ from analyses.claims import (
 )
 from analyses.request import Request
 from repana._utils.files import locked
-from repana.report.html.page import write_figures
+from repana.report.figure_files import write_figures
 from repana.results.run import RUN, Run
 
 LM, MLM, MT = "GPT-2 (LM)", "BERT (MLM)", "T5 (stand-in for MT)"

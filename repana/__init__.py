@@ -25,7 +25,7 @@ if TYPE_CHECKING:
     from repana import measures
     from repana.models.norms.conversion import separate_norms
     from repana.pipeline.from_arrays import store_from_arrays
-    from repana.report.run import open_run
+    from repana.pipeline.opened_run import open_run
     from repana.results.charts import Chart, Panel
     from repana.store.reader import open_store
     from repana.studies import register_study
@@ -68,7 +68,7 @@ _LAZY_MODULES = {
     "Panel": "repana.results.charts",
     "Skip": "repana.studies.base",
     "load_model": "repana.tools.load_model",
-    "open_run": "repana.report.run",
+    "open_run": "repana.pipeline.opened_run",
     "open_store": "repana.store.reader",
     "register_study": "repana.studies",
     "separate_norms": "repana.models.norms.conversion",

@@ -1,16 +1,19 @@
 """The 14 figures of Voita et al. (2019), in the paper's order and layout."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import replace
 
 import pandas as pd
-from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from matplotlib.lines import Line2D
 
 from analyses.evolution.tables import AGAIN, LM, MLM, PAIRS, TASKS, Tables
-from repana.report.figures import canvas, curves, drawing, losses
+from repana.report import kinds
+from repana.report.figures import canvas, drawing, losses
+from repana.report.scenes.looks import look
+from repana.report.scenes.marks import Scene
+from repana.report.scenes.scales import fit
+from repana.report.scenes.series import depth_cell
 from repana.results.charts import Panel, Plot
 
 BLOCKS = 6
@@ -60,10 +63,15 @@ def figures(tables: Tables) -> Iterator[tuple[str, Figure]]:
 
 def _draw(table: pd.DataFrame, kind: str, *panels: Panel) -> Figure:
     """Draw the three objectives as a chart of the given kind, or a placeholder if there is no data."""
+    plot = _plot(table, kind, *panels)
+    return drawing.draw(plot) if plot.chart.panels else _placeholder()
+
+
+def _plot(table: pd.DataFrame, kind: str, *panels: Panel) -> Plot:
+    """Return the plot of the three objectives."""
     stacks = dict(zip(table["model"], table["stack"], strict=True))
     names = {(task, stacks[task]): task for task in TASKS if task in stacks}
-    plot = Plot.of_table(table, kind, panels, names, dict.fromkeys(names, BLOCKS))
-    return drawing.draw(plot) if plot.chart.panels else _placeholder()
+    return Plot.of_table(table, kind, panels, names, dict.fromkeys(names, BLOCKS))
 
 
 def _placeholder() -> Figure:
@@ -99,60 +107,40 @@ def _select_rows(table: pd.DataFrame, model: str, measure: str, group: str = "al
 
 
 def _input_and_output(table: pd.DataFrame) -> Figure:
-    """Plot mutual information with the input and the output token, each on its own y axis as in the paper."""
-    figure, panels = canvas.grid(2, height=2.3)
+    """Plot mutual information with the input and the output token. The paper puts the two on twin axes."""
     measures = {LM: ("input_token", "next_token"), MLM: ("replacement_token", "original_token")}
-    looks = {"Input": canvas.look(6), "Output": canvas.look(3)}
-    for left, (task, both) in zip(panels, measures.items(), strict=True):
-        right = left.twinx()
-        right.spines["right"].set_visible(True)
-        right.grid(False)
-        for axes, measure, (side, look) in zip((left, right), both, looks.items(), strict=True):
-            rows = _select_rows(table, task, measure).drop(columns="ceiling")
-            curves.draw_panel(
-                axes, Panel(measure, "", f"MI with {side.lower()} (nats)"), [(rows, BLOCKS, look)], False, 13
-            )
-            axes.yaxis.label.set_color(look["color"])
-        left.set_title(task)
-    entries: list[tuple[Artist, str]] = [(Line2D([], [], **look), f"{side} token") for side, look in looks.items()]
-    canvas.legend(figure, entries + curves.key(table.drop(columns="ceiling")))
-    return figure
+    cells = [
+        depth_cell(
+            Panel(both[side], f"{task}, {name} token", _NATS, chance_aside=True),
+            [(_select_rows(table, task, both[side]).drop(columns="ceiling"), BLOCKS, look(TASKS.index(task)), task)],
+        )
+        for side, name in enumerate(("input", "output"))
+        for task, both in measures.items()
+    ]
+    return drawing.draw_scene(fit(Scene(cells, height=1.8)))
 
 
 def _distance_and_change(distance: pd.DataFrame, change: pd.DataFrame) -> Figure:
     """Plot the PWCCA distance between models, and between consecutive layers of each model."""
-    figure, (left, right) = canvas.grid(2, height=2.4)
-    task_looks = {task: canvas.look(index) for index, task in enumerate(TASKS)}
-    between = {pair: canvas.look(index) for index, pair in enumerate(PAIRS, start=len(task_looks))}
-    pairs = between | {(task, AGAIN[task]): look for task, look in task_looks.items()}
-
-    def draw(axes: Axes, title: str, lines: Sequence[tuple[pd.DataFrame, dict[str, object]]]) -> None:
-        curves.draw_panel(
-            axes,
-            _CHANGE,
-            [(curves.without_title_chance(_CHANGE, rows), BLOCKS, look) for rows, look in lines],
-            False,
-            13,
-        )
-        axes.set_title(curves.title_with_chance(title, _CHANGE, pd.concat(rows for rows, _ in lines)))
-
-    measure = _CHANGE.measure
-    draw(left, "(a) Between models", [(_select_rows(distance, a, measure, b), look) for (a, b), look in pairs.items()])
-    draw(
-        right, "(b) Between layers", [(_select_rows(change, task, measure), look) for task, look in task_looks.items()]
-    )
-    _label_pairs(right)
-    entries: list[tuple[Artist, str]] = [(Line2D([], [], **look), "–".join(pair)) for pair, look in between.items()]
-    entries += [(Line2D([], [], **look), f"{task} (in a: two seeds)") for task, look in task_looks.items()]
-    canvas.legend(figure, entries + curves.key(curves.without_title_chance(_CHANGE, distance)))
+    measure, labels = _CHANGE.measure, {task: f"{task} (in a: two seeds)" for task in TASKS}
+    pairs = {pair: (look(index), "–".join(pair)) for index, pair in enumerate(PAIRS, start=len(TASKS))}
+    pairs |= {(task, AGAIN[task]): (look(index), labels[task]) for index, task in enumerate(TASKS)}
+    models = [(_select_rows(distance, a, measure, b), BLOCKS, *style) for (a, b), style in pairs.items()]
+    layers = [(_select_rows(change, task, measure), BLOCKS, look(TASKS.index(task)), labels[task]) for task in TASKS]
+    cells = [
+        depth_cell(replace(_CHANGE, title=title), [line for line in lines if len(line[0])])
+        for title, lines in (("(a) Between models", models), ("(b) Between layers", layers))
+    ]
+    figure = drawing.draw_scene(fit(Scene(cells, height=2.4)))
+    _label_pairs(figure.axes[1])
     return figure
 
 
 def _tags_and_positions(table: pd.DataFrame) -> Figure:
     """Plot t-SNE points with the supertag as hue, and later positions darker."""
-    figure = _draw(table, "points", Panel("tsne", "", "", colour="ccg"))
-    latest = max(1, table["position"].quantile(0.95))
-    panels = (points for task in TASKS for _, points in table[table["model"] == task].groupby("layer"))
-    for axes, points in zip(figure.axes, panels, strict=True):
-        axes.collections[0].set_alpha(0.25 + 0.75 * (points["position"].to_numpy() / latest).clip(max=1))
+    scene = kinds.scene(_plot(table, "points", Panel("tsne", "", "", colour="ccg")))
+    figure, latest = drawing.draw_scene(scene), max(1, table["position"].quantile(0.95))
+    for axes, cell in zip(figure.axes, scene.cells, strict=True):
+        for points, mark in zip(axes.collections, cell.marks, strict=True):
+            points.set_alpha(0.25 + 0.75 * (mark.data["position"].to_numpy() / latest).clip(max=1))
     return figure

@@ -5,7 +5,7 @@ import pandas as pd
 
 from analyses.claims import Point
 from repana.measures import jackknife
-from repana.report.figures.points import nearest_points
+from repana.report.kinds.points import nearest_points
 from repana.results.estimates import Estimate
 
 

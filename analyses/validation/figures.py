@@ -9,6 +9,7 @@ from matplotlib.lines import Line2D
 from analyses.validation.comparison import SCORE_TOLERANCE, Comparison
 from analyses.validation.published import CURVES, OUTLIER_DIMENSIONS, OUTLIER_MEASURES, SCORES
 from repana.report.figures import canvas
+from repana.report.scenes.marks import GREY, PAGE_WIDTH
 
 _PUBLISHED: dict[str, Any] = {"color": "black", "marker": "x", "linestyle": "", "markersize": 4.5, "zorder": 3}
 _SHOWN_DIMENSIONS = 6
@@ -41,11 +42,11 @@ def _curves(comparison: Comparison) -> Figure:
 def _scores(comparison: Comparison) -> Figure:
     """Draw the difference from each published score, with both numbers in the margin."""
     figure, (axes,) = canvas.grid(1, height=2.3)
-    figure.set_figwidth(canvas.PAGE_WIDTH)
+    figure.set_figwidth(PAGE_WIDTH)
     lines = [(score, setting) for score in SCORES for setting in score.tables]
     rows = [comparison.of(score, setting).iloc[0] for score, setting in lines]
     axes.axvspan(-100 * SCORE_TOLERANCE, 100 * SCORE_TOLERANCE, color="0.9", linewidth=0)
-    axes.axvline(0, color=canvas.GREY, linewidth=0.8)
+    axes.axvline(0, color=GREY, linewidth=0.8)
     axes.plot([100 * row["difference"] for row in rows], range(len(rows)), **canvas.look(0), linestyle="")
     names = [score.name + setting.removeprefix("repana").replace(", ", ",\n") for score, setting in lines]
     axes.set_yticks(range(len(rows)), names)

@@ -3,7 +3,7 @@
 Each function imports its implementation when it is called, so that `import repana` does not wait for torch.
 """
 
-from repana.api.runs import analyze, capture, compare, norms, redraw
+from repana.api.runs import analyze, capture, compare, norms, redraw, restyle
 from repana.api.tools import advise, annotate, collocations, related, senses, train_supertagger
 from repana.api.training import export, rank_or_train_norms, train, train_norms, translate
 
@@ -19,6 +19,7 @@ __all__ = [
     "rank_or_train_norms",
     "redraw",
     "related",
+    "restyle",
     "senses",
     "train",
     "train_norms",

@@ -1,16 +1,17 @@
 """Capture a model's states and run studies on them."""
 
 from collections.abc import Iterable, Mapping
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, Unpack
 
 from repana.api.signatures import with_options
 from repana.options import CorpusSource, Folder, RunOptions
-from repana.options.commands import CaptureOptions, CompareOptions
+from repana.options.commands import CaptureOptions, CompareOptions, FigureOptions
 
 if TYPE_CHECKING:
     from repana.checkpoints.checkpoint import CheckpointSource
+    from repana.pipeline.opened_run import OpenedRun
     from repana.pipeline.sources import ModelSource
-    from repana.report.run import DrawableRun
     from repana.store.reader import Store
 
 
@@ -20,7 +21,7 @@ def analyze(
     corpus: CorpusSource | None = None,
     out: Folder | None = None,
     **options: Unpack[RunOptions],
-) -> "DrawableRun":
+) -> "OpenedRun":
     """Run the studies on one checkpoint, and write their tables, figures and report.
 
     Repeating a call resumes it, and reuses the work that is already in `out`.
@@ -52,7 +53,7 @@ def compare(
     corpus: CorpusSource | None = None,
     out: Folder | None = None,
     **options: Unpack[CompareOptions],
-) -> "DrawableRun":
+) -> "OpenedRun":
     """Run the same studies on several checkpoints, draw them together, and measure how similar their layers are.
 
     Checkpoints that are given by name, or as functions that load them, are in memory one at a time.
@@ -84,7 +85,7 @@ def norms(
     corpus: CorpusSource | None = None,
     out: Folder | None = None,
     **options: Unpack[RunOptions],
-) -> "DrawableRun":
+) -> "OpenedRun":
     """Rank checkpoints by the uniformity of their sentence and token states.
 
     The ranking always runs. `only` names the studies that replace `spectrum`, `dimensions` and `classes`.
@@ -136,8 +137,20 @@ def capture(
     return capture(checkpoint, corpus, out, **options)
 
 
-def redraw(run: Folder) -> "DrawableRun":
+def redraw(run: Folder) -> "OpenedRun":
     """Redraw the figures and the report in a run's folder from its tables, and return the run."""
     from repana.pipeline.figures import redraw
 
     return redraw(run)
+
+
+@with_options()
+def restyle(run: Folder, **options: Unpack[FigureOptions]) -> list[Path]:
+    """Save copies of a run's figures in another style, and return their paths. The run's own figures are kept.
+
+    Args:
+        run: The run's folder.
+    """
+    from repana.pipeline.figures import restyle
+
+    return restyle(run, **options)

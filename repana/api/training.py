@@ -14,7 +14,7 @@ from repana.options.groups import OverwriteOptions
 
 if TYPE_CHECKING:
     from repana.checkpoints.checkpoint import CheckpointSource
-    from repana.report.run import DrawableRun
+    from repana.pipeline.opened_run import OpenedRun
     from repana.tools.export import Export
     from repana.tools.translate import Translations
 
@@ -45,7 +45,7 @@ def train(recipe: Folder | None = None, **options: Unpack[TrainOptions]) -> Path
 @with_options({**declarations(VariantOptions), **{name: key for name, key in RECIPE_OPTIONS.items() if name != "norm"}})
 def train_norms(
     domain: str, corpus: CorpusSource | None = None, out: Folder | None = None, **options: Unpack[TrainNormsOptions]
-) -> "DrawableRun":
+) -> "OpenedRun":
     """Train several norm variants with the same seeds, and compare them as `norms` does.
 
     Repeating a call resumes it, and trains only the variants and seeds that are new. `variants` may also be a dict
@@ -71,7 +71,7 @@ def train_norms(
     return train_norms(domain, corpus, out, **options)
 
 
-def rank_or_train_norms(checkpoints: Sequence[str], train: bool, **given: Any) -> "DrawableRun":
+def rank_or_train_norms(checkpoints: Sequence[str], train: bool, **given: Any) -> "OpenedRun":
     """Call `train_norms` if `train` is set and `norms` otherwise, after rejecting options meant for the other."""
     accepted = {"corpus", "out", *options_of(norms)}
     if train:

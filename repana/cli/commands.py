@@ -8,11 +8,11 @@ from typing import Annotated, Any
 import typer
 
 from repana import api
-from repana._utils.errors import RepanaError, option
+from repana._utils.errors import RepanaError, option, printable
 from repana._utils.paths import output_folder
 from repana.cli import diagnoses, terminal
 from repana.cli.flags import flags_of, with_flags
-from repana.options import Option, split_list
+from repana.options import Option
 from repana.version import __version__
 
 app = typer.Typer(
@@ -101,7 +101,7 @@ def norms(
     The ranking always runs. --only names the studies that replace spectrum, dimensions and classes.
     """
     run = api.rank_or_train_norms(checkpoints or [], train, **options)
-    terminal.show_run(run, ("ranking", "score", "speed", *split_list(options.get("only", ""))))
+    terminal.show_run(run, tables=("ranking", "score", "speed"))
 
 
 @app.command(rich_help_panel=_DATA)
@@ -112,9 +112,14 @@ def capture(checkpoint: Checkpoint, **options: Any) -> None:
 
 
 @app.command(rich_help_panel=_DATA)
-def figures(run: Annotated[str, typer.Argument(metavar="RUN", help="The run's folder.")]) -> None:
-    """Redraw a run's figures and report from its tables."""
-    terminal.show_run(api.redraw(run))
+@with_flags(flags_of(api.restyle))
+def figures(run: Annotated[str, typer.Argument(metavar="RUN", help="The run's folder.")], **options: Any) -> None:
+    """Redraw a run's figures and report from its tables, or save restyled copies of its figures."""
+    if not options:
+        terminal.show_run(api.redraw(run))
+    else:
+        for path in api.restyle(run, **options):
+            print(printable(str(path)))
 
 
 @app.command(rich_help_panel=_DATA)

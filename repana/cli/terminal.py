@@ -13,6 +13,8 @@ from typing import TYPE_CHECKING, Any
 from repana._utils.errors import option, printable
 
 if TYPE_CHECKING:
+    import pandas as pd
+
     from repana.results.run import Run
     from repana.store.reader import Store
     from repana.tools.export import Export
@@ -26,25 +28,40 @@ def show_error(message: str) -> None:
     print(f"repana: {printable(message)}", file=sys.stderr)
 
 
-def show_run(run: "Run", studies: Sequence[str] | None = None) -> None:
-    """Print a run's notes, the main finding of each study (or only of `studies`), its warnings and the report."""
-    from repana.report.figures.drawing import describe
+def show_run(run: "Run", tables: Sequence[str] = ()) -> None:
+    """Print a run's notes, warnings and main findings, and the rankings of the studies in `tables`."""
+    from repana.report import kinds
+    from repana.report.findings.summary import summarise
 
     for note in run.notes:
         show_item("note", note)
-    for study in (study for study in run.studies if studies is None or study in studies or study in run.skipped):
-        if plots := run.plots(study):
-            for plot in [plot for plot in plots if plot.chart.kind == "best_layer"] or plots[:1]:
-                finding = describe(plot, brief=True)
-                for number, line in enumerate(finding.split("; ") if plot.chart.kind == "models" else [finding]):
-                    show_item("" if number else study, line)
-        elif study in run.skipped:
-            show_item(study, f"Skipped. {run.skipped[study]}")
-    for moved in run.moved.groupby("model").head(3 if len(run.record["models"]) == 2 else 1).itertuples():
-        show_item("moved most", f"{moved.model}, by {moved.drift:.3g}: {textwrap.shorten(moved.text, 200)}")
+    for study, reason in run.skipped.items():
+        show_item(study, f"Skipped. {reason}")
     for warning in run.warnings:
         show_item("warning", warning)
+    plots = run.all_plots()
+    for plot in (plot for study in tables for plot in plots.get(study, ())[:1]):
+        if (table := kinds.tabulate(plot)) is not None:
+            _show_table(plot.chart.title, table)
+    for moved in run.moved.groupby("model").head(3 if len(run.record["models"]) == 2 else 1).itertuples():
+        show_item("moved most", f"{moved.model}, by {moved.drift:.3g}: {textwrap.shorten(moved.text, 200)}")
+    print(f"\nFindings for {printable(run.title)}:")
+    for finding in summarise(run, plots):
+        show_item(finding.topic.study, f"{finding.statement.claim} {finding.statement.evidence}")
     show_path("Report", run.report)
+
+
+def _show_table(title: str, table: "pd.DataFrame") -> None:
+    """Print a table of text under its title."""
+    from rich import box
+    from rich.console import Console
+    from rich.table import Table
+
+    shown = Table(*map(printable, table.columns), box=box.SIMPLE_HEAD, pad_edge=False)
+    for row in table.itertuples(index=False):
+        shown.add_row(*map(printable, row))
+    print(f"\n{printable(title)}:")
+    Console(width=_width(), markup=False, highlight=False, emoji=False).print(shown)
 
 
 def show_store(store: "Store") -> None:
@@ -152,6 +169,10 @@ def show_path(name: str, path: Path) -> None:
 
 def show_item(name: str, text: str) -> None:
     """Print a name and its text in two columns, wrapped to the terminal's width."""
-    width = max(60, min(120, shutil.get_terminal_size((120, 0)).columns))
-    lines = textwrap.wrap(printable(text), width - 13, break_long_words=False, break_on_hyphens=False)
-    print(f"{printable(name):<12} " + f"\n{'':13}".join(lines))
+    lines = textwrap.wrap(printable(text), _width() - 15, break_long_words=False, break_on_hyphens=False)
+    print(f"{printable(name):<14} " + f"\n{'':15}".join(lines))
+
+
+def _width() -> int:
+    """Return the number of columns to print in."""
+    return max(60, min(120, shutil.get_terminal_size((120, 0)).columns))

@@ -116,3 +116,9 @@ def catalogue() -> dict[str, Entry]:
         )
         for name, entry in content["corpora"].items()
     }
+
+
+def references_of(name: str) -> list[str]:
+    """Return the BibTeX keys for a corpus that was given as NAME or NAME:SPLIT. A user's own corpus has none."""
+    entry = catalogue().get(name.partition(":")[0])
+    return list(entry.references) if entry else []

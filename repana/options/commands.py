@@ -1,7 +1,7 @@
 """The options of each command other than `analyze`. The keys of a training recipe are in `repana.training.keys`."""
 
 from collections.abc import Iterable, Mapping
-from typing import Annotated, Any
+from typing import Annotated, Any, TypedDict
 
 from repana.options.declaration import Folder, Names, Option
 from repana.options.groups import (
@@ -186,3 +186,26 @@ class RelatedOptions(DiagnosisOptions, total=False):
 
 class SensesOptions(ReadingOptions, WordNetOptions, DeviceOptions, OverwriteOptions, total=False):
     """The options of `senses`."""
+
+
+class FigureOptions(TypedDict, total=False):
+    """The options of `repana figures`."""
+
+    figure: Annotated[
+        Names | None, Option("The figures to restyle. By default, all.", (), metavar="NAME,...", is_list=True)
+    ]
+    models: Annotated[str | None, Option("The labels of the models to show.", metavar="LABEL,...")]
+    panels: Annotated[
+        str | None, Option("The panels to show, by measure, title or position from 0.", metavar="PANEL,...")
+    ]
+    colors: Annotated[str | None, Option("A colour for each line, in order or as LABEL=COLOUR.", metavar="COLOUR,...")]
+    width: Annotated[str | None, Option("column, page, or a number of inches.", metavar="WIDTH")]
+    chance: Annotated[
+        bool | None, Option("Draw the chance level, or leave it out. By default it is drawn if it is near the data.")
+    ]
+    out: Annotated[
+        str | None,
+        Option(
+            "A folder, or for one figure a .pdf, .png or .svg file. By default, RUN/figures/restyled.", metavar="PATH"
+        ),
+    ]

@@ -6,10 +6,10 @@ from typing import Any, Unpack
 from repana._utils.errors import RepanaError
 from repana.corpus.load import CorpusSource
 from repana.options import Folder, RunOptions
+from repana.pipeline.opened_run import OpenedRun
 from repana.pipeline.runner import execute
 from repana.pipeline.series import series_sources
 from repana.pipeline.sources import ModelSource, Source, labelled_sources, with_reference
-from repana.report.run import DrawableRun
 
 
 def analyze(
@@ -17,7 +17,7 @@ def analyze(
     corpus: CorpusSource | None = None,
     out: Folder | None = None,
     **options: Unpack[RunOptions],
-) -> DrawableRun:
+) -> OpenedRun:
     """Run the studies on one checkpoint. See `repana.analyze`."""
     return execute([Source.of(checkpoint, options.get("tokenizer"))], corpus, out, options)
 
@@ -29,7 +29,7 @@ def compare(
     reference: ModelSource | None = None,
     series: bool = False,
     **options: Unpack[RunOptions],
-) -> DrawableRun:
+) -> OpenedRun:
     """Run the studies on several checkpoints, and compare them. See `repana.compare`."""
     tokenizer, reference_source = options.get("tokenizer"), None
     sources = (series_sources if series else labelled_sources)(checkpoints, tokenizer)

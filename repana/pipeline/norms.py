@@ -6,9 +6,9 @@ from typing import Any, Unpack
 from repana._utils.errors import RepanaError, on_command_line
 from repana.corpus.load import CorpusSource
 from repana.options import Folder, RunOptions, split_list
+from repana.pipeline.opened_run import OpenedRun
 from repana.pipeline.runner import execute
 from repana.pipeline.sources import ModelSource, labelled_sources
-from repana.report.run import DrawableRun
 from repana.store.sites import FINAL, parse_layers
 from repana.studies import suite
 
@@ -21,7 +21,7 @@ def norms(
     corpus: CorpusSource | None = None,
     out: Folder | None = None,
     **options: Unpack[RunOptions],
-) -> DrawableRun:
+) -> OpenedRun:
     """Run the studies of the suite `norms` on several checkpoints. See `repana.norms`."""
     sources = labelled_sources(checkpoints, options.get("tokenizer"))
     if len(sources) < 2:

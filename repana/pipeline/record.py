@@ -1,8 +1,10 @@
 """Keep `run.json`: which models a run has read, and whether a call may add to it."""
 
+import os
 import platform
 from collections.abc import Mapping
 from contextlib import ExitStack, suppress
+from dataclasses import asdict
 from functools import cache
 from importlib.metadata import version
 from itertools import combinations, count
@@ -11,6 +13,7 @@ from typing import Any, NoReturn
 
 from repana._utils.errors import RepanaError, option
 from repana._utils.files import changed_keys, locked, overwrite_hint, reading
+from repana.corpus.catalogue import references_of
 from repana.extraction.behaviour import Signature, behaves_differently, changed_behaviour_error, warn_if_hooks_differ
 from repana.modalities import modality_in, modality_named
 from repana.pipeline.plan import Plan
@@ -123,6 +126,7 @@ class Record:
         content["studies"] = [name for name in dict.fromkeys([*STUDIES, *names]) if name in names]
         for study in plan.studies:
             content["options"] |= {name: getattr(plan.settings, name) for name in study.options_for(plan.modality)}
+        content["about"] = content.get("about", {}) | {study.name: asdict(study.about) for study in plan.studies}
         content.update(format_version=RUN.version, identity=self._identity, call_notes=[], outdated=[])
         self._has_begun = True
         self.save()
@@ -162,7 +166,9 @@ class Record:
         }
         self.content["models"] = [*(model for model in models if model is not known), description]
         self.content["corpus"] = manifest["corpus"]
+        self.content["references"] = references_of(manifest["corpus"]["name"])
         self.content["sources"][label] |= {
+            "store": Path(os.path.relpath(store.path, self.folder)).as_posix(),
             "notes": [*manifest["corpus_notes"], *(f"{label}: {note}" for note in manifest["notes"])],
             "warnings": [f"{label}: {warning}" for warning in store.warnings],
         }

@@ -16,6 +16,7 @@ from repana.corpus.sentence import Corpus
 from repana.options import CorpusSource, Folder
 from repana.pipeline.forecast import describe_duration, expected_seconds
 from repana.pipeline.model import Model
+from repana.pipeline.opened_run import OpenedRun
 from repana.pipeline.partial_report import PartialReport
 from repana.pipeline.plan import Plan, plan_run
 from repana.pipeline.record import Record
@@ -26,7 +27,6 @@ from repana.pipeline.series import renumbered
 from repana.pipeline.skips import foreseen_skip, unmet_need
 from repana.pipeline.sources import Source
 from repana.report.html.page import write_report
-from repana.report.run import DrawableRun
 from repana.results.charts import ModelStack, Outcome
 from repana.results.run import Run
 from repana.results.study_files import Result
@@ -42,7 +42,7 @@ def execute(
     options: Mapping[str, Any],
     reference: Source | None = None,
     report: bool = True,
-) -> DrawableRun:
+) -> OpenedRun:
     """Run the studies on the sources, reusing what `out` already holds, and return the run.
 
     Args:
@@ -56,7 +56,7 @@ def execute(
     plan = plan_run(sources, corpus, out, options, reference)
     with ExitStack() as cleanup:
         _Runner(plan, cleanup, report).run()
-        run = DrawableRun(plan.folder)
+        run = OpenedRun(plan.folder)
         if report:
             write_report(run)
     return run

@@ -4,28 +4,44 @@
 tells which figures can be kept, and which files are repana's own to replace.
 """
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from typing import Any
+
+import pandas as pd
+from matplotlib.figure import Figure
 
 from repana._utils.errors import RepanaError
 from repana._utils.files import delete_files, reading, refuse_foreign_files
 from repana._utils.progress import track
 from repana.report.figures import drawing
+from repana.report.findings.overview import OVERVIEW, overview_scene, overview_table
 from repana.results.charts import Plot
 from repana.results.run import FIGURE_FORMATS, RUN, Run
 from repana.results.study_files import StudyFiles, digest, safe_name
 from repana.version import __version__
 
 
-def write_figures(run: Run, changed_only: bool = False) -> dict[str, list[Plot]]:
-    """Draw the run's figures, delete those that it no longer has, and return each study's plots.
+def write_figures(run: Run, changed_only: bool = False) -> tuple[dict[str, list[Plot]], pd.DataFrame]:
+    """Draw the run's figures, and delete those that it no longer has.
 
     With `changed_only`, a figure is kept if its files exist and were drawn from the same table.
+
+    Returns:
+        Each study's plots, and the table of the overview.
     """
-    plots = {study: run.plots(study) for study in run.studies}
-    wanted = {plot.chart.name: _source_hash(run, study) for study in plots for plot in plots[study]}
+    plots, wanted = run.all_plots(), {}
+    hashes = {study: _source_hash(run, study) for study in plots if plots[study]}
+    painters: dict[str, Callable[[], Figure]] = {}
+    if len(overview := overview_table(run, plots)):
+        wanted[OVERVIEW], painters[OVERVIEW] = (
+            digest([hashes, run.record.get("about")]),
+            partial(draw_overview, run, overview),
+        )
+    for study, plot in [(name, plot) for name, own in plots.items() for plot in own]:
+        wanted[plot.chart.name], painters[plot.chart.name] = hashes[study], partial(_draw_plot, run, study, plot)
     drawn = own_figures(run.path, run.record)
     refuse_foreign_files(figure_paths(run.path, wanted.keys() - drawn.keys()))
     delete_files(run.path, figure_paths(run.path, drawn.keys() - wanted.keys()))
@@ -35,13 +51,23 @@ def write_figures(run: Run, changed_only: bool = False) -> dict[str, list[Plot]]
         if changed_only and drawn.get(name) == source and all(path.exists() for path in _saved_files(run, name))
     }
     _record_figures(run, dict.fromkeys(wanted) | kept)  # Listed before they are drawn, in case of a kill.
-    if missing := [(study, plot) for study in plots for plot in plots[study] if plot.chart.name not in kept]:
-        for study, plot in track(missing, f"Drawing {len(missing)} of {len(wanted)} figures"):
-            with reading(run.files(study).table_path):
-                figure = drawing.draw(plot)
-            drawing.save(figure, run.path / "figures", plot.chart.name)
+    if missing := [name for name in wanted if name not in kept]:
+        for name in track(missing, f"Drawing {len(missing)} of {len(wanted)} figures"):
+            drawing.save(painters[name](), run.path / "figures", name)
     _record_figures(run, wanted)
-    return plots
+    return plots, overview
+
+
+def draw_overview(run: Run, table: pd.DataFrame, width: float | None = None) -> Figure:
+    """Draw the overview from its table."""
+    scene = overview_scene(table, list(run.series_names().values()))
+    return drawing.draw_scene(scene, run.record.get("stamp", ""), width)
+
+
+def _draw_plot(run: Run, study: str, plot: Plot) -> Figure:
+    """Draw a plot. An error names the table that it comes from."""
+    with reading(run.files(study).table_path):
+        return drawing.draw(plot)
 
 
 def own_figures(folder: Path, record: Mapping[str, Any]) -> dict[str, str | None]:
@@ -54,7 +80,7 @@ def own_figures(folder: Path, record: Mapping[str, Any]) -> dict[str, str | None
         with suppress(RepanaError):
             entries = StudyFiles(folder, study).entries().values()
             names += [chart.name for entry in entries for chart in entry.outcome.charts]
-    return dict.fromkeys(names)
+    return dict.fromkeys([*names, OVERVIEW])
 
 
 def figure_paths(folder: Path, names: Iterable[str]) -> list[Path]:

@@ -86,7 +86,7 @@ class Chart:
 
     Args:
         name: The name of the figure's files, in letters, digits, `_` and `-`.
-        kind: How to draw it, such as "curves" or "dots". See `repana.report.figures.drawing.KINDS`.
+        kind: How to draw it, such as "curves" or "dots". See `repana.report.kinds.KINDS`.
         title: The heading in the report.
         panels: The panels, from left to right.
         caption: What is plotted.
@@ -158,6 +158,10 @@ class Plot:
     """The stacks that are drawn, each with a description of its sample."""
     steps: dict[str, int] = field(default_factory=dict)
     """Each model's training step, if the models are checkpoints of one training run."""
+    colours: dict[ModelStack, str] = field(default_factory=dict)
+    """Colours that the user chose in place of the usual ones."""
+    point_texts: dict[ModelStack, dict[str, list[str]]] = field(default_factory=dict)
+    """For each stack and group of a scatter plot, the passage behind each point."""
 
     @classmethod
     def of_table(
@@ -177,9 +181,15 @@ class Plot:
         """Whether the stacks that are drawn have different numbers of blocks."""
         return len({self.blocks[series] for series in self.samples}) > 1
 
+    @property
+    def stack_count(self) -> int:
+        """The number of stacks in the run, whatever their sites."""
+        return len({(model, stack.partition(" ")[0]) for model, stack in self.names})
+
     def curves(self, panel: Panel) -> list[tuple[ModelStack, pd.DataFrame]]:
         """Return each stack that has rows in the panel, with those rows."""
-        return [(series, rows) for series in self.samples if len(rows := panel.rows(self.table, series))]
+        table = self.table[self.table["measure"] == panel.measure]
+        return [(series, rows) for series in self.samples if len(rows := panel.rows(table, series))]
 
 
 def gather(

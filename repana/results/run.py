@@ -4,14 +4,16 @@ import json
 from collections import defaultdict, deque
 from collections.abc import Mapping
 from dataclasses import replace
-from pathlib import Path
+from pathlib import Path, PurePath
 from typing import Any
 
 import pandas as pd
 
 from repana._utils.files import FolderFormat, reading
+from repana.results.about import About
 from repana.results.charts import ModelStack, Outcome, Plot, gather
 from repana.results.estimates import replicates_as_text
+from repana.results.numbers import listed
 from repana.results.study_files import FORMAT_VERSION, StudyFiles, safe_name
 from repana.results.tables import read_table
 
@@ -41,7 +43,7 @@ def describe_settings(settings: Mapping[str, Any]) -> str:
 
 
 class Run:
-    """The data in a run's folder. `repana.report.run.DrawableRun` adds figures to it.
+    """The data in a run's folder. `repana.pipeline.opened_run.OpenedRun` is what users get.
 
     Attributes:
         path: The folder.
@@ -115,6 +117,34 @@ class Run:
         rows = [{"model": example["name"], **row} for example in examples for row in example["sentences"]]
         return pd.DataFrame(rows, columns=["model", "sentence", "drift", "text"])
 
+    @property
+    def title(self) -> str:
+        """The models and the corpus, in a few words."""
+        labels = list(dict.fromkeys(model for model, _ in self.series_names()))
+        models = f"{labels[0]} to {labels[-1]}" if self.steps else listed(labels)
+        return f"{models} on {self.corpus_name}"
+
+    @property
+    def corpus_name(self) -> str:
+        """The corpus's name, without the folders of a file's path."""
+        return PurePath(self.record["corpus"]["name"]).name or self.record["corpus"]["name"]
+
+    @property
+    def examples_noun(self) -> str:
+        """The plural noun for the corpus's examples, such as "sentences". Older runs record only a domain."""
+        model = self.record["models"][0]
+        domain = model.get("domain", "text")
+        return (
+            "windows"
+            if self.record["corpus"].get("context")
+            else (model.get("examples") or ("sentences" if domain == "text" else domain))
+        )
+
+    def about(self, study: str) -> About:
+        """Return what a study said about itself. Runs of the first release have only the defaults."""
+        with reading(self.path / RUN.record):
+            return About.from_json(self.record.get("about", {}).get(study, {}))
+
     def files(self, study: str) -> StudyFiles:
         """Return the reader and writer of a study's files."""
         return study_files(self.path, self.record, study)
@@ -183,7 +213,14 @@ class Run:
         names = self.series_names()
         outcomes = sorted(self.outcomes(study), key=lambda outcome: list(names).index(outcome.series))
         plots = gather(outcomes, self.table_with_replicates(study), names, blocks, self.record.get("stamp", ""))
-        return [replace(plot, steps=self.steps) for plot in plots]
+        has_points = any(plot.chart.kind == "points" for plot in plots)
+        saved = {series: self._side_file("examples", study, series) for series in names if has_points}
+        texts = {series: content.get("point_texts", {}) for series, content in saved.items()}
+        return [replace(plot, steps=self.steps, point_texts=texts) for plot in plots]
+
+    def all_plots(self) -> dict[str, list[Plot]]:
+        """Return the plots of every study."""
+        return {study: self.plots(study) for study in self.studies}
 
     def series_names(self) -> dict[ModelStack, str]:
         """Return the display name of each stack. The stack itself is named only if its model has two."""

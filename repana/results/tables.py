@@ -36,7 +36,12 @@ def write_table(path: Path, table: pd.DataFrame) -> None:
 
 def write_listing(path: Path, table: pd.DataFrame) -> None:
     """Write any table that may hold the user's text. Cells that a spreadsheet would run as formulas are escaped."""
-    write_csv(path, _escaped(table), _DIGITS)
+    write_text(path, listing_text(table))
+
+
+def listing_text(table: pd.DataFrame) -> str:
+    """Return the CSV text that `write_listing` writes."""
+    return _csv_text(_escaped(table), _DIGITS)
 
 
 def write_csv(path: Path, table: pd.DataFrame, digits: int = 6) -> None:
@@ -61,7 +66,7 @@ def as_cells(table: pd.DataFrame) -> pd.DataFrame:
 
     Tables are merged and checksummed as strings, so that adding a model never changes another model's rows.
     """
-    return _parse_cells(StringIO(_csv_text(_escaped(table), _DIGITS)))
+    return _parse_cells(StringIO(listing_text(table)))
 
 
 def read_cells(path: Path) -> pd.DataFrame:

@@ -9,6 +9,7 @@ from repana._utils.errors import RepanaError, option
 from repana.extraction.devices import is_out_of_memory
 from repana.measures.jackknife import GROUPS
 from repana.modalities.base import Modality
+from repana.results.about import About
 from repana.results.charts import Chart, Outcome
 from repana.store.sites import Site
 from repana.store.thinning import StateRequest
@@ -118,8 +119,8 @@ class Study:
     """For a study of several models: whether it runs on the last one too, which has no later model to compare with."""
     reusable: bool = True
     """Whether a saved table can be reused."""
-    references: tuple[str, ...] = ()
-    """The papers to cite for its method. docs/credits.md has their titles."""
+    about: About = field(default_factory=About)
+    """Its section of the report, its findings for the summary, and its methods with their references."""
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "needs", frozenset(self.needs))

@@ -11,6 +11,7 @@ from typing import Any, TypeVar
 
 from repana._utils.errors import RepanaError
 from repana.options import split_list
+from repana.results.about import About
 from repana.studies.base import Findings, Study
 from repana.studies.options import TOKEN_OPTIONS
 from repana.studies.requirements import Cost, Need, Pooling
@@ -89,6 +90,7 @@ def register_study(
     cost: str = "medium",
     default: bool = True,
     references: Collection[str] = (),
+    method: str = "",
 ) -> Callable[[Compute], Compute]:
     """Return a decorator that adds a function to the studies that `analyze` and `compare` run.
 
@@ -114,7 +116,8 @@ def register_study(
         every_model: With the need `"models"`, whether it runs on the last model too.
         cost: `"low"`, `"medium"` or `"high"`. A training series leaves out high-cost studies by default.
         default: Whether it runs when `only` is not given.
-        references: The papers to cite for its method.
+        references: The papers to cite for its method, as text for the run's `methods.md`.
+        method: A sentence for that paragraph, in Markdown.
 
     Returns:
         A decorator that registers the function and returns it unchanged.
@@ -136,6 +139,9 @@ def register_study(
         required.add(Need.LIVE_MODEL)
     implied = (*TOKEN_OPTIONS, "reference") if Need.REFERENCE in required or keep else TOKEN_OPTIONS
 
+    if cited := "; ".join([references] if isinstance(references, str) else references):
+        method = f"{(method or f'We ran the study `{name}`').rstrip('.')} ({cited})."
+
     def register(compute: Compute) -> Compute:
         STUDIES[name] = Study(
             name=name,
@@ -155,7 +161,7 @@ def register_study(
             every_model=every_model,
             cost=_parse_choice(name, Cost, cost),
             default=default,
-            references=(references,) if isinstance(references, str) else tuple(references),
+            about=About(methods={".*": method} if method else {}),
         )
         return compute
 

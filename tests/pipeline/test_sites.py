@@ -10,7 +10,7 @@ import torch
 import repana
 from repana.pipeline.capture import planned_capture
 from repana.pipeline.options import Inputs
-from repana.report.figures import drawing
+from repana.report import kinds
 from tests import support
 
 pytestmark = pytest.mark.usefixtures("undrawn")
@@ -80,7 +80,7 @@ def test_a_figure_has_a_curve_for_each_site(run):
     drawn = [list(line.get_ydata()) for line in axes.lines]
     for site in SITES.split(","):
         assert at(table, site).query("measure == 'input_token'")["value"].tolist() in drawn
-    assert "Input token, mlp: " in drawing.describe(run.plots("information")[0])
+    assert "Input token, mlp: " in kinds.describe(run.plots("information")[0])
 
 
 def test_a_comparison_pairs_each_site_with_the_same_site(treebank, tmp_path):

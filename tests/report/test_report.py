@@ -6,11 +6,11 @@ import matplotlib
 import pandas as pd
 import pytest
 from matplotlib.text import Text
+from repana.report.summaries import trend
 
 import repana
 from repana.report.figures import drawing
 from repana.report.html.page import write_report
-from repana.report.summaries import trend
 from repana.results.tables import read_table, write_table
 from tests import support
 

@@ -13,6 +13,7 @@ from sklearn.metrics.pairwise import paired_cosine_distances
 import repana
 from repana.measures.whitening import whiten
 from repana.options import OPTIONS
+from repana.report import kinds
 from repana.report.figures import drawing
 from repana.results.charts import gather
 from tests.support import cell, study
@@ -80,7 +81,7 @@ def test_the_best_candidate_is_named_and_drawn(pairs):
     outcome, table = pairs.run()
     assert table.query("ties_overall")["pooling"].tolist() == ["mean, whitened, layers 1+3"]
     plot = plot_of(outcome, table)
-    told, best = drawing.describe(plot), table["value"].max()
+    told, best = kinds.describe(plot), table["value"].max()
     assert f"Mean pooling, whitened, toy: best with {best:.3f} at the average of layers 1+3, with no tie" in told
     assert f"the best plain layer has {table[table['measure'] == 'spearman']['value'].max():#.3g}" in told
     heights = [

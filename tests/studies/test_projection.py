@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from repana.measures.embedding import embed
-from repana.report.figures.points import _likeness
+from repana.report.kinds.points import _likeness
 from repana.studies.tokens import projection
 from tests import support
 from tests.support import encode, live_study, noise, planted_store, study

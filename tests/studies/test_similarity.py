@@ -11,7 +11,7 @@ from sklearn.neighbors import NearestNeighbors
 import repana
 from repana import measures
 from repana.measures.comparison import SIMILARITIES, Pair, Prepared
-from repana.report.figures import drawing
+from repana.report import kinds
 from repana.studies import default_budget
 from tests import support
 from tests.support import cell, noise, planted_store, study
@@ -82,7 +82,7 @@ def test_the_sentence_claims_a_best_pair_only_beyond_what_sentences_explain(tmp_
     }
     run = repana.compare(stores, out=tmp_path / "run", only="similarity")
     finding, cells = (
-        drawing.describe(run.plots("similarity")[0]),
+        kinds.describe(run.plots("similarity")[0]),
         run.results["similarity"].query("measure == 'mutual_knn'"),
     )
     assert ("layer 1 of a and layer 0 of b match best" in finding and ", clearly above" in finding) == related

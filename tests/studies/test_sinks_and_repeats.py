@@ -8,7 +8,7 @@ from torch import nn
 
 import repana
 from repana import measures
-from repana.report.figures import drawing
+from repana.report import kinds
 from repana.store import sinks
 from tests import support
 from tests.support import cell, encode, noise, planted_store, study
@@ -164,5 +164,5 @@ def test_models_with_different_sinks_get_no_verdict_on_their_best_layers(tmp_pat
         for name, size in (("plain", 0), ("sinks", 300))
     }
     run = repana.compare(stores, out=tmp_path / "run", only="probes", reference="plain")
-    assert "not tested against the other models" in drawing.describe(run.plots("probes")[0])
+    assert "not tested against the other models" in kinds.describe(run.plots("probes")[0])
     assert any("attention sinks differ" in warning for warning in run.warnings)

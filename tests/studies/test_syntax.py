@@ -6,6 +6,7 @@ import pytest
 
 import repana
 from analyses.trials.world import along_trees, random_heads
+from repana.report import kinds
 from repana.report.figures import drawing
 from repana.results.charts import Panel, Plot
 from repana.results.tables import read_table, write_table
@@ -71,7 +72,7 @@ def test_the_trees_are_drawn_from_the_saved_table(planted, tmp_path):
     assert [text.get_text() for text in first.texts[:3]] == [r"\$x\$", "=A1", "NA"]
     count, lost = int(rows["n"].iloc[0]), len(json.loads(rows["gold_arcs"].iloc[0]))
     assert len(first.lines) == 2 * count - lost and f"{count - lost} of {count} gold" in first.get_title("left")
-    assert f"layer 2 recovers {len(rows) - 6 - lost} of the {len(rows) - 6} gold arcs" in drawing.describe(plot)
+    assert f"layer 2 recovers {len(rows) - 6 - lost} of the {len(rows) - 6} gold arcs" in kinds.describe(plot)
 
 
 def test_merged_words_sinks_and_faulty_heads(tmp_path):

@@ -10,7 +10,7 @@ import pandas as pd
 
 from analyses.trials.nulls.cases import Case, no_rows
 from analyses.trials.nulls.worlds import LAYERS
-from repana.report.figures import drawing
+from repana.report import kinds
 from repana.results.candidates import plain_measure
 from repana.results.charts import ModelStack, Outcome, Plot, gather
 from repana.studies import Findings
@@ -48,7 +48,7 @@ def tests_in(case: Case, findings: dict[ModelStack, Findings]) -> Iterator[Test]
     claim = re.compile(_CLAIMS_DIFFERENCE + ("" if case.rows is no_rows else "|best with"))
     for name, plot in _plots(findings, pd.DataFrame(rows)):
         if re.fullmatch(case.charts, plot.chart.name):
-            for clause in drawing.describe(plot).split("; "):
+            for clause in kinds.clauses(plot):
                 if (claimed := bool(claim.search(clause))) or _CLAIMS_NOTHING.search(clause):
                     yield Test(SENTENCES, name, claimed)
 

@@ -10,10 +10,12 @@ from repana._utils.files import LOCK, delete_files, refuse_foreign_files
 from repana._utils.paths import slug
 from repana._utils.progress import say
 from repana.report.figure_files import figure_paths, own_figures
+from repana.report.paper.methods import own_documents
 from repana.results.replaced import delete_copies, list_copies
 from repana.results.run import RUN, Run
 from repana.results.study_files import StudyFiles
 from repana.store.manifest import STORE
+from repana.store.reader import Store
 
 STATES_FOLDER = "states"
 
@@ -36,6 +38,22 @@ def store_names(record: Mapping[str, Any]) -> dict[str, str]:
         return {label: f"step-{step}" for label, step in record["steps"].items()}
     labels = record["identity"].get("models") or []
     return {label: default_store_name(label, labels) for label in labels}
+
+
+def locate_store(run: Run, label: str) -> Store:
+    """Open a model's states: those in the run's folder, or else those that it read from elsewhere."""
+    own, outside = store_names(run.record).get(label), run.record.get("sources", {}).get(label, {}).get("store")
+    places = [run.path / STATES_FOLDER / own] if own else []
+    places += [run.path / outside] if outside else []
+    recorded = run.record.get("states", {}).get(label, {})
+    for path in filter(STORE.owns, places):
+        identity = STORE.read(path)["identity"]
+        if all(identity.get(key) == recorded.get(key) for key in ("weights", "corpus", "sample")):
+            return Store(path)
+    where = f"{places[-1]} is gone, or holds other states" if places else "it kept none"
+    raise RepanaError(
+        f"{run.path}: has no states of {label}: {where}.", hint="Write them with repana.capture, and use that store."
+    )
 
 
 def default_store_name(label: str, labels: list[str]) -> str:
@@ -69,7 +87,7 @@ def announce_deletion(folder: Path, inputs: Collection[Path]) -> None:
         "the tables and figures of": [study for study in record["studies"] if StudyFiles(folder, study).paths()],
         "the states in": [store.relative_to(folder).as_posix() for store in _own_stores(folder, inputs)],
         "the replaced tables": [copy.name for copy in list_copies(folder)],
-        "the report": [path.name for path in RUN.own_files(folder)],
+        "the report": [path.name for path in (*RUN.own_files(folder), *own_documents(folder))],
     }
     if listed := [f"{what} {', '.join(items)}" for what, items in parts.items() if items]:
         say(
@@ -90,7 +108,7 @@ def delete_run(folder: Path, inputs: Collection[Path]) -> dict[str, str]:
     """
     if not RUN.owns(folder):
         return {}
-    delete_files(folder, RUN.own_files(folder))
+    delete_files(folder, [*RUN.own_files(folder), *own_documents(folder)])
     delete_copies(folder)
     for store in _own_stores(folder, inputs):
         delete_store(folder, store)

@@ -1,4 +1,4 @@
-"""Helpers shared by all figures: sizes, colours, labels and axes."""
+"""What all static figures share: their grid, fonts, labels and legend."""
 
 import math
 import textwrap
@@ -7,36 +7,24 @@ from functools import cache
 from io import BytesIO
 from typing import Any
 
-import pandas as pd
-from matplotlib import font_manager
+from matplotlib import font_manager, rc_context
 from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from matplotlib.ticker import FuncFormatter, LogLocator, NullFormatter
 
-COLUMN_WIDTH, PAGE_WIDTH = 3.3, 6.8  # inches, as printed
-GREY = "0.35"
-# Okabe and Ito's colour-blind-safe palette, then four of Tol's. Markers also distinguish the series.
-_COLOURS = (
-    "#0072B2",
-    "#D55E00",
-    "#009E73",
-    "#CC79A7",
-    "#E69F00",
-    "#56B4E9",
-    "#000000",
-    "#999999",
-    "#882255",
-    "#999933",
-    "#332288",
-    "#117733",
-)
+from repana.report.scenes import looks
+from repana.report.scenes.marks import COLUMN_WIDTH, PAGE_WIDTH
+
 _CJK_FONTS = ("Noto Sans CJK JP", "WenQuanYi Zen Hei", "Arial Unicode MS", "Microsoft YaHei", "Malgun Gothic")
-_MARKERS = "os^DvPX<>*"
 
 
 class Sheet(Figure):
     """A figure that displays itself in a notebook without pyplot."""
+
+    def savefig(self, *args: Any, **kwargs: Any) -> None:
+        """Save the figure. A PDF embeds TrueType fonts, because many publishers refuse matplotlib's default ones."""
+        with rc_context({"pdf.fonttype": 42}):
+            super().savefig(*args, **kwargs)
 
     def _repr_png_(self) -> bytes:
         """Return the figure as a PNG, so that Jupyter displays it."""
@@ -47,18 +35,25 @@ class Sheet(Figure):
 
 def look(index: int) -> dict[str, Any]:
     """Return the colour and marker of series number `index`, as keywords for `Axes.plot`."""
-    return {"color": _COLOURS[index % len(_COLOURS)], "marker": _MARKERS[index % len(_MARKERS)]}
+    return {"color": looks.look(index).colour, "marker": looks.look(index).marker}
 
 
-def grid(count: int, height: float = 2.1, columns: int | None = None, **shared: Any) -> tuple[Figure, list[Axes]]:
-    """Create a figure with `count` panels, each `height` inches tall. Return it and the panels.
+def default_columns(count: int) -> int:
+    """Return the number of columns for `count` panels."""
+    return 2 if count == 4 else min(count, 3)
 
-    A single column of panels is as wide as a printed column, and several are as wide as a page.
-    """
-    columns = columns or (2 if count == 4 else min(count, 3))
+
+def default_width(columns: int) -> float:
+    """Return the width of a printed column for one column of panels, and that of a page for several."""
+    return COLUMN_WIDTH if columns == 1 else PAGE_WIDTH
+
+
+def grid(count: int, height: float = 2.1, columns: int | None = None) -> tuple[Figure, list[Axes]]:
+    """Create a figure with `count` panels, each `height` inches tall. Return it and the panels."""
+    columns = columns or default_columns(count)
     rows = math.ceil(count / columns)
-    figure = Sheet(figsize=(COLUMN_WIDTH if columns == 1 else PAGE_WIDTH, rows * height + 0.3))
-    panels = list(figure.subplots(rows, columns, squeeze=False, **shared).flat)
+    figure = Sheet(figsize=(default_width(columns), rows * height + 0.3))
+    panels = list(figure.subplots(rows, columns, squeeze=False).flat)
     for unused in panels[count:]:
         unused.remove()
     return figure, panels[:count]
@@ -98,42 +93,3 @@ def legend(figure: Figure, entries: Sequence[tuple[Artist, str]]) -> None:
             figure.set_figheight(figure.get_figheight() + max(0, extent.height / figure.dpi - 0.2))
             return
         box.remove()
-
-
-def share_limits(panels: Sequence[Axes]) -> None:
-    """Give panels with the same y label and scale the same y range, so that they can be compared."""
-    for axes in panels:
-        limits = [
-            other.get_ylim()
-            for other in panels
-            if other.get_ylabel() == axes.get_ylabel() and other.get_yscale() == axes.get_yscale()
-        ]
-        axes.set_ylim(min(low for low, _ in limits), max(high for _, high in limits))
-        if axes.get_yscale() == "log":
-            _set_log_ticks(axes)
-
-
-def log_axis(axes: Axes, rows: pd.DataFrame) -> None:
-    """Make the y axis logarithmic and fit it to the result rows. Intervals that approach 0 are cut off."""
-    axes.set_yscale("log")
-    bottom = rows["low"].fillna(rows["value"]).clip(lower=rows["value"] / 4).min()
-    axes.set_ylim(bottom / 1.2, 1.2 * max(axes.dataLim.ymax, rows["value"].max()))
-    _set_log_ticks(axes)
-
-
-def _set_log_ticks(axes: Axes) -> None:
-    """Label a logarithmic y axis with plain numbers, more densely when its range is small."""
-    low, high = axes.get_ylim()
-    axes.yaxis.set_major_locator(LogLocator(subs=(1,) if high > 300 * low else (1, 2, 5) if high > 5 * low else "all"))
-    axes.yaxis.set_major_formatter(
-        FuncFormatter(lambda value, _: f"{value:,.8f}".rstrip("0").rstrip(".") if value >= 1e-6 else f"{value:.0e}")
-    )
-    axes.yaxis.set_minor_formatter(NullFormatter())
-
-
-def layer_ticks(layers: Sequence[int], max_ticks: int) -> list[int]:
-    """Return up to about `max_ticks` evenly spaced layers to label."""
-    if len(layers) <= max_ticks // 2:
-        return sorted(layers)
-    step = math.ceil((max(layers) - min(layers) + 1) / max_ticks)
-    return [layer for layer in range(min(layers), max(layers) + 1) if layer % step == 0]

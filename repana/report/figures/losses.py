@@ -3,23 +3,21 @@
 from collections.abc import Mapping
 
 import pandas as pd
-from matplotlib.artist import Artist
 from matplotlib.figure import Figure
-from matplotlib.lines import Line2D
 
-from repana.report.figures import canvas, curves
+from repana.report.figures.drawing import draw_scene
+from repana.report.scenes.looks import look
+from repana.report.scenes.marks import Axis, Cell, Look, Mark, Scene
+from repana.report.scenes.scales import fit
+from repana.report.scenes.series import curve_marks
 
 
 def draw(runs: Mapping[str, pd.DataFrame], unit: str = "nats per token") -> Figure:
     """Draw the held-out and training loss of each run. `runs` maps a label to the table in its losses.csv."""
-    figure, (axes,) = canvas.grid(1, height=2.3)
-    entries: list[tuple[Artist, str]] = []
+    cell = Cell("", Axis("Step"), Axis(f"Loss ({unit})"), values_on="y")
     for index, (name, table) in enumerate(runs.items()):
-        look = canvas.look(index)
-        curves.draw_curve(axes, table.assign(x=table["step"], value=table["held_out"], site="block"), look)
-        axes.plot(table["step"], table["training"], color=look["color"], linewidth=0.8, linestyle=":")
-        entries.append((Line2D([], [], **look), f"{name}, held out"))
-    axes.set(xlabel="Step", ylabel=canvas.literal(f"Loss ({unit})", 30), xlim=(0, None))
-    entries.append((Line2D([], [], color=canvas.GREY, linewidth=0.8, linestyle=":"), "training"))
-    canvas.legend(figure, [*entries, *curves.key(pd.concat(runs.values()).rename(columns={"held_out": "value"}))])
-    return figure
+        rows = table.assign(x=table["step"], value=table["held_out"], site="block")
+        cell.marks += curve_marks(rows, look(index), f"{name}, held out")
+        training = Look(look(index).colour, dash="dotted", width=0.8)
+        cell.marks.append(Mark("line", rows.assign(y=table["training"]), training, role="extra"))
+    return draw_scene(fit(Scene([cell], height=2.3, key=[(Look(dash="dotted", width=0.8), "training")])))

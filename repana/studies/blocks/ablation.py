@@ -8,6 +8,7 @@ import numpy as np
 from repana._utils.errors import RepanaError
 from repana.extraction.reruns.head import NoHead
 from repana.options import SITES
+from repana.results.about import About, Headline, Question
 from repana.results.charts import Chart, Panel
 from repana.store.sites import BLOCK, Site
 from repana.studies.base import Findings, Study
@@ -91,6 +92,32 @@ def _chart(subject: Subject, trial: Trial, costs: Costs) -> Chart:
     )
 
 
+ABOUT = About(
+    Question.BLOCKS,
+    {
+        "loss_increase": "We removed each block and sublayer in turn, and measured the paired increase in loss "
+        "and the KL divergence.",
+        "output_drift": "We removed each block and sublayer in turn, and measured how far the output states moved.",
+        "pruning_.*": "We pruned blocks greedily and in the order of block influence [@men2024], and scored both "
+        "orders on a separate sample.",
+    },
+    (
+        Headline(
+            "loss_increase",
+            "blocks",
+            "Skipping a block costs most for {highest}, and least for {lowest}",
+            "loss added by skipping (nats)",
+            25,
+        ),
+        Headline(
+            "output_drift",
+            "blocks",
+            "Skipping a block moves the output most for {highest}, and least for {lowest}",
+            "output drift from skipping",
+            25,
+        ),
+    ),
+)
 STUDY = Study(
     name="ablation",
     compute=compute,
@@ -102,5 +129,5 @@ STUDY = Study(
     reads=updates.reads,
     check=require_a_block,
     cost=Cost.HIGH,
-    references=("Men et al. 2024", "Gromov et al. 2024"),
+    about=ABOUT,
 )

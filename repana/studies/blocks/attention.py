@@ -9,6 +9,7 @@ import pandas as pd
 from repana._utils.errors import RepanaError, option
 from repana.extraction.reruns.attention_summary import MEASURES
 from repana.measures import jackknife
+from repana.results.about import About, Headline, Question
 from repana.results.charts import Chart, Panel
 from repana.results.estimates import Estimate
 from repana.results.numbers import number
@@ -137,6 +138,25 @@ def _listing(rows: list[Row]) -> Listing:
     )
 
 
+ABOUT = About(
+    Question.ATTENTION,
+    {
+        "(?!induction).*": "For each attention head, we measured the weight on the first token [@xiao2024] and on "
+        "the previous one, the entropy and the mean distance.",
+        "induction": "Induction scores are from repeated random tokens [@olsson2022].",
+    },
+    (
+        Headline(
+            "induction",
+            "above",
+            "There are induction heads, such as {highest}",
+            "the induction score",
+            50,
+            threshold=_THRESHOLD,
+            place="head {head:.0f} of block {layer}",
+        ),
+    ),
+)
 STUDY = Study(
     name="attention",
     compute=compute,
@@ -146,5 +166,5 @@ STUDY = Study(
     options=SEED,
     reads=lambda subject: (),
     check=require_a_block,
-    references=("Olsson et al. 2022", "Xiao et al. 2024"),
+    about=ABOUT,
 )

@@ -11,6 +11,7 @@ from torch import Tensor
 
 from repana.measures import jackknife
 from repana.measures.arrays import directions
+from repana.results.about import About, Headline, Question
 from repana.results.charts import Chart, Panel
 from repana.results.estimates import Estimate
 from repana.results.numbers import number
@@ -198,6 +199,33 @@ _DESCRIPTIONS = {
     "rogue_share": lambda row: f"{row['dimension']:.0f} ({row['value']:.0%})",
 }
 
+ABOUT = About(
+    Question.SHAPE,
+    {
+        "max_activation": "We searched each layer for massive activations [@sun2024].",
+        "rogue_share": "We measured each dimension's share of the mean cosine [@timkey2021].",
+    },
+    (
+        Headline(
+            "sink_norm_share",
+            "above",
+            "A few attention sinks hold much of the norm, most at {highest}",
+            "share of the squared norm in sinks",
+            44,
+            threshold=0.25,
+            place="{place}",
+        ),
+        Headline(
+            "rogue_share",
+            "above",
+            "One dimension dominates the cosine: {highest}",
+            "top dimension's share of the cosine",
+            46,
+            threshold=0.25,
+            place="dimension {dimension:.0f} at {place}",
+        ),
+    ),
+)
 STUDY = Study(
     name="outliers",
     compute=compute,
@@ -208,5 +236,5 @@ STUDY = Study(
     options=("seed", "keep_sinks"),
     reads=reads,
     cost=Cost.LOW,
-    references=("Sun et al. 2024", "Timkey and van Schijndel 2021"),
+    about=ABOUT,
 )

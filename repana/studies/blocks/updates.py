@@ -11,6 +11,7 @@ from torch import Tensor
 from repana._utils.errors import option
 from repana.measures.arrays import directions
 from repana.measures.displacement import cosine_distances, relative_distances, with_chance
+from repana.results.about import About, Headline, Question
 from repana.results.charts import Chart, Panel
 from repana.results.numbers import estimate
 from repana.store.sites import BLOCK, Site
@@ -178,6 +179,22 @@ def _chart(subject: Subject, measured: set[str], count: int) -> Chart:
     )
 
 
+ABOUT = About(
+    Question.BLOCKS,
+    {
+        ".*": "We compared each block's input and output by block influence [@men2024], angular distance "
+        "[@gromov2024] and the relative norm of the update.",
+    },
+    (
+        Headline(
+            "block_influence",
+            "blocks",
+            "The residual stream turns most in {highest}, and least in {lowest}",
+            "block influence (1 − cosine)",
+            60,
+        ),
+    ),
+)
 STUDY = Study(
     name="updates",
     compute=compute,
@@ -188,5 +205,5 @@ STUDY = Study(
     reads=reads,
     check=check,
     cost=Cost.LOW,
-    references=("Men et al. 2024", "Gromov et al. 2024"),
+    about=ABOUT,
 )

@@ -11,12 +11,14 @@ from repana.results.charts import Chart, Panel
 from repana.store.sites import Layer
 from repana.studies.base import Findings, Skip
 from repana.studies.common.groups import group_names
+from repana.studies.common.listings import token_passage
 from repana.studies.common.state_samples import distinct_examples, summary_pooling
 from repana.studies.phrases import more_data
 from repana.studies.rows import Row
 from repana.studies.subject import Subject
 
 MIN_POINTS = 30
+_MAX_TEXT = 200
 CLASS_COLUMN = "by_class"
 TRUSTWORTHINESS = (
     "The axes have no unit. The table's value is each panel's trustworthiness, which is 1 if points that are close in "
@@ -62,7 +64,16 @@ def plot_examples(subject: Subject, layers: Sequence[Layer], name: str) -> Findi
 
     sample = f"{noun.count(len(examples))}.{subject.states.scaling_note}"
     chart = class_chart(name, "summary states", title, "all", sample)
-    return Findings(subject.work.collect_rows(layers, name, plot_layer), [chart])
+    texts = [
+        text if len(text) <= _MAX_TEXT else f"{text[:_MAX_TEXT]}…" for text in subject.columns.texts.iloc[examples]
+    ]
+    rows = subject.work.collect_rows(layers, name, plot_layer)
+    return Findings(rows, [chart], examples={"point_texts": {"all": texts}})
+
+
+def word_texts(subject: Subject, words: pd.DataFrame) -> list[str]:
+    """Return each word's passage, in which its first token is in brackets. The report shows it on hovering."""
+    return ["{}[{}]{}".format(*token_passage(subject, row)) for row in words["row"]]
 
 
 def class_chart(name: str, plotted: str, colour_title: str, group: str, sample: str) -> Chart:

@@ -12,6 +12,7 @@ import numpy as np
 import pandas as pd
 
 from repana._utils.errors import option
+from repana.results.about import About, Question
 from repana.results.charts import Chart
 from repana.results.estimates import Estimate
 from repana.results.run import Run
@@ -148,6 +149,13 @@ def _charts(run: Run, study: str, subject: Subject, reference: str, table: pd.Da
             )
 
 
+ABOUT = About(
+    Question.MODELS,
+    {
+        ".*": "We subtracted the reference model's results, pairing the jackknife replicates.",
+    },
+    (),
+)
 STUDY = Study(
     name="difference",
     compute=compute,
@@ -159,4 +167,5 @@ STUDY = Study(
     cost=Cost.LOW,
     accompanies=True,
     reads_all_tables=True,
+    about=ABOUT,
 )

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+from repana.results.about import About, Question
 from repana.results.charts import Chart, Panel
 from repana.store.thinning import StateRequest
 from repana.studies.base import Findings, Skip, Study
@@ -52,6 +53,13 @@ def reads(subject: Subject) -> Iterator[StateRequest]:
     yield StateRequest(subject.layers, subject.ordinary)
 
 
+ABOUT = About(
+    Question.MODELS,
+    {
+        ".*": "We measured the PWCCA distance [@morcos2018; @voita2019] between the same layers of two models.",
+    },
+    (),
+)
 STUDY = Study(
     name="distance",
     compute=compute,
@@ -61,5 +69,5 @@ STUDY = Study(
     every_site=True,
     needs={*TOKEN_LAYERS, Need.MODELS},
     default=False,
-    references=("Voita et al. 2019", "Morcos et al. 2018"),
+    about=ABOUT,
 )

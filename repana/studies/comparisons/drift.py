@@ -12,6 +12,7 @@ import pandas as pd
 
 from repana._utils.errors import option
 from repana.measures.displacement import cosine_distances, relative_distances, with_chance
+from repana.results.about import About, Headline, Question
 from repana.results.charts import Chart, Panel
 from repana.store.sites import Layer
 from repana.store.thinning import StateRequest
@@ -137,6 +138,17 @@ def _chart(subject: Subject, has_special: bool, sample: str) -> Chart:
     )
 
 
+ABOUT = About(
+    Question.MODELS,
+    {
+        ".*": "We measured how far each state moved from that of the reference model, relative to its norm.",
+    },
+    (
+        Headline(
+            "relative_drift", "layers", "The states moved furthest from the reference at {highest}", "relative drift", 5
+        ),
+    ),
+)
 STUDY = Study(
     name="drift",
     compute=compute,
@@ -147,4 +159,5 @@ STUDY = Study(
     needs={*TOKEN_LAYERS, Need.REFERENCE},
     options=(*TOKEN_OPTIONS, "reference", "group_by"),
     cost=Cost.LOW,
+    about=ABOUT,
 )

@@ -11,6 +11,7 @@ from torch import Tensor
 
 from repana.measures.chance.best_match import best_match
 from repana.measures.comparison import OVERLAP_ROWS, SIMILARITIES, Pair, Prepared
+from repana.results.about import About, Headline, Question
 from repana.results.charts import Chart, Panel
 from repana.store.thinning import StateRequest
 from repana.studies.base import Findings, Skip, Study
@@ -175,6 +176,31 @@ def _chart(subject: Subject, other: Subject, sample: str) -> Chart:
     )
 
 
+ABOUT = About(
+    Question.MODELS,
+    {
+        ".*": "We compared each layer of one model with each layer of the other.",
+        "pwcca": "We used PWCCA [@morcos2018].",
+        "svcca": "We used SVCCA [@raghu2017].",
+        "(debiased_)?cka": "We used linear CKA [@kornblith2019].",
+        "procrustes": "We used the orthogonal Procrustes distance [@ding2021].",
+        "rsa": "We used representational similarity analysis [@kriegeskorte2008].",
+        "distance_correlation": "We used the distance correlation [@szekely2007].",
+        "mutual_knn": "We used mutual nearest neighbours [@huh2024].",
+        "best_mutual_knn": "The best-matching pair was tested by permutation, allowing for its selection.",
+    },
+    (
+        Headline("mutual_knn", "match", "The closest match is between {highest}", "mutual nearest neighbours", 28),
+        Headline(
+            "pwcca",
+            "layers",
+            "Training settles first at {highest}",
+            "similarity to the last checkpoint (PWCCA)",
+            28,
+            group="last",
+        ),
+    ),
+)
 STUDY = Study(
     name="similarity",
     compute=compute,
@@ -185,11 +211,5 @@ STUDY = Study(
     needs={*TOKEN_LAYERS, Need.MODELS},
     options=(*TOKEN_OPTIONS, "subwords"),
     parameters={"measures": list(SIMILARITIES)},  # a new measure makes saved tables stale
-    references=(
-        "Morcos et al. 2018",
-        "Raghu et al. 2017",
-        "Kornblith et al. 2019",
-        "Huh et al. 2024",
-        "Székely, Rizzo and Bakirov 2007",
-    ),
+    about=ABOUT,
 )

@@ -6,7 +6,7 @@ from repana.results.numbers import number
 from repana.store.sites import FINAL
 from repana.studies.base import Findings
 from repana.studies.common.listings import Listing, listing, quoted, token_passage
-from repana.studies.predictions.predictor import Predictor, Scores
+from repana.studies.predictions.predictor import Predictor, Scores, token_name
 from repana.studies.rows import UNBOUNDED
 from repana.studies.subject import Subject
 
@@ -29,7 +29,7 @@ def add_changes(subject: Subject, own: Predictor, reference: Predictor, scores: 
         )
     lines = [
         [
-            quoted(_decode(subject, subject.columns.token_ids[entry["row"]])),
+            quoted(token_name(subject, subject.columns.token_ids[entry["row"]])),
             f"{entry['count']:,}",
             *(number(entry[name]) for name in ("other_loss", "loss", "change")),
         ]
@@ -44,12 +44,6 @@ def add_changes(subject: Subject, own: Predictor, reference: Predictor, scores: 
     findings.examples = {"listings": [by_token, _places(subject, own, reference, table)]}
 
 
-def _decode(subject: Subject, token_id: int) -> str:
-    """Return the text of a token of the vocabulary."""
-    assert subject.replay is not None
-    return str(subject.replay.encoder.tokenizer.decode([int(token_id)]))
-
-
 def _places(subject: Subject, own: Predictor, reference: Predictor, table: pd.DataFrame) -> Listing:
     """Return the table of the places with the largest KL divergence. Each predicted token appears once."""
     table = table[table["kl_divergence"] > 0].sort_values("kl_divergence", ascending=False, kind="stable")
@@ -58,7 +52,7 @@ def _places(subject: Subject, own: Predictor, reference: Predictor, table: pd.Da
         [
             number(place["kl_divergence"]),
             token_passage(subject, place["row"]),
-            *(quoted(_decode(subject, int(model.head(model.top[[index]]).argmax()))) for model in (reference, own)),
+            *(quoted(token_name(subject, int(model.head(model.top[[index]]).argmax()))) for model in (reference, own)),
         ]
         for index, place in table.to_dict("index").items()
     ]

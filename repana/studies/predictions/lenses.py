@@ -7,6 +7,7 @@ from repana.results.charts import Chart, Panel
 from repana.studies.base import Findings
 from repana.studies.common.groups import MIN_ROWS_FOR_MEAN
 from repana.studies.phrases import bands, more_data
+from repana.studies.predictions.lens_grid import LensGrid
 from repana.studies.predictions.predictor import CHANCE, TITLES_AND_AXES, Predictor, chunk_rows, mean_rows, score
 from repana.studies.subject import Subject
 
@@ -44,18 +45,21 @@ def add_lenses(subject: Subject, predictor: Predictor, findings: Findings) -> No
     if not scored:
         return
     layers, head = lens_layers(subject), predictor.head
+    grid = LensGrid(subject, head, layers)
     for layer in subject.work.track(layers, "lenses"):
         states = predictor.read(layer)
         for lens, chosen in scored.items():
-            read, rows = states[chosen], predictor.targets[chosen]
+            read, rows, shown = states[chosen], predictor.targets[chosen], grid.states[layer]
             if lens == "tuned" and layer != layers[-1]:
                 pairs = states[is_for_fitting], predictor.top[is_for_fitting]
                 translator = Translator.by_regression(*pairs)
                 if not translator.train(head, *pairs, subject.budget.tuned_lens_steps, chunk_rows(head, read)):
                     findings.omissions[:] = dict.fromkeys([*findings.omissions, _NO_GRADIENT])
-                read = translator(read)
+                read, shown = translator(read), translator(shown)
+            grid.add(lens, layer, shown)
             scores = score(subject, head, read, rows, (head, predictor.top[chosen]))
             findings.rows += mean_rows(subject, layer, _PREFIXES[lens], rows, scores)
+    findings.examples = (findings.examples or {}) | {"lens_grids": grid.as_json()}
     sample = " and ".join(f"{len(chosen):,} tokens for the {lens} lens" for lens, chosen in scored.items())
     fitted = f", which is fitted on {is_for_fitting.sum():,} others" if "tuned" in scored else ""
     findings.charts.append(_chart(subject, list(scored), f"{sample}{fitted}."))

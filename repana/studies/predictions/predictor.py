@@ -144,3 +144,9 @@ def mean_rows(
         values, chance = scores[measure]
         bounds = (0, 1) if measure.startswith("top1") else NON_NEGATIVE
         yield subject.mean_row(layer, prefix + measure, rows, values, chance.mean(), bounds=bounds, **columns)
+
+
+def token_name(subject: Subject, token_id: int) -> str:
+    """Return the text of a token of the vocabulary."""
+    assert subject.replay is not None
+    return str(subject.replay.encoder.tokenizer.decode([int(token_id)]))

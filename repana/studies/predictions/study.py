@@ -5,6 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from repana.results.about import About, Headline, Question
 from repana.results.charts import Chart, Panel
 from repana.store.sites import FINAL
 from repana.store.thinning import StateRequest
@@ -105,15 +106,37 @@ def _chart(subject: Subject, grouping: Grouping | None, measures: list[str], sam
     )
 
 
+ABOUT = About(
+    Question.PREDICTIONS,
+    {
+        "loss": "We scored the model's predictions by cross-entropy and accuracy.",
+        "lens_.*": "We read intermediate layers with the logit lens [@nostalgebraist2020].",
+        "tuned_lens_.*": "We fitted a tuned lens [@belrose2023] on separate text.",
+    },
+    (
+        *(
+            Headline(
+                f"{prefix}_top1_agreement",
+                "reaches",
+                f"Most of the final predictions can first be read at {{highest}}, by the {lens} lens",
+                f"{lens} lens: agreement with the output",
+                priority,
+                threshold=0.5,
+                place="{place}",
+            )
+            for prefix, lens, priority in (("tuned_lens", "tuned", 40), ("lens", "logit", 85))
+        ),
+    ),
+)
 STUDY = Study(
     name="predictions",
     compute=compute,
-    version=3,
+    version=4,
     order=190,
     needs={Need.TOKEN_STATES, Need.LIVE_MODEL, Need.HEAD},
     options=(*SEED, "reference", "group_by", "lenses"),
     reads=reads,
     keep=load_predictor,
     min_examples=1,
-    references=("nostalgebraist 2020", "Belrose et al. 2023"),
+    about=ABOUT,
 )

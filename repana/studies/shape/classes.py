@@ -5,10 +5,11 @@ from collections.abc import Iterator
 import numpy as np
 import pandas as pd
 
+from repana.results.about import About, Question
 from repana.store.sites import Layer
 from repana.store.thinning import StateRequest
 from repana.studies.base import Findings, Study
-from repana.studies.common.scatter import CLASS_COLUMN, MIN_POINTS, class_chart, plot_examples, scatter_rows
+from repana.studies.common.scatter import CLASS_COLUMN, MIN_POINTS, class_chart, plot_examples, scatter_rows, word_texts
 from repana.studies.common.state_samples import summary_pooling
 from repana.studies.common.words import describe_words, subword_rows, word_states, word_table
 from repana.studies.options import TOKEN_OPTIONS
@@ -45,21 +46,30 @@ def _add_word_plot(subject: Subject, layer: Layer, findings: Findings) -> None:
     points = pd.DataFrame({CLASS_COLUMN: words["upos"].to_numpy(), "masked": False})
     rows = scatter_rows(subject, layer, "tsne", word_states(subject, layer, words), points)
     findings.rows += [row | {"group": "words"} for row in rows]
+    assert findings.examples is not None
+    findings.examples["point_texts"]["words"] = word_texts(subject, words)
     sample = describe_words(subject, len(words)) + subject.columns.label_source_note("upos")
     chart = class_chart("classes_words", "words", "part of speech", "words", f"{sample}.{subject.states.scaling_note}")
     findings.charts.append(chart)
 
 
+ABOUT = About(
+    Question.SHAPE,
+    {
+        ".*": "We projected the output states to two dimensions with t-SNE [@vandermaaten2008].",
+    },
+    (),
+)
 STUDY = Study(
     name="classes",
     compute=compute,
     reads=reads,
-    version=3,
+    version=4,
     order=70,
     every_site=True,
     needs=(),
     options=(*TOKEN_OPTIONS, "pool", "label", "subwords"),
     default=False,
     suites=("norms_pictures",),
-    references=("van der Maaten and Hinton 2008",),
+    about=ABOUT,
 )

@@ -12,6 +12,7 @@ from torch import Tensor
 from repana.measures import jackknife
 from repana.measures.chance.noise import Noise
 from repana.measures.dimensionality import sequences, twonn
+from repana.results.about import About, Headline, Question
 from repana.results.charts import Chart, Panel
 from repana.store.sites import Layer
 from repana.store.thinning import StateRequest
@@ -212,6 +213,42 @@ def _chart(subject: Subject, samples: list[StateSample], whole: _Sequences | Non
     )
 
 
+ABOUT = About(
+    Question.SHAPE,
+    {
+        "intrinsic_dimension": "We estimated the intrinsic dimension with TwoNN [@facco2017].",
+        "isoscore": "We measured isotropy by IsoScore [@rudman2022].",
+        "matrix_entropy": "For each sequence, we computed the matrix entropy [@skean2025].",
+        "curvature": "Curvature is the mean angle between consecutive steps of a sequence's states [@hosseini2023].",
+    },
+    (
+        Headline(
+            "intrinsic_dimension",
+            "layers",
+            "The intrinsic dimension of token states peaks at {highest}",
+            "intrinsic dimension of tokens",
+            55,
+            group="tokens",
+        ),
+        Headline(
+            "intrinsic_dimension",
+            "layers",
+            "The intrinsic dimension of the embeddings peaks at {highest}",
+            "intrinsic dimension of embeddings",
+            74,
+            group="sentences",
+        ),
+        Headline(
+            "isoscore",
+            "models",
+            "The output embeddings are most isotropic in {highest}, and least in {lowest}",
+            "IsoScore",
+            35,
+            group="sentences",
+            figure="ranking",
+        ),
+    ),
+)
 STUDY = Study(
     name="dimensionality",
     compute=compute,
@@ -224,5 +261,5 @@ STUDY = Study(
     reads=reads,
     cost=Cost.LOW,
     suites=("norms",),
-    references=("Facco et al. 2017", "Rudman et al. 2022", "Skean et al. 2025"),
+    about=ABOUT,
 )

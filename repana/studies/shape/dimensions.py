@@ -5,6 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from repana.measures import jackknife
+from repana.results.about import About, Question
 from repana.results.charts import Chart, Panel
 from repana.store.thinning import StateRequest
 from repana.studies.base import Findings, Study
@@ -77,6 +78,13 @@ def _dimension_rows(subject: Subject, sample: StateSample) -> Iterator[Row]:
         yield subject.row(layer, "spread", std, root_mean_square, len(values), sample.name, index=index)
 
 
+ABOUT = About(
+    Question.SHAPE,
+    {
+        ".*": "We recorded the distribution of each of the first output dimensions [@chen2023].",
+    },
+    (),
+)
 STUDY = Study(
     name="dimensions",
     compute=compute,
@@ -90,5 +98,5 @@ STUDY = Study(
     cost=Cost.LOW,
     default=False,
     suites=("norms_pictures",),
-    references=("Chen et al. 2023",),
+    about=ABOUT,
 )

@@ -13,6 +13,7 @@ from repana.measures import geometry, jackknife
 from repana.measures.arrays import unit_rows
 from repana.measures.chance.noise import Noise
 from repana.measures.moments import Moments
+from repana.results.about import About, Headline, Question
 from repana.results.charts import Chart, Panel
 from repana.store.sites import FINAL, Layer
 from repana.store.thinning import StateRequest
@@ -274,6 +275,39 @@ def _charts(subject: Subject, table: pd.DataFrame, sample: str) -> Iterator[Char
     )
 
 
+ABOUT = About(
+    Question.SHAPE,
+    {
+        "uniformity": "We measured the uniformity [@wang2020] and the mean cosine of each layer's states.",
+        "effective_rank": "Their singular values gave the effective rank [@roy2007].",
+    },
+    (
+        Headline(
+            "mean_cosine",
+            "layers",
+            "Token states are closest to collapse at {highest}",
+            "mean cosine of tokens",
+            30,
+            group="tokens",
+        ),
+        Headline(
+            "mean_cosine",
+            "layers",
+            "The embeddings are most spread out at {lowest}",
+            "mean cosine of embeddings",
+            70,
+            group="sentences",
+        ),
+        Headline(
+            "effective_rank",
+            "layers",
+            "Token states use most directions at {highest}, and fewest at {lowest}",
+            "effective rank of tokens",
+            72,
+            group="tokens",
+        ),
+    ),
+)
 STUDY = Study(
     name="geometry",
     compute=compute,
@@ -285,5 +319,5 @@ STUDY = Study(
     options=(*TOKEN_OPTIONS, "group_by", "pool"),
     reads=reads,
     cost=Cost.LOW,
-    references=("Wang and Isola 2020", "Roy and Vetterli 2007"),
+    about=ABOUT,
 )

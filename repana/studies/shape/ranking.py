@@ -9,6 +9,7 @@ from dataclasses import dataclass
 
 from repana._utils.errors import option
 from repana.modalities.base import Modality
+from repana.results.about import About, Question
 from repana.results.charts import Chart, Panel
 from repana.results.estimates import Estimate, pairs_among
 from repana.results.tables import BESIDE_SUFFIXES
@@ -170,6 +171,15 @@ def _output_panels(rows: Sequence[Row], axis: str, *where: str) -> Iterator[Pane
             yield Panel(measure, title + UNIFORMITY_TITLES[measure], axis, group, where=selection)
 
 
+ABOUT = About(
+    Question.MODELS,
+    {
+        ".*": "Following @chen2023, we compared the models by the uniformity of their output states.",
+    },
+    (),
+)
+
+
 def _declare(method: Callable[[Leaderboard, str], Findings], order: int) -> Study:
     """Declare the study that calls a method of `Leaderboard`, under that method's name."""
     return Study(
@@ -185,7 +195,7 @@ def _declare(method: Callable[[Leaderboard, str], Findings], order: int) -> Stud
         suites=("norms", "rankings"),
         depends_on=("uniformity", "dimensionality"),
         every_model=True,
-        references=("Chen et al. 2023",),
+        about=ABOUT,
     )
 
 

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 import numpy as np
 from torch import Tensor
 
+from repana.results.about import About, Question
 from repana.results.charts import Chart, Panel
 from repana.store.thinning import StateRequest
 from repana.studies.base import Findings, Study
@@ -84,6 +85,13 @@ def _singular_values(states: Tensor, groups: np.ndarray) -> np.ndarray:
     return shape.spectrum_replicates(states, groups) * math.sqrt(len(states))
 
 
+ABOUT = About(
+    Question.SHAPE,
+    {
+        ".*": "We computed the singular values of the output states.",
+    },
+    (),
+)
 STUDY = Study(
     name="spectrum",
     compute=compute,
@@ -97,5 +105,5 @@ STUDY = Study(
     cost=Cost.LOW,
     default=False,
     suites=("norms_pictures",),
-    references=("Chen et al. 2023",),
+    about=ABOUT,
 )

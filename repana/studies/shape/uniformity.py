@@ -9,6 +9,7 @@ from torch import Tensor
 
 from repana.measures import geometry, jackknife
 from repana.measures.displacement import cosine_distances, with_chance
+from repana.results.about import About, Headline, Question
 from repana.results.charts import Chart, Panel
 from repana.store.sites import Layer
 from repana.store.thinning import StateRequest
@@ -150,6 +151,58 @@ def _positive_pairs(subject: Subject) -> tuple[Pairs, np.ndarray, str]:
     return pairs, is_positive, description
 
 
+ABOUT = About(
+    Question.MODELS,
+    {
+        "uniformity": "We measured the uniformity [@wang2020] of summary and token states: raw, centred and "
+        "standardised.",
+        "alignment": "Alignment [@wang2020] is the mean squared distance between related pairs.",
+    },
+    (
+        Headline(
+            "uniformity",
+            "models",
+            "The output embeddings are most uniform in {lowest}, and least in {highest}",
+            "uniformity (lower is more uniform)",
+            1,
+            group="sentences",
+            figure="ranking",
+        ),
+        Headline(
+            "centred_uniformity",
+            "models",
+            "After centring, they are most uniform in {lowest}, and least in {highest}",
+            "centred uniformity",
+            2,
+            group="sentences",
+            figure="layer_ranking",
+        ),
+        Headline(
+            "uniformity",
+            "models",
+            "The output token states are most uniform in {lowest}, and least in {highest}",
+            "uniformity of tokens",
+            3,
+            group="tokens",
+            figure="layer_ranking",
+        ),
+        Headline(
+            "alignment",
+            "models",
+            "Related pairs are closest in {lowest}, and furthest apart in {highest}",
+            "alignment (lower is closer)",
+            36,
+        ),
+        Headline(
+            "uniformity",
+            "layers",
+            "The embeddings are most uniform at {lowest}",
+            "uniformity of embeddings",
+            38,
+            group="sentences",
+        ),
+    ),
+)
 STUDY = Study(
     name="uniformity",
     compute=compute,
@@ -163,5 +216,5 @@ STUDY = Study(
     options=(*TOKEN_OPTIONS, "pool", "label", "pair"),
     default=False,
     suites=("norms",),
-    references=("Wang and Isola 2020", "Gao et al. 2021"),
+    about=ABOUT,
 )

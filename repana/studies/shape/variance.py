@@ -5,6 +5,7 @@ import numpy as np
 from repana._utils.errors import option
 from repana.extraction.reruns.linear_outputs import output_sums
 from repana.measures import jackknife
+from repana.results.about import About, Question
 from repana.results.charts import Chart, Panel
 from repana.studies.base import MIN_DISTINCT_EXAMPLES, Findings, Skip, Study, reads_no_states
 from repana.studies.options import SEED
@@ -62,6 +63,13 @@ def _variance(sums: np.ndarray) -> float:
     return float(squares / count - (total / count) ** 2)
 
 
+ABOUT = About(
+    Question.BLOCKS,
+    {
+        ".*": "We measured the variance of each linear layer's output [@zhang2023].",
+    },
+    (),
+)
 STUDY = Study(
     name="variance",
     compute=compute,
@@ -72,5 +80,5 @@ STUDY = Study(
     options=SEED,
     check=check,
     default=False,
-    references=("Zhang et al. 2023",),
+    about=ABOUT,
 )

@@ -8,6 +8,7 @@ from repana.corpus.wordnet import SUPERSENSES, Lexicon, load_lexicon
 from repana.extraction.tokenization.encoder import Encoder
 from repana.measures import jackknife
 from repana.measures.neighbours import nearest_others
+from repana.results.about import About, Question
 from repana.results.charts import Chart, Panel
 from repana.studies.base import Findings, Skip, Study, reads_no_states
 from repana.studies.options import SEED
@@ -92,6 +93,14 @@ def _single_token_words(encoder: Encoder, lexicon: Lexicon) -> dict[int, str]:
     return {ids[-1]: word for word, ids in zip(words, encoded, strict=True) if len(ids) == prefix_length + 1}
 
 
+ABOUT = About(
+    Question.TASKS,
+    {
+        ".*": "We tested whether neighbours in the embedding table share a WordNet supersense [@miller1995; "
+        "@levine2020sensebert].",
+    },
+    (),
+)
 STUDY = Study(
     name="lexicon",
     compute=compute,
@@ -101,5 +110,5 @@ STUDY = Study(
     needs={Need.LANGUAGE, Need.LIVE_MODEL},
     options=(*SEED, "wordnet"),
     default=False,
-    references=("Levine et al. 2020 (SenseBERT)",),
+    about=ABOUT,
 )

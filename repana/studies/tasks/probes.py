@@ -11,6 +11,7 @@ from repana.corpus.profiles import likely_label
 from repana.corpus.wordnet import SUPERSENSE
 from repana.measures import jackknife
 from repana.measures.probing import Probe, accuracy, balanced_accuracy, is_dominated, is_unbalanced, largest_share
+from repana.results.about import About, Headline, Question
 from repana.results.charts import Chart, Panel
 from repana.store.layout import SOURCE_ROW
 from repana.store.sites import Layer
@@ -177,6 +178,21 @@ def _chart(subject: Subject, name: str, label: str, num_folds: int, sample: str,
     )
 
 
+ABOUT = About(
+    Question.TASKS,
+    {
+        "(balanced_)?accuracy": "We probed each layer with a cross-validated linear discriminant, and corrected "
+        "the intervals for overlapping training sets [@nadeau2003].",
+        "spearman": "We predicted quantities from each layer with a cross-validated ridge regression, and "
+        "corrected the intervals for overlapping training sets [@nadeau2003].",
+        "(?!.*(accuracy|spearman|selectivity|compression|description_length)).*": "For lists of labels, we fitted "
+        "a cross-validated linear probe for each label [@nadeau2003].",
+        "selectivity": "Selectivity is the accuracy minus that on a control task [@hewitt2019control].",
+        ".*whitened_.*": "Whitened embeddings [@su2021] were among the candidates.",
+        "compression": "Description length is by the online code [@voita2020].",
+    },
+    (Headline("(?!compression).*", "best", "{label}", "probe for {label}", 10),),
+)
 STUDY = Study(
     name="probes",
     compute=compute,
@@ -190,5 +206,5 @@ STUDY = Study(
     reads=reads,
     check=check,
     cost=Cost.LOW,
-    references=("Hewitt and Liang 2019",),
+    about=ABOUT,
 )

@@ -10,6 +10,7 @@ from repana._utils.errors import not_finite, option
 from repana.measures import jackknife
 from repana.measures.probing import auc
 from repana.models.molecules import class_name
+from repana.results.about import About, Question
 from repana.results.charts import SCORE_AXES, Chart, Panel
 from repana.store.sites import FINAL
 from repana.studies.base import MIN_DISTINCT_EXAMPLES, Findings, Skip, Study
@@ -65,6 +66,13 @@ def compute(subject: Subject) -> Findings:
     return Findings([row], [chart])
 
 
+ABOUT = About(
+    Question.PREDICTIONS,
+    {
+        ".*": "We scored the model's own predictions of the molecules' property.",
+    },
+    (),
+)
 STUDY = Study(
     name="property",
     compute=compute,
@@ -74,4 +82,5 @@ STUDY = Study(
     options=SEED,
     check=check,
     cost=Cost.LOW,
+    about=ABOUT,
 )

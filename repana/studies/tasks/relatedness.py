@@ -7,6 +7,7 @@ import numpy as np
 from repana.measures import jackknife
 from repana.measures.displacement import cosine_distances
 from repana.measures.probing import spearman
+from repana.results.about import About, Headline, Question
 from repana.results.charts import Chart, file_name
 from repana.store.thinning import StateRequest
 from repana.studies.base import Findings, Skip, Study
@@ -70,6 +71,14 @@ def _chart(subject: Subject, label: str, num_pairs: int, candidates: Candidates)
     )
 
 
+ABOUT = About(
+    Question.TASKS,
+    {
+        "spearman": "We correlated the cosine of each pair's embeddings with its score (Spearman).",
+        ".*whitened_.*": "Whitened embeddings [@su2021] were among the candidates.",
+    },
+    (Headline("spearman", "best", "matching {label} by cosine", "correlation with {label}", 9),),
+)
 STUDY = Study(
     name="relatedness",
     compute=compute,
@@ -80,5 +89,5 @@ STUDY = Study(
     needs={Need.SCORED_PAIRS, Need.LANGUAGE, Need.LIVE_MODEL},
     options=(*SEED_AND_SCALING, "label", "pair", *CANDIDATE_OPTIONS),
     cost=Cost.LOW,
-    references=("Su et al. 2021",),
+    about=ABOUT,
 )

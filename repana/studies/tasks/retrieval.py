@@ -11,6 +11,7 @@ from repana.measures.displacement import cosine_distances, with_chance
 from repana.measures.moments import Moments
 from repana.measures.neighbours import nearest_cosine
 from repana.measures.similarity import chance_cka, cka_of
+from repana.results.about import About, Headline, Question
 from repana.results.charts import Chart, Panel
 from repana.store.sites import Layer
 from repana.store.thinning import StateRequest
@@ -116,6 +117,15 @@ def _charts(subject: Subject, sample: str) -> Iterator[Chart]:
     )
 
 
+ABOUT = About(
+    Question.TASKS,
+    {
+        ".*retrieval_accuracy": "We tested whether a sentence's nearest neighbour is its translation, with and "
+        "without centring each language.",
+        "translation_cka": "We compared the two languages' states by linear CKA [@kornblith2019].",
+    },
+    (Headline(".*retrieval_accuracy", "best", "finding translations", "retrieval of translations", 12),),
+)
 STUDY = Study(
     name="retrieval",
     compute=compute,
@@ -126,5 +136,5 @@ STUDY = Study(
     needs={Need.TRANSLATIONS, Need.LANGUAGE, Need.LIVE_MODEL},
     options=(*SEED_AND_SCALING, "pool"),
     cost=Cost.LOW,
-    references=("Kornblith et al. 2019",),
+    about=ABOUT,
 )

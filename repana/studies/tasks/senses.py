@@ -11,6 +11,7 @@ from repana.corpus.load import load_corpus
 from repana.corpus.wordnet import SUPERSENSE
 from repana.measures import jackknife
 from repana.measures.probing import Probe
+from repana.results.about import About, Headline, Question
 from repana.results.charts import Chart, Panel
 from repana.store.sites import Layer
 from repana.store.thinning import StateRequest
@@ -152,6 +153,13 @@ def _chart(subsets: list[str], sample: str) -> Chart:
     )
 
 
+ABOUT = About(
+    Question.TASKS,
+    {
+        ".*": "We predicted each word's WordNet supersense [@miller1995; @levine2020sensebert] from its state.",
+    },
+    (Headline("sense_accuracy", "best", "word senses", "accuracy for supersenses", 14),),
+)
 STUDY = Study(
     name="senses",
     compute=compute,
@@ -162,5 +170,5 @@ STUDY = Study(
     needs={*TOKEN_LAYERS, Need.SUPERSENSES, Need.LANGUAGE},
     uses_model=True,
     options=(*TOKEN_OPTIONS, "subwords", "split_by", "test_on"),
-    references=("Levine et al. 2020 (SenseBERT)",),
+    about=ABOUT,
 )

@@ -16,6 +16,7 @@ from repana.measures.syntax.trees import (
     mean_over_lengths,
     spanning_arcs,
 )
+from repana.results.about import About, Headline, Question
 from repana.results.charts import Chart, Panel
 from repana.store.layout import HEAD_INDEX
 from repana.store.sites import Layer
@@ -204,6 +205,14 @@ def _trees_chart() -> Chart:
     )
 
 
+ABOUT = About(
+    Question.TASKS,
+    {
+        ".*": "We fitted a structural probe [@hewitt2019structural] to each layer, and scored its trees on "
+        "held-out sentences.",
+    },
+    (Headline("uuas", "best", "recovering dependency trees", "arcs recovered (UUAS)", 10),),
+)
 STUDY = Study(
     name="syntax",
     compute=compute,
@@ -215,5 +224,5 @@ STUDY = Study(
     reads=reads,
     cost=Cost.HIGH,
     default=False,
-    references=("Hewitt and Manning 2019",),
+    about=ABOUT,
 )

@@ -9,6 +9,7 @@ import torch
 from repana._utils.errors import option
 from repana.measures.comparison import SIMILARITIES, Pair, Prepared
 from repana.measures.similarity import ROWS_PER_DIMENSION
+from repana.results.about import About, Headline, Question
 from repana.results.charts import Chart, Panel
 from repana.store.thinning import StateRequest
 from repana.studies.base import Findings, Skip, Study
@@ -121,6 +122,25 @@ def _add_matrices(subject: Subject, rows: np.ndarray, findings: Findings) -> Non
     findings.charts.append(chart)
 
 
+ABOUT = About(
+    Question.BLOCKS,
+    {
+        "pwcca_distance": "We measured the change between consecutive layers as one minus PWCCA [@morcos2018; "
+        "@voita2019].",
+        "pwcca_distance_excess": "For groups of tokens, we subtracted the distance under a null in which one "
+        "linear map acts on all groups.",
+        "cka": "We also compared all pairs of layers by linear CKA [@kornblith2019].",
+    },
+    (
+        Headline(
+            "pwcca_distance",
+            "layers",
+            "The states change most on the way to {highest}",
+            "change from the layer below (PWCCA)",
+            80,
+        ),
+    ),
+)
 STUDY = Study(
     name="change",
     compute=compute,
@@ -131,5 +151,5 @@ STUDY = Study(
     parameters={"measures": list(_MATRIX_MEASURES)},  # a new measure makes saved tables stale
     reads=reads,
     check=check,
-    references=("Voita et al. 2019", "Morcos et al. 2018", "Kornblith et al. 2019"),
+    about=ABOUT,
 )

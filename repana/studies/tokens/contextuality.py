@@ -9,6 +9,7 @@ from torch import Tensor
 
 from repana._utils.errors import option
 from repana.measures import contextuality, jackknife
+from repana.results.about import About, Headline, Question
 from repana.results.charts import Chart, Panel
 from repana.store.sites import Layer
 from repana.store.thinning import StateRequest
@@ -161,6 +162,22 @@ def _chart(subject: Subject, measured: set[str], sample: str) -> Chart:
     )
 
 
+ABOUT = About(
+    Question.TOKENS,
+    {
+        ".*": "We measured self-similarity, intra-sentence similarity and maximum explained variance "
+        "[@ethayarajh2019], each against a baseline of random tokens.",
+    },
+    (
+        Headline(
+            "self_similarity",
+            "layers",
+            "A token's state depends most on its context at {lowest}",
+            "self-similarity minus chance",
+            52,
+        ),
+    ),
+)
 STUDY = Study(
     name="contextuality",
     compute=compute,
@@ -170,5 +187,5 @@ STUDY = Study(
     needs={Need.TOKEN_STATES, Need.LANGUAGE},
     reads=reads,
     cost=Cost.LOW,
-    references=("Ethayarajh 2019",),
+    about=ABOUT,
 )

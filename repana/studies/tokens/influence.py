@@ -10,6 +10,7 @@ from repana._utils.errors import RepanaError
 from repana.measures.displacement import relative_distances, with_chance
 from repana.measures.jackknife import GROUPS
 from repana.measures.similarity import ConstantStates
+from repana.results.about import About, Headline, Question
 from repana.results.charts import Chart, Panel
 from repana.store.thinning import StateRequest
 from repana.studies.base import MIN_DISTINCT_EXAMPLES, Findings, Skip, Study
@@ -188,6 +189,22 @@ def _later_only(subject: Subject) -> bool:
     return subject.options.later_only and subject.stack.causal
 
 
+ABOUT = About(
+    Question.ATTENTION,
+    {
+        ".*": "We measured a token's influence by hiding it from the others' attention in one block, and "
+        "comparing their states by PWCCA [@voita2019; @morcos2018].",
+    },
+    (
+        Headline(
+            "influence",
+            "blocks",
+            "A single token influences the others most in {highest}",
+            "influence of one token (PWCCA)",
+            78,
+        ),
+    ),
+)
 STUDY = Study(
     name="influence",
     compute=compute,
@@ -198,5 +215,5 @@ STUDY = Study(
     reads=reads,
     check=require_a_block,
     cost=Cost.HIGH,
-    references=("Voita et al. 2019", "Morcos et al. 2018"),
+    about=ABOUT,
 )

@@ -6,6 +6,7 @@ import numpy as np
 
 from repana._utils.errors import option
 from repana.measures.clustering import method_for
+from repana.results.about import About, Headline, Question
 from repana.results.charts import Chart, Panel
 from repana.store.thinning import StateRequest
 from repana.studies.base import Findings, Skip, Study
@@ -204,6 +205,43 @@ def _chart(subject: Subject, measures: list[str], sample: str) -> Chart:
     )
 
 
+ABOUT = About(
+    Question.TOKENS,
+    {
+        "input_token|next_token": "Following @voita2019, we clustered each layer's token states with k-means "
+        "[@arthur2007], and estimated the mutual information between cluster and token.",
+        "(?!input_|next_|replacement_|original_).*": "We clustered each layer's states with k-means "
+        "[@arthur2007], and estimated the mutual information between cluster and label [@voita2019].",
+        "replacement_token": "In masked models, we also replaced tokens at random, and estimated the information "
+        "about the replacement and the original.",
+        "input_variance": "We also measured the adjusted share of variance that the token explains.",
+    },
+    (
+        Headline(
+            "input_token",
+            "trend",
+            "Token identity {trend}",
+            "information about the input token (nats)",
+            20,
+            verbs=("grows", "fades"),
+        ),
+        Headline(
+            "next_variance",
+            "layers",
+            "The next token shapes the states most at {highest}",
+            "variance explained by the next token",
+            62,
+        ),
+        Headline(
+            "original_token",
+            "trend",
+            "Information about a replaced token {trend}",
+            "information about the replaced token (nats)",
+            58,
+            verbs=("grows", "fades"),
+        ),
+    ),
+)
 STUDY = Study(
     name="information",
     compute=compute,
@@ -215,5 +253,5 @@ STUDY = Study(
     options_without_words=("label",),
     reads=reads,
     matches_first_model=True,
-    references=("Voita et al. 2019", "Arthur and Vassilvitskii 2007"),
+    about=ABOUT,
 )

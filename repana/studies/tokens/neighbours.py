@@ -7,6 +7,7 @@ from torch import Tensor
 
 from repana.measures import jackknife
 from repana.measures.neighbours import nearest_others
+from repana.results.about import About, Headline, Question
 from repana.store.thinning import StateRequest
 from repana.studies.base import Findings, Study
 from repana.studies.rows import Row
@@ -108,6 +109,22 @@ def _chance(subject: Subject, pool: Pool, measure: str, values: np.ndarray) -> n
     return np.array([scores.sum(1, where=mask) / mask.sum(1).clip(min=1) for mask in masks])
 
 
+ABOUT = About(
+    Question.TOKENS,
+    {
+        ".*": "We tested which properties a state shares with its nearest neighbours by cosine [@voita2019].",
+    },
+    (
+        Headline(
+            "token_identity",
+            "trend",
+            "A token's separation from similar tokens {trend}",
+            "neighbours that are the same token",
+            75,
+            verbs=("grows", "fades"),
+        ),
+    ),
+)
 STUDY = Study(
     name="neighbours",
     compute=compute,
@@ -116,5 +133,5 @@ STUDY = Study(
     every_site=True,
     options_without_words=("label",),
     reads=reads,
-    references=("Voita et al. 2019",),
+    about=ABOUT,
 )

@@ -7,12 +7,13 @@ import numpy as np
 import pandas as pd
 
 from repana._utils.errors import option
+from repana.results.about import About, Question
 from repana.results.charts import Chart, Panel, file_name
 from repana.store.thinning import StateRequest
 from repana.studies.base import Findings, Skip, Study
 from repana.studies.common.groups import group_columns, group_names
 from repana.studies.common.masking import MASK_RATE, mask_id
-from repana.studies.common.scatter import MIN_POINTS, TRUSTWORTHINESS, plot_examples, scatter_rows
+from repana.studies.common.scatter import MIN_POINTS, TRUSTWORTHINESS, plot_examples, scatter_rows, word_texts
 from repana.studies.common.words import word_table
 from repana.studies.options import TOKEN_OPTIONS
 from repana.studies.phrases import more_data
@@ -51,6 +52,7 @@ def compute(subject: Subject) -> Findings:
             yield from scatter_rows(subject, layer, method, states, points)
 
     findings.rows = subject.work.collect_rows(layers, "projection", plot_layer)
+    findings.examples = {"point_texts": {"all": word_texts(subject, words)}}
     sample = f"{len(rows):,} occurrences of {', '.join(sorted(set(words['type'])))}"
     if is_masked.any():
         sample += f", {is_masked.sum()} of them replaced by the mask token"
@@ -130,10 +132,18 @@ def _chart(method: str, colour: str, colour_title: str, sample: str) -> Chart:
     )
 
 
+ABOUT = About(
+    Question.TOKENS,
+    {
+        "tsne": "We projected states to two dimensions with t-SNE [@vandermaaten2008].",
+        "umap": "We also projected them with UMAP [@mcinnes2018].",
+    },
+    (),
+)
 STUDY = Study(
     name="projection",
     compute=compute,
-    version=3,
+    version=4,
     order=130,
     every_site=True,
     uses_model=True,
@@ -142,5 +152,5 @@ STUDY = Study(
     optional_packages=("umap",),
     reads=reads,
     cost=Cost.HIGH,
-    references=("Voita et al. 2019", "van der Maaten and Hinton 2008", "McInnes et al. 2018"),
+    about=ABOUT,
 )

@@ -7,8 +7,8 @@ from repana._utils.files import locked
 from repana.corpus.load import CorpusSource
 from repana.options import Folder, declarations, resolve
 from repana.options.commands import VariantOptions
+from repana.pipeline.opened_run import OpenedRun
 from repana.report.html.page import write_report
-from repana.report.run import DrawableRun
 from repana.results.run import RUN
 from repana.tools.norm_training.measuring import measure
 from repana.tools.norm_training.speed import speed_rows
@@ -19,7 +19,7 @@ from repana.tools.train import train_recipe
 
 def train_norms(
     domain: str, corpus: CorpusSource | None = None, out: Folder | None = None, **options: Any
-) -> DrawableRun:
+) -> OpenedRun:
     """Train each variant with each seed, measure the models, and write one run that compares the variants.
 
     `options` are the `VariantOptions`, and recipe keys that apply to all variants.

@@ -5,8 +5,34 @@ from dataclasses import replace
 from typing import Any
 
 from repana.modalities.base import Modality
+from repana.results.about import About, Headline, Question
 from repana.results.charts import SCORE_AXES, Chart, Panel
 from repana.studies.phrases import bands
+
+ABOUT = {
+    "score": About(
+        Question.MODELS,
+        {".*": "We scored each variant on held-out examples, from its final summary state."},
+        (
+            Headline(
+                "accuracy|spearman|auc",
+                "models",
+                "The task score is best for {highest}, and worst for {lowest}",
+                "task score",
+                4,
+            ),
+            Headline(
+                "absolute_error",
+                "models",
+                "The error is lowest for {lowest}, and highest for {highest}",
+                "mean absolute error",
+                4,
+            ),
+        ),
+    ),
+    "speed": About(Question.MODELS, {".*": "We timed each variant in alternation with the baseline."}, ()),
+}
+"""The descriptions of the tables that no registered study writes."""
 
 
 def caption_for_seeds(chart: Chart, seeds: int, pooled: bool, modality: Modality) -> Chart:

@@ -1,6 +1,7 @@
 """Combine the measurements of all variants and seeds into one run, in which each variant appears as a model."""
 
 from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import asdict
 from typing import Any
 
 import numpy as np
@@ -10,12 +11,13 @@ from repana._utils.errors import option
 from repana.measures import jackknife
 from repana.modalities import modality_named
 from repana.pipeline.norms import PICTURES, RANKINGS
-from repana.report.run import DrawableRun
+from repana.pipeline.opened_run import OpenedRun
 from repana.results.charts import Outcome
 from repana.results.run import RUN, Run
 from repana.results.study_files import Result
 from repana.results.tables import write_table
 from repana.store.sites import FINAL
+from repana.studies import registry
 from repana.studies.base import Findings
 from repana.studies.common.shape import UNIFORMITY_BOUNDS, UNIFORMITY_TITLES
 from repana.studies.rows import NON_NEGATIVE, Row, with_replicates
@@ -28,6 +30,7 @@ from repana.training.folder import TrainingFolder
 
 STUDIES = ("ranking", "score", "speed", "layer_ranking", "contrasts", "uniformity", "dimensionality", *PICTURES)
 _AVERAGED_STUDIES = ("uniformity", "dimensionality", "score", "spectrum")
+_OBJECTIVES = {"mae": "masked autoencoding [@he2022]", "simcse": "SimCSE [@gao2021]", "property": "property prediction"}
 _ROW_KEYS = ("site", "layer", "measure", "group", "index")
 _BOUNDS = {
     "accuracy": (0, 1),
@@ -40,7 +43,7 @@ _BOUNDS = {
 }
 
 
-def summarise(trial: Trial, measured: Mapping[Arm, Measured], speeds: Sequence[Row]) -> DrawableRun:
+def summarise(trial: Trial, measured: Mapping[Arm, Measured], speeds: Sequence[Row]) -> OpenedRun:
     """Write the comparison's result tables and charts, and return the run."""
     by_variant = {label: [model for arm, model in measured.items() if arm.label == label] for label in trial.labels}
     first_seed_runs = {label: models[0].run for label, models in by_variant.items()}
@@ -58,13 +61,20 @@ def summarise(trial: Trial, measured: Mapping[Arm, Measured], speeds: Sequence[R
     ranked = Leaderboard({label: rows for label, rows in compared.items() if label != UNTRAINED}, blocks, modality)
     unit = TrainingFolder(trial.baseline.recipe.out).record()["unit"]
 
-    def add(study: str, label: str, rows: Iterable[Row], result: Findings | Outcome, pooled: bool = True) -> None:
+    def add(
+        study: str,
+        label: str,
+        rows: Iterable[Row],
+        result: Findings | Outcome,
+        pooled: bool = True,
+        examples: Row | None = None,
+    ) -> None:
         captioned = tuple(
             charts.caption_for_seeds(chart, run.record["seeds"], pooled, modality) for chart in result.charts
         )
         skipped = getattr(result, "skipped", None)
         outcome = Outcome(label, "encoder", captioned, tuple(result.warnings), tuple(result.omissions), skipped)
-        run.files(study).save(Result.of(outcome, list(rows)))
+        run.files(study).save(Result.of(outcome, list(rows), examples))
 
     for label, first_run in first_seed_runs.items():
         for study in ("uniformity", "dimensionality", *PICTURES):
@@ -73,7 +83,7 @@ def summarise(trial: Trial, measured: Mapping[Arm, Measured], speeds: Sequence[R
                 add(study, label, means[study][label], outcome)
             else:
                 rows = [] if outcome.skipped else first_run.table(study).to_dict("records")
-                add(study, label, rows, outcome, pooled=False)
+                add(study, label, rows, outcome, pooled=False, examples=next(iter(first_run.examples(study)), None))
         scores = _add_uniformity_columns(means["score"][label], means["uniformity"][label])
         skip_reason = first_run.skipped.get(DOMAINS[trial.domain].score_study)
         omissions = [f"the task's score. {skip_reason}"] if skip_reason else []
@@ -125,7 +135,7 @@ def _add_uniformity_columns(scores: list[Row], uniformities: list[Row]) -> list[
     return [row | {"x": final["value"], "x_low": final["low"], "x_high": final["high"]} for row in scores]
 
 
-def _start_run(trial: Trial, first_seed_runs: Mapping[str, Run]) -> DrawableRun:
+def _start_run(trial: Trial, first_seed_runs: Mapping[str, Run]) -> OpenedRun:
     """Clear the run's earlier tables, write its record, and return the empty run."""
     baseline, recipe = first_seed_runs[trial.baseline.label].record, trial.baseline.recipe
     seeds = len(trial.arms) // len(first_seed_runs)
@@ -139,6 +149,7 @@ def _start_run(trial: Trial, first_seed_runs: Mapping[str, Run]) -> DrawableRun:
         notes.append(
             f"With one seed, intervals do not include variation between training runs. Use {option('seeds', 3)}."
         )
+    objective = _OBJECTIVES.get(recipe.objective, recipe.objective)
     trial.clear_tables()
     content: dict[str, Any] = {
         "identity": trial.identity,
@@ -147,9 +158,14 @@ def _start_run(trial: Trial, first_seed_runs: Mapping[str, Run]) -> DrawableRun:
         "studies": STUDIES,
         "models": [run.record["models"][0] for run in first_seed_runs.values()],
         "corpus": baseline["corpus"],
+        "about": {study: asdict(charts.ABOUT.get(study) or registry.STUDIES[study].about) for study in STUDIES},
+        "references": baseline.get("references", []),
+        "method_notes": [
+            f"Each variant was trained for {recipe.steps:,} steps of {objective}, from the same initial weights."
+        ],
         "seeds": seeds,
         "figures": {},
         "notes": list(dict.fromkeys(notes)),
     }
     RUN.write(trial.folder, content)
-    return DrawableRun(trial.folder)
+    return OpenedRun(trial.folder)

@@ -11,7 +11,7 @@ from torch.nn import functional
 
 import repana
 from repana.extraction.reruns import removal
-from repana.report.figures import drawing
+from repana.report import kinds
 from repana.studies.blocks.removal_cost import Trial
 from tests import support
 from tests.checkpoints import families
@@ -94,7 +94,7 @@ def test_the_greedy_order_is_that_of_a_plain_search_and_is_scored_on_other_sente
         pruned = {block: without_blocks(model, "model.layers", [*order, block]) for block in {1, 2, 3, 4} - {*order}}
         order.append(min(pruned, key=lambda block: loss_of(pruned[block], tokens, rows)))
         assert (step.layer, step.loss) == (order[-1], pytest.approx(loss_of(pruned[order[-1]], tokens, held_out)))
-    assert len(order) == 3 and f"starts with blocks {str(order)[1:-1]}," in drawing.describe(run.plots("ablation")[1])
+    assert len(order) == 3 and f"starts with blocks {str(order)[1:-1]}," in kinds.describe(run.plots("ablation")[1])
 
     influence = run.results["updates"].query("measure == 'block_influence'").set_index("layer")["value"]
     assert table.query("group == 'by block influence'")["layer"].tolist() == influence.nsmallest(3).index.tolist()

@@ -1,38 +1,50 @@
-"""Plot layer-by-layer similarity, within a model or between two, as heatmaps with one colour scale."""
+"""Layer-by-layer similarity, within a model or between two, as heatmaps."""
 
 from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
-import numpy as np
 import pandas as pd
-from matplotlib.axis import Axis
-from matplotlib.figure import Figure
 
-from repana.report.figures import canvas
+from repana.report.scenes.marks import Cell, ColourScale, Look, Mark, Scene
+from repana.report.scenes.series import heat_axis
 from repana.results.charts import ModelStack, Panel, Plot
 from repana.results.estimates import FALSE_ALARM_RATE
 from repana.results.numbers import number
 
+_BEST = Look("#e41a1c", "o", "none", size=5)
 
-def draw(plot: Plot) -> Figure:
-    """Draw a chart of the kind "matrix"."""
-    matrices = list(_matrices(plot, plot.chart.panels))
-    figure, panels = canvas.grid(len(matrices), height=2.5 if len(matrices) in (1, 2, 4) else 2.0)
-    for axes, (panel, series, other, rows) in zip(panels, matrices, strict=True):
-        matrix = rows.pivot(index="layer", columns="other_layer", values="value")
-        image = axes.imshow(matrix, vmin=0, vmax=1, origin="lower", aspect=matrix.shape[1] / len(matrix))
-        for best in _best_pairs(plot, panel, series):
-            place = matrix.columns.get_loc(best["other_layer"]), matrix.index.get_loc(best["layer"])
-            axes.plot(*place, marker="o", markerfacecolor="none", markeredgecolor="red", markersize=6, clip_on=False)
-        relative = plot.blocks[series] != plot.blocks[other]
-        for axis, layers, owner in ((axes.xaxis, matrix.columns, other), (axes.yaxis, matrix.index, series)):
-            _set_ticks(axis, layers.to_numpy(), plot.blocks[owner] if relative else None)
-            label = f"{canvas.literal(plot.names[owner], 26)}\n{'relative depth' if relative else 'layer'}"
-            axis.set_label_text(label if other != series else "Layer" if axis is axes.yaxis else "Other layer")
-        axes.set_title(panel.title if other != series else f"{canvas.literal(plot.names[series], 26)}\n{panel.title}")
-    figure.colorbar(image, ax=panels, label=plot.chart.panels[0].axis, shrink=0.8, aspect=30)
-    return figure
+
+def scene(plot: Plot) -> Scene:
+    """Describe a chart of the kind "matrix". The heatmaps of one measure share their colour scale."""
+    cells = []
+    for panel in plot.chart.panels:
+        matrices = list(_matrices(plot, (panel,)))
+        values = pd.concat([rows["value"] for *_, rows in matrices])
+        colours = ColourScale(panel.axis, min(values.min(), values.max() - 0.01), values.max())
+        cells += [_cell(plot, panel, series, other, rows, colours) for _, series, other, rows in matrices]
+    key = [(_BEST, "the best pair")] if any(len(cell.marks) > 1 for cell in cells) else []
+    return Scene(cells, height=2.5 if len(cells) in (1, 2, 4) else 1.9, key=key)
+
+
+def _cell(
+    plot: Plot, panel: Panel, series: ModelStack, other: ModelStack, rows: pd.DataFrame, colours: ColourScale
+) -> Cell:
+    """Return the heatmap of one measure, with `series` on the y axis and `other` on the x axis."""
+    rows = rows.astype({"other_layer": int})
+    own, theirs = sorted(set(rows["layer"])), sorted(set(rows["other_layer"]))
+    tips = "layers " + rows["layer"].astype(str) + " and " + rows["other_layer"].astype(str)
+    x, y = rows["other_layer"].map(theirs.index), rows["layer"].map(own.index)
+    marks = [Mark("heatmap", rows.assign(x=x, y=y, shade=rows["value"], tip=tips))]
+    for best in _best_pairs(plot, panel, series):
+        point = {"x": theirs.index(best["other_layer"]) + 0.5, "y": own.index(best["layer"]) + 0.5}
+        marks.append(Mark("line", pd.DataFrame([point]), _BEST, role="extra"))
+    if other == series:
+        title, across, up = f"{plot.names[series]}\n{panel.title}", "Other layer", "Layer"
+    else:
+        title, across, up = panel.title, f"Layer of {plot.names[other]}", f"Layer of {plot.names[series]}"
+    x_axis, y_axis = heat_axis(across, theirs, 7), heat_axis(up, own, 7)
+    return Cell(title, x_axis, y_axis, marks, colours=colours, model=plot.names[series] if other == series else "")
 
 
 def describe(plot: Plot) -> list[str]:
@@ -74,14 +86,3 @@ def _matrices(plot: Plot, panels: tuple[Panel, ...]) -> Iterator[tuple[Panel, Mo
         for series, rows in plot.curves(panel):
             other = (rows["other_model"].iloc[0], rows["other_stack"].iloc[0]) if "other_model" in rows else series
             yield panel, series, other, rows
-
-
-def _set_ticks(axis: Axis, layers: np.ndarray, blocks: int | None) -> None:
-    """Label an axis with layer numbers, or with relative depth if the number of `blocks` is given."""
-    positions = np.arange(len(layers))
-    if blocks is None:
-        positions = positions[:: 1 if len(layers) <= 8 else 2]
-        axis.set_ticks(positions, [f"{layer:g}" for layer in layers[positions]])
-    else:
-        positions = np.unique([0, len(layers) // 2, len(layers) - 1])
-        axis.set_ticks(positions, [f"{layer / blocks:.2g}" for layer in layers[positions]])

@@ -1,4 +1,4 @@
-"""Draw sentences with the arcs of their gold tree above the words, and those of a predicted tree below."""
+"""Sentences with the arcs of their gold tree above the words, and those of a predicted tree below."""
 
 import json
 from collections.abc import Iterator
@@ -6,38 +6,30 @@ from itertools import zip_longest
 
 import numpy as np
 import pandas as pd
-from matplotlib.axes import Axes
-from matplotlib.figure import Figure
-from matplotlib.font_manager import FontProperties
-from matplotlib.lines import Line2D
-from matplotlib.textpath import text_to_path
 
-from repana.report.figures import canvas
+from repana.report.scenes.looks import look
+from repana.report.scenes.marks import PAGE_WIDTH, Axis, Cell, Look, Mark, Scene
 from repana.results.charts import ModelStack, Plot
 
 Arc = tuple[int, int]
-_GOLD = {"color": canvas.GREY, "linestyle": "-"}
-_RIGHT = {"color": canvas.look(0)["color"], "linestyle": "-"}
-_WRONG = {"color": canvas.look(1)["color"], "linestyle": "--"}
+_GOLD = Look(width=0.9), "gold"
+_RIGHT = Look(look(0).colour, width=0.9), "predicted, and in the gold tree"
+_WRONG = Look(look(1).colour, dash="dashed", width=0.9), "predicted, and not in it"
 _MAX_PANELS = 6
 _MAX_LETTERS = 14
-_FONT_SIZE, _GAP = 7.5, 8  # points
+_FONT_SIZE, _LETTER_WIDTH, _GAP = 7.5, 4.6, 8  # points
 _CLEARANCE = 0.2  # between the words and the arcs, of which the longest is 1 high
 
 
-def draw(plot: Plot) -> Figure:
-    """Draw a chart of the kind "trees". With many models, each shows fewer sentences."""
-    sentences = list(_sentences(plot))[: max(1, _MAX_PANELS // len(plot.samples)) * len(plot.samples)]
-    figure, panels = canvas.grid(len(sentences), height=1.3, columns=1)
-    figure.set_figwidth(canvas.PAGE_WIDTH)
-    for axes, (series, words) in zip(panels, sentences, strict=True):
-        _draw_sentence(axes, words)
+def scene(plot: Plot) -> Scene:
+    """Describe a chart of the kind "trees". With many models, each shows fewer sentences."""
+    cells = []
+    for series, words in list(_sentences(plot))[: max(1, _MAX_PANELS // len(plot.samples)) * len(plot.samples)]:
         found, count = _arcs_found(words)
         title = f"{plot.names[series]}, {_place(words)}: {found} of {count} gold arcs"
-        axes.set_title(canvas.literal(title, 100), loc="left")
-    styles = ((_GOLD, "gold"), (_RIGHT, "predicted, and in the gold tree"), (_WRONG, "predicted, and not in it"))
-    canvas.legend(figure, [(Line2D([], [], **style), label) for style, label in styles])
-    return figure
+        x, y = Axis(limits=(0, 1), ticks={}), Axis(limits=(-1.05 - _CLEARANCE, 1.05 + _CLEARANCE), ticks={})
+        cells.append(Cell(title, x, y, list(_marks(words)), model=plot.names[series], border="none"))
+    return Scene(cells, height=1.3, columns=1, width=PAGE_WIDTH, min_cell_width=5)
 
 
 def describe(plot: Plot) -> list[str]:
@@ -62,27 +54,23 @@ def _sentences(plot: Plot) -> Iterator[tuple[ModelStack, pd.DataFrame]]:
     return (sentence for turn in zip_longest(*by_model) for sentence in turn if sentence)
 
 
-def _draw_sentence(axes: Axes, words: pd.DataFrame) -> None:
-    """Draw one sentence. Each word gets room for its width, and the text shrinks only if the page is too narrow."""
-    forms = (text if len(text) <= _MAX_LETTERS else f"{text[: _MAX_LETTERS - 1]}…" for text in words["word"].map(str))
-    labels, font = [canvas.literal(form, 200) for form in forms], FontProperties(size=_FONT_SIZE)
-    widths = _GAP + np.array([text_to_path.get_text_width_height_descent(label, font, False)[0] for label in labels])
-    spare = 72 * (canvas.PAGE_WIDTH - 0.15) - widths.sum()
+def _marks(words: pd.DataFrame) -> Iterator[Mark]:
+    """Yield a sentence's words and arcs. Each word gets room for its length, and shrinks only if the page is full."""
+    forms = [text if len(text) <= _MAX_LETTERS else f"{text[: _MAX_LETTERS - 1]}…" for text in words["word"].map(str)]
+    widths = _GAP + _LETTER_WIDTH * np.array([len(form) for form in forms])
+    spare = 72 * (PAGE_WIDTH - 0.15) - widths.sum()
     size = _FONT_SIZE * min(1, 1 + spare / widths.sum())
     widths += max(0, spare) / len(widths)
     centres = dict(zip(words["word_index"].astype(int), (widths.cumsum() - widths / 2) / widths.sum(), strict=True))
-    for centre, label in zip(centres.values(), labels, strict=True):
-        axes.text(centre, 0, label, ha="center", va="center_baseline", fontsize=size)
+    yield Mark("text", pd.DataFrame({"x": centres.values(), "y": 0, "text": forms}), Look("#000000", size=size))
     gold, predicted = _arcs(words, "gold_arcs"), _arcs(words, "predicted_arcs")
     longest, angles = max(centres[b] - centres[a] for a, b in gold | predicted), np.linspace(0, np.pi, 40)
     for arcs, side in ((gold, 1), (predicted, -1)):
         for arc in sorted(arcs):
             left, span = centres[arc[0]], centres[arc[1]] - centres[arc[0]]
             heights = side * (_CLEARANCE + (span / longest) ** 0.7 * np.sin(angles))
-            style = _GOLD if side > 0 else _RIGHT if arc in gold else _WRONG
-            axes.plot(left + span * (1 - np.cos(angles)) / 2, heights, linewidth=0.9, **style)
-    axes.set(xlim=(0, 1), ylim=(-1.05 - _CLEARANCE, 1.05 + _CLEARANCE))
-    axes.set_axis_off()
+            path = pd.DataFrame({"x": left + span * (1 - np.cos(angles)) / 2, "y": heights})
+            yield Mark("line", path, *(_GOLD if side > 0 else _RIGHT if arc in gold else _WRONG))
 
 
 def _arcs(words: pd.DataFrame, column: str) -> set[Arc]:

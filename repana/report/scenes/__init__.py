@@ -1,0 +1,1 @@
+"""Figures as plain descriptions, which matplotlib draws for print and plotly draws in the report."""
