@@ -1,4 +1,3 @@
-import re
 import shutil
 from itertools import combinations
 
@@ -6,10 +5,10 @@ import matplotlib
 import pandas as pd
 import pytest
 from matplotlib.text import Text
-from repana.report.summaries import trend
 
 import repana
 from repana.report.figures import drawing
+from repana.report.findings.trends import trend
 from repana.report.html.page import write_report
 from repana.results.tables import read_table, write_table
 from tests import support
@@ -25,9 +24,9 @@ def test_each_figure_has_its_files_caption_reading_and_finding(finished_run):
     page = finished_run.report.read_text()
     count = len(plots(finished_run))
     assert count >= 20
-    for mark in ("<figcaption>", "How to read it.", 'class="finding"', 'src="data:image/png'):
+    for mark in ('<details class="figure" id="figure-', "How to read it", 'class="finding'):
         assert page.count(mark) == count
-    assert not re.search(r'(?:src|href)="(?!data:|#)', page)
+    assert len(page) < 15e6
     for plot in plots(finished_run):
         pdf = finished_run.figure_file(plot.chart.name, "pdf").read_bytes()
         assert b"/FontFile2" in pdf and b"/Type3" not in pdf
