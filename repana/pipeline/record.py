@@ -127,7 +127,9 @@ class Record:
         for study in plan.studies:
             content["options"] |= {name: getattr(plan.settings, name) for name in study.options_for(plan.modality)}
         content["about"] = content.get("about", {}) | {study.name: asdict(study.about) for study in plan.studies}
-        content.update(format_version=RUN.version, identity=self._identity, call_notes=[], outdated=[])
+        content.update(
+            format_version=RUN.version, identity=self._identity, quick=plan.quick, call_notes=[], outdated=[]
+        )
         self._has_begun = True
         self.save()
 

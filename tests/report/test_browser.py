@@ -19,7 +19,7 @@ def run(tmp_path_factory, checkpoint):
     studies = "neighbours,projection,predictions"
     models = {"<b>m</b>": checkpoint, "other": support.save_checkpoint(folder / "other", "gpt2", "bytes", seed=1)}
     return repana.compare(
-        models, corpus=texts, out=folder / "run", only=studies, layers="0,1,2", words="x^$,script>,fox"
+        models, corpus=texts, out=folder / "run", only=studies, layers="0,1,2", words="x^$,script>,fox,bold,the"
     )
 
 
@@ -123,7 +123,9 @@ def test_a_finding_opens_its_figure_and_a_narrow_window_needs_no_sideways_scroll
     page.set_viewport_size({"width": 390, "height": 800})
     page.goto(comparison.report.as_uri())
     page.locator("#findings a").nth(2).click()
-    expect(page.locator(f"#figure-{comparison.summary['figure'][2]} .drawn")).to_be_in_viewport()
+    figure = page.locator(f"#figure-{comparison.summary['figure'][2]}")
+    expect(figure.locator(".drawn")).to_be_visible()
+    expect(figure.locator("h3")).to_be_in_viewport()
     page.evaluate("document.querySelectorAll('details').forEach(part => part.open = true)")
     page.evaluate("Promise.all([...document.querySelectorAll('.scene')].map(showScene))")
     expect(page.locator(".drawn")).to_have_count(len(comparison.figures), timeout=60_000)

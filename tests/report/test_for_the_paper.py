@@ -143,7 +143,7 @@ def test_the_library_has_every_work_that_a_study_cites():
         for key in re.findall(r"@(\w+)", text)
     }
     assert len(keys) > 30 and [key for key in keys if f"{{{key},\n" not in library] == []
-    assert f"{{{repana.__version__}}}" in library
+    assert f"version {repana.__version__}" in library
 
 
 def test_edited_documents_are_left_alone(labelled, tmp_path, capsys):

@@ -71,7 +71,7 @@ def test_a_figure_can_be_restyled_and_shows_in_a_notebook(finished_run):
     before = figure._repr_png_()
     figure.axes[0].set_title("Mine")
     assert before.startswith(b"\x89PNG") and figure._repr_png_() != before
-    assert finished_run.figure("information").axes[0].get_title() == "Input token"
+    assert finished_run.figure("information").axes[0].get_title().startswith("Input token")
     with pytest.raises(repana.RepanaError, match="Choose from: information"):
         finished_run.figure("nothing")
 

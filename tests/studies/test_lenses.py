@@ -4,6 +4,7 @@ import torch
 import transformers as hf
 from sklearn.linear_model import Ridge
 
+import repana
 from repana.measures.tuned_lens import Translator
 from tests import support
 
@@ -55,3 +56,18 @@ def test_the_lenses_can_be_switched_off(lenses, prefixes, tmp_path):
     model = support.model("gpt2", hf.AutoModelForCausalLM)
     table = support.live_study("predictions", model, TEXTS, tmp_path, inputs={"layers": "2,3"}, lenses=lenses)[1]
     assert {measure.removesuffix("loss") for measure in table["measure"] if measure.endswith("loss")} == prefixes
+
+
+@pytest.mark.parametrize(("family", "auto"), [("gpt2", hf.AutoModelForCausalLM), ("bert", hf.AutoModelForMaskedLM)])
+def test_the_top_of_the_grid_is_the_models_own_prediction(family, auto, tmp_path, undrawn):
+    model, tokenizer = support.model(family, auto), support.tokenizer()
+    run = repana.analyze(model, TEXTS, tmp_path, tokenizer=tokenizer, only="predictions", lenses="logit")
+    grids = run.examples("predictions")[0]["lens_grids"]
+    assert len(grids) == 3
+    for grid in grids:
+        ids = torch.tensor(tokenizer(grid["text"])["input_ids"])
+        for position, row in enumerate(grid["rows"], start=1):
+            read = ids if grid["causal"] else ids.index_fill(0, torch.tensor(position), tokenizer.mask_token_id)
+            probability, best = model(read[None]).logits[0, position - grid["causal"]].detach().softmax(0).max(0)
+            assert row["target"] == tokenizer.decode([ids[position]])
+            assert row["predictions"][-1] == [tokenizer.decode([best]), pytest.approx(float(probability), abs=0.006)]

@@ -49,7 +49,8 @@ def _curves(topic: Topic) -> Iterator[pd.DataFrame]:
         if rows.duplicated(["site", "layer"]).any() or len(records := layer_rows(rows)) < 2:
             continue
         estimates, rows = sorted(estimates_of(records), key=lambda one: one.value), pd.DataFrame(records)
-        differs = estimates[-1].exceeds(estimates[0], pairs_among(len(estimates)))
+        pairs = ((high, low) for high in estimates[::-1] for low in estimates if high.value > low.value)
+        differs = any(high.exceeds(low, pairs_among(len(estimates))) for high, low in pairs)
         values = np.log(rows["value"]) if topic.panel.log and (rows["value"] > 0).all() else rows["value"]
         shade = (values - values.min()) / (values.max() - values.min()) if differs else np.nan
         own = {"quantity": quantity[:1].upper() + quantity[1:], "name": plot.names[series], "study": topic.study}

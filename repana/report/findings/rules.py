@@ -16,6 +16,8 @@ from repana.results.charts import Panel, Plot
 from repana.results.estimates import FALSE_ALARM_RATE, Estimate, pairs_among, ties_with_best
 from repana.results.numbers import estimate, listed, number, place
 
+_MAIN_LEG = 0.2  # the summary leaves out rises and falls that span less than this share of a curve's range
+
 
 @dataclass(frozen=True)
 class Statement:
@@ -55,7 +57,9 @@ def _trend(headline: Headline, plot: Plot, panel: Panel) -> Statement | None:
     curves = {name: [row for row in rows if row["site"] != "final"] for name, rows in _curves(plot, panel).items()}
     if not (curves := {name: rows for name, rows in curves.items() if len(rows) > 1}):
         return None
-    turns = {name: [rows[i] for i in trends.turning_points(estimates_of(rows))] for name, rows in curves.items()}
+    turns = {
+        name: [rows[i] for i in trends.turning_points(estimates_of(rows), _MAIN_LEG)] for name, rows in curves.items()
+    }
     verbs = {name: [headline.verbs[b["value"] < a["value"]] for a, b in pairwise(own)] for name, own in turns.items()}
     if not any(turns.values()):
         return _no_difference(headline, curves, "layers")
@@ -231,10 +235,10 @@ def _leads_with_highest(headline: Headline) -> bool:
 
 
 def _no_difference(headline: Headline, curves: dict[str, list[Row]], units: str) -> Statement:
-    """Say that no two layers or blocks clearly differ."""
+    """Say that the extreme layers or blocks do not clearly differ."""
     values = [row["value"] for rows in curves.values() for row in rows]
     evidence = f"Its values lie between {number(min(values))} and {number(max(values))}."
-    return Statement(sentence(f"{headline.quantity} shows no clear difference between {units}"), evidence, False)
+    return Statement(sentence(f"{headline.quantity} shows no clear peak among the {units}"), evidence, False)
 
 
 def _for_models(quantity: str, values: dict[str, str], order: list[str]) -> str:

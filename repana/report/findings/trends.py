@@ -36,10 +36,10 @@ def trend(rows: pd.DataFrame, remark: str = "") -> str:
     return ", then ".join(legs) + aside
 
 
-def turning_points(curve: Sequence[Estimate]) -> tuple[int, ...]:
+def turning_points(curve: Sequence[Estimate], notable: float = _NOTABLE) -> tuple[int, ...]:
     """Find the path of two to four layers, alternately up and down by clear steps, that travels furthest."""
     values, comparisons = [point.value for point in curve], pairs_among(len(curve))
-    smallest = _NOTABLE * (max(values) - min(values))
+    smallest = notable * (max(values) - min(values))
     extremes = [
         i
         for i, value in enumerate(values)

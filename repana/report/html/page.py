@@ -78,8 +78,9 @@ def write_report(run: Run, changed_only: bool = True, pending: Sequence[str] = (
 
 
 def _sections(run: Run) -> dict[str, list[str]]:
-    """Return the studies under each question, in the questions' fixed order."""
-    asked = {study: run.about(study).question for study in run.studies}
+    """Return the studies under each question, in the questions' fixed order, without those that were skipped."""
+    skipped = run.skipped
+    asked = {study: run.about(study).question for study in run.studies if study not in skipped}
     sections = {
         question: [study for study in asked if asked[study] == question] for question in (*Question, *asked.values())
     }

@@ -209,7 +209,7 @@ ABOUT = About(
         Headline(
             "sink_norm_share",
             "above",
-            "A few attention sinks hold much of the norm, most at {highest}",
+            "A few attention sinks hold much of the norm at {highest}",
             "share of the squared norm in sinks",
             44,
             threshold=0.25,

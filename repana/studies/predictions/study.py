@@ -124,7 +124,7 @@ ABOUT = About(
                 threshold=0.5,
                 place="{place}",
             )
-            for prefix, lens, priority in (("tuned_lens", "tuned", 40), ("lens", "logit", 85))
+            for prefix, lens, priority in (("tuned_lens", "tuned", 40), ("lens", "logit", 65))
         ),
     ),
 )

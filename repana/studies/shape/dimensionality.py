@@ -242,7 +242,7 @@ ABOUT = About(
             "isoscore",
             "models",
             "The output embeddings are most isotropic in {highest}, and least in {lowest}",
-            "IsoScore",
+            "IsoScore of embeddings",
             35,
             group="sentences",
             figure="ranking",

@@ -230,7 +230,7 @@ ABOUT = About(
             "layers",
             "The next token shapes the states most at {highest}",
             "variance explained by the next token",
-            62,
+            76,
         ),
         Headline(
             "original_token",
