@@ -55,9 +55,14 @@ def _show_table(title: str, table: "pd.DataFrame") -> None:
     """Print a table of text under its title."""
     from rich import box
     from rich.console import Console
-    from rich.table import Table
+    from rich.table import Column, Table
 
-    shown = Table(*map(printable, table.columns), box=box.SIMPLE_HEAD, pad_edge=False)
+    shown = Table(
+        *(Column(printable(name), overflow="fold") for name in table.columns),
+        box=box.SIMPLE_HEAD,
+        pad_edge=False,
+        show_edge=False,
+    )
     for row in table.itertuples(index=False):
         shown.add_row(*map(printable, row))
     print(f"\n{printable(title)}:")

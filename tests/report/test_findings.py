@@ -37,7 +37,7 @@ def told(rule, *curves, seed=0, shared=None):
         ("trend", [[5, 4, 3, 2]], "It fades from layer 0 to layer 3."),
         ("trend", [[5, 3, 4]], "It fades from layer 0 to layer 1, then grows up to layer 2."),
         ("trend", [[5, 4, 3], [3, 4, 5], [5, 4, 2]], "It fades in a and c, and grows in b."),
-        ("layers", [[3, 5, 5, 5, 4]], "Most at layers 1–3, least at layer 0."),
+        ("layers", [[3, 5, 5, 5, 4, 4]], "Most at layers 1–3, least at layer 0."),
         ("layers", [[3, 5, 4], [3, 4, 5]], "Most at layer 1 in a, and layer 2 in b, least at layer 0 in both models."),
         ("best", [[3, 5, 4]], "For tags, the best choice is layer 1."),
         ("best", [[3, 5], [4, 6]], "For tags, the best choice is layer 1 in both models. b is clearly best."),

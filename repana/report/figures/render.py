@@ -39,7 +39,8 @@ def render(scene: Scene, width: float | None = None) -> Figure:
     if len(scales) == 1:
         _add_colour_bar(figure, panels, scales.pop(), aspect=18 * math.ceil(len(panels) / columns))
     names = [(look, label) for label, look in scene.entries().items() if scene.names_in_legend]
-    if entries := [(_handle(look), label) for look, label in (*names, *scene.key)]:
+    title = [(Look(dash="none"), f"{scene.legend_title}:")] if scene.legend_title else []
+    if entries := [(_handle(look), label) for look, label in (*title, *names, *scene.key)]:
         canvas.legend(figure, entries)
     return figure
 

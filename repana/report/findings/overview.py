@@ -19,8 +19,8 @@ from repana.results.run import Run
 
 OVERVIEW = "overview"
 CAPTION = (
-    "Each row is scaled from its lowest value to its highest, in each model separately. A row is grey if no two of "
-    "its layers clearly differ."
+    "Each row is scaled from its lowest value to its highest, in each model separately unless it is marked *. "
+    "It is grey if no two layers clearly differ."
 )
 _MIN_ROWS, _MAX_ROWS, _MODELS_PER_FRAME = 5, 14, 3
 _SHADES = ColourScale("Within the row", 0, 1, ticks=((0, "lowest"), (1, "highest")))
@@ -45,7 +45,9 @@ def _curves(topic: Topic) -> Iterator[pd.DataFrame]:
     plot = first_middle_last(topic.plot) if topic.plot.steps else topic.plot
     quantity = topic.headline.quantity
     quantity = quantity.format(label=topic.panel.group) if topic.headline.rule == "best" else quantity
-    for series, rows in plot.curves(topic.panel):
+    curves = plot.curves(topic.panel)
+    is_shared = topic.headline.rule == "models" and len(curves) > 1
+    for series, rows in curves:
         if rows.duplicated(["site", "layer"]).any() or len(records := layer_rows(rows)) < 2:
             continue
         estimates, rows = sorted(estimates_of(records), key=lambda one: one.value), pd.DataFrame(records)
@@ -53,7 +55,14 @@ def _curves(topic: Topic) -> Iterator[pd.DataFrame]:
         differs = any(high.exceeds(low, pairs_among(len(estimates))) for high, low in pairs)
         values = np.log(rows["value"]) if topic.panel.log and (rows["value"] > 0).all() else rows["value"]
         shade = (values - values.min()) / (values.max() - values.min()) if differs else np.nan
-        own = {"quantity": quantity[:1].upper() + quantity[1:], "name": plot.names[series], "study": topic.study}
+        if is_shared:
+            every = pd.concat([other["value"] for _, other in curves])
+            shade = (rows["value"] - every.min()) / (every.max() - every.min())
+        own = {
+            "quantity": quantity[:1].upper() + quantity[1:] + (" *" if is_shared else ""),
+            "name": plot.names[series],
+            "study": topic.study,
+        }
         columns = ["model", "stack", "site", "layer", "measure", "group", "value", "low", "high", "chance", "n"]
         yield rows[columns].assign(**own, shade=shade)
 

@@ -92,16 +92,18 @@ def _extremes(unit: str, headline: Headline, plot: Plot, panel: Panel) -> Statem
     if not (curves := _curves(plot, panel)):
         return None
     ends = {name: found for name, rows in curves.items() if (found := _ends(rows, ties_with_best))}
+    side = 0 if _leads_with_highest(headline) else 1
+    # A peak that most layers tie for is no finding.
+    ends = {name: found for name, found in ends.items() if len(found[side]) <= max(2, len(curves[name]) / 2)}
     if not ends:
         return _no_difference(headline, curves, f"{unit}s")
     places = {
-        field: by_model({name: layers_named(found[side], unit) for name, found in ends.items()}, len(curves))
-        for side, field in enumerate(("highest", "lowest"))
+        field: by_model({name: layers_named(found[end], unit) for name, found in ends.items()}, len(curves))
+        for end, field in enumerate(("highest", "lowest"))
     }
     if len(curves) > MAX_NAMED_MODELS:
-        places = {field: _depths(plot, ends, side) for side, field in enumerate(places)}
+        places = {field: _depths(plot, ends, end) for end, field in enumerate(places)}
     claim = f"{headline.claim.format(**places)}."
-    side = 0 if _leads_with_highest(headline) else 1
     pairs = {name: (found[side][0], found[1 - side][0]) for name, found in ends.items()}
     if len(curves) == 1:
         (pair,) = pairs.values()
@@ -109,7 +111,7 @@ def _extremes(unit: str, headline: Headline, plot: Plot, panel: Panel) -> Statem
         return Statement(claim, sentence(f"{headline.quantity}: {first}, against {second}"))
     both = "{highest}" in headline.claim and "{lowest}" in headline.claim
     values = {name: " and ".join(number(row["value"]) for row in pair[: 1 + both]) for name, pair in pairs.items()}
-    order = sorted(values, key=lambda name: -pairs[name][0]["value"])
+    order = sorted(values, key=lambda name: pairs[name][0]["value"], reverse=not side)
     return Statement(claim, _for_models(f"{headline.quantity} there", values, order))
 
 

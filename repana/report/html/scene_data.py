@@ -25,6 +25,7 @@ def packed(scene: Scene) -> str:
         "texts": list(texts),
         "entries": _entries(scene.entries()),
         "key": _entries({label: look for look, label in scene.key}),
+        "legendTitle": scene.legend_title,
         "frames": scene.frames,
         "height": scene.height,
         "columns": scene.columns,

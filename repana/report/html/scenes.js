@@ -93,10 +93,10 @@ const showScene = (() => {
     return made;
   }
 
-  function axisLayout(scene, cell, name) {
+  function axisLayout(scene, cell, name, letters) {
     const axis = cell[name], at = position(scene, axis);
     return {
-      title: {text: plain(wrapped(axis.label, name === "x" ? 36 : 24)), standoff: 6}, type: "linear", automargin: true,
+      title: {text: plain(wrapped(axis.label, letters)), standoff: 6}, type: "linear", automargin: true,
       range: axis.limits?.map(at), showgrid: false, zeroline: false, showline: true, mirror: cell.border === "box",
       linecolor: cell.border === "box" ? "#ccc" : "#444", ticks: "outside", ticklen: 3, visible: cell.border !== "none",
       ...axis.ticks && {tickmode: "array", tickvals: axis.ticks.map(([tick]) => at(tick)), ticktext: axis.ticks.map(([, text]) => plain(text)),
@@ -111,7 +111,7 @@ const showScene = (() => {
       height, width: plot.clientWidth, margin: {l: 8, r: 10, t: 6, b: 8}, showlegend: false, hovermode: "closest",
       font: {family: "system-ui, sans-serif", size: isNarrow ? 8.5 : 11, color: "#1c2229"},
       hoverlabel: {bgcolor: "#fff", font: {size: 12, color: "#1c2229"}, align: "left"},
-      xaxis: axisLayout(scene, cell, "x"), yaxis: axisLayout(scene, cell, "y"),
+      xaxis: axisLayout(scene, cell, "x", Math.round(plot.clientWidth / 16)), yaxis: axisLayout(scene, cell, "y", 24),
       ...cell.colours && {coloraxis: colourScale(cell.colours)},
     };
     for (const axis of [layout.xaxis, layout.yaxis]) axis.title.font = {size: 12};
@@ -163,14 +163,15 @@ const showScene = (() => {
       const most = scene.columns === 1 && !isSquare ? "1fr" : `min(${isSquare ? 30 : 38}rem, 100% / ${columns} - .8rem)`;
       grid.style.gridTemplateColumns = `repeat(${columns}, minmax(${least}px, ${most}))`;
       drawnWidth = root.clientWidth;
-      const inches = scene.height - (scene.cells[0].legend_title ? 0.7 : 0), scale = root.closest("#overview") ? 1.05 : 1;
+      const inches = scene.height - (scene.cells[0].legend_title ? 0.7 : 0), lowest = root.closest("#overview") ? 340 : 0;
       return Promise.all(shown.map(({cell, plot}) =>
-        drawCell(scene, cell, plot, hidden, isSquare ? 0.85 * plot.clientWidth : inches * PIXELS_PER_INCH * scale)));
+        drawCell(scene, cell, plot, hidden, isSquare ? 0.85 * plot.clientWidth : Math.max(lowest, inches * PIXELS_PER_INCH))));
     }
 
     const models = [...new Set(scene.cells.map(cell => cell.model))].filter(model => model && !scene.entries.some(({label}) => label === model));
     const key = scene.key.map(({label, look}) => element("span", "small", sample(look), label));
-    root.append(element("div", "legend", ...switches(models.length > 1 ? models.map(label => ({label})) : []), ...switches(scene.entries), ...key));
+    root.append(element("div", "legend", ...switches(models.length > 1 ? models.map(label => ({label})) : []),
+                        scene.legendTitle && `${scene.legendTitle}:`, ...switches(scene.entries), ...key));
     if (scene.frames.length > 1) {
       const slider = Object.assign(element("input", ""), {type: "range", min: 0, max: scene.frames.length - 1, value: 0});
       const name = element("output", "", scene.frames[0]);

@@ -35,7 +35,8 @@ def tabulate(plot: Plot) -> pd.DataFrame:
     for series in shown:
         line = {"Model": plot.names[series]}
         for panel, rows in tables.items():
-            heading = panel.title if panel.axis in panel.title else f"{panel.title} ({panel.axis})"
+            is_known = panel.axis in panel.title or (len(tables) > 1 and len({one.axis for one in tables}) == 1)
+            heading = panel.title if is_known else f"{panel.title} ({panel.axis})"
             line[heading] = estimate(rows.loc[series]) if series in rows.index else ""
         if "rank" in first and series in first.index:
             lead = "" if series == shown[-1] else "no" if first.loc[series, "ties_next"] else "yes"

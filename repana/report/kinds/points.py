@@ -42,10 +42,13 @@ def scene(plot: Plot) -> Scene:
             frames[frame][str(layer)] = None
         cells += [Cell() for _ in range(columns - rows["layer"].nunique())]
     key = [(Look(marker="x", dash="none"), "masked")] if all_rows["masked"].eq(True).any() else []
+    shared = Scene(cells, key=key, legend_title=panel.axis if panel.colour == "by_class" else "")
     if at_output:
-        return Scene(cells, min(2.6, PAGE_WIDTH / min(len(cells), 4)) + 0.2, min(len(cells), 4), None, 1.3, key)
+        columns = min(len(cells), 4)
+        return replace(shared, height=min(2.6, PAGE_WIDTH / columns) + 0.2, columns=columns, min_cell_width=1.3)
     width, names = PAGE_WIDTH if columns > 2 else COLUMN_WIDTH, tuple(f"Layer {listed(layers)}" for layers in frames)
-    return Scene(cells, min(1.6, (width - 0.6) / columns) + 0.3, columns, width, 1.0, key, frames=names)
+    height = min(1.6, (width - 0.6) / columns) + 0.3
+    return replace(shared, height=height, columns=columns, width=width, min_cell_width=1.0, frames=names)
 
 
 def _with_tips(points: pd.DataFrame, panel: Panel, texts: list[str]) -> pd.DataFrame:

@@ -112,6 +112,7 @@ class Scene:
     """False where the axis already names each mark."""
     frames: tuple[str, ...] = ()
     """The names of the slider's positions. In print, all frames are shown."""
+    legend_title: str = ""
 
     def entries(self) -> dict[str, Look]:
         """Return the label and style of each entry of the figure's legend."""

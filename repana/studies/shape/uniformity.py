@@ -187,13 +187,6 @@ ABOUT = About(
             figure="layer_ranking",
         ),
         Headline(
-            "alignment",
-            "models",
-            "Related pairs are closest in {lowest}, and furthest apart in {highest}",
-            "alignment (lower is closer)",
-            36,
-        ),
-        Headline(
             "uniformity",
             "layers",
             "The embeddings are most uniform at {lowest}",
