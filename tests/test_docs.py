@@ -120,6 +120,12 @@ def test_the_python_page(run_examples):
     assert "similarity" in names["both"].results and names["plain"].num_layers == 3
 
 
+def test_the_page_on_the_report(run_examples, tmp_path, capsys, undrawn):
+    names = run_examples("report.md")
+    assert (tmp_path / "mi.pdf").exists() and r"\toprule" in capsys.readouterr().out
+    assert len(names["vectors"]) == len(names["rows"])
+
+
 def test_the_page_on_damage(run_examples, undrawn):
     table = run_examples("predictions.md")["run"].results["predictions"]
     slight, heavy = table.query("measure == 'kl_divergence' and group == 'all'").itertuples()

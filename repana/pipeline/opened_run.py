@@ -117,7 +117,7 @@ class OpenedRun(Run):
         from repana.report.paper.latex import latex_table
 
         labels = None if models is None else [models] if models in self._labels else split_list(models)
-        return latex_table(self, study, measure, labels, where)  # type: ignore[arg-type]
+        return latex_table(self, study, measure, labels, where)
 
     def store(self, model: str | None = None) -> "Store":
         """Open the hidden states that the run measured.

@@ -29,7 +29,7 @@ _FLAT = Look("#9a9a9a", width=5, size=0)
 
 def overview_table(run: Run, plots: Mapping[str, Sequence[Plot]]) -> pd.DataFrame:
     """Return the result rows of the overview, each with its `quantity`, `name` and `shade`. There may be none."""
-    questions = list(Question)
+    questions: list[str] = list(Question)
     tables: dict[tuple[str, str], tuple[int, pd.DataFrame]] = {}
     for topic in topics(run, plots):
         key, question = (topic.panel.measure, topic.panel.group), run.about(topic.study).question
@@ -81,7 +81,7 @@ def overview_scene(table: pd.DataFrame, order: Sequence[str]) -> Scene:
 
 def _cell(table: pd.DataFrame, quantities: list[str], names: list[str], with_names: bool) -> Cell:
     """Return the heatmap of a few models, with an empty column between them."""
-    parts, ticks, titles, start = [], {}, [], 0
+    parts, titles, start, ticks = [], [], 0, dict[float, str]()
     for name in names:
         rows = table[table["name"] == name]
         sites = list(zip(rows["site"], rows["layer"], strict=True))

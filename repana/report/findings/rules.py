@@ -188,7 +188,7 @@ def _above(pick: Callable[[list[Row]], Row], headline: Headline, plot: Plot, pan
 
 def _models(headline: Headline, plot: Plot, panel: Panel) -> Statement | None:
     """Name the models that tie for highest and for lowest at the output, by the test that decides rankings."""
-    rows = [own[-1] | {"name": name} for name, own in _curves(plot, panel, least=1).items()]
+    rows: list[Row] = [own[-1] | {"name": name} for name, own in _curves(plot, panel, least=1).items()]
     if len(rows) < 2:
         return None
     rows.sort(key=lambda row: row["value"], reverse=_leads_with_highest(headline))

@@ -42,7 +42,7 @@ def _sharing_groups(cells: list[Cell]) -> list[list[Cell]]:
     units: dict[tuple[str, str], dict[str, list[Cell]]] = defaultdict(lambda: defaultdict(list))
     for cell in cells:
         units[_axis(cell).label, _axis(cell).scale][cell.compared].append(cell)
-    groups = []
+    groups: list[list[Cell]] = []
     for unit in units.values():
         spans = [_union([_data_span(cell) for cell in group]) for group in unit.values()]
         fills = all(_length(span) >= MIN_FILL * _length(_union(spans)) for span in spans)
@@ -97,7 +97,7 @@ def _set_limits(axis: Axis, span: _Span) -> None:
     elif axis.scale != "linear":
         start = low if axis.scale == "log" else 2 * ASINH_WIDTH
         locator = LogLocator(subs=(1,) if high > 100 * start else (1, 2, 5), numticks=8)
-        ticks = locator.tick_values(start, max(high, -low, 2 * start))
+        ticks = np.array(locator.tick_values(start, max(high, -low, 2 * start)))
         if axis.scale == "asinh":
             ticks = np.concatenate([-ticks[ticks >= start], [0], ticks[ticks >= start]])
         axis.ticks = {float(tick): _plain(tick) for tick in sorted(ticks) if low <= tick <= high}
