@@ -7,7 +7,6 @@ import torch
 from scipy.stats import rankdata, spearmanr
 from torch import Tensor
 
-from repana.measures.arrays import safe_scale
 from repana.measures.moments import Moments, total
 
 SHRINKAGE = 0.01
@@ -22,7 +21,9 @@ class Probe:
 
     def __init__(self, states: Tensor, folds: np.ndarray, shrinkage: float = SHRINKAGE) -> None:
         self._places = [torch.from_numpy(np.flatnonzero(folds == fold)) for fold in np.unique(folds)]
-        scale = safe_scale(states)
+        # Some models have columns near 1e-30, whose squares would vanish in float32.
+        largest = torch.maximum(states.amax(0), -states.amin(0)).double()
+        scale = torch.where(largest > 0, 1 / largest, 1)
         self._states = [states[places].double().mul_(scale) for places in self._places]
         # Shrinkage far exceeds the rounding of a float32 product.
         self._moments = [Moments.of(part, dtype=torch.float32) for part in self._states]

@@ -31,7 +31,7 @@ class Headline:
     | above | Whether some row exceeds `threshold` | `{highest}`, which is made from `place` |
     | reaches | The same, for the first such row | The same |
     | models | Which models are highest and lowest at the output | `{highest}`, `{lowest}` |
-    | match | Whether the most similar layers of two models beat chance | `{highest}` |
+    | match | Whether the most similar layers of two models beat chance | `{models}`, `{highest}` |
     """
 
     measure: str

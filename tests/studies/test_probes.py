@@ -103,3 +103,11 @@ def test_unbalanced_classes_get_balanced_accuracy_too(tmp_path):
 def test_balanced_accuracy_equals_scikit_learns():
     truth, predicted = np.random.default_rng(0).choice(4, (2, 200), p=[0.6, 0.2, 0.1, 0.1])
     assert balanced_accuracy(predicted, truth) == pytest.approx(balanced_accuracy_score(truth, predicted))
+
+
+def test_a_column_whose_square_underflows_changes_nothing():
+    rng = np.random.default_rng(0)
+    labels, folds = rng.integers(3, size=600), np.arange(600) % 10
+    states = torch.from_numpy(rng.normal(size=(600, 8)) + labels[:, None]).float()
+    tiny = states * torch.tensor([1, 1, 2.0**-110, 1, 1, 1, 1, 1])
+    np.testing.assert_array_equal(Probe(tiny, folds).predict(labels), Probe(states, folds).predict(labels))

@@ -28,15 +28,15 @@ class BestLayer:
     """For the leading stack, whether it clearly beats each of the others. None if they cannot be compared."""
 
     @property
-    def ties(self) -> str:
-        """The tied layers as text, by panel."""
+    def ties(self) -> list[str]:
+        """The tied layers as text, for each panel."""
         lists = []
         for panel in dict.fromkeys(row["panel"] for row in self.tied):
             rows = [row for row in self.tied if row["panel"] == panel]
             named = [row["layers"] if _is_average(row) else "final" for row in rows if not _is_layer(row)]
             layers = ", ".join([*ranges(row["layer"] for row in rows if _is_layer(row)), *named])
             lists.append(layers + (f" ({panel})" if self.has_poolings else ""))
-        return " and ".join(lists)
+        return lists
 
 
 def best_layers(plot: Plot) -> list[BestLayer]:
@@ -83,7 +83,7 @@ def describe(plot: Plot) -> list[str]:
         if not found.is_above_chance:
             clauses.append(f"{name}: no layer is clearly above {chance}, and the highest has {value_at(best)}")
             continue
-        ties = f"tied with {found.ties}" if found.tied else "with no tie"
+        ties = f"tied with {' and '.join(found.ties)}" if found.tied else "with no tie"
         lead = "".join(f", {part}" for part in _lead(found))
         aside = "" if plain is best else f", and the best plain layer has {value_at(plain)} ({plain['panel']})"
         clauses.append(f"{name}: best with {value_at(best)}, {ties} ({chance}){lead}{aside}")
@@ -100,7 +100,7 @@ def tabulate(plot: Plot) -> pd.DataFrame:
             "Best": name_of(found) if found.is_above_chance else "no layer is clearly above chance",
             plot.chart.panels[0].axis: estimate(best),
             "Chance": number(best["chance"]),
-            "Tied with it": (found.ties or "none") if found.is_above_chance else "",
+            "Tied with it": ("\n".join(found.ties) or "none") if found.is_above_chance else "",
         }
         if found.is_above_chance and plain is not best:
             line["Best plain layer"] = f"{value_at(plain)} ({plain['panel']})"

@@ -97,7 +97,7 @@ def _cell(table: pd.DataFrame, quantities: list[str], names: list[str], with_nam
         }
         if columns[-1][0] == "final" and len(columns) * len(names) <= 16:
             ticks[start + len(columns) - 0.5] = "final"
-        titles.append({"x": start + len(columns) / 2, "y": -0.5, "text": _shortened(name, 54 // len(names))})
+        titles.append({"x": start + len(columns) / 2, "y": -0.5, "text": _shortened(name, 36 // len(names) + 1)})
         start += len(columns) + 1
     squares = pd.concat(parts, ignore_index=True)
     marks = [Mark("heatmap", squares)]

@@ -210,8 +210,9 @@ def _match(headline: Headline, plot: Plot, panel: Panel) -> Statement | None:
         evidence = sentence(f"{headline.quantity}: {numbers}")
         if best["p_value"] > FALSE_ALARM_RATE:
             return Statement(f"No layers of {name} and {other} are clearly alike.", evidence, False)
-        pair = f"layer {best['layer']} of {name} and layer {best['other_layer']:.0f} of {other}"
-        return Statement(f"{headline.claim.format(highest=pair)}.", evidence)
+        own, theirs = best["layer"], int(best["other_layer"])
+        pair = f"layer {own} of each" if own == theirs else f"layers {own} and {theirs}, respectively"
+        return Statement(f"{headline.claim.format(models=f'{name} and {other}', highest=pair)}.", evidence)
     return None
 
 

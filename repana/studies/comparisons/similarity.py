@@ -190,7 +190,7 @@ ABOUT = About(
         "best_mutual_knn": "The best-matching pair was tested by permutation, allowing for its selection.",
     },
     (
-        Headline("mutual_knn", "match", "The closest match is between {highest}", "mutual nearest neighbours", 28),
+        Headline("mutual_knn", "match", "{models} are most alike at {highest}", "mutual nearest neighbours", 28),
         Headline(
             "pwcca",
             "layers",

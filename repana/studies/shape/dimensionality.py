@@ -243,9 +243,17 @@ ABOUT = About(
             "models",
             "The output embeddings are most isotropic in {highest}, and least in {lowest}",
             "IsoScore of embeddings",
-            35,
+            57,
             group="sentences",
             figure="ranking",
+        ),
+        Headline(
+            "isoscore",
+            "layers",
+            "The embeddings are most isotropic at {highest}",
+            "IsoScore of embeddings",
+            84,
+            group="sentences",
         ),
     ),
 )

@@ -293,7 +293,7 @@ ABOUT = About(
         Headline(
             "mean_cosine",
             "layers",
-            "The embeddings are most spread out at {lowest}",
+            "The embeddings are closest to collapse at {highest}, and most spread out at {lowest}",
             "mean cosine of embeddings",
             70,
             group="sentences",
@@ -305,6 +305,22 @@ ABOUT = About(
             "effective rank of tokens",
             72,
             group="tokens",
+        ),
+        Headline(
+            "uniformity",
+            "layers",
+            "The embeddings are most uniform at {lowest}",
+            "uniformity of embeddings",
+            82,
+            group="sentences",
+        ),
+        Headline(
+            "effective_rank",
+            "layers",
+            "The embeddings use most directions at {highest}, and fewest at {lowest}",
+            "effective rank of embeddings",
+            73,
+            group="sentences",
         ),
     ),
 )

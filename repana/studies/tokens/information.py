@@ -236,7 +236,7 @@ ABOUT = About(
             "original_token",
             "trend",
             "Information about a replaced token {trend}",
-            "information about the replaced token (nats)",
+            "information about the original (nats)",
             58,
             verbs=("grows", "fades"),
         ),
