@@ -121,7 +121,8 @@ class Run:
     def title(self) -> str:
         """The models and the corpus, in a few words."""
         labels = list(dict.fromkeys(model for model, _ in self.series_names()))
-        models = f"{labels[0]} to {labels[-1]}" if self.steps else listed(labels)
+        models = listed(labels if len(labels) <= 3 else [*labels[:2], f"{len(labels) - 2} more models"])
+        models = f"{labels[0]} to {labels[-1]}" if self.steps else models
         return f"{models} on {self.corpus_name}"
 
     @property

@@ -83,7 +83,9 @@ def write_cells(path: Path, cells: pd.DataFrame) -> None:
 
 def unescaped(table: pd.DataFrame) -> pd.DataFrame:
     """Remove the quote that keeps a spreadsheet from running a cell as a formula."""
-    return table.replace(f"^'({_FORMULA})", r"\1", regex=True)
+    texts = table.select_dtypes(exclude=["number", "bool"])
+    quoted = [name for name in texts if any(str(text).startswith("'") for text in texts[name].unique())]
+    return table.replace(dict.fromkeys(quoted, f"^'({_FORMULA})"), r"\1", regex=True) if quoted else table
 
 
 def _escaped(table: pd.DataFrame) -> pd.DataFrame:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
+from os.path import commonprefix
 
 import numpy as np
 import pandas as pd
@@ -82,6 +83,7 @@ def overview_scene(table: pd.DataFrame, order: Sequence[str]) -> Scene:
 def _cell(table: pd.DataFrame, quantities: list[str], names: list[str], with_names: bool) -> Cell:
     """Return the heatmap of a few models, with an empty column between them."""
     parts, titles, start, ticks = [], [], 0, dict[float, str]()
+    short = _short_names(names, 36 // len(names) + 1)
     for name in names:
         rows = table[table["name"] == name]
         sites = list(zip(rows["site"], rows["layer"], strict=True))
@@ -90,6 +92,8 @@ def _cell(table: pd.DataFrame, quantities: list[str], names: list[str], with_nam
         x, y = [start + columns.index(site) for site in sites], rows["quantity"].map(quantities.index)
         parts.append(rows.assign(x=x, y=y, tip=tips))
         labelled = spaced_ticks([layer for site, layer in columns if site != "final"], 14 // len(names))
+        is_crowded = len(names) > 1 and labelled and labelled[-1] > 0.85 * columns[-1][1] > 9
+        labelled = labelled[:-1] if is_crowded else labelled  # it would touch the next model's first tick
         ticks |= {
             start + columns.index(("block", layer)) + 0.5: str(layer)
             for layer in labelled
@@ -97,7 +101,7 @@ def _cell(table: pd.DataFrame, quantities: list[str], names: list[str], with_nam
         }
         if columns[-1][0] == "final" and len(columns) * len(names) <= 16:
             ticks[start + len(columns) - 0.5] = "final"
-        titles.append({"x": start + len(columns) / 2, "y": -0.5, "text": _shortened(name, 36 // len(names) + 1)})
+        titles.append({"x": start + len(columns) / 2, "y": -0.5, "text": short[name]})
         start += len(columns) + 1
     squares = pd.concat(parts, ignore_index=True)
     marks = [Mark("heatmap", squares)]
@@ -107,6 +111,15 @@ def _cell(table: pd.DataFrame, quantities: list[str], names: list[str], with_nam
     x_axis = Axis("Layer", limits=(0, start - 1), ticks=ticks)
     y_ticks = {index + 0.5: _shortened(quantity, 42) for index, quantity in enumerate(quantities)}
     return Cell("", x_axis, Axis(limits=(len(quantities), -1 if with_names else 0), ticks=y_ticks), marks, [], _SHADES)
+
+
+def _short_names(names: list[str], letters: int) -> dict[str, str]:
+    """Shorten models' names, so that they still differ."""
+    short = {name: _shortened(name, letters) for name in names}
+    if len(set(short.values())) == len(names):
+        return short
+    start = max(0, len(commonprefix(names)) - letters // 2)
+    return {name: f"…{name[start : start + letters - 2]}…" for name in names}
 
 
 def _shortened(text: str, letters: int) -> str:

@@ -167,9 +167,8 @@ def _above(pick: Callable[[list[Row]], Row], headline: Headline, plot: Plot, pan
         return None
     tops = {}
     for name, rows in curves.items():
-        levels = (Estimate.exact(max(headline.threshold, row["chance"])) for row in rows)
-        pairs = zip(rows, estimates_of(rows), levels, strict=True)
-        if clear := [row for row, value, level in pairs if value.exceeds(level, len(rows))]:
+        high = ((row, level) for row in rows if row["value"] > (level := max(headline.threshold, row["chance"])))
+        if clear := [row for row, level in high if Estimate.from_row(row).exceeds(Estimate.exact(level), len(rows))]:
             tops[name] = pick(clear)
     if not tops:
         largest = number(max(row["value"] for rows in curves.values() for row in rows))

@@ -40,10 +40,11 @@ def by_model(phrases: Mapping[str, str], count: int) -> str:
         names[phrase].append(name)
     if count == 1:
         return next(iter(names))
-    common = sorted(names, key=lambda phrase: -len(names[phrase]))[:MAX_NAMED_MODELS]
+    common = sorted(names, key=lambda phrase: -len(names[phrase]))
+    common = common if len(common) <= MAX_NAMED_MODELS else common[:1]
     parts = [f"{phrase} in {models_named(names[phrase], count)}" for phrase in common]
     if others := sum(len(names[phrase]) for phrase in names if phrase not in common):
-        return f"{', '.join(parts)} (the figure has {others} more)"
+        return f"{', '.join(parts)} (the figure has {others} more models)"
     return parts[0] if len(parts) == 1 else f"{', '.join(parts[:-1])}, and {parts[-1]}"
 
 

@@ -15,6 +15,7 @@ from repana.report.scenes.marks import ASINH_WIDTH, Axis, Cell, Look, Mark, Scen
 _GEOMETRY = ("x", "y", "x_low", "x_high", "y_low", "y_high", "shade")
 _HOVERED = ("value", "low", "high", "chance", "n")
 _TEXT = ("tip", "text")
+_MANY_POINTS = 1000
 
 
 def packed(scene: Scene) -> str:
@@ -61,10 +62,11 @@ def _entries(entries: dict[str, Look]) -> list[dict[str, Any]]:
 def _mark(mark: Mark, texts: dict[str, int]) -> dict[str, Any]:
     """Return a mark as JSON, with only the columns that are drawn or shown on hovering."""
     data: dict[str, list[Any]] = {}
+    hovered_digits = 4 if len(mark.data) < _MANY_POINTS else 3
     for name in (name for name in (*_GEOMETRY, *_HOVERED) if name in mark.data):
         is_copy = name == "shade" and "value" in mark.data and mark.data["shade"].equals(mark.data["value"])
         if not is_copy and mark.data[name].notna().any():
-            data[name] = _rounded(mark.data[name], 9 if name == "n" else 4 if name in _HOVERED else 6)
+            data[name] = _rounded(mark.data[name], 9 if name == "n" else hovered_digits if name in _HOVERED else 6)
     for name in (name for name in _TEXT if name in mark.data):
         data[name] = [texts.setdefault(str(text), len(texts)) for text in mark.data[name]]
     return {"kind": mark.kind, "look": vars(mark.look), "label": mark.label, "role": mark.role, "data": data}

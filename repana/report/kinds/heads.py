@@ -38,9 +38,9 @@ def describe(plot: Plot) -> list[str]:
     for panel in (panel for panel in plot.chart.panels if panel.measure in _SHARES):
         for series, rows in plot.curves(panel):
             name = f"{panel.title}, {plot.names[series]}" if len(plot.names) > 1 else panel.title
-            heads = rows.to_dict("records")
-            clear = [row for row in heads if Estimate.from_row(row).exceeds(Estimate.exact(row["chance"]), len(heads))]
-            if best := max(clear, key=lambda row: row["value"], default=None):
+            heads = rows.sort_values("value", ascending=False, kind="stable").to_dict("records")
+            clear = (row for row in heads if Estimate.from_row(row).exceeds(Estimate.exact(row["chance"]), len(heads)))
+            if best := next(clear, None):
                 clauses.append(
                     f"{name}: is highest for head {best['head']:.0f} of block {best['layer']}, at "
                     f"{number(best['value'])} (chance {number(best['chance'])})"
