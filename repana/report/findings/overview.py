@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
-from os.path import commonprefix
 
 import numpy as np
 import pandas as pd
@@ -118,7 +117,8 @@ def _short_names(names: list[str], letters: int) -> dict[str, str]:
     short = {name: _shortened(name, letters) for name in names}
     if len(set(short.values())) == len(names):
         return short
-    start = max(0, len(commonprefix(names)) - letters // 2)
+    differs = [len(set(column)) > 1 for column in zip(*names, strict=False)]
+    start = max(0, [*differs, True].index(True) - letters // 2)
     return {name: f"…{name[start : start + letters - 2]}…" for name in names}
 
 
