@@ -25,9 +25,14 @@ def sentences(tokens: int, types: int) -> list[list[int]]:
     return [part.tolist() for part in np.split(rng.choice(types, ends[-1], p=odds / odds.sum()), ends[:-1])]
 
 
+def _spelling(word: int) -> str:
+    """Spell a word's number in letters, since `projection` plots only words that have no digits."""
+    return "w" + str(word).translate(str.maketrans("0123456789", "abcdefghij"))
+
+
 def write_tagged(path: Path, drawn: list[list[int]]) -> Path:
     """Write sentences as `word/TAG`, where the tag follows from the word."""
-    lines = (" ".join(f"w{word}/{_TAGS[word % len(_TAGS)]}" for word in words) + "\n" for words in drawn)
+    lines = (" ".join(f"{_spelling(word)}/{_TAGS[word % len(_TAGS)]}" for word in words) + "\n" for words in drawn)
     path.write_text("".join(lines), encoding="utf-8")
     return path
 
@@ -37,7 +42,7 @@ def tokenizer(vocabulary: int, masked: bool) -> Any:
     from tokenizers import Tokenizer, models, pre_tokenizers, processors
     from transformers import PreTrainedTokenizerFast
 
-    tokens = [*_SPECIALS.values(), *(f"w{word}" for word in range(vocabulary - len(_SPECIALS)))]
+    tokens = [*_SPECIALS.values(), *map(_spelling, range(vocabulary - len(_SPECIALS)))]
     backend = Tokenizer(models.WordLevel({token: number for number, token in enumerate(tokens)}, "[UNK]"))
     backend.pre_tokenizer = pre_tokenizers.WhitespaceSplit()
     if masked:

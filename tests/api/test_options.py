@@ -34,7 +34,7 @@ def keywords(function):
 
 @pytest.mark.parametrize("command", COMMANDS)
 def test_a_command_and_its_function_have_the_same_options(command):
-    function = {"supertagger": api.train_supertagger, "figures": api.redraw}.get(command) or getattr(repana, command)
+    function = {"supertagger": api.train_supertagger, "figures": api.restyle}.get(command) or getattr(repana, command)
     arguments = {one.name for one in COMMANDS[command].params if one.param_type_name == "argument"}
     offered = (flags(command) | arguments) - {"json", "top", "text"}  # printing, and a corpus of one sentence
     if command == "norms":

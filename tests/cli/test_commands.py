@@ -32,7 +32,7 @@ def test_analyze_ends_with_a_summary_and_the_reports_path(checkpoint, tmp_path, 
     monkeypatch.chdir(tmp_path)
     assert main(["analyze", str(checkpoint), "--max-tokens", "3000", "--only", "change", "--layers", "1-3"]) == 0
     printed = capsys.readouterr()
-    assert "Capturing" in printed.err and "Change from the layer below" in printed.out
+    assert "Capturing" in printed.err and "Findings for tiny-gpt on python-manual:\nchange " in printed.out
     assert printed.out.endswith("Report: runs/tiny-gpt-python-manual/report.html\n")
     page = (tmp_path / "runs/tiny-gpt-python-manual/report.html").read_text()
     assert "No corpus was given" in page and "--corpus ud-ewt" in page

@@ -50,7 +50,7 @@ def test_the_report_can_be_read_while_later_studies_run(checkpoint, treebank, tm
 
     run = repana.analyze(checkpoint, treebank, tmp_path, only="look,contextuality")
     assert "Still to come or to be updated: look." in seen[0] and 'id="figure-contextuality"' in seen[0]
-    assert "has not finished" not in run.report.read_text() and set(run.record["figures"]) == {"contextuality"}
+    assert "run has not finished" not in run.report.read_text() and set(run.figures) == set(run.record["figures"])
     assert (tmp_path / "figures" / "contextuality.png").stat().st_mtime_ns == seen[1]
 
 

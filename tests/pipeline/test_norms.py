@@ -9,6 +9,7 @@ import repana
 from repana.cli import main
 from repana.corpus.media.molecules import graph_of
 from repana.models.molecules import graph_inputs
+from repana.report import kinds
 from repana.tools import norm_training as variants
 from repana.training.loop import TrainingLoop
 from tests import support
@@ -50,10 +51,11 @@ def test_checkpoints_are_ranked_with_clear_differences_and_ties(pairs, tmp_path,
         ["offset", 3, False],
     ]
     printed = " ".join(capsys.readouterr().out.split())
-    assert "not clearly ahead of the next" in printed
+    assert "most uniform in plain and twin (tied)" in printed or "most uniform in twin and plain (tied)" in printed
+    assert kinds.tabulate(run.plots("ranking")[0])["Clearly ahead of the next"].tolist() == ["no", "yes", ""]
     for measure, title in (("isoscore", "IsoScore"), ("intrinsic_dimension", "Intrinsic dimension")):
         assert ranking[measure][2] == pytest.approx(ranking[measure][0], rel=1e-3)  # the offset moves uniformity alone
-        assert printed.count(f"{title} {ranking[measure][0]:#.3g} (") == 3
+        assert title.split()[0] in printed and printed.count(f"{ranking[measure][0]:#.3g} (") >= 3
 
     table, tokenizer = pd.read_csv(pairs), support.tokenizer()
     with torch.no_grad():

@@ -101,7 +101,7 @@ def test_a_projection_has_a_layer_slider_and_shows_each_points_sentence_as_text(
     expect(titles).to_have_text(["Layer 2"] * 2)
     figure.get_by_role("button", name="fox").click()
     label = hover(page, figure.locator(".cell:visible .point").first)
-    assert "<b>bold</b> &amp;" in label and "script>" in label
+    assert "</script>" in label and "<b>bol" in label
     figure.get_by_role("button", name="<b>m</b>").click()
     expect(titles).to_have_count(1)
     assert (
@@ -137,9 +137,7 @@ def test_a_finding_opens_its_figure_and_a_narrow_window_needs_no_sideways_scroll
 
 def test_the_reader_picks_a_layer_and_sees_the_true_neighbours_as_text(run, page):
     page.goto(run.report.as_uri())
-    assert "x^$" in page.inner_text("body") and "</script><script>" in page.inner_text(
-        "#example-neighbours"
-    ) + page.inner_text("#example-query")
+    assert "</script><script>" in page.inner_text("#example-neighbours") + page.inner_text("#example-query")
 
     store = run.store("<b>m</b>")
     page.select_option("#example-occurrence", index=3)

@@ -43,8 +43,8 @@ def test_a_rare_class_is_judged_by_balanced_accuracy(tmp_path):
     rng = np.random.default_rng(0)
     is_rare = np.arange(2000) % 20 == 0
     signal = (rng.normal(size=(2000, 4)) + 1.5 * is_rare[:, None]).astype("float32")
-    report = probes(tmp_path, [signal, signal], np.where(is_rare, "rare", "usual").tolist()).report.read_text()
-    assert re.search(r"best with 0\.\d+ at layer .*\(chance 0\.500\)", report)
+    summary = probes(tmp_path, [signal, signal], np.where(is_rare, "rare", "usual").tolist()).summary
+    assert re.match(r"Balanced accuracy: 0\.\d+ .* chance is 0\.500", summary["evidence"][0])
 
 
 def test_a_conll_file_is_probed_for_its_last_column_without_its_marker(tmp_path, checkpoint, undrawn):

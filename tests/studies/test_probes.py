@@ -76,7 +76,7 @@ def test_a_column_of_the_users(tmp_path, checkpoint, column):
     with pytest.raises(repana.RepanaError, match=r"no such column\. It has: size, upos"):
         repana.analyze(checkpoint, corpus, tmp_path / "run", label="sise")
     run = repana.analyze(checkpoint, corpus, tmp_path / "run", only="probes", label="size")
-    assert set(run.results["probes"]["group"]) == {"size"} and "best with" in run.report.read_text()
+    assert set(run.results["probes"]["group"]) == {"size"} and "For size, the best choice is" in run.report.read_text()
 
 
 def probe_noise(folder, labels, seed=0):

@@ -24,7 +24,7 @@ def test_the_best_layer_for_a_label_is_named_from_pooled_states_alone(tmp_path, 
     flags = ["--corpus", tmp_path / "reviews.csv", "--label", "animal", "--out", tmp_path / "run", "--only", "probes"]
     assert main(list(map(str, ["analyze", support.save_checkpoint(tmp_path / "bert"), *flags]))) == 0
     found = repana.open_run(tmp_path / "run").results["probes"].query("measure == 'accuracy'")
-    assert set(found["pooling"]) == {"mean", "cls", "last"} and "best with" in capsys.readouterr().out
+    assert set(found["pooling"]) == {"mean", "cls", "last"} and "the best choice is" in capsys.readouterr().out
     assert found["chance"].unique() == pytest.approx([1 - table["Animal"].mean()])
     constant = support.cell(found, "accuracy", 0, "Animal", pooling="cls")
     assert constant.value == pytest.approx(constant.chance)

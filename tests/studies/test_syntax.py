@@ -71,7 +71,7 @@ def test_the_trees_are_drawn_from_the_saved_table(planted, tmp_path):
     first = drawing.draw(plot).axes[0]
     assert [text.get_text() for text in first.texts[:3]] == [r"\$x\$", "=A1", "NA"]
     count, lost = int(rows["n"].iloc[0]), len(json.loads(rows["gold_arcs"].iloc[0]))
-    assert len(first.lines) == 2 * count - lost and f"{count - lost} of {count} gold" in first.get_title("left")
+    assert len(first.lines) == 2 * count - lost and f"{count - lost} of {count} gold" in first.get_title()
     assert f"layer 2 recovers {len(rows) - 6 - lost} of the {len(rows) - 6} gold arcs" in kinds.describe(plot)
 
 

@@ -77,6 +77,10 @@ class Model:
         """Return the states of the second sentences."""
         return self._other()
 
+    def with_tokens(self, rows: np.ndarray, _: Any, layers: Sequence[int]) -> dict[int, Tensor]:
+        """Return the stored states, whatever tokens are put in."""
+        return {layer: self._store.stack().rows(layer, rows) for layer in layers}
+
     def with_hidden(self, hidden: np.ndarray, rows: np.ndarray, layers: Sequence[int]) -> dict[int, Any]:
         """Return the original and the altered states of some rows of the hidden tokens' sentences, in each layer."""
         originals = {layer: self._store.stack().rows(layer, rows) for layer in layers}
