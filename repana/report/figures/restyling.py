@@ -18,7 +18,7 @@ from repana.results.run import Run
 
 Names = str | Iterable[str]
 _WIDTHS = {"column": COLUMN_WIDTH, "page": PAGE_WIDTH}
-_MIN_WIDTH, _MAX_WIDTH = 2, 40
+_MIN_WIDTH, _MAX_WIDTH, _MIN_OVERVIEW_WIDTH = 2, 40, 5
 
 
 def figure_names(run: Run) -> list[str]:
@@ -50,6 +50,10 @@ def restyled(
     if panels is not None or colors is not None:
         raise RepanaError(
             "The overview is one heatmap.", hint=f"Leave out {option('panels')} and {option('colors')} for it."
+        )
+    if inches is not None and inches < _MIN_OVERVIEW_WIDTH:
+        raise RepanaError(
+            f"The overview needs {_MIN_OVERVIEW_WIDTH} inches for its labels.", hint=f"Use {option('width', 'page')}."
         )
     names = {series: text for series, text in run.series_names().items() if text in set(table["name"])}
     if models is not None:
