@@ -30,6 +30,8 @@ def restyle(folder: str | os.PathLike[str], figure: Any = None, out: str | None 
     run = open_run(folder)
     target = Path(out).expanduser() if out else run.path / "figures" / "restyled"
     names, is_file = split_list(figure or ()), target.suffix.lower() in _FILE_TYPES
+    if target.suffix[1:].isalpha() and not is_file and not target.is_dir():
+        raise RepanaError(f"{target}: is not a type of figure.", hint=f"Use a folder, or {', '.join(_FILE_TYPES)}.")
     if is_file and len(names) != 1:
         raise RepanaError(f"{target}: holds one figure.", hint=f"Name one with {option('figure')}, or give a folder.")
     if (target.parent if is_file else target).resolve() == (run.path / "figures").resolve():
@@ -46,6 +48,9 @@ def restyle(folder: str | os.PathLike[str], figure: Any = None, out: str | None 
         with drawing.paper_style(), replacing(target) as temporary:
             figures[names[0]].savefig(temporary, format=target.suffix[1:].lower())
         return [target]
+    paths = [target / f"{name}.{suffix}" for name in figures for suffix in drawing.FIGURE_FORMATS]
+    if out and (taken := [path for path in paths if path.exists()]):
+        raise RepanaError(f"{taken[0]}: exists already.", hint=f"Name that file in {option('out')} to replace it.")
     for name, drawn in figures.items():
         drawing.save(drawn, target, name)
-    return [target / f"{name}.{suffix}" for name in figures for suffix in drawing.FIGURE_FORMATS]
+    return paths

@@ -1,5 +1,7 @@
 """Each rule of the summary finds a planted effect, and seldom claims one that is absent."""
 
+from dataclasses import replace
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -10,6 +12,7 @@ from repana.report import kinds
 from repana.report.findings.overview import overview_table
 from repana.report.findings.rules import state
 from repana.results.about import Headline, Question
+from repana.results.charts import Panel
 from repana.studies import STUDIES
 from tests import support
 from tests.report.tables import plot, table
@@ -38,9 +41,9 @@ def told(rule, *curves, seed=0, shared=None):
         ("trend", [[5, 3, 4]], "It fades from layer 0 to layer 1, then grows up to layer 2."),
         ("trend", [[5, 4, 3], [3, 4, 5], [5, 4, 2]], "It fades in a and c, and grows in b."),
         ("layers", [[3, 5, 5, 5, 4, 4]], "Most at layers 1–3, least at layer 0."),
-        ("layers", [[3, 5, 4], [3, 4, 5]], "Most at layer 1 in a, and layer 2 in b, least at layer 0 in both models."),
+        ("layers", [[3, 5, 4], [3, 4, 5]], "Most at layer 1 in a, and layer 2 in b, least at layer 0 in a and b."),
         ("best", [[3, 5, 4]], "For tags, the best choice is layer 1."),
-        ("best", [[3, 5], [4, 6]], "For tags, the best choice is layer 1 in both models. b is clearly best."),
+        ("best", [[3, 5], [4, 6]], "For tags, the best choice is layer 1 in a and b. b is clearly best."),
         ("above", [[1, 4, 6, 5]], "Above at layer 2."),
         ("reaches", [[1, 4, 6, 5]], "First at layer 1."),
         ("models", [[0, 3], [0, 5], [9, 1]], "Most in b, least in c."),
@@ -69,6 +72,19 @@ def test_tied_models_are_named_together():
 def test_an_absent_effect_is_claimed_at_about_the_nominal_rate_or_less(rule, curves):
     claims = [told(rule, *curves, seed=seed, shared=np.zeros(10)).is_clear for seed in range(100)]
     assert sum(claims) <= 10
+
+
+def test_a_series_compares_each_stack_with_itself():
+    rng = np.random.default_rng(0)
+    stacks = {"encoder": [2, 2], "decoder": [0.5, 0.5]}
+    rows = pd.concat(table(means, rng, step).assign(stack=stack) for step in "ab" for stack, means in stacks.items())
+    names = {(step, stack): f"{step} {stack}" for step in "ab" for stack in stacks}
+    drawn = replace(plot([rows]), names=names, samples=names, steps={"a": 0, "b": 9})
+    assert not state(HEADLINES["trend"], drawn, Panel("m", "M", "Unit")).is_clear
+
+
+def test_a_peak_that_one_of_many_models_has_is_not_stated_for_all():
+    assert told("layers", [3, 5, 4], *[[3, 3, 3]] * 4).claim.endswith("of the depth, in a.")
 
 
 def test_many_models_are_counted_and_not_listed():

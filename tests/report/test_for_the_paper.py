@@ -31,6 +31,7 @@ def test_a_column_figure_of_two_chosen_models(comparison, tmp_path):
     )
     figure.savefig(tmp_path / "figure.pdf")
     assert b"/FontFile2" in (tmp_path / "figure.pdf").read_bytes()
+    assert comparison.figure("similarity_1_2", models=["lm", "mlm"], panels="cka").axes[0].get_title() == "Linear CKA"
     assert "mlm" not in comparison.to_latex("information", "input_token", models="mt,lm")
 
 
@@ -59,6 +60,9 @@ def test_the_command_saves_restyled_copies_and_keeps_the_runs_own(comparison, tm
     assert main([*choice, "--colors", "lm=red", "--out", str(tmp_path / "paper/mi.pdf")]) == 0
     assert (tmp_path / "paper/mi.pdf").read_bytes().startswith(b"%PDF")
     assert main([*choice, "--out", str(folder / "figures")]) != 0 and "own figures" in capsys.readouterr().err
+    assert main([*choice, "--out", str(tmp_path / "mi.eps")]) != 0 and "not a type" in capsys.readouterr().err
+    support.write(tmp_path / "paper/information.png", "mine")
+    assert main([*choice, "--out", str(tmp_path / "paper")]) != 0 and "exists already" in capsys.readouterr().err
     assert (folder / "figures/information.png").read_bytes() == before
 
 

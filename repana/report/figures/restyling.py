@@ -65,7 +65,10 @@ def _with_models(plot: Plot, models: Names | None) -> Plot:
     """Keep the chosen models, in the order given. Each keeps its colour."""
     if models is None:
         return plot
-    chosen = _select({series: plot.names[series] for series in plot.samples}, models)
+    others = {panel.where[1] for panel in plot.chart.panels if panel.where[:1] == ("other_model",)}
+    partners = [series for series in plot.names if series[0] in others and plot.chart.kind == "matrix"]
+    chosen = _select({series: plot.names[series] for series in (*plot.samples, *partners)}, models)
+    chosen = list(plot.samples) if partners else chosen  # a matrix of two models has no part to leave out
     plot = replace(plot, samples={series: plot.samples[series] for series in chosen})
     return replace(plot, chart=replace(plot.chart, panels=tuple(filter(plot.curves, plot.chart.panels))))
 

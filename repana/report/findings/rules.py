@@ -103,7 +103,8 @@ def _extremes(unit: str, headline: Headline, plot: Plot, panel: Panel) -> Statem
     }
     if len(curves) > MAX_NAMED_MODELS:
         places = {field: _depths(plot, ends, end) for end, field in enumerate(places)}
-    claim = f"{headline.claim.format(**places)}."
+    scope = f", in {models_named(list(ends), len(curves))}" if len(curves) > MAX_NAMED_MODELS else ""
+    claim = f"{headline.claim.format(**places)}{scope}."
     pairs = {name: (found[side][0], found[1 - side][0]) for name, found in ends.items()}
     if len(curves) == 1:
         (pair,) = pairs.values()
@@ -139,26 +140,26 @@ def _best(headline: Headline, plot: Plot, panel: Panel) -> Statement | None:
     """Name each model's best layer for a label, and a model that clearly beats all others."""
     found, task = {plot.names[one.series]: one for one in best_layers(plot)}, headline.claim.format(label=panel.group)
     top = max(found.values(), key=lambda one: one.best["value"])
+    if pd.isna(top.best["low"]):
+        return None
     quantity = panel.axis
     score = f"{quantity}: {estimate(top.best)}, where chance is {number(top.best['chance'])}"
     if not (clear := {name: name_of(one) for name, one in found.items() if one.is_above_chance}):
         return Statement(f"No layer is clearly above chance for {task}.", f"Best {score[0].lower()}{score[1:]}.", False)
     claim = f"For {task}, the best choice is {by_model(clear, len(found))}."
     if len(found) == 1:
-        if top.has_poolings and top.tied:
-            ties = f"{len(top.tied)} other choice{'s tie' if len(top.tied) > 1 else ' ties'} with it"
-            ties += f", from layer {min(row['layer'] for row in top.tied)} up"
-        else:
-            ties = f"it ties with {layers_named(top.tied)}" if top.tied else "it is clearly above every other"
-        return Statement(claim, f"{sentence(score)} {sentence(ties)}")
+        ties = f"{len(top.tied)} other{'s' if len(top.tied) > 1 else ''}" if top.has_poolings else ""
+        tied = f", tied with {ties or layers_named(top.tied)}." if top.tied else "."
+        return Statement(claim[:-1] + tied, sentence(score))
+    if any(one.tied for one in found.values()):
+        claim = f"{claim[:-1]}, with ties."
     if top.beats is not None:
         rivals = [name for name, is_beaten in top.beats.items() if not is_beaten]
         leader = plot.names[top.series]
         claim += f" {leader} ties with {models_named(rivals, len(found))}." if rivals else f" {leader} is clearly best."
     values = {name: number(one.best["value"]) for name, one in found.items()}
     order = sorted(found, key=lambda name: -found[name].best["value"])
-    evidence = _for_models(f"{quantity} (chance {number(top.best['chance'])})", values, order)
-    return Statement(claim, evidence + (" Other layers tie." if any(one.tied for one in found.values()) else ""))
+    return Statement(claim, _for_models(f"{quantity} (chance {number(top.best['chance'])})", values, order))
 
 
 def _above(pick: Callable[[list[Row]], Row], headline: Headline, plot: Plot, panel: Panel) -> Statement | None:
@@ -188,7 +189,7 @@ def _above(pick: Callable[[list[Row]], Row], headline: Headline, plot: Plot, pan
 def _models(headline: Headline, plot: Plot, panel: Panel) -> Statement | None:
     """Name the models that tie for highest and for lowest at the output, by the test that decides rankings."""
     rows: list[Row] = [own[-1] | {"name": name} for name, own in _curves(plot, panel, least=1).items()]
-    if len(rows) < 2:
+    if len({row["model"] for row in rows}) < 2:
         return None
     rows.sort(key=lambda row: row["value"], reverse=_leads_with_highest(headline))
     values = {row["name"]: number(row["value"]) for row in rows}
@@ -218,16 +219,17 @@ def _match(headline: Headline, plot: Plot, panel: Panel) -> Statement | None:
 def _over_training(headline: Headline, plot: Plot, panel: Panel) -> Statement | None:
     """Name the layer in which a measure clearly moves most from the first checkpoint to the last."""
     tables = [rows.assign(step=plot.steps[model]) for (model, _), rows in plot.curves(panel)]
-    if len(tables) < 2 or any(rows.duplicated(["site", "layer"]).any() for rows in tables):
+    if len(tables) < 2 or any(rows.duplicated(["site", "layer"]).any() or rows["low"].isna().all() for rows in tables):
         return None
     first, last, is_clear = trends.largest_change(pd.concat(tables).sort_values("step", kind="stable"))
     quantity = headline.quantity.format(label=panel.group) if headline.rule == "best" else headline.quantity
     start, end = (f"{number(row['value'])} at step {row['step']:,}" for row in (first, last))
+    where = place(first) + (f" of the {first['stack']}" if len({stack for _, stack in plot.samples}) > 1 else "")
     if not is_clear:
-        evidence = f"The largest difference is at {place(first)}, from {start} to {end}."
+        evidence = f"The largest difference is at {where}, from {start} to {end}."
         return Statement(sentence(f"{quantity} shows no clear change during training"), evidence, False)
     verb = "rises" if last["value"] > first["value"] else "falls"
-    claim = sentence(f"{quantity} changes most at {place(first)}, where it {verb} during training")
+    claim = sentence(f"{quantity} changes most at {where}, where it {verb} during training")
     return Statement(claim, f"It goes from {start} to {end}.")
 
 

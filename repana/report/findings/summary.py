@@ -61,7 +61,7 @@ def is_main(topic: Topic) -> bool:
 def summarise(run: Run, plots: Mapping[str, Sequence[Plot]]) -> list[Finding]:
     """Return up to eight findings. Those without a clear effect are used only to reach five.
 
-    The exception is a headline of the highest priority, such as a label or a ranking, where no effect is news too.
+    The exception is a label or a ranking, where no effect is news too.
     """
     names = {plot.chart.name for own in plots.values() for plot in own}
     chosen: list[Finding] = []
@@ -73,7 +73,9 @@ def summarise(run: Run, plots: Mapping[str, Sequence[Plot]]) -> list[Finding]:
             statement = state(topic.headline, topic.plot, topic.panel)
         if statement and all(statement != other.statement for other in (*chosen, *spare)):
             figure = topic.headline.figure if topic.headline.figure in names else topic.plot.chart.name
-            is_news = statement.is_clear or topic.headline.priority <= _OWN_STUDY
+            is_news = statement.is_clear or (
+                topic.headline.rule in ("best", "models") and topic.headline.priority <= _OWN_STUDY
+            )
             (chosen if is_news else spare).append(Finding(statement, topic, figure))
     return chosen + spare[: max(0, MIN_FINDINGS - len(chosen))]
 

@@ -91,7 +91,7 @@ def largest_change(rows: pd.DataFrame) -> tuple[Row, Row, bool]:
     Returns:
         Its first row, its last row, and whether the two clearly differ.
     """
-    ends = [cell.iloc[[0, -1]].to_dict("records") for _, cell in rows.groupby(["site", "layer", "group"])]
+    ends = [cell.iloc[[0, -1]].to_dict("records") for _, cell in rows.groupby(["stack", "site", "layer", "group"])]
     clear = [(a, b) for a, b in ends if Estimate.from_row(a).differs_from(Estimate.from_row(b), len(ends))]
     first, last = max(clear or ends, key=lambda pair: abs(pair[1]["value"] - pair[0]["value"]))
     return first, last, bool(clear)

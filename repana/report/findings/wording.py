@@ -51,11 +51,11 @@ def by_model(phrases: Mapping[str, str], count: int) -> str:
 def models_named(names: Sequence[str], count: int) -> str:
     """Name some of `count` models, or count them if they are many.
 
-    >>> models_named(["a", "b"], 2), models_named(["a", "b"], 3), models_named(list("abcd"), 8)
-    ('both models', 'a and b', '4 of the 8 models')
+    >>> models_named(list("abc"), 3), models_named(["a", "b"], 3), models_named(list("abcd"), 8)
+    ('all 3 models', 'a and b', '4 of the 8 models')
     """
-    if len(names) == count:
-        return "both models" if count == 2 else f"all {count} models"
+    if len(names) == count > 2:
+        return f"all {count} models"
     return listed(names) if len(names) <= MAX_NAMED_MODELS else f"{len(names)} of the {count} models"
 
 

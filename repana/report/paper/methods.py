@@ -40,10 +40,22 @@ def methods(run: Run) -> str:
     """Return the paragraph, in Markdown with Pandoc's citations. It describes only what the run's tables hold."""
     studies = [study for study in run.studies if run.has_table(study)]
     sentences = dict.fromkeys(text for study in studies for text in _study_sentences(run, study))
-    settings = {name: value for study in studies for name, value in run.settings(study).items() if value}
-    settings = {"seed": run.record["identity"].get("seed", 0)} | settings
-    rest = f"The settings were: {_escaped(describe_settings(settings))}."
-    return " ".join([*_setting(run), *sentences, _intervals(run), rest])
+    return " ".join([*_setting(run), *sentences, _intervals(run), _settings(run, studies)])
+
+
+def _settings(run: Run, studies: Sequence[str]) -> str:
+    """Return the sentence on the options that were set. One that differs between studies is given for each."""
+    identity = run.record["identity"]
+    common = {name: identity.get(name) for name in ("layers", "max_tokens")} | {"quick": run.record.get("quick")}
+    parts = [describe_settings({"seed": identity.get("seed", 0)} | {name: one for name, one in common.items() if one})]
+    users: dict[str, dict[str, list[str]]] = {}
+    for study in studies:
+        for name, value in run.settings(study).items():
+            if value and name != "seed":
+                users.setdefault(name, {}).setdefault(describe_settings({name: value}), []).append(study)
+    for values in users.values():
+        parts += [text if len(own) > 1 == len(values) else f"{text} in {listed(own)}" for text, own in values.items()]
+    return f"The settings were: {_escaped('; '.join(parts))}."
 
 
 def bibliography(paragraph: str) -> str:
@@ -71,7 +83,7 @@ def _setting(run: Run) -> Iterator[str]:
         tagger = ", with parts of speech by Stanza [@qi2020]" if "upos" in tags else ""
         yield f"The tags ({listed(map(_escaped, tags))}) are model-labelled{tagger}."
     outcomes = [outcome for study in run.studies for outcome in run.outcomes(study)]
-    if any("sink" in note for outcome in outcomes for note in outcome.notes):
+    if any(note.startswith("Attention sinks are left out") for outcome in outcomes for note in outcome.notes):
         yield "Attention sinks, whose norm is over five times the median, were left out of the studies of token states."
 
 

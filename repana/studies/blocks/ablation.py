@@ -95,9 +95,9 @@ def _chart(subject: Subject, trial: Trial, costs: Costs) -> Chart:
 ABOUT = About(
     Question.BLOCKS,
     {
-        "loss_increase": "We removed each block and sublayer in turn, and measured the paired increase in loss "
+        "loss_increase": "We removed one part of the model at a time, and measured the paired increase in loss "
         "and the KL divergence.",
-        "output_drift": "We removed each block and sublayer in turn, and measured how far the output states moved.",
+        "output_drift": "We removed one part of the model at a time, and measured how far the output states moved.",
         "pruning_.*": "We pruned blocks greedily and in the order of block influence [@men2024], and scored both "
         "orders on a separate sample.",
     },

@@ -179,7 +179,8 @@ def _chart(subject: Subject, other: Subject, sample: str) -> Chart:
 ABOUT = About(
     Question.MODELS,
     {
-        ".*": "We compared each layer of one model with each layer of the other.",
+        "cosine": "We compared each layer with the same layer of the previous checkpoint and of the last.",
+        "best_mutual_knn|svcca": "We compared the models' layers in pairs, taking evenly spaced layers of deep models.",
         "pwcca": "We used PWCCA [@morcos2018].",
         "svcca": "We used SVCCA [@raghu2017].",
         "(debiased_)?cka": "We used linear CKA [@kornblith2019].",
@@ -189,17 +190,7 @@ ABOUT = About(
         "mutual_knn": "We used mutual nearest neighbours [@huh2024].",
         "best_mutual_knn": "The best-matching pair was tested by permutation, allowing for its selection.",
     },
-    (
-        Headline("mutual_knn", "match", "{models} are most alike at {highest}", "mutual nearest neighbours", 28),
-        Headline(
-            "pwcca",
-            "layers",
-            "Training settles first at {highest}",
-            "similarity to the last checkpoint (PWCCA)",
-            28,
-            group="last",
-        ),
-    ),
+    (Headline("mutual_knn", "match", "{models} are most alike at {highest}", "mutual nearest neighbours", 28),),
 )
 STUDY = Study(
     name="similarity",

@@ -118,7 +118,7 @@ ABOUT = About(
             Headline(
                 f"{prefix}_top1_agreement",
                 "reaches",
-                f"Most of the final predictions can first be read at {{highest}}, by the {lens} lens",
+                f"By {{highest}}, the {lens} lens gives most of the final predictions",
                 f"{lens} lens: agreement with the output",
                 priority,
                 threshold=0.5,

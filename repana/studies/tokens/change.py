@@ -129,7 +129,7 @@ ABOUT = About(
         "@voita2019].",
         "pwcca_distance_excess": "For groups of tokens, we subtracted the distance under a null in which one "
         "linear map acts on all groups.",
-        "cka": "We also compared all pairs of layers by linear CKA [@kornblith2019].",
+        "cka": "We also compared pairs of layers, evenly spaced in deep models, by linear CKA [@kornblith2019].",
     },
     (
         Headline(
