@@ -17,7 +17,7 @@ from repana.report.figures import canvas
 from repana.report.scenes.marks import ASINH_WIDTH, Axis, Cell, ColourScale, Look, Mark, Scene, entries_of
 
 _CHARACTERS_PER_INCH = 14
-_MAX_MARKERS = 20
+_MAX_MARKERS = 34
 _MAX_VECTOR_SQUARES = 2000
 
 

@@ -13,7 +13,7 @@ from repana.results.numbers import number_range
 
 MIN_FILL = 0.7
 """The share of an axis that the data keep when a level is added, or when another measure's axis is shared."""
-_MARGIN = 0.06
+_MARGIN, _TEXT_MARGIN = 0.06, 0.13
 _Span = tuple[float, float]
 """The ends of a range, as positions along an axis."""
 
@@ -32,7 +32,8 @@ def fit(scene: Scene, chance: bool | None = None) -> Scene:
             for cell in cells:
                 shown = _place_level(cell, role, data, shown, chance if role == "chance" else None)
         for cell in cells:
-            _set_limits(_axis(cell), shown)
+            has_text = any(mark.kind == "text" for mark in cell.marks)
+            _set_limits(_axis(cell), shown, _TEXT_MARGIN if has_text else _MARGIN)
     scene.key += _key([mark for cell in scene.cells for mark in cell.marks])
     return scene
 
@@ -85,9 +86,9 @@ def _data_span(cell: Cell) -> _Span:
     return low - slack, high + slack
 
 
-def _set_limits(axis: Axis, span: _Span) -> None:
+def _set_limits(axis: Axis, span: _Span, margin: float) -> None:
     """Set an axis to a span with a margin. An axis that is not linear gets ticks with plain numbers."""
-    ends = np.array(span) + _MARGIN * _length(span) * np.array([-1, 1])
+    ends = np.array(span) + margin * _length(span) * np.array([-1, 1])
     low, high = {"linear": ends, "log": 10 ** ends.clip(-300, 300), "asinh": ASINH_WIDTH * np.sinh(ends.clip(-99, 99))}[
         axis.scale
     ]
