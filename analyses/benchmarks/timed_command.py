@@ -6,7 +6,6 @@ import time
 from collections import defaultdict
 from collections.abc import Callable
 from importlib import import_module
-from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
@@ -39,7 +38,9 @@ def _time_calls(owner: Any, name: str, step: Callable[[Any], str]) -> None:
 
 def main() -> int:
     """Run the command line, and print one line of JSON after its output."""
-    start, is_first_release = time.perf_counter(), find_spec("repana.pipeline") is None
+    start = time.perf_counter()
+    # An editable install would find today's subpackages for any release, so look in the package's own folder.
+    is_first_release = not Path(import_module("repana").__path__[0], "pipeline").exists()
     import_module("repana.workflows.analyze" if is_first_release else "repana.pipeline.analyze")
     _steps["start-up"] = time.perf_counter() - start
     if not is_first_release:
