@@ -10,6 +10,7 @@ from torch import Tensor
 
 from repana._utils.errors import RepanaError
 from repana.measures.arrays import Array, as_matrix
+from repana.measures.kernels.products import inner
 from repana.measures.moments import Moments
 
 ROWS_PER_DIMENSION = 20  # with fewer, canonical correlations are mostly chance
@@ -73,6 +74,11 @@ class View:
         return cls(moments.mean_x, scale[:, None] * whitener, variances.sqrt()[:, None] * colouring)
 
     @cached_property
+    def scale(self) -> Tensor:
+        """The largest magnitude in `colouring`. Dividing by it keeps float32 products from overflowing."""
+        return torch.maximum(self.colouring.amax(), -self.colouring.amin())
+
+    @cached_property
     def covariance(self) -> Tensor:
         """The covariance matrix. It is rebuilt on demand, because a jackknife holds many views."""
         return self.colouring @ self.colouring.T
@@ -115,8 +121,8 @@ class Canonical(NamedTuple):
         """Compute the thin SVD of a whitened cross-covariance, by an eigendecomposition, which is twice as fast."""
         if len(cross) > cross.shape[1]:
             return cls(*cls.of_whitened(cross.T)[::-1])
-        squares, left = torch.linalg.eigh(cross @ cross.T)
-        right = cross.T @ left
+        squares, left = torch.linalg.eigh(inner(cross, cross))
+        right = inner(cross.T, left.T)
         correlations = right.norm(dim=0)
         if correlations.min() > 1e-6 and (squares[0] > 1e-12 or cross.dtype == torch.float32):
             return cls(left, correlations.clamp(max=1), right.div_(correlations))
@@ -125,7 +131,8 @@ class Canonical(NamedTuple):
 
     def weights(self, view: View, directions: Tensor) -> Tensor:
         """Return the share of a view that each variate accounts for. `directions` is `left` or `right`."""
-        weights = ((view.colouring / view.colouring.abs().max()).to(directions.dtype) @ directions).abs_().sum(0)
+        colouring = (view.colouring / view.scale).to(directions.dtype)
+        weights = inner(colouring, directions.T).abs_().sum(0)
         return weights / weights.sum()
 
     def mean(self, weights: Tensor) -> float:
