@@ -29,18 +29,22 @@ class SharedKeys(TypedDict, total=False):
     heads: int | None
     feed_forward: int | None
     pre_norm: bool | None
+    positions: str | None
     cls: bool | None
     patch_size: int | None
     dropout: float | None
     steps: int | None
     batch_tokens: int | None
     batch_size: int | None
+    optimizer: str | None
     learning_rate: float | None
+    muon_rate: float | None
     warmup: int | None
     decay: str | None
     clip: float | None
     label_smoothing: float | None
     token_dropout: float | None
+    mask_rate: float | None
     mask_ratio: float | None
     uniformity: float | None
     uniformity_on: str | None

@@ -11,6 +11,7 @@ from transformers import Cache
 
 from repana.models.config import ReferenceConfig
 from repana.models.norms.layers import Layout, make_norm
+from repana.models.positions import rotate
 from repana.models.quantization.dense import build_linear
 from repana.models.quantization.rounding import quantize
 from repana.specs.norm_variants import Variant
@@ -72,14 +73,17 @@ class Attention(_Sublayer):
 
         `bias` is added to the attention scores, and includes the padding and causal masks.
         """
-        if memory is not None and cache is not None and cache.get_seq_length(self.index):
+        past = 0 if cache is None else cache.get_seq_length(self.index)
+        start = past if memory is None and self._config.positions == "rotary" else None
+        if memory is not None and cache is not None and past:
             keys, values = cache.layers[self.index].keys, cache.layers[self.index].values
         else:
             source = states if memory is None else memory
-            keys, values = self._project_to_heads("key", source, "qk"), self._project_to_heads("value", source, "pv")
+            keys = self._project_to_heads("key", source, "qk", start)
+            values = self._project_to_heads("value", source, "pv")
             if cache is not None:
                 keys, values = cache.update(keys, values, self.index)
-        queries = self._project_to_heads("query", states, "qk")
+        queries = self._project_to_heads("query", states, "qk", start)
         attend = self._attend_in_binary if self._binarizes("pv") else _attend
         mixed = attend(queries, keys, values, bias.to(queries.dtype)).transpose(1, 2).flatten(2)
         return self.project("output", mixed) + mixed if self._scheme.shortcut else self.project("output", mixed)
@@ -88,9 +92,14 @@ class Attention(_Sublayer):
         """Return whether the inputs of `product` ("qk" or "pv") are binarized in the current stage."""
         return product in self._scheme.inputs and self._config.stage >= INPUT_STAGE
 
-    def _project_to_heads(self, name: str, states: Tensor, product: str) -> Tensor:
-        """Project to (batch, heads, length, head size), and binarize if `product` requires it."""
+    def _project_to_heads(self, name: str, states: Tensor, product: str, start: int | None = None) -> Tensor:
+        """Project to (batch, heads, length, head size), and binarize if `product` requires it.
+
+        With `start`, the position of the first state, the result gets rotary positions.
+        """
         heads = self.project(name, states).unflatten(2, (self.heads, -1)).transpose(1, 2)
+        if start is not None:
+            heads = rotate(heads, start)
         bound = _VALUE_BOUND if product == "pv" else self._scheme.bound
         return quantize(heads, 1, bound) if self._binarizes(product) else heads
 

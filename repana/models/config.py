@@ -7,7 +7,7 @@ from transformers import PreTrainedConfig
 from repana._utils.errors import require_known_format
 from repana.specs.quantization_config import INPUT_STAGE, PLAIN, Scheme
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 
 
 class ReferenceConfig(PreTrainedConfig):
@@ -26,6 +26,8 @@ class ReferenceConfig(PreTrainedConfig):
     causal: bool = False
     """Whether the first stack uses causal attention."""
     pre_norm: bool = False
+    positions: str = "sinusoidal"
+    """Either "sinusoidal", which are added to the embeddings, or "rotary", which turn queries and keys."""
     norm: str = "ln"
     """The first stack's norm, one of `norm_variants.NORMS`. A decoder always uses layer norm."""
     norm_warmup: int = 0
@@ -61,14 +63,15 @@ class ReferenceConfig(PreTrainedConfig):
     def to_dict(self) -> dict[str, Any]:
         """Serialize in the oldest format that can express this configuration.
 
-        The keys that format 2 added are omitted unless they are used, so that the hashes in older stores still match.
+        The keys of later formats are omitted unless they are used, so that the hashes in older stores still match.
         """
         is_used = {
             ("norm", "norm_warmup"): self.norm != "ln",
             ("binarisation", "stage", "packed"): bool(self.binarisation),
             ("embedding_rank",): bool(self.embedding_rank),
             ("senses",): bool(self.senses),
+            ("positions",): self.positions != "sinusoidal",
         }
         unused = [key for keys, used in is_used.items() if not used for key in keys]
         content = {key: value for key, value in super().to_dict().items() if key not in unused}
-        return content | {"format_version": 2 if any(is_used.values()) else 1}
+        return content | {"format_version": 3 if "positions" in content else 2 if any(is_used.values()) else 1}

@@ -3,7 +3,6 @@
 import math
 from typing import Any
 
-import torch
 from torch import Tensor, nn
 from transformers import Cache, DynamicCache, EncoderDecoderCache, GenerationMixin, PreTrainedModel, initialization
 from transformers.modeling_outputs import BaseModelOutput, Seq2SeqLMOutput
@@ -12,6 +11,7 @@ from repana.corpus.wordnet import SUPERSENSES
 from repana.models.blocks import MASKED_SCORE, Block, build_norm
 from repana.models.config import ReferenceConfig
 from repana.models.norms.layers import Layout, PooledNorm
+from repana.models.positions import sinusoids
 from repana.models.senses import SenseTable
 from repana.specs.norm_variants import Variant
 
@@ -91,19 +91,19 @@ class ReferenceStack(ReferenceModel):
         return BaseModelOutput(states, tuple(layers) if output_hidden_states else None)
 
     def _embed(self, ids: Any, mask: Tensor | None, past: int) -> Tensor:
-        """Return scaled token embeddings plus sinusoidal position encodings.
+        """Return scaled token embeddings, plus position encodings if those are sinusoidal.
 
         Positions count only real tokens, so padding may be on either side. `past` is the number of cached tokens.
         """
         width, length = self.config.hidden_size, ids.shape[1]
-        frequencies = 10_000 ** -(torch.arange(0, width, 2, device=ids.device) / width)
-        angles = torch.arange(past + length, device=ids.device)[:, None] * frequencies
-        sinusoids = torch.cat([angles.sin(), angles.cos()], dim=1)[:, :width].to(self.embed_tokens.weight.dtype)
-        positions = slice(past, None) if mask is None else (mask.long().cumsum(1) - 1).clamp(min=0)[:, -length:]
         tokens = self.embed_projection(self.embed_tokens(ids))
         if self.senses is not None and self.config.senses != "loss":
             tokens = tokens + self.senses(ids)
-        return tokens * math.sqrt(width) + sinusoids[positions]
+        if self.config.positions == "rotary":
+            return tokens * math.sqrt(width)
+        encodings = sinusoids(past + length, width, ids.device).to(self.embed_tokens.weight.dtype)
+        positions = slice(past, None) if mask is None else (mask.long().cumsum(1) - 1).clamp(min=0)[:, -length:]
+        return tokens * math.sqrt(width) + encodings[positions]
 
 
 class ReferenceTransformer(ReferenceModel, GenerationMixin):

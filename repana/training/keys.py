@@ -95,6 +95,14 @@ class Keys:
     heads: int = _key("Model", int, "The number of attention heads.", 4, least=1)
     feed_forward: int | None = _key("Model", int, "The feed-forward size. Default: four times the width.", least=1)
     pre_norm: bool = _key("Model", bool, "Normalize before each sublayer instead of after it.", False)
+    positions: str = _key(
+        "Model",
+        str,
+        "How mt, lm and mlm encode positions: sinusoidal or rotary.",
+        "sinusoidal",
+        choices=("sinusoidal", "rotary"),
+        added=True,
+    )
     norm: str = _key(
         "Model",
         str,
@@ -111,11 +119,22 @@ class Keys:
     steps: int = _key("Training", int, "The number of optimizer steps.", 3000, least=1, free=True)
     batch_tokens: int = _key("Training", int, "Source tokens per step, for mt, lm and mlm.", 2048, least=1)
     batch_size: int = _key("Training", int, "Examples per step, for simcse, mae and property.", 64, least=2, added=True)
+    optimizer: str = _key(
+        "Training",
+        str,
+        "adam, or muon for the blocks' matrices with Adam for the rest.",
+        "adam",
+        choices=("adam", "muon"),
+        added=True,
+    )
     learning_rate: float | None = _key(
         "Training",
         float,
-        "The peak learning rate. Default: 0.15 / width, or from a checkpoint 3e-4 (3e-5 in simcse).",
+        "Adam's peak learning rate. Default: 0.15 / width, or from a checkpoint 3e-4 (3e-5 in simcse).",
         least=0,
+    )
+    muon_rate: float | None = _key(
+        "Training", float, "Muon's peak learning rate. Default: 2.5 times Adam's.", least=0, added=True
     )
     warmup: int = _key("Training", int, "The number of learning-rate warm-up steps.", 400, least=1)
     decay: str = _key(
@@ -131,6 +150,15 @@ class Keys:
     )
     token_dropout: float = _key(
         "Training", float, "The fraction of input tokens to replace at random.", 0.0, least=0, below=1
+    )
+    mask_rate: float = _key(
+        "Training",
+        float,
+        "The fraction of tokens that mlm predicts in training. The held-out loss always uses 0.15.",
+        0.15,
+        least=0.01,
+        below=1,
+        added=True,
     )
     mask_ratio: float = _key(
         "Training", float, "The fraction of patches that mae masks.", 0.75, least=0, below=1, added=True

@@ -17,6 +17,7 @@ from torch import Tensor, nn
 from repana.measures import jackknife
 from repana.training.objectives.task import HELD_OUT_SEED, Batch, Task
 from repana.training.objectives.uniformity import uniformity_loss
+from repana.training.optimizers import build_optimizer, set_rates
 from repana.training.state import State
 
 
@@ -25,12 +26,12 @@ class Diverged(Exception):
 
 
 class TrainingLoop:
-    """Trains a task's model with Adam, on one or several processes."""
+    """Trains a task's model, on one or several processes."""
 
     def __init__(self, task: Task, accelerator: Accelerator) -> None:
         self.recipe, self.task, self.accelerator = task.recipe, task, accelerator
         model = task.build_model().to(accelerator.device)
-        optimizer = torch.optim.Adam(model.parameters(), betas=(0.9, 0.98), eps=1e-9, fused=True)
+        optimizer = build_optimizer(model, self.recipe, accelerator.scaler is not None)
         self.state = State(model, optimizer, accelerator.scaler)
         self.model, self.optimizer = accelerator.prepare(model, optimizer)
 
@@ -84,8 +85,7 @@ class TrainingLoop:
         # In float16 a gradient may overflow, and the scaler then skips the step.
         if not total.isfinite() or (accelerator.scaler is None and not gradient_norm.isfinite()):
             raise Diverged(step)
-        for group in self.optimizer.param_groups:
-            group["lr"] = recipe.rate(step)
+        set_rates(self.optimizer, recipe, step)
         self.optimizer.step()
         self.optimizer.zero_grad()
         return float(total), labels

@@ -23,12 +23,15 @@ NEW_MODEL_KEYS = (
     "heads",
     "feed_forward",
     "pre_norm",
+    "positions",
     "norm",
     "embedding_rank",
 )
 _TOKEN_OBJECTIVES = ("mt", "lm", "mlm")
+_MUON_RATE_FACTOR = 2.5
 _OBJECTIVES_USING = {
-    ("vocabulary", "batch_tokens", "label_smoothing", "token_dropout"): _TOKEN_OBJECTIVES,
+    ("vocabulary", "batch_tokens", "label_smoothing", "token_dropout", "positions"): _TOKEN_OBJECTIVES,
+    ("mask_rate",): ("mlm",),
     ("max_length",): (*_TOKEN_OBJECTIVES, "simcse", "simcse-supervised"),
     ("layers", "width", "heads", "feed_forward", "pre_norm"): (*_TOKEN_OBJECTIVES, "mae", "property"),
     ("decoder_layers",): ("mt", "mae"),
@@ -51,6 +54,14 @@ class Recipe(Keys):
                 f"{option('heads', self.heads)}: does not divide {option('width', self.width)}.",
                 hint="Change one of them.",
             )
+        if self.positions == "rotary" and self.predicts_tokens and self.width // self.heads % 2:
+            raise RepanaError(
+                f"{option('positions', 'rotary')}: turns pairs of dimensions, but a head has "
+                f"{self.width // self.heads}.",
+                hint=f"Make {option('width')} a multiple of twice {option('heads')}.",
+            )
+        if self.optimizer != "muon":
+            self._reject_if_set(["muon_rate"], f"needs {option('optimizer', 'muon')}.", "Add that option.")
         self._check_objective()
         self._check_variant()
         self._check_design()
@@ -256,8 +267,15 @@ class Recipe(Keys):
         }
 
     def rate(self, step: int) -> float:
-        """Return the learning rate of a step. Steps are counted from 1."""
-        peak = self._peak_rate
+        """Return Adam's learning rate at a step. Steps are counted from 1."""
+        return self._scheduled(self._peak_rate, step)
+
+    def matrix_rate(self, step: int) -> float:
+        """Return Muon's learning rate at a step."""
+        return self._scheduled(_MUON_RATE_FACTOR * self._peak_rate if self.muon_rate is None else self.muon_rate, step)
+
+    def _scheduled(self, peak: float, step: int) -> float:
+        """Apply the warm-up and the decay to a peak rate."""
         if self.variant:  # one cosine decay per stage, with a warm-up in the first
             start, end = [0, *self.stage_ends][self.stage(step) - 1 :][:2]
             warm = min(1, step / max(1, min(self.warmup, self.stage_ends[0] // 4)))
@@ -270,7 +288,7 @@ class Recipe(Keys):
 
     @property
     def _peak_rate(self) -> float:
-        """The learning rate at the end of the warm-up."""
+        """Adam's learning rate at the end of the warm-up."""
         if self.learning_rate is not None:
             return self.learning_rate
         if self.init is None:

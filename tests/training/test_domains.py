@@ -33,6 +33,17 @@ def recipes(tmp_path_factory):
     }
 
 
+@pytest.mark.parametrize("objective", ["mae", "property", "simcse"])
+def test_muon_trains_the_blocks_of_every_domain(recipes, objective):
+    task = task_of(recipes, objective, optimizer="muon", learning_rate=0, muon_rate=0.01)
+    with open_accelerator(task.recipe) as accelerator:
+        loop = TrainingLoop(task, accelerator)
+        before = {name: weight.clone() for name, weight in loop.model.named_parameters()}
+        loop.update(1, next(task.schedule(0)))
+    moved = [name for name, weight in loop.model.named_parameters() if not torch.equal(weight, before[name])]
+    assert len(moved) >= 6 and all(".blocks." in f".{name}" or ".layer." in name for name in moved)
+
+
 def task_of(recipes, objective, **changes):
     recipe = Recipe(**{"objective": objective, "out": "unused"} | recipes[objective.partition("-")[0]] | changes)
     return TrainingData(recipe).task(recipe)

@@ -12,7 +12,7 @@ from repana.corpus.phrases import Worded
 from repana.corpus.wordnet import Lexicon
 from repana.training.data.vocabulary import FIRST_ORDINARY_ID, MASK, Spelling
 from repana.training.objectives.task import Batch
-from repana.training.objectives.token_targets import IGNORED, MASKED_SHARE, REPLACED_SHARE, SELECTED_SHARE, Noise
+from repana.training.objectives.token_targets import IGNORED, MASKED_SHARE, REPLACED_SHARE, Noise
 
 _SPAN_LENGTHS = 0.8 ** np.arange(10)  # geometric with p = 0.2, up to 10 words
 # Masking by senses prefers words that have a single supersense.
@@ -25,7 +25,7 @@ _UNMASKED_SHARE = 0.1  # the fraction of the selected words that stays visible
 class Masker:
     """An mlm objective that masks whole units.
 
-    The 15% budget applies to the whole batch, because a short sentence's own budget could never fit a long unit.
+    The masking budget applies to the whole batch, because a short sentence's own budget could never fit a long unit.
     """
 
     scheme: str
@@ -50,7 +50,7 @@ class Masker:
         sizes = np.bincount(units[ordinary], minlength=len(worded.forms))
         senses = np.array([self._sense_bits(form) for form in worded.forms]) if self.lexicon else None
         preferred = np.bitwise_count(senses) == 1 if senses is not None and self.scheme == "senses" else None
-        selected = torch.from_numpy(_select_units(sizes, preferred, rng)[units] & ordinary)
+        selected = torch.from_numpy(_select_units(sizes, preferred, noise.mask_rate, rng)[units] & ordinary)
         masked, replaced = (1 - _UNMASKED_SHARE, 0.0) if self.scheme == "senses" else (MASKED_SHARE, REPLACED_SHARE)
         draw = torch.from_numpy(rng.random(len(sizes))[units])
         corrupted = noise.replace(
@@ -83,12 +83,12 @@ class Masker:
         return cache(lambda word: sum(1 << sense for sense in lexicon.allowed(word)))
 
 
-def _select_units(sizes: np.ndarray, preferred: np.ndarray | None, rng: np.random.Generator) -> np.ndarray:
-    """Select units at random until the masking budget is used, skipping any unit that would exceed it.
+def _select_units(sizes: np.ndarray, preferred: np.ndarray | None, rate: float, rng: np.random.Generator) -> np.ndarray:
+    """Select units at random until they hold the share `rate` of the tokens, skipping any that would exceed it.
 
     `sizes` holds the number of tokens in each unit. The result is a boolean mask over the units.
     """
-    chosen, budget = np.zeros(len(sizes), bool), int(SELECTED_SHARE * sizes.sum() + rng.random())
+    chosen, budget = np.zeros(len(sizes), bool), int(rate * sizes.sum() + rng.random())
 
     def spend(units: Sequence[int] | np.ndarray, limit: float) -> int:
         spent = 0

@@ -136,7 +136,7 @@ class PretrainingTask(TokenTask):
         """Build a training batch, with the example design's examples if there is one."""
         if self._design is None:
             return super().batch(rows, rng)
-        return self.collate([self._design.take(rows)], rng, self.recipe.token_dropout)
+        return self.training_batch([self._design.take(rows)], rng)
 
     def loss(self, model: nn.Module, batch: Batch) -> BatchLoss:
         """Compute the token loss. In training, add the supersense loss if the recipe uses it."""

@@ -12,7 +12,7 @@ from repana.training.data.vocabulary import FIRST_ORDINARY_ID, MASK, PAD
 from repana.training.objectives.task import Batch
 
 IGNORED = -100
-# mlm selects 15% of the tokens. Of those, it masks 80%, replaces 10% at random and keeps the rest.
+# By default, mlm selects 15% of the tokens. Of those, it masks 80%, replaces 10% at random and keeps the rest.
 SELECTED_SHARE, MASKED_SHARE, REPLACED_SHARE = 0.15, 0.8, 0.1
 
 
@@ -22,6 +22,7 @@ class Noise:
 
     rng: np.random.Generator
     vocabulary: int
+    mask_rate: float = SELECTED_SHARE
 
     def uniform(self, like: Tensor) -> Tensor:
         """Draw numbers in [0, 1) with the shape of `like`."""
@@ -52,7 +53,7 @@ def _next_token(source: Tensor, _: Tensor, __: Noise) -> Batch:
 
 def _masked_token(source: Tensor, _: Tensor, noise: Noise) -> Batch:
     """Build a batch with BERT's token-level masking."""
-    selected, draw = (noise.uniform(source) < SELECTED_SHARE) & (source >= FIRST_ORDINARY_ID), noise.uniform(source)
+    selected, draw = (noise.uniform(source) < noise.mask_rate) & (source >= FIRST_ORDINARY_ID), noise.uniform(source)
     corrupted = noise.replace(
         source.masked_fill(selected & (draw < MASKED_SHARE), MASK), selected & (draw >= 1 - REPLACED_SHARE)
     )

@@ -44,6 +44,7 @@ class TokenTask(Task):
             vocab_size=self.vocabulary,
             decoder_layers=self.recipe.decoder_layers if self.recipe.objective == "mt" else 0,
             causal=self.recipe.objective == "lm",
+            positions=self.recipe.positions,
             max_position_embeddings=self.recipe.max_length,
             pad_token_id=PAD,
             eos_token_id=END,
@@ -63,12 +64,13 @@ class TokenTask(Task):
         return batches.schedule(self.train, self.recipe.batch_tokens, self.recipe.seed, done)
 
     def batch(self, rows: np.ndarray, rng: np.random.Generator) -> Batch:
-        """Build a training batch from the given rows, with token dropout."""
-        return self._batch(self.train, rows, rng, self.recipe.token_dropout)
+        """Build a training batch from the given rows."""
+        return self.training_batch(self._take(self.train, rows), rng)
 
     def held_out(self, rng: np.random.Generator) -> Iterator[tuple[np.ndarray, Batch]]:
         """Yield the held-out sentences in batches of similar length, each with its row numbers."""
-        return ((rows, self._batch(self.valid, rows, rng)) for rows in batches.by_length(self.valid, 2048, rng))
+        for rows in batches.by_length(self.valid, 2048, rng):
+            yield rows, make_batch(self.objective, self._take(self.valid, rows), Noise(rng, self.vocabulary))
 
     def count(self, batch: Batch) -> int:
         """Return the number of tokens that the batch's loss is summed over."""
@@ -85,11 +87,11 @@ class TokenTask(Task):
         loss = cross_entropy(output.logits, labels, smoothing)
         return BatchLoss(loss, output.encoder_last_hidden_state, batch["attention_mask"])
 
-    def _batch(self, sides: Sides, rows: np.ndarray, rng: np.random.Generator, token_dropout: float = 0) -> Batch:
-        """Build a batch from the sentences `rows`. Only mt uses the target side."""
-        examples = [side.take(rows) for side in (sides if self.recipe.objective == "mt" else sides[:1])]
-        return self.collate(examples, rng, token_dropout)
+    def _take(self, sides: Sides, rows: np.ndarray) -> list[list[np.ndarray]]:
+        """Return the token ids of the sentences `rows`, for each side. Only mt uses the target side."""
+        return [side.take(rows) for side in (sides if self.recipe.objective == "mt" else sides[:1])]
 
-    def collate(self, sides: list[list[np.ndarray]], rng: np.random.Generator, token_dropout: float) -> Batch:
-        """Turn the token ids of each side into a padded batch of inputs and labels."""
-        return make_batch(self.objective, sides, Noise(rng, self.vocabulary), token_dropout)
+    def training_batch(self, sides: list[list[np.ndarray]], rng: np.random.Generator) -> Batch:
+        """Turn the token ids of each side into inputs and labels, with the recipe's masking rate and token dropout."""
+        noise = Noise(rng, self.vocabulary, self.recipe.mask_rate)
+        return make_batch(self.objective, sides, noise, self.recipe.token_dropout)
