@@ -10,11 +10,18 @@ from repana.cli.commands import app
 from repana.cli.terminal import show_error
 
 _CTRL_C = 130
+_TORCH_SETTINGS = {
+    "THP_MEM_ALLOC_ENABLE": "1",  # large tensors on huge pages: far fewer page faults
+    # oneDNN and torch's wrapper of it each keep 1,024 kernels, one per batch shape, which takes up to 0.3 GB.
+    "ONEDNN_PRIMITIVE_CACHE_CAPACITY": "64",
+    "LRU_CACHE_CAPACITY": "64",
+}
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
     """Run a command and return its exit status. Invalid input is reported in one line, without a traceback."""
-    os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")  # large tensors on huge pages: far fewer page faults
+    for name, value in _TORCH_SETTINGS.items():
+        os.environ.setdefault(name, value)
     try:
         with command_line():
             status = app(arguments, prog_name="repana", standalone_mode=False) or 0
