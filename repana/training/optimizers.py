@@ -20,8 +20,9 @@ def build_optimizer(model: nn.Module, recipe: Recipe, scales_loss: bool) -> torc
         return torch.optim.Adam(model.parameters(), fused=True, **_ADAM)
     matrices = dict.fromkeys(block_matrices(model))
     others = [weight for weight in model.parameters() if weight not in matrices]
+    groups: list[dict[str, Any]] = [{"params": others}, {"params": list(matrices), "muon": True}]
     # A scaler leaves it to a fused optimizer to skip a step that overflowed, which only Adam's half would do.
-    return Muon([{"params": others}, {"params": list(matrices), "muon": True}], fused=not scales_loss, **_ADAM)
+    return Muon(groups, fused=not scales_loss, **_ADAM)
 
 
 def set_rates(optimizer: torch.optim.Optimizer, recipe: Recipe, step: int) -> None:
