@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from repana._utils.errors import RepanaError
-from repana.measures.arrays import Array, as_matrix
+from repana.measures.arrays import Array, as_matrix, safe_scale
 from repana.measures.kernels.products import inner
 from repana.measures.moments import Moments
 
@@ -74,11 +74,6 @@ class View:
         return cls(moments.mean_x, scale[:, None] * whitener, variances.sqrt()[:, None] * colouring)
 
     @cached_property
-    def scale(self) -> Tensor:
-        """The largest magnitude in `colouring`. Dividing by it keeps float32 products from overflowing."""
-        return torch.maximum(self.colouring.amax(), -self.colouring.amin())
-
-    @cached_property
     def covariance(self) -> Tensor:
         """The covariance matrix. It is rebuilt on demand, because a jackknife holds many views."""
         return self.colouring @ self.colouring.T
@@ -131,7 +126,7 @@ class Canonical(NamedTuple):
 
     def weights(self, view: View, directions: Tensor) -> Tensor:
         """Return the share of a view that each variate accounts for. `directions` is `left` or `right`."""
-        colouring = (view.colouring / view.scale).to(directions.dtype)
+        colouring = (view.colouring * safe_scale(view.colouring)).to(directions.dtype)
         weights = inner(colouring, directions.T).abs_().sum(0)
         return weights / weights.sum()
 
