@@ -22,6 +22,8 @@ class Request:
     """Training recipe keys to override for every model."""
     comparisons: Sequence[str] = ()
     """The sepnorm comparisons to run. If empty, all are run."""
+    workers: int = 1
+    """How many models are trained or measured at once."""
 
     def refuse_changes(self, fixed_keys: Iterable[str]) -> None:
         """Raise an error if the user tried to set a key that the experiment sets itself."""

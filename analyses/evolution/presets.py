@@ -16,8 +16,8 @@ class Preset:
     limits: Limits
     held_out: Mapping[str, int]
     training: Mapping[str, Any]
-    mlm_steps: int
-    """MLM learns from 15% of the tokens, and so may need more steps than the others."""
+    mlm: Mapping[str, Any]
+    """The training keys that differ for MLM, which learns from only a part of the tokens."""
     tokens: int
     """The number of held-out tokens for each study except `information`, which uses all. 0 also means all."""
     treebank: str = "ud-ewt"
@@ -32,7 +32,7 @@ PRESETS = {
         limits=Limits(max_words=20),
         held_out={"test": 20, "valid": 20, "analysis": 550},
         training={"vocabulary": 600, "width": 8, "heads": 2, "decoder_layers": 1, "batch_tokens": 256, "steps": 3},
-        mlm_steps=3,
+        mlm={},
         tokens=0,
         treebank="ud-ewt:dev",
         treebank_tokens=4000,
@@ -41,19 +41,23 @@ PRESETS = {
     "small": Preset(
         corpora=("tatoeba-manythings", "tatoeba-challenge", "multi30k", "wmt-newstest"),
         limits=Limits(min_words=5),
-        held_out={"test": 2000, "valid": 2000, "analysis": 12_000},
+        held_out={"test": 2000, "valid": 2000, "analysis": 14_000},
         # A run this short does not overfit. It learns most from many small steps, with the rate decaying to 0.
         training={
+            "vocabulary": 8000,
             "max_length": 128,
             "dropout": 0.0,
             "label_smoothing": 0.0,
-            "batch_tokens": 1024,
+            "batch_tokens": 2048,
+            "optimizer": "muon",
             "learning_rate": 2e-3,
+            "muon_rate": 3e-3,
+            "warmup": 100,
             "decay": "linear",
             "steps": 3000,
             "save_every": 500,
         },
-        mlm_steps=6000,
+        mlm={"steps": 9000, "save_every": 1500, "mask_rate": 0.3},
         tokens=0,
         information={"kmeans": "lloyd"},  # at this size, the automatic choice would be "nearby"
     ),
@@ -73,7 +77,7 @@ PRESETS = {
             "steps": 100_000,
             "save_every": 2000,
         },
-        mlm_steps=100_000,
+        mlm={},
         tokens=2_000_000,
         information={"types": 1000, "clusters": 10_000, "store_dtype": "float16"},
     ),

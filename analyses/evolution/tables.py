@@ -9,6 +9,8 @@ from repana._utils.files import reading
 from repana.results.tables import read_table
 
 MT, LM, MLM = TASKS = ("MT", "LM", "MLM")
+SEEDS = (0, 1)
+DROPOUT = {task: f"{task} with token dropout" for task in (MT, LM)}
 AGAIN = {task: f"{task}, second seed" for task in TASKS}
 PAIRS = ((MT, MLM), (MT, LM), (LM, MLM))
 

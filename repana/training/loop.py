@@ -31,7 +31,7 @@ class TrainingLoop:
     def __init__(self, task: Task, accelerator: Accelerator) -> None:
         self.recipe, self.task, self.accelerator = task.recipe, task, accelerator
         model = task.build_model().to(accelerator.device)
-        optimizer = build_optimizer(model, self.recipe, accelerator.scaler is not None)
+        optimizer = build_optimizer(model, self.recipe, accelerator.mixed_precision)
         self.state = State(model, optimizer, accelerator.scaler)
         self.model, self.optimizer = accelerator.prepare(model, optimizer)
 

@@ -14,15 +14,17 @@ _UPDATE_SIZE = 0.2  # about the root mean square of Adam's updates, so that the 
 _NEWTON_SCHULZ_STEPS, _POLYNOMIAL = 5, (3.4445, -4.7750, 2.0315)
 
 
-def build_optimizer(model: nn.Module, recipe: Recipe, scales_loss: bool) -> torch.optim.Optimizer:
-    """Return the recipe's optimizer. `scales_loss` says whether a gradient scaler is used, as in float16."""
+def build_optimizer(model: nn.Module, recipe: Recipe, mixed_precision: str = "no") -> torch.optim.Optimizer:
+    """Return the recipe's optimizer. `mixed_precision` is the training precision: "no", "bf16" or "fp16"."""
     if recipe.optimizer == "adam":
         return torch.optim.Adam(model.parameters(), fused=True, **_ADAM)
     matrices = dict.fromkeys(block_matrices(model))
     others = [weight for weight in model.parameters() if weight not in matrices]
     groups: list[dict[str, Any]] = [{"params": others}, {"params": list(matrices), "muon": True}]
-    # A scaler leaves it to a fused optimizer to skip a step that overflowed, which only Adam's half would do.
-    return Muon(groups, fused=not scales_loss, **_ADAM)
+    # In float16, a fused optimizer must itself skip a step that overflowed, which only Adam's half would do.
+    muon = Muon(groups, fused=mixed_precision != "fp16", **_ADAM)
+    muon.update_dtype = torch.bfloat16 if mixed_precision == "bf16" else torch.float32
+    return muon
 
 
 def set_rates(optimizer: torch.optim.Optimizer, recipe: Recipe, step: int) -> None:
@@ -40,9 +42,12 @@ def block_matrices(model: nn.Module) -> list[Tensor]:
 class Muon(torch.optim.Adam):
     """Adam, except that a group marked `muon` moves along its orthogonalized Nesterov momentum.
 
-    `torch.optim.Muon` computes in bfloat16, which is many times slower on a CPU without instructions for it. It would
-    also need a second optimizer for the other weights, which accelerate's gradient scaling does not support.
+    `torch.optim.Muon` always computes in bfloat16, which is many times slower on a CPU without instructions for it. It
+    would also need a second optimizer for the other weights, which accelerate's gradient scaling does not support.
     """
+
+    update_dtype = torch.float32
+    """The precision in which updates are orthogonalized."""
 
     @torch.no_grad()
     def step(self, closure: None = None) -> None:  # type: ignore[override]
@@ -55,7 +60,8 @@ class Muon(torch.optim.Adam):
                 if weight.grad is not None:
                     by_shape[weight.shape].append(weight)
             for shape, weights in by_shape.items():
-                updates = orthogonalize(torch.stack([self._direction(weight) for weight in weights]))
+                directions = torch.stack([self._direction(weight) for weight in weights])
+                updates = orthogonalize(directions.to(self.update_dtype))
                 for weight, update in zip(weights, updates, strict=True):
                     weight.sub_(update, alpha=group["lr"] * _UPDATE_SIZE * max(shape) ** 0.5)
                     weight.grad = None  # so that Adam passes over it

@@ -43,7 +43,7 @@ def test_muon_makes_the_updates_of_torchs_muon_and_adam():
         torch.optim.Adam([theirs[name] for name in start if name not in matrices], 0.001, (0.9, 0.98), 1e-9),
     ]
     recipe = Recipe(objective="lm", corpus="", out="", optimizer="muon", learning_rate=0.001, muon_rate=0.02)
-    ours = build_optimizer(model, recipe, scales_loss=False)
+    ours = build_optimizer(model, recipe)
     set_rates(ours, recipe, recipe.warmup)
     for _ in range(4):
         for name, weight in model.named_parameters():
@@ -59,7 +59,7 @@ def test_muon_makes_the_updates_of_torchs_muon_and_adam():
 def test_a_step_that_overflows_in_float16_changes_no_weight():
     model = torch.nn.Sequential(torch.nn.Linear(4, 4))
     blocks = torch.nn.ModuleList([model])
-    optimizer = build_optimizer(blocks, Recipe(objective="lm", corpus="", out="", optimizer="muon"), scales_loss=True)
+    optimizer = build_optimizer(blocks, Recipe(objective="lm", corpus="", out="", optimizer="muon"), "fp16")
     scaler, before = torch.amp.GradScaler("cpu"), model[0].weight.clone()
     for factor, is_skipped in ((torch.inf, True), (1, False)):
         optimizer.zero_grad()
