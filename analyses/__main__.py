@@ -15,7 +15,7 @@ from typing import Any
 from analyses import bmt, evolution, pretrained, pretraining, sepnorm, validation
 from analyses.request import Request
 from data_prep.prepare import language_pair
-from repana._utils.errors import RepanaError, ending_in_one_line, option
+from repana._utils.errors import RepanaError, ending_in_one_line, option, require_at_least
 from repana.training.keys import KEYS
 
 RECIPES = {
@@ -30,6 +30,7 @@ _RECIPES_ACCEPTING = {
     "files": ("evolution", "bmt"),
     "set": ("evolution", "sepnorm", "bmt", "pretraining"),
     "comparisons": ("sepnorm",),
+    "workers": ("evolution", "pretrained"),
 }
 ROOT = Path(__file__).parent.parent
 
@@ -42,12 +43,14 @@ def main(arguments: Sequence[str] | None = None) -> None:
         if getattr(options, flag) and options.recipe not in recipes:
             parser.error(f"--{flag} does not apply to every recipe. Name {' or '.join(recipes)}.")
     with ending_in_one_line("analyses"), _folder_hints():
+        require_at_least(1, workers=1 if options.workers is None else options.workers)
         folders = {}
         for name in [options.recipe] if options.recipe else RECIPES:
             files, languages = [(source, target) for source, target in options.files], language_pair(options.languages)
             changes = dict(map(_parse_assignment, options.set))
             comparisons = options.comparisons.replace(",", " ").split()
-            request = Request(name, options.preset, options.runs, files, languages, changes, comparisons)
+            workers = options.workers or 1
+            request = Request(name, options.preset, options.runs, files, languages, changes, comparisons, workers)
             is_committed = options.preset == "small" and request.is_plain
             default_root = ROOT / "figures" if is_committed else options.runs / f"figures-{options.preset}"
             folders[name] = (options.figures or default_root) / name
@@ -94,6 +97,7 @@ def _parser() -> argparse.ArgumentParser:
     add("--files", nargs=2, action="append", default=[], metavar=("SOURCE", "TARGET"), help="aligned text to train on")
     add("--languages", default="en,de", metavar="en,de", help="the languages of --files")
     add("--set", action="append", default=[], metavar="KEY=VALUE", help="set a key of repana train for every model")
+    add("--workers", type=int, help="how many models to train or measure at once; on a CPU, one per core is fastest")
     add("--comparisons", default="", metavar="NAME,...", help="run only these sepnorm comparisons, such as images,esol")
     return parser
 

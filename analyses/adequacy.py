@@ -1,4 +1,4 @@
-"""Checks that an experiment's models are good enough to test claims on. They are fixed before the models are trained."""
+"""Checks that models are good enough to test claims on. An experiment fixes them before it trains the models."""
 
 from collections.abc import Iterable
 from pathlib import Path

@@ -1,21 +1,31 @@
 """Published claims as predicates on result tables, judged by paired differences."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping
-from dataclasses import dataclass
-from functools import partial
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from itertools import combinations, pairwise
 from operator import attrgetter
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import numpy as np
 import pandas as pd
 
+from analyses.adequacy import Check
 from repana.measures import jackknife
 from repana.results.estimates import Estimate, mean_of, pairs_among
 from repana.results.tables import write_csv
 
-HOLDS, FAILS, INCONCLUSIVE = "holds", "fails", "inconclusive"
+HOLDS, FAILS, INCONCLUSIVE, UNTESTABLE = "holds", "fails", "inconclusive", "untestable"
+OUT_OF_REACH = "out of reach"
+"""For a claim that no model of an experiment could test, at any of its sizes."""
 _VALUE = attrgetter("value")
+
+
+class NotMeasured(Exception):
+    """Raised when a claim needs something that the experiment knows of, but did not measure at this size.
+
+    A name that the experiment does not know is a mistake in the claim, and must raise another error.
+    """
 
 
 class Verdict(NamedTuple):
@@ -31,6 +41,10 @@ class Point:
 
     name: str
     estimate: Estimate
+    saturated: bool = False
+    """Whether the value is at the ceiling of its measure, so that it decides nothing."""
+    tolerance: float = 0
+    """An error that the interval does not cover. A smaller difference decides nothing."""
 
     @classmethod
     def over_seeds(cls, name: str, values: pd.Series) -> "Point":
@@ -48,53 +62,29 @@ class Point:
         return self.estimate.value
 
     def __str__(self) -> str:
-        return f"{self.name} {self.value:.3g} ({self.estimate.low:.3g} to {self.estimate.high:.3g})"
+        ceiling = ", saturated" if self.saturated else ""
+        return f"{self.name} {self.value:.3g} ({self.estimate.low:.3g} to {self.estimate.high:.3g}{ceiling})"
 
     def __sub__(self, other: "Point") -> "Point":
-        return Point(f"{self.name.rstrip(':')} minus {other.name}", self.estimate - other.estimate)
+        return _derived(f"{self.name.rstrip(':')} minus {other.name}", self.estimate - other.estimate, [self, other])
+
+    def __truediv__(self, other: "Point") -> "Point":
+        ratio = Estimate.from_replicates(np.divide(self.estimate.replicates, other.estimate.replicates))
+        return _derived(f"{self.name.rstrip(':')} divided by {other.name}", ratio, [self, other])
 
     def __mul__(self, factor: float) -> "Point":
-        return Point(self.name if factor == 1 else f"{factor:g} × {self.name}", self.estimate * factor)
+        name = self.name if factor == 1 else f"{factor:g} × {self.name}"
+        return replace(self, name=name, estimate=self.estimate * factor)
 
 
 def mean(name: str, points: list[Point]) -> Point:
     """Return the mean of several points, with its interval."""
-    return Point(name, mean_of([point.estimate for point in points]))
+    return _derived(name, mean_of([point.estimate for point in points]), points)
 
 
-class Curves:
-    """Look up a run's curves by model, measure and group. A curve that was not measured raises `LookupError`."""
-
-    def __init__(self, results: Mapping[str, pd.DataFrame], note: str = "") -> None:
-        self._note = note
-        self._table = pd.concat(results.values()).query("site == 'block'")
-
-    def __call__(self, model: str, measure: str, group: str = "all", minus_chance: bool = False) -> list[Point]:
-        table = self._table
-        rows = table[(table["model"] == model) & (table["measure"] == measure) & (table["group"] == group)]
-        if rows.empty:
-            raise LookupError(measure)
-        about = f"{model}{self._note} {measure}{' above chance' if minus_chance else ''}"
-        about += "" if group == "all" else f" of {group}"
-        return [
-            Point(
-                f"{about} at layer {row['layer']}:",
-                Estimate.from_row(row) - Estimate.exact(row["chance"] if minus_chance else 0),
-            )
-            for row in rows.to_dict("records")
-        ]
-
-    def middle(self, model: str, measure: str, group: str) -> Point:
-        """Return a curve's point at its middle layer."""
-        curve = self(model, measure, group)
-        return curve[(len(curve) - 1) // 2]
-
-    def bands(self, model: str) -> list[str]:
-        """Return the names of a model's frequency groups, most frequent first."""
-        groups = self._table["group"][self._table["model"] == model].unique()
-        if bands := [group for group in groups if group.startswith("ranks")]:
-            return bands
-        raise LookupError(model)
+def _derived(name: str, estimate: Estimate, sources: list[Point]) -> Point:
+    """Return a point that was computed from others, and is no more informative than they are."""
+    return Point(name, estimate, any(one.saturated for one in sources), max(one.tolerance for one in sources))
 
 
 @dataclass(frozen=True)
@@ -104,11 +94,19 @@ class Claim:
     text: str
     figure: str
     test: Callable[..., Verdict]
+    needs: Sequence[Check] = ()
+    """The adequacy checks that its models must pass."""
+    columns: Mapping[str, str] = field(default_factory=dict)
+    """Further columns of `claims.csv`."""
 
 
 def above(a: Point, b: Point, *, comparisons: int = 1) -> Verdict:
     """Test whether `a` is above `b` by their paired difference, as one of `comparisons` tests that could be made."""
-    higher, lower = a.estimate.exceeds(b.estimate, comparisons), b.estimate.exceeds(a.estimate, comparisons)
+    margin, is_informative = Estimate.exact(max(a.tolerance, b.tolerance)), not (a.saturated or b.saturated)
+    higher, lower = (
+        is_informative and first.estimate.exceeds(second.estimate + margin, comparisons)
+        for first, second in ((a, b), (b, a))
+    )
     return Verdict(HOLDS if higher else FAILS if lower else INCONCLUSIVE, f"{a} against {b}")
 
 
@@ -133,13 +131,14 @@ def descending(*points: Point) -> Verdict:
 
 
 def rises(curve: list[Point]) -> Verdict:
-    """Test whether a curve ends higher than it starts."""
+    """Test whether the unsaturated part of a curve ends higher than it starts."""
+    curve = _unsaturated(curve, 2)
     return above(curve[-1], curve[0])
 
 
 def falls(curve: list[Point]) -> Verdict:
-    """Test whether a curve ends lower than it starts."""
-    return above(curve[0], curve[-1])
+    """Test whether the unsaturated part of a curve ends lower than it starts."""
+    return rises(curve[::-1])
 
 
 def turns(curve: list[Point]) -> Verdict:
@@ -166,13 +165,15 @@ def peaks_at(curve: list[Point], place: int) -> Verdict:
 
 
 def dips(curve: list[Point]) -> Verdict:
-    """Test whether the lowest inner layer is below both ends."""
+    """Test whether the lowest inner layer is below both ends of the curve's unsaturated part."""
+    curve = _unsaturated(curve, 3)
     lowest = sorted(curve[1:-1], key=_VALUE)[0]
     return all_of(above(curve[end], lowest, comparisons=len(curve) - 2) for end in (0, -1))
 
 
 def peaks(curve: list[Point]) -> Verdict:
-    """Test whether the highest inner layer is above both ends."""
+    """Test whether the highest inner layer is above both ends of the curve's unsaturated part."""
+    curve = _unsaturated(curve, 3)
     highest = sorted(curve[1:-1], key=_VALUE)[-1]
     return all_of(above(highest, curve[end], comparisons=len(curve) - 2) for end in (0, -1))
 
@@ -207,31 +208,31 @@ def any_of(verdicts: Iterable[Verdict]) -> Verdict:
     return negated(all_of(map(negated, verdicts)))
 
 
-def against_matched_null(claims_on: Callable[[str], Iterable[Claim]]) -> Iterator[Claim]:
-    """Judge claims about change by group on its excess over the null. `claims_on` takes the name of the measure.
+def agreed(verdicts: Mapping[str, Verdict]) -> Verdict:
+    """Return the verdict that all seeds or measures share, or else `inconclusive`. The keys name them."""
+    kinds = {verdict.verdict for verdict in verdicts.values()}
+    evidence = " ".join(f"[{name} {one.verdict}: {one.evidence}]" for name, one in verdicts.items())
+    return Verdict(kinds.pop() if len(kinds) == 1 else INCONCLUSIVE, evidence)
 
-    The published distance mostly reflects how many token types a group has, so tables that hold nothing else cannot
-    decide a claim.
-    """
 
-    def judge(excess: Claim, published: Claim) -> Verdict:
-        try:
-            return excess.test()
-        except LookupError:
-            verdict, evidence = published.test()
-            return Verdict(INCONCLUSIVE, f"No matched null in these tables. Without it, {verdict}: {evidence}")
-
-    for excess, published in zip(claims_on("pwcca_distance_excess"), claims_on("pwcca_distance"), strict=True):
-        yield Claim(excess.text, excess.figure, partial(judge, excess, published))
+def judge(claim: Claim) -> Verdict:
+    """Test a claim. It is untestable if it was not measured, or if its models fail an adequacy check."""
+    try:
+        verdict = claim.test()
+    except NotMeasured as missing:
+        return Verdict(UNTESTABLE, f"Not measured: {missing}.")
+    if failed := [check.check for check in claim.needs if not check.passed]:
+        return Verdict(UNTESTABLE, f"Failed check: {'; '.join(failed)}. Otherwise {': '.join(verdict)}")
+    return verdict
 
 
 def write_claims(path: Path, claims: Iterable[Claim]) -> None:
     """Test each claim, and write the verdicts to a CSV file."""
-    rows = []
-    for claim in claims:
-        try:
-            verdict = claim.test()
-        except LookupError:
-            verdict = Verdict(INCONCLUSIVE, "not measured in these tables")
-        rows.append({"claim": claim.text, "figure": claim.figure, **verdict._asdict()})
+    rows = [{"claim": one.text, **one.columns, "figure": one.figure, **judge(one)._asdict()} for one in claims]
     write_csv(path, pd.DataFrame(rows))
+
+
+def _unsaturated(curve: list[Point], fewest: int) -> list[Point]:
+    """Return a curve without its saturated points, unless fewer than `fewest` would remain."""
+    points = [point for point in curve if not point.saturated]
+    return points if len(points) >= fewest else curve

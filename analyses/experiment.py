@@ -1,13 +1,14 @@
 """Write an experiment's published folder: its result tables, figures, claims and record."""
 
 import shutil
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
 from matplotlib.figure import Figure
 
+from analyses.adequacy import Check, write_checks
 from analyses.claims import Claim, write_claims
 from repana._utils.files import FolderFormat, locked
 from repana.measures import jackknife
@@ -27,14 +28,18 @@ def publish(folder: Path, record: dict[str, Any], results: Mapping[str, pd.DataF
             write_table(folder / "results" / f"{name}.csv", table)
 
 
-def present(folder: Path, figures: Iterable[tuple[str, Figure | None]], claims: Iterable[Claim]) -> None:
-    """Save an experiment's figures, stamped with its preset, and the verdicts on its claims."""
+def present(
+    folder: Path, figures: Iterable[tuple[str, Figure | None]], claims: Iterable[Claim], checks: Sequence[Check] = ()
+) -> None:
+    """Save an experiment's figures, stamped with its preset, its adequacy checks, and the verdicts on its claims."""
     stamp = EXPERIMENT.read(folder)["stamp"]
     with drawing.paper_style():
         for name, figure in figures:
             if figure is not None:
                 drawing.stamp(figure, stamp)
                 drawing.save(figure, folder / "figures", name)
+    if checks:
+        write_checks(folder / "adequacy.csv", checks)
     write_claims(folder / "claims.csv", claims)
 
 

@@ -1,10 +1,10 @@
-"""Run an experiment's independent jobs in several processes. Small models use two cores better that way."""
+"""Run an experiment's independent jobs in several processes. Small models use the cores better that way."""
 
 import os
 from collections.abc import Callable, Sequence
-from multiprocessing import get_context
+from concurrent.futures import ProcessPoolExecutor, as_completed
+from multiprocessing import active_children, get_context
 from typing import Any
-from unittest.mock import patch
 
 # By default, glibc returns every large tensor to the system, and then pays a page fault for each of its pages again.
 _KEEP_FREED_MEMORY = {
@@ -21,9 +21,16 @@ def run_jobs(jobs: Sequence[Callable[[], Any]], workers: int) -> None:
             job()
         return
     threads = {"OMP_NUM_THREADS": str(max(1, (os.cpu_count() or 1) // workers))}
-    with patch.dict(os.environ, _KEEP_FREED_MEMORY | threads), get_context("spawn").Pool(workers) as pool:
-        for _ in pool.imap_unordered(_call, jobs):
-            pass
+    os.environ.update(_KEEP_FREED_MEMORY | threads)  # read only by the processes that start from now on
+    others = set(active_children())
+    with ProcessPoolExecutor(workers, get_context("spawn")) as pool:
+        try:
+            for finished in as_completed([pool.submit(_call, job) for job in jobs]):
+                finished.result()
+        except BaseException:
+            for worker in set(active_children()) - others:  # Every job resumes, so nothing is gained by waiting.
+                worker.terminate()
+            raise
 
 
 def _call(job: Callable[[], Any]) -> None:

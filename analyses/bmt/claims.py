@@ -6,7 +6,7 @@ from itertools import pairwise
 
 from analyses.bmt.presets import ABLATIONS, DISTILLED, FLOAT, NARROW, WEIGHTS
 from analyses.bmt.tables import DOMAINS, Tables
-from analyses.claims import INCONCLUSIVE, Claim, Point, Verdict, all_of, under, within
+from analyses.claims import INCONCLUSIVE, Claim, NotMeasured, Point, Verdict, all_of, under, within
 
 _ORDERS = ((1, 3, 4, 6), (3, 5, 6), (1, 7, 8))
 _EXPONENTS, _FLAT = ("p_e", "p_d"), 1e-3
@@ -35,6 +35,8 @@ def claims(tables: Tables) -> Iterator[Claim]:
         return all_of(under(tables.difference(a, b, measure, group), 0) for a, b in pairs)
 
     def same_exponents(domain: str) -> Verdict:
+        if "scaling" not in tables.results:
+            raise NotMeasured("enough sizes for a scaling law")
         fits = tables.results["scaling"].set_index(["group", "model", "measure"]).sort_index().loc[domain]
 
         def exponents(model: str, description: str) -> list[Point]:

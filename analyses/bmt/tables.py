@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pandas as pd
 
-from analyses.claims import Point
+from analyses.claims import NotMeasured, Point
 from analyses.experiment import EXPERIMENT, over_seeds
 from repana.results.estimates import Estimate
 from repana.results.tables import read_table
@@ -22,11 +22,11 @@ class Tables:
         self.results = {name: read_table(folder / "results" / f"{name}.csv") for name in self.record["tables"]}
 
     def rows(self, model: str, measure: str, group: str) -> pd.DataFrame:
-        """Return a model's quality rows, indexed by seed. Raise `LookupError` if it was not measured."""
+        """Return a model's quality rows, indexed by seed. Raise `NotMeasured` if it was not measured."""
         table = self.results["quality"]
         rows = table[(table["model"] == model) & (table["measure"] == measure) & (table["group"] == group)]
         if rows.empty:
-            raise LookupError(model)
+            raise NotMeasured(f"{measure} of {model}, {group}")
         return rows.set_index("seed")
 
     def over_seeds(self) -> pd.DataFrame:

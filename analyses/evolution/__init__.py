@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+from analyses.evolution.adequacy import checks
 from analyses.evolution.claims import claims
 from analyses.evolution.figures import figures
 from analyses.evolution.tables import Tables
@@ -17,6 +18,7 @@ def compute(request: Request, folder: Path) -> None:
 
 
 def redraw(folder: Path) -> None:
-    """Redraw the figures and recompute the verdicts from the tables in `folder`."""
+    """Redraw the figures, and recompute the checks and verdicts, from the tables in `folder`."""
     tables = Tables(folder)
-    present(folder, figures(tables), claims(tables))
+    outcomes = checks(tables)
+    present(folder, figures(tables), claims(tables, outcomes), list(outcomes.values()))

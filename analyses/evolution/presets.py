@@ -1,10 +1,46 @@
 """The three sizes of the experiment."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any
 
 from data_prep.cleaning import Limits
+
+
+@dataclass(frozen=True)
+class Samples:
+    """How much is measured, for trained and pretrained models alike. A number of tokens of 0 means all."""
+
+    information: Mapping[str, Any]
+    """The options of the study `information`."""
+    hidden_tokens: int
+    """How many tokens of each frequency band `influence` hides."""
+    hidden_class_tokens: int
+    """The same for each word class."""
+    band_ends: tuple[int, ...] = (10, 100, 1000, 2500)
+    tokens: int = 0
+    treebank: str | None = "ud-ewt"
+    """The corpus for word classes, or None to leave them out."""
+    treebank_tokens: int = 0
+    supertags: str = "pmb-ccg"
+
+
+SMOKE_SAMPLES = Samples(
+    {"types": 10},
+    hidden_tokens=100,
+    hidden_class_tokens=100,
+    band_ends=(10, 100),
+    treebank="ud-ewt:dev",
+    treebank_tokens=4000,
+    supertags="pmb-ccg:dev",
+)
+PAPER_SAMPLES = Samples(
+    {"types": 1000, "clusters": 10_000},
+    hidden_tokens=2000,
+    hidden_class_tokens=2000,
+    band_ends=(10, 100, 1000, 5000, 10_000),
+    tokens=6_000_000,
+)
 
 
 @dataclass(frozen=True)
@@ -18,12 +54,9 @@ class Preset:
     training: Mapping[str, Any]
     mlm: Mapping[str, Any]
     """The training keys that differ for MLM, which learns from only a part of the tokens."""
-    tokens: int
-    """The number of held-out tokens for each study except `information`, which uses all. 0 also means all."""
-    treebank: str = "ud-ewt"
-    treebank_tokens: int = 0
-    supertags: str = "pmb-ccg"
-    information: Mapping[str, Any] = field(default_factory=dict)
+    samples: Samples
+    dropout_seeds: int = 2
+    """How many of the seeds are also trained with token dropout."""
 
 
 PRESETS = {
@@ -33,10 +66,8 @@ PRESETS = {
         held_out={"test": 20, "valid": 20, "analysis": 550},
         training={"vocabulary": 600, "width": 8, "heads": 2, "decoder_layers": 1, "batch_tokens": 256, "steps": 3},
         mlm={},
-        tokens=0,
-        treebank="ud-ewt:dev",
-        treebank_tokens=4000,
-        supertags="pmb-ccg:dev",
+        samples=SMOKE_SAMPLES,
+        dropout_seeds=1,
     ),
     "small": Preset(
         corpora=("tatoeba-manythings", "tatoeba-challenge", "multi30k", "wmt-newstest"),
@@ -58,8 +89,8 @@ PRESETS = {
             "save_every": 500,
         },
         mlm={"steps": 9000, "save_every": 1500, "mask_rate": 0.3},
-        tokens=0,
-        information={"kmeans": "lloyd"},  # at this size, the automatic choice would be "nearby"
+        samples=Samples({"types": 1000}, hidden_tokens=2000, hidden_class_tokens=2000),
+        dropout_seeds=1,
     ),
     "paper": Preset(
         corpora=(),
@@ -78,7 +109,6 @@ PRESETS = {
             "save_every": 2000,
         },
         mlm={},
-        tokens=2_000_000,
-        information={"types": 1000, "clusters": 10_000, "store_dtype": "float16"},
+        samples=PAPER_SAMPLES,
     ),
 }

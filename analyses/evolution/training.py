@@ -36,13 +36,19 @@ class Workspace:
         """Return the source and target files of a split."""
         return [self.request.work / "data" / f"{split}.{language}" for language in self.request.languages]
 
-    def model(self, arm: str, seed: int) -> Path:
-        """Return a model's training folder."""
-        return self.request.work / "models" / f"{arm.lower().replace(' ', '-')}-{seed}"
+    @property
+    def models(self) -> dict[tuple[str, int], Path]:
+        """The training folder of each arm and seed."""
+        with_dropout = SEEDS[: PRESETS[self.request.preset].dropout_seeds]
+        return {
+            (arm, seed): self.request.work / "models" / f"{arm.lower().replace(' ', '-')}-{seed}"
+            for arm in ARMS
+            for seed in (with_dropout if arm in DROPOUT.values() else SEEDS)
+        }
 
 
 def train_models(request: Request) -> dict[str, Any]:
-    """Train every arm from every seed, and return the manifest of the prepared text."""
+    """Train every model, and return the manifest of the prepared text."""
     preset, workspace = PRESETS[request.preset], Workspace(request)
     if not (request.files or preset.corpora):
         raise repana.RepanaError(
@@ -54,11 +60,10 @@ def train_models(request: Request) -> dict[str, Any]:
     # Every objective is given both sides, so that all share one vocabulary.
     text = dict(zip(_TEXT_KEYS, workspace.text("train") + workspace.text("valid"), strict=True))
     jobs = []
-    for arm, keys in ARMS.items():
+    for (arm, seed), out in workspace.models.items():
         options = {"precision": precision(), **preset.training, **(preset.mlm if arm == MLM else {}), **request.changes}
         if arm not in DROPOUT.values():
             options["keep_every"] = max(1, options["steps"] // SNAPSHOTS)
-        options |= keys | text | {"format": "lines"}
-        jobs += [partial(repana.train, out=workspace.model(arm, seed), seed=seed, **options) for seed in SEEDS]
+        jobs.append(partial(repana.train, out=out, seed=seed, format="lines", **options | ARMS[arm] | text))
     run_jobs(jobs, request.workers)
     return manifest

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from functools import partial
 
-from analyses.claims import Claim, Verdict, negated, under
+from analyses.claims import OUT_OF_REACH, Claim, Verdict, negated, under
 from analyses.pretraining.presets import BASE, DEPTHS, RANKS, TOGETHER, UNTRAINED
 from analyses.pretraining.tables import Tables
 
@@ -68,4 +68,4 @@ def claims(tables: Tables) -> Iterator[Claim]:
             f"(ours) {first} has a lower loss than an untrained model", experiment, UNTRAINED, first, "loss", group
         )
     for text, experiment in _UNTESTED.items():
-        yield Claim(text, experiment, partial(Verdict, "inconclusive", "no arm tests it"))
+        yield Claim(text, experiment, partial(Verdict, OUT_OF_REACH, "no arm tests it"))

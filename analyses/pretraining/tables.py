@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pandas as pd
 
-from analyses.claims import Point
+from analyses.claims import NotMeasured, Point
 from analyses.experiment import EXPERIMENT, over_seeds
 from repana.results.tables import read_table
 
@@ -22,12 +22,14 @@ class Tables:
         return over_seeds(table, ["model", "site", "layer", "measure", "group"])
 
     def difference(self, experiment: str, a: str, b: str, measure: str, group: str) -> Point:
-        """Return arm `a` minus arm `b` at the last layer, paired by seed. Raise `LookupError` with only one seed."""
+        """Return arm `a` minus arm `b` at the last layer, paired by seed. Raise `NotMeasured` without two seeds."""
         table = self.measures.query("experiment == @experiment and measure == @measure and group == @group")
         if measure == "same_supersense":  # its chance level rises if words merely cluster by part of speech
             table = table.assign(value=table["value"] - table["chance"])
         # `final` sorts after the blocks.
         last = table.sort_values(["site", "layer"]).groupby(["model", "seed"])["value"].last()
+        if absent := {a, b} - set(table["model"]):
+            raise NotMeasured(f"{measure} of {min(absent)}")
         if len(gaps := last[a] - last[b]) < 2:
-            raise LookupError(a)
+            raise NotMeasured(f"a second seed of {a}")
         return Point.over_seeds(f"{measure} ({group}) of {a} minus that of {b}:", gaps)

@@ -6,7 +6,7 @@ from functools import partial
 
 import pandas as pd
 
-from analyses.claims import Claim, Point, Verdict, all_of, positive, under
+from analyses.claims import Claim, NotMeasured, Point, Verdict, all_of, positive, under
 from analyses.sepnorm.tables import BN, BN_ON_CLS, LN, NORMS, SEPARATE, UNTRAINED, Tables
 
 MOST_EXTRA_PERCENT = 10
@@ -41,10 +41,10 @@ class Comparison:
         return self.lower(score, "all", *((a, b) if score == "absolute_error" else (b, a)))
 
     def has(self, *labels: str) -> list[str]:
-        """Return those of `labels` that were trained. Raise `LookupError` if none was."""
+        """Return those of `labels` that were trained. Raise `NotMeasured` if none was."""
         if found := [label for label in labels if label in self.tables.variants(self.name)]:
             return found
-        raise LookupError(labels)
+        raise NotMeasured(" or ".join(labels))
 
     def beats_shared(self) -> Verdict:
         """Test whether a separate batch norm makes [CLS] more uniform than each shared norm does."""
@@ -82,7 +82,7 @@ class Comparison:
             for side in (True, False)
         ]
         if not all(sides):
-            raise LookupError(self.name)
+            raise NotMeasured("both kinds of norm with a uniformity loss")
         return self.more_uniform(*(means[labels].idxmin() for labels in sides))
 
     def beats_control(self) -> Verdict:

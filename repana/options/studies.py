@@ -1,10 +1,23 @@
 """The options that studies read. To add one, declare it in `StudyOptions` and name it in the study."""
 
-from typing import Annotated, TypedDict
+from collections.abc import Iterable
+from typing import Annotated, Any, TypedDict
 
+from repana._utils.errors import RepanaError, option
 from repana.options.averages import NO_AVERAGES, parse_averages
-from repana.options.declaration import Folder, Names, Option
+from repana.options.declaration import Folder, Names, Option, split_list
 from repana.options.groups import MODEL_POOLING, POOLINGS, InputOptions, OverwriteOptions, SeedOptions, TaggingOptions
+
+
+def _parse_ranks(value: Any) -> tuple[str, ...]:
+    """Return the ranks of `frequency_bands` in ascending order."""
+    ranks = split_list(value)
+    if wrong := [rank for rank in ranks if not (rank.isdecimal() and len(rank) < 10 and int(rank))]:
+        raise RepanaError(
+            f"{option('frequency_bands', wrong[0])}: not a frequency rank.",
+            hint="Give whole numbers from 1, as in 10,100,1000.",
+        )
+    return tuple(map(str, sorted(set(map(int, ranks)))))
 
 
 class WordNetOptions(TypedDict, total=False):
@@ -52,6 +65,16 @@ class StudyOptions(SeedOptions, WordNetOptions, total=False):
     words: Annotated[
         Names | None, Option("The words to project, such as is,are,was,were.", (), metavar="WORD,...", is_list=True)
     ]
+    projections: Annotated[
+        Names,
+        Option(
+            "The methods that project words. By default, t-SNE, and UMAP if it is installed.",
+            ("tsne", "umap"),
+            metavar="METHOD,...",
+            choices=("tsne", "umap"),
+            is_list=True,
+        ),
+    ]
     label: Annotated[
         Names | None,
         Option(
@@ -96,6 +119,25 @@ class StudyOptions(SeedOptions, WordNetOptions, total=False):
         ),
     ]
     later_only: Annotated[bool, Option("In a causal model, measure influence on later tokens only.", False)]
+    hidden_tokens: Annotated[
+        int | None,
+        Option(
+            "The number of tokens that the influence study hides in each group, one per example. By default, about "
+            "200 in sentences.",
+            minimum=100,
+        ),
+    ]
+    frequency_bands: Annotated[
+        Names | Iterable[int] | None,
+        Option(
+            "The ranks at which frequency bands end, such as 10,100,1000. A last band holds all rarer tokens. By "
+            "default, the bands are chosen to suit the sample.",
+            (),
+            metavar="RANK,...",
+            is_list=True,
+            parse=_parse_ranks,
+        ),
+    ]
     group_by: Annotated[
         Names | None,
         Option(

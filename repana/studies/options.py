@@ -15,6 +15,8 @@ SEED_AND_SCALING = ("seed", "standardize")
 """The options of a study that also reads `subject.states`."""
 TOKEN_OPTIONS = (*SEED_AND_SCALING, "keep_sinks")
 """The options of a study that also reads `subject.ordinary`."""
+GROUP_OPTIONS = ("group_by", "frequency_bands")
+"""The options of a study that calls `groupings`."""
 
 
 class Options:

@@ -14,6 +14,7 @@ from repana.models import ReferenceTransformer
 from repana.models.quantization.packing import packed_copy
 from repana.options import Folder
 from repana.specs.quantization_config import INPUT_STAGE
+from repana.training.folder import TRAINING
 
 EXPORT = FolderFormat("packed model", "export.json", version=1, files=CHECKPOINT_FILES, required=("identity",))
 _BFLOAT16_BYTES = 2
@@ -54,6 +55,7 @@ def export(checkpoint: str | os.PathLike[str], out: Folder, *, overwrite: bool =
         raise not_finite(loaded.name, "a weight")
     if model.config.stage < INPUT_STAGE:
         raise RepanaError(f"{loaded.name}: is in stage {model.config.stage} of 3.", hint="Let its training finish.")
+    _require_finished(loaded.name)
     packed, packed_count, matrix_bytes = packed_copy(model)
     identity = {"weights": loaded.hashes()["weights"]}
     with EXPORT.claim(folder, identity, overwrite):
@@ -66,3 +68,14 @@ def export(checkpoint: str | os.PathLike[str], out: Folder, *, overwrite: bool =
         (folder / "model.safetensors").stat().st_size,
     )
     return Export(folder, matrix_bytes, _BFLOAT16_BYTES * packed_count, file_bytes, _BFLOAT16_BYTES * parameter_count)
+
+
+def _require_finished(name: str) -> None:
+    """Refuse a training folder that stopped within its last stage. A kept checkpoint or a copy has no such record."""
+    if TRAINING.holds(Path(name)):
+        record = TRAINING.read(Path(name))
+        if record["step"] < (steps := record["identity"].get("steps") or 0):
+            raise RepanaError(
+                f"{name}: stopped at step {record['step']:,} of {steps:,}, before the end of stage 3.",
+                hint="Repeat its training command to finish it.",
+            )

@@ -45,7 +45,7 @@ def test_the_committed_claims_follow_from_the_committed_tables(tmp_path):
     assert (tmp_path / "claims.csv").read_text() == (folder / "claims.csv").read_text()
     found, preset = pd.read_csv(folder / "claims.csv"), PRESETS["small"]
     assert set(found["figure"]) <= {path.stem for path in (folder / "figures").iterdir()}
-    assert not found["evidence"].str.contains("not measured").any()
+    assert not found["evidence"].str.contains("Not measured").any()
     assert set(tables.results["quality"]["model"]) == {label for label, _ in arms(preset, preset.training)}
 
 

@@ -30,7 +30,7 @@ def test_the_committed_claims_follow_from_the_committed_tables(tmp_path):
     assert (tmp_path / "claims.csv").read_text() == (folder / "claims.csv").read_text()
     found = pd.read_csv(folder / "claims.csv")
     assert set(found["figure"]) <= {path.stem for path in (folder / "figures").iterdir()}
-    assert not found["evidence"].str.contains("not measured").any()
+    assert not found["evidence"].str.contains("Not measured").any()
 
 
 @needs_data
@@ -38,7 +38,8 @@ def test_the_smoke_preset_and_verdicts_on_planted_seeds(tmp_path):
     main(["pretraining", "--recompute", "--preset", "smoke", "--runs", str(tmp_path)])
     folder = tmp_path / "figures-smoke" / "pretraining"
     assert len(list(folder.glob("figures/*.png"))) == 11
-    assert set(pd.read_csv(folder / "claims.csv")["verdict"]) == {"inconclusive"}  # one seed gives no interval
+    # One seed gives no interval.
+    assert set(pd.read_csv(folder / "claims.csv")["verdict"]) == {"untestable", "out of reach"}
     tables = Tables(folder)
     low_rank = tables.measures["model"] == "rank d/4"
     for shift, verdict in ((5, "holds"), (-5, "fails")):

@@ -4,7 +4,6 @@ import shutil
 import subprocess
 import sys
 from importlib.resources import files
-from pathlib import Path
 from types import SimpleNamespace
 
 import pandas as pd
@@ -17,7 +16,6 @@ from repana.results.run import Run
 
 LIBRARY = (files("repana.report.paper") / "library.bib").read_text(encoding="ascii")
 KEYS = re.findall(r"^@\w+\{(\w+),$", LIBRARY, re.MULTILINE)
-PRETRAINED = Path(__file__).parents[2] / "figures" / "pretrained"
 CELL = re.compile(r"\$(\S+)\$(?: \{\\scriptsize \[\$(\S+)\$, \$(\S+)\$\]\})?")
 HOSTILE = [
     *("a_1", "b&c", "50%", "$x^$", r"\end", "~", "<|>", "[x]", "*", "#{", "a--b", '"it\'s" ?`', "two\nlines", "^^M"),
@@ -58,13 +56,13 @@ def compiled(folder, *parts):
     return (folder / "paper.log").read_text(errors="replace")
 
 
-def test_cells_are_the_values_of_the_csv():
-    run = Run(PRETRAINED)
+def test_cells_are_the_values_of_the_csv(comparison):
+    run = Run(comparison.path)
     header, *lines = cells_of(latex_table(run, "geometry", "uniformity", where={"group": "tokens"}))
-    with (PRETRAINED / "results" / "geometry.csv").open(encoding="utf-8") as file:
+    with (run.path / "results" / "geometry.csv").open(encoding="utf-8") as file:
         rows = [row for row in csv.DictReader(file) if (row["measure"], row["group"]) == ("uniformity", "tokens")]
     by_layer = {line[0]: line for line in lines}
-    assert len(rows) > 20
+    assert len(rows) > 10
     for row in rows:
         column = header.index(run.series_names()[row["model"], row["stack"]])
         cell = by_layer["final" if row["site"] == "final" else row["layer"]][column]

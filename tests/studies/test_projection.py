@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
 
+import repana
 from repana.measures.embedding import embed
 from repana.report.kinds.points import _likeness
 from repana.studies.tokens import projection
@@ -36,6 +37,13 @@ def test_the_rest_runs_without_umap(tmp_path, treebank, monkeypatch):
     monkeypatch.setattr(projection, "find_spec", lambda _: None)
     outcome, table = study("projection", planted_store(tmp_path, treebank, lambda tokens, rng: []))
     assert set(table["measure"]) == {"tsne"} and "pip install umap-learn" in outcome.omissions[0]
+    store = repana.open_store(tmp_path)
+    assert "pip install umap-learn" in study("projection", store, projections="umap")[0].skipped
+
+
+def test_one_method_can_be_chosen(tmp_path, treebank):
+    outcome, table = study("projection", planted_store(tmp_path, treebank, lambda tokens, rng: []), projections="tsne")
+    assert set(table["measure"]) == {"tsne"} and not outcome.omissions
 
 
 @pytest.mark.parametrize("distinct", [1, 4, 20])

@@ -120,6 +120,15 @@ def test_what_cannot_be_packed_is_refused(trained, checkpoint, tmp_path):
     assert not (tmp_path / "a").exists()
 
 
+def test_an_unfinished_third_stage_is_not_exported(trained, tmp_path):
+    stopped = shutil.copytree(trained, tmp_path / "stopped")
+    record = json.loads((stopped / "training.json").read_text())
+    (stopped / "training.json").write_text(json.dumps(record | {"step": record["step"] - 1}))
+    with pytest.raises(repana.RepanaError, match="before the end of stage 3"):
+        repana.export(stopped, tmp_path / "packed")
+    assert not (tmp_path / "packed").exists()
+
+
 def test_nan_is_not_exported(trained, tmp_path):
     model = repana.load_model(broken := shutil.copytree(trained, tmp_path / "broken"))
     next(model.parameters()).data.fill_(torch.nan)

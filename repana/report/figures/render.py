@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import replace
+from itertools import groupby
 from typing import Any
 
 import numpy as np
@@ -34,10 +35,13 @@ def render(scene: Scene, width: float | None = None) -> Figure:
     for index, (axes, cell) in enumerate(zip(panels, scene.cells, strict=True)):
         repeats_names = index % columns > 0 and cell.values_on == "x" and cell.y == scene.cells[index - 1].y
         _draw_cell(axes, replace(cell, y=replace(cell.y, ticks={})) if repeats_names else cell, letters)
-        if cell.colours and len(scales) > 1:
-            _add_colour_bar(figure, [axes], cell.colours, aspect=18)
     if len(scales) == 1:
         _add_colour_bar(figure, panels, scales.pop(), aspect=18 * math.ceil(len(panels) / columns))
+    else:  # adjacent cells of a row share a bar if they share their scale
+        runs = groupby(range(len(panels)), lambda index: (index // columns, scene.cells[index].colours))
+        for (_, colours), indices in runs:
+            if colours:
+                _add_colour_bar(figure, [panels[index] for index in indices], colours, aspect=18)
     names = [(look, label) for label, look in scene.entries().items() if scene.names_in_legend]
     title = [(Look(dash="none"), f"{scene.legend_title}:")] if scene.legend_title else []
     if entries := [(_handle(look), label) for look, label in (*title, *names, *scene.key)]:

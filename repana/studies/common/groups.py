@@ -139,9 +139,19 @@ def group_names(values: pd.Series, column: str) -> pd.Series:
 
 
 def by_frequency(subject: Subject, min_rows: int, rows: np.ndarray) -> Grouping:
-    """Group rows into the bands of Voita et al. (2019) if all can be filled, or else into bands of similar size."""
+    """Group rows into the user's frequency bands, leaving out those with fewer than `min_rows` rows.
+
+    By default, use the bands of Voita et al. (2019) if all can be filled, or else bands of similar size.
+    """
     frequencies = subject.columns.frequencies
     ranks = frequencies.index.get_indexer(subject.columns.token_ids[rows])
+    if ends := [int(rank) for rank in subject.options.frequency_bands]:
+        chosen = {
+            name: rows[np.searchsorted(ends, ranks, "right") == band] for band, name in enumerate(band_names(ends))
+        }
+        filled = {name: members for name, members in chosen.items() if len(members) >= min_rows}
+        note = f"{len(filled)} of the {len(chosen)} chosen bands, by rank in this sample"
+        return Grouping("frequency", "frequency", filled, note, {"grouping": "frequency"})
     cumulative = np.concatenate([[0], np.bincount(ranks, minlength=len(frequencies)).cumsum()])
     candidates = [np.minimum(VOITA_BANDS, len(cumulative) - 1)]
     for count in range(MAX_BANDS, 1, -1):
@@ -150,6 +160,15 @@ def by_frequency(subject: Subject, min_rows: int, rows: np.ndarray) -> Grouping:
     groups = {f"ranks {low + 1}–{high}": rows[(low <= ranks) & (ranks < high)] for low, high in pairwise(edges)}
     note = "the bands of Voita et al. (2019)" if edges is candidates[0] else "bands with similar numbers of tokens"
     return Grouping("frequency", "frequency", groups, f"{note}, by rank in this sample", {"grouping": "frequency"})
+
+
+def band_names(ends: Sequence[int]) -> list[str]:
+    """Name the frequency bands that end at the given ranks, and the band of all rarer tokens.
+
+    >>> band_names([10, 100])
+    ['ranks 1–10', 'ranks 11–100', 'ranks 101+']
+    """
+    return [*(f"ranks {low + 1}–{high}" for low, high in pairwise([0, *ends])), f"ranks {ends[-1] + 1}+"]
 
 
 def _usable(subject: Subject, candidates: Iterable[Grouping], min_rows: int, findings: Findings) -> Iterator[Grouping]:

@@ -20,7 +20,7 @@ from repana.studies.base import Findings, Skip, Study
 from repana.studies.common.groups import MIN_ROWS_FOR_MEAN, groupings
 from repana.studies.common.models import mismatch, shared_rows
 from repana.studies.common.passages import passage
-from repana.studies.options import TOKEN_OPTIONS
+from repana.studies.options import GROUP_OPTIONS, TOKEN_OPTIONS
 from repana.studies.phrases import bands
 from repana.studies.requirements import TOKEN_LAYERS, Cost, Need
 from repana.studies.subject import Subject
@@ -157,7 +157,7 @@ STUDY = Study(
     order=240,
     every_site=True,
     needs={*TOKEN_LAYERS, Need.REFERENCE},
-    options=(*TOKEN_OPTIONS, "reference", "group_by"),
+    options=(*TOKEN_OPTIONS, *GROUP_OPTIONS, "reference"),
     cost=Cost.LOW,
     about=ABOUT,
 )

@@ -11,7 +11,7 @@ from repana.store.sites import FINAL
 from repana.store.thinning import StateRequest
 from repana.studies.base import Findings, Study
 from repana.studies.common.groups import MIN_ROWS_FOR_MEAN, Grouping, groupings
-from repana.studies.options import SEED
+from repana.studies.options import GROUP_OPTIONS, SEED
 from repana.studies.phrases import bands
 from repana.studies.predictions.changes import add_changes
 from repana.studies.predictions.lenses import add_lenses, lens_layers
@@ -134,7 +134,7 @@ STUDY = Study(
     version=4,
     order=190,
     needs={Need.TOKEN_STATES, Need.LIVE_MODEL, Need.HEAD},
-    options=(*SEED, "reference", "group_by", "lenses"),
+    options=(*SEED, *GROUP_OPTIONS, "reference", "lenses"),
     reads=reads,
     keep=load_predictor,
     min_examples=1,

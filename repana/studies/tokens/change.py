@@ -15,7 +15,7 @@ from repana.store.thinning import StateRequest
 from repana.studies.base import Findings, Skip, Study
 from repana.studies.common import cca
 from repana.studies.common.groups import groupings
-from repana.studies.options import TOKEN_OPTIONS
+from repana.studies.options import GROUP_OPTIONS, TOKEN_OPTIONS
 from repana.studies.phrases import bands, swapped_chance
 from repana.studies.requirements import Preview
 from repana.studies.rows import Row
@@ -147,7 +147,7 @@ STUDY = Study(
     version=2,
     order=90,
     every_site=True,
-    options=(*TOKEN_OPTIONS, "group_by"),
+    options=(*TOKEN_OPTIONS, *GROUP_OPTIONS),
     parameters={"measures": list(_MATRIX_MEASURES)},  # a new measure makes saved tables stale
     reads=reads,
     check=check,

@@ -17,7 +17,7 @@ from repana.studies.base import MIN_DISTINCT_EXAMPLES, Findings, Skip, Study
 from repana.studies.common import cca
 from repana.studies.common.blocks import blocks_with_attention, require_a_block
 from repana.studies.common.groups import groupings
-from repana.studies.options import TOKEN_OPTIONS
+from repana.studies.options import GROUP_OPTIONS, TOKEN_OPTIONS
 from repana.studies.phrases import bands, more_data, swapped_chance
 from repana.studies.requirements import TOKEN_LAYERS, Cost, Need
 from repana.studies.rows import Row
@@ -25,6 +25,7 @@ from repana.studies.subject import Subject
 
 _MIN_HIDDEN_TOKENS = 5 * GROUPS
 _LENGTH_BAND = 1.2  # lengths within this ratio count as equal
+_MEASURED_PER_HIDDEN = 5  # how many other tokens are measured for each one that the user asks to hide
 
 
 def compute(subject: Subject) -> Findings:
@@ -109,10 +110,16 @@ def _measure_groups(
             f"match them. One {token} has less influence in a longer {subject.modality.example}, which may explain a "
             "difference between the groups."
         )
-    size = min(subject.budget.influence_tokens, *(int(affected.sum()) for affected in candidates.values()))
+    wanted = subject.options.hidden_tokens or 0
+    if (fewest := min(map(len, candidates.values()))) < wanted:
+        findings.warnings.append(
+            f"in {progress_title}, only {token.count(fewest)} can be hidden, and not {wanted:,}. {more_data()}"
+        )
+    most = max(subject.budget.influence_tokens, _MEASURED_PER_HIDDEN * wanted)
+    size = min(most, *(int(affected.sum()) for affected in candidates.values()))
     components = cca.components_for(size, subject.stack.width)
     for group in subject.work.track(list(candidates), progress_title):
-        count = max(_MIN_HIDDEN_TOKENS, int(np.searchsorted(candidates[group].cumsum(), size)) + 1)
+        count = max(_MIN_HIDDEN_TOKENS, wanted, int(np.searchsorted(candidates[group].cumsum(), size)) + 1)
         hidden = candidates[group].index[:count].to_numpy()
         extra = {"group": group, "hidden": len(hidden), "comparable": are_matched, **columns}
         findings.rows += _influence_rows(subject, layers, hidden, size, components, extra)
@@ -211,7 +218,7 @@ STUDY = Study(
     version=3,
     order=120,
     needs={*TOKEN_LAYERS, Need.LIVE_MODEL},
-    options=(*TOKEN_OPTIONS, "later_only", "group_by"),
+    options=(*TOKEN_OPTIONS, *GROUP_OPTIONS, "later_only", "hidden_tokens"),
     reads=reads,
     check=require_a_block,
     cost=Cost.HIGH,

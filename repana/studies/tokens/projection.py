@@ -33,15 +33,12 @@ def compute(subject: Subject) -> Findings:
     if not subject.modality.has_words:
         return plot_examples(subject, layers, "projection")
     findings = Findings()
-    words = _sample_words(subject, findings)
+    words, methods = _sample_words(subject, findings), _methods(subject, findings)
     rows, is_masked = words["row"].to_numpy(), words["masked"].to_numpy(copy=True)
     masked_states = {}
     if is_masked.any():
         assert subject.replay is not None and subject.replay.mask_id is not None
         masked_states = subject.replay.with_tokens(rows[is_masked], subject.replay.mask_id, layers)
-    methods = list(_METHOD_TITLES) if find_spec("umap") else ["tsne"]
-    if "umap" not in methods:
-        findings.omissions.append("UMAP, which is not installed. Run: pip install umap-learn")
     points, colour_titles = _point_columns(subject, words)
 
     def plot_layer(layer: int) -> Iterator[Row]:
@@ -66,6 +63,17 @@ def compute(subject: Subject) -> Findings:
 def reads(subject: Subject) -> Iterator[StateRequest]:
     """Yield the states that `compute` reads."""
     yield StateRequest(_layers(subject), _sample_words(subject, Findings())["row"].to_numpy())
+
+
+def _methods(subject: Subject, findings: Findings) -> list[str]:
+    """Return the chosen methods that are installed."""
+    methods = [method for method in _METHOD_TITLES if method in (subject.options.projections or _METHOD_TITLES)]
+    if "umap" in methods and not find_spec("umap"):
+        if methods == ["umap"]:
+            raise Skip("UMAP is not installed. Run: pip install umap-learn")
+        methods.remove("umap")
+        findings.omissions.append("UMAP, which is not installed. Run: pip install umap-learn")
+    return methods
 
 
 def _layers(subject: Subject) -> list[int]:
@@ -147,7 +155,7 @@ STUDY = Study(
     order=130,
     every_site=True,
     uses_model=True,
-    options=(*TOKEN_OPTIONS, "words", "group_by"),
+    options=(*TOKEN_OPTIONS, "words", "projections", "group_by"),
     options_without_words=("label", "pool"),
     optional_packages=("umap",),
     reads=reads,

@@ -49,6 +49,16 @@ def test_the_sample_is_capped(found):
     assert found[1]["n"].max() == 2560 and cell(found[1], "influence", 1).hidden < 500
 
 
+def test_the_user_chooses_how_many_tokens_are_hidden(tmp_path, treebank):
+    model, inputs = support.Plain([Listener(1)], width=12), {"blocks": "blocks"}
+    settings = {"inputs": inputs, "frequency_bands": "3"}
+    _, table = live_study("influence", model, treebank, tmp_path, hidden_tokens=400, **settings)
+    assert cell(table, "influence", 1).hidden == 400
+    assert set(table["group"][table["grouping"] == "frequency"]) == {"ranks 1–3", "ranks 4+"}
+    outcome, _ = live_study("influence", model, treebank, tmp_path, hidden_tokens=900, **settings)
+    assert "can be hidden, and not 900" in outcome.warnings[0]
+
+
 def test_earlier_tokens_dilute_a_causal_models_influence(tmp_path, treebank):
     both, later = (
         live_study("influence", support.model("gpt2"), treebank, tmp_path, inputs={"layers": [1]}, later_only=on)[1]

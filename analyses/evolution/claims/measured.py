@@ -1,0 +1,102 @@
+"""Look up one seed's curves as points that claims can compare."""
+
+import math
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
+from functools import partial
+
+from analyses.claims import NotMeasured, Point, Verdict, mean
+from analyses.evolution.tables import (
+    CLUSTER_INFORMATION,
+    DROPOUT,
+    MEASURES,
+    OTHER_SEED,
+    TASKS,
+    WORD_CLASSES,
+    Tables,
+)
+from repana.results.estimates import Estimate
+
+KMEANS_TOLERANCE = 0.03
+"""In nats. The intervals of mutual information do not cover variation between runs of k-means."""
+PAPER_BLOCKS = 6
+
+
+class Curve(dict[int, Point]):
+    """The points of a curve, by layer, in a model with `blocks` blocks."""
+
+    def __init__(self, name: str, blocks: int, points: dict[int, Point]) -> None:
+        super().__init__(points)
+        self.name, self.blocks = name, blocks
+
+    def points(self, first: int = 0) -> list[Point]:
+        """Return the points from layer `first` up."""
+        return [point for layer, point in self.items() if layer >= first]
+
+    def at(self, paper_layer: int) -> Point:
+        """Return the point at the relative depth that a layer has in the paper's six-block models."""
+        return self[min(self, key=lambda layer: abs(layer - paper_layer * self.blocks / PAPER_BLOCKS))]
+
+    def between(self, first: int, last: int = PAPER_BLOCKS) -> list[Point]:
+        """Return the point for each of the paper's layers from `first` to `last`."""
+        return [self.at(layer) for layer in range(first, last + 1)]
+
+    def mean(self, first: int = 1, last: int = PAPER_BLOCKS) -> Point:
+        """Return the mean over all blocks in the depth that the paper's blocks `first` to `last` cover."""
+        start, end = ((layer * self.blocks / PAPER_BLOCKS) for layer in (first - 1, last))
+        layers = [layer for layer in self if start < layer <= math.ceil(end)] or [min(self)]
+        return mean(f"{self.name} over layers {layers[0]} to {layers[-1]}:", [self[layer] for layer in layers])
+
+
+class Measured:
+    """One seed's results. An unknown name raises `KeyError`, and a known one without rows raises `NotMeasured`."""
+
+    def __init__(self, tables: Tables, seed: int) -> None:
+        self.bands, self._blocks = tables.bands, tables.blocks
+        self._results = {name: table[table["seed"] == seed] for name, table in tables.results.items()}
+        self._models = (*TASKS, *DROPOUT.values())
+        self._groups = ("all", *self.bands, *WORD_CLASSES, *TASKS, *OTHER_SEED.values())
+
+    def __call__(self, table: str, model: str, measure: str, group: str = "all", minus_chance: bool = False) -> Curve:
+        """Return a curve of one of the published tables."""
+        for name, known in ((measure, MEASURES[table]), (model, self._models), (group, self._groups)):
+            if name not in known:
+                raise KeyError(f"{name!r} is not one of {known}")
+        name = f"{model} {measure}{' above chance' if minus_chance else ''}{'' if group == 'all' else f' of {group}'}"
+        if table not in self._results:
+            raise NotMeasured(name)
+        rows = self._results[table]
+        rows = rows[(rows["model"] == model) & (rows["measure"] == measure) & (rows["group"] == group)]
+        if rows.empty:
+            raise NotMeasured(name)
+        if "comparable" in rows and rows["comparable"].eq(False).any():
+            raise NotMeasured(f"{name} in sentences of matched lengths")
+        points = {
+            row["layer"]: Point(
+                f"{name} at layer {row['layer']}:",
+                Estimate.from_row(row) - Estimate.exact(row["chance"] if minus_chance else 0),  # type: ignore[arg-type]
+                saturated=row.get("saturated") is True,
+                tolerance=KMEANS_TOLERANCE if measure in CLUSTER_INFORMATION else 0,
+            )
+            for row in rows.sort_values("layer").to_dict("records")
+        }
+        return Curve(name, self._blocks[model.split()[0]], points)
+
+
+@dataclass(frozen=True)
+class Statement:
+    """A claim about some models, with the test that one seed's results are put to."""
+
+    text: str
+    figure: str
+    models: tuple[str, ...]
+    test: Callable[[Measured], Verdict]
+    about_rare_tokens: bool = False
+
+
+def for_each(
+    tasks: Iterable[str], text: str, figure: str, test: Callable[[str, Measured], Verdict], rare: bool = False
+) -> Iterator[Statement]:
+    """Yield the same statement about each of several models."""
+    for task in tasks:
+        yield Statement(text, figure, (task,), partial(test, task), rare)
