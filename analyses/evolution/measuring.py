@@ -102,7 +102,7 @@ def study_jobs(models: Models, text: Text, samples: Samples, out: Path) -> Itera
             "max_tokens": samples.treebank_tokens,
             "frequency_bands": _ONE_BAND,
             "group_by": "class",
-            "hidden_tokens": samples.hidden_class_tokens,
+            "hidden_tokens": samples.hidden_tokens,
         }
         runs["classes"] = {study: f"{study}_classes" for study in ("change", "influence")}, by_class
     for name, (tables, options) in runs.items():

@@ -13,10 +13,8 @@ class Samples:
 
     information: Mapping[str, Any]
     """The options of the study `information`."""
-    hidden_tokens: int
-    """How many tokens of each frequency band `influence` hides."""
-    hidden_class_tokens: int
-    """The same for each word class."""
+    hidden_tokens: int = 2000
+    """How many tokens of each frequency band or word class `influence` hides."""
     band_ends: tuple[int, ...] = (10, 100, 1000, 2500)
     tokens: int = 0
     treebank: str | None = "ud-ewt"
@@ -28,7 +26,6 @@ class Samples:
 SMOKE_SAMPLES = Samples(
     {"types": 10},
     hidden_tokens=100,
-    hidden_class_tokens=100,
     band_ends=(10, 100),
     treebank="ud-ewt:dev",
     treebank_tokens=4000,
@@ -36,8 +33,6 @@ SMOKE_SAMPLES = Samples(
 )
 PAPER_SAMPLES = Samples(
     {"types": 1000, "clusters": 10_000},
-    hidden_tokens=2000,
-    hidden_class_tokens=2000,
     band_ends=(10, 100, 1000, 5000, 10_000),
     tokens=6_000_000,
 )
@@ -89,7 +84,7 @@ PRESETS = {
             "save_every": 500,
         },
         mlm={"steps": 9000, "save_every": 1500, "mask_rate": 0.3},
-        samples=Samples({"types": 1000}, hidden_tokens=2000, hidden_class_tokens=2000),
+        samples=Samples({"types": 1000}),
         dropout_seeds=1,
     ),
     "paper": Preset(

@@ -21,7 +21,7 @@ from repana.tools.diagnostics.context_gain import gain_rows
 from repana.tools.diagnostics.estimates import mean_row
 from repana.tools.diagnostics.shortcuts import shortcut_rows
 from repana.training.data.example_design import passages
-from repana.training.data.retrieval import find_related, tfidf
+from repana.training.data.retrieval import find_related, tfidf_pair_cosines
 from repana.training.data.vocabulary import Spelling
 from repana.training.objectives.masking import Masker
 from repana.training.objectives.token_targets import IGNORED, OBJECTIVES, Noise, make_batch
@@ -114,8 +114,7 @@ def tfidf_rows(texts: Texts) -> Iterator[dict[str, Any]]:
     for name, corpus in texts.scored_pairs.items():
         pairs, column = list(corpus.read()), next(field for field in corpus.fields if "score" in field)
         sides = [pair.text for pair in pairs], [pair.fields[second_side(corpus)] for pair in pairs]
-        _, first, second = tfidf([*sides[0], *sides[1]], *sides)
-        cosines = np.asarray(first.multiply(second).sum(1))[:, 0]
+        cosines = tfidf_pair_cosines(*sides)
         scores = np.array([pair.fields[column] for pair in pairs])
         groups = pd.factorize(np.array(sides[0]))[0] % jackknife.GROUPS
         replicates = jackknife.over_rows(spearman, groups, cosines, scores)

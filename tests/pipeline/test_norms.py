@@ -3,6 +3,7 @@ import pandas as pd
 import pytest
 import torch
 from scipy import stats
+from sklearn.feature_extraction.text import TfidfVectorizer
 from sklearn.metrics import roc_auc_score
 
 import repana
@@ -11,6 +12,7 @@ from repana.corpus.media.molecules import graph_of
 from repana.models.molecules import graph_inputs
 from repana.report import kinds
 from repana.tools import norm_training as variants
+from repana.tools.norm_training.trivial import Trivial
 from repana.training.loop import TrainingLoop
 from tests import support
 from tests.support import cell
@@ -153,6 +155,11 @@ def test_variants_are_trained_with_paired_seeds_and_compared_by_t_intervals(imag
     speed = cell(run.results["speed"], "seconds_per_step", 1, site="final", model="BN+BN")
     assert speed.value > 0 and speed.added_parameters == 3 * 2 * 8
     assert "score_against_uniformity" in run.figures and "t intervals over 3 seeds" in run.report.read_text()
+    # The pixels show the class plainly, so no model can beat them.
+    assert cell(run.results["score"], "accuracy", 1, site="final", model="LN").trivial == 1
+    assert [text.split(":")[0] for text in run.warnings if "does not beat raw pixels" in text] == ["LN", "BN+BN"]
+    assert kinds.tabulate(run.plots("score")[0]).iloc[-1, :2].tolist() == ["raw pixels", "1.00"]
+    assert "raw pixels" in [text.get_text() for text in run.figure("score").legends[0].texts]
 
     monkeypatch.setattr(TrainingLoop, "run", None)
     monkeypatch.setattr("repana.pipeline.capture.load_checkpoint", None)
@@ -184,6 +191,19 @@ def test_text_variants_start_from_a_checkpoint_and_average_their_judges(pairs, t
     assert overall == pytest.approx(np.mean(each)) and each[0] == pytest.approx(
         cell(untouched, "spearman", 3, "score", "final", pooling="cls").value
     )
+    correlations = []
+    for table in map(pd.read_csv, (pairs, other)):
+        vectors = TfidfVectorizer(sublinear_tf=True).fit_transform([*table["sentence1"], *table["sentence2"]]).toarray()
+        correlations.append(stats.spearmanr(np.multiply(*np.split(vectors, 2)).sum(1), table["score"]).statistic)
+    assert scores["trivial"].dropna().tolist() == pytest.approx([np.mean(correlations)] * 3, abs=0.01)
+
+
+@pytest.mark.parametrize(
+    ("measure", "value", "warns"),
+    [("auc", 0.6, False), ("auc", 0.5, True), ("absolute_error", 0.4, False), ("absolute_error", 0.6, True)],
+)
+def test_a_score_that_does_not_beat_the_trivial_method_warns(measure, value, warns):
+    assert bool(Trivial("a constant prediction", 0.5).warnings({"measure": measure, "value": value})) == warns
 
 
 @pytest.mark.parametrize(("flags", "seed"), [([], 7), (["--seed", "0"], 0)])

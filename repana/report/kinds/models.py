@@ -5,17 +5,19 @@ from dataclasses import replace
 import pandas as pd
 
 from repana.report.scenes.looks import look_of
-from repana.report.scenes.marks import Axis, Mark, Scene
+from repana.report.scenes.marks import Axis, Look, Mark, Scene
 from repana.report.scenes.series import dot_cell, dot_marks, value_cell
 from repana.results.charts import ModelStack, Panel, Plot
 from repana.results.numbers import estimate, number, number_range
 from repana.results.tables import BESIDE_SUFFIXES
 
+_TRIVIAL = Look(dash="dashdot", width=0.8)
+
 
 def scene(plot: Plot) -> Scene:
     """Describe a chart of the kind "models", with one panel per measure and one row per model."""
     tables = {panel: _row_per_model(plot, panel) for panel in plot.chart.panels}
-    shown, cells = _ranked(plot, list(tables.values())), []
+    shown, cells, key = _ranked(plot, list(tables.values())), [], []
     for panel, rows in tables.items():
         marks = [
             mark
@@ -24,8 +26,14 @@ def scene(plot: Plot) -> Scene:
                 pd.DataFrame([row | {"y": shown.index(series)}]), look_of(plot, series), plot.names[series], 0.5
             )
         ]
+        if trivial := _trivial(rows):
+            name, value = trivial
+            marks.append(
+                Mark("line", pd.DataFrame({"x": value, "y": [-0.5, len(shown) - 0.5]}), _TRIVIAL, role="extra")
+            )
+            key.append((_TRIVIAL, name))
         cells.append(dot_cell(panel, [plot.names[series] for series in shown], marks))
-    return Scene(cells, height=0.95 + 0.17 * len(shown), names_in_legend=False)
+    return Scene(cells, height=0.95 + 0.17 * len(shown), key=key, names_in_legend=False)
 
 
 def tabulate(plot: Plot) -> pd.DataFrame:
@@ -43,7 +51,16 @@ def tabulate(plot: Plot) -> pd.DataFrame:
             rank = {"Rank": f"{first.loc[series, 'rank']:.0f}"}
             line = rank | dict(list(line.items())[:2]) | {"Clearly ahead of the next": lead} | line
         lines.append(line)
+    if trivial := _trivial(first):
+        lines.append(dict(zip(lines[0], (trivial[0], number(trivial[1])), strict=False)))
     return pd.DataFrame(lines).fillna("")
+
+
+def _trivial(rows: pd.DataFrame) -> tuple[str, float] | None:
+    """Return the name and the score of the trivial method that a panel's models are compared with, if it has one."""
+    if "trivial" not in rows or rows["trivial"].isna().all():
+        return None
+    return rows["trivial_method"].iloc[0], rows["trivial"].iloc[0]
 
 
 def _ranked(plot: Plot, tables: list[pd.DataFrame]) -> list[ModelStack]:

@@ -65,8 +65,8 @@ def score_charts(rows: Sequence[Mapping[str, Any]], unit: str, modality: Modalit
         title="Task score of each variant",
         panels=tuple(panels),
         caption=f"Measured on the final summary state of held-out examples. {bands(modality)}",
-        reading="Compare with the untrained model first. The table contrasts.csv has the paired difference of every "
-        "pair of variants, which is often more precise than their separate intervals suggest.",
+        reading="Compare with the untrained model and the trivial method first. The table contrasts.csv has the paired "
+        "difference of every pair of variants, which is often more precise than their separate intervals suggest.",
     )
     against = Chart(
         name="score_against_uniformity",

@@ -26,6 +26,7 @@ from repana.tools.norm_training import charts
 from repana.tools.norm_training.domains import DOMAINS
 from repana.tools.norm_training.measuring import Measured
 from repana.tools.norm_training.trial import UNTRAINED, Arm, Trial
+from repana.tools.norm_training.trivial import trivial_score
 from repana.training.folder import TrainingFolder
 
 STUDIES = ("ranking", "score", "speed", "layer_ranking", "contrasts", "uniformity", "dimensionality", *PICTURES)
@@ -60,6 +61,8 @@ def summarise(trial: Trial, measured: Mapping[Arm, Measured], speeds: Sequence[R
     modality = modality_named(trial.domain)
     ranked = Leaderboard({label: rows for label, rows in compared.items() if label != UNTRAINED}, blocks, modality)
     unit = TrainingFolder(trial.baseline.recipe.out).record()["unit"]
+    task_scores = {label: rows[0] for label, rows in means["score"].items() if rows[0]["measure"] != "loss"}
+    trivial = trivial_score(trial, next(iter(task_scores.values()))) if task_scores else None
 
     def add(
         study: str,
@@ -87,7 +90,11 @@ def summarise(trial: Trial, measured: Mapping[Arm, Measured], speeds: Sequence[R
         scores = _add_uniformity_columns(means["score"][label], means["uniformity"][label])
         skip_reason = first_run.skipped.get(DOMAINS[trial.domain].score_study)
         omissions = [f"the task's score. {skip_reason}"] if skip_reason else []
-        add("score", label, scores, Findings(charts=charts.score_charts(scores, unit, modality), omissions=omissions))
+        findings = Findings(charts=charts.score_charts(scores, unit, modality), omissions=omissions)
+        if trivial and label in task_scores:
+            scores[0] |= trivial.columns()
+            findings.warnings = [] if label == UNTRAINED else trivial.warnings(scores[0])
+        add("score", label, scores, findings)
         if label != UNTRAINED:
             for study in RANKINGS:
                 findings = getattr(Leaderboard(compared, blocks, modality) if study == "contrasts" else ranked, study)(

@@ -74,6 +74,12 @@ def tfidf(pool: Sequence[str], *others: Sequence[str]) -> list[Any]:
         ) from None
 
 
+def tfidf_pair_cosines(first: Sequence[str], second: Sequence[str]) -> np.ndarray:
+    """Return the TF-IDF cosine of each pair of texts, with weights that are fitted on both sides."""
+    _, left, right = tfidf([*first, *second], first, second)
+    return np.asarray(left.multiply(right).sum(1))[:, 0]
+
+
 def _tfidf_cosines(anchors: Sequence[str], pool: Sequence[str]) -> Iterator[tuple[np.ndarray, np.ndarray]]:
     """Yield, for each anchor, the pool rows that share a word with it and their TF-IDF cosines."""
     vectors, queries = tfidf(pool, anchors)
