@@ -32,7 +32,7 @@ PRESETS = {
     "smoke": Preset(_CHECKPOINTS | {MT: _STAND_IN}, presets.SMOKE_SAMPLES),
     "small": Preset(
         _CHECKPOINTS | {MT: _STAND_IN},
-        presets.Samples({"types": 300}, hidden_tokens=500, treebank=None),
+        presets.Samples({"types": 300}, hidden_tokens=1000, treebank=None),
     ),
     "paper": Preset(_CHECKPOINTS | {MT: "Helsinki-NLP/opus-mt-en-de"}, presets.PAPER_SAMPLES, "books"),
 }
