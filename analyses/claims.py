@@ -131,13 +131,12 @@ def descending(*points: Point) -> Verdict:
 
 
 def rises(curve: list[Point]) -> Verdict:
-    """Test whether the unsaturated part of a curve ends higher than it starts."""
-    curve = _unsaturated(curve, 2)
-    return above(curve[-1], curve[0])
+    """Test whether a curve ends higher than it starts. Saturated points at its end are passed over."""
+    return above(first_unsaturated(curve[:0:-1]), curve[0])
 
 
 def falls(curve: list[Point]) -> Verdict:
-    """Test whether the unsaturated part of a curve ends lower than it starts."""
+    """Test whether a curve ends lower than it starts. Saturated points at its start are passed over."""
     return rises(curve[::-1])
 
 
@@ -153,29 +152,17 @@ def peaks_at(curve: list[Point], place: int) -> Verdict:
     The claim fails if any other layer is clearly higher. It holds if this layer is the highest, and is clearly above
     both ends.
     """
-    verdicts = {
-        other: above(curve[place], curve[other], comparisons=len(curve) - 1)
-        for other in range(len(curve))
-        if other != place
-    }
-    ends = (0, len(curve) - 1)
-    return all_of(
-        verdict for other, verdict in verdicts.items() if other in ends or curve[other].value > curve[place].value
-    )
+    peak, others = curve[place], curve[:place] + curve[place + 1 :]
+    others = [point for point in others if not point.saturated] or others
+    rivals = [point for point in others if point in (others[0], others[-1]) or point.value > peak.value]
+    return all_of(above(peak, point, comparisons=len(others)) for point in rivals)
 
 
 def dips(curve: list[Point]) -> Verdict:
-    """Test whether the lowest inner layer is below both ends of the curve's unsaturated part."""
-    curve = _unsaturated(curve, 3)
-    lowest = sorted(curve[1:-1], key=_VALUE)[0]
-    return all_of(above(curve[end], lowest, comparisons=len(curve) - 2) for end in (0, -1))
-
-
-def peaks(curve: list[Point]) -> Verdict:
-    """Test whether the highest inner layer is above both ends of the curve's unsaturated part."""
-    curve = _unsaturated(curve, 3)
-    highest = sorted(curve[1:-1], key=_VALUE)[-1]
-    return all_of(above(highest, curve[end], comparisons=len(curve) - 2) for end in (0, -1))
+    """Test whether the lowest inner layer is below both ends. Saturated points at the ends are passed over."""
+    place = min(range(1, len(curve) - 1), key=lambda index: curve[index].value)
+    ends = first_unsaturated(curve[:place]), first_unsaturated(curve[:place:-1])
+    return all_of(above(end, curve[place], comparisons=len(curve) - 2) for end in ends)
 
 
 def never_rises(curve: list[Point], grace: int = 0) -> Verdict:
@@ -184,7 +171,7 @@ def never_rises(curve: list[Point], grace: int = 0) -> Verdict:
     The test starts at the curve's peak within the first `grace` steps. Position dominates layer 0, so the token may be
     clearer just after it.
     """
-    curve = curve[curve.index(max(curve[: grace + 1], key=_VALUE)) :]
+    curve = curve[curve.index(max(curve[:-1][: grace + 1], key=_VALUE)) :]
     for earlier, later in combinations(curve, 2):
         if above(later, earlier, comparisons=pairs_among(len(curve))).verdict == HOLDS:
             return Verdict(FAILS, f"{later} is above {earlier}")
@@ -232,7 +219,6 @@ def write_claims(path: Path, claims: Iterable[Claim]) -> None:
     write_csv(path, pd.DataFrame(rows))
 
 
-def _unsaturated(curve: list[Point], fewest: int) -> list[Point]:
-    """Return a curve without its saturated points, unless fewer than `fewest` would remain."""
-    points = [point for point in curve if not point.saturated]
-    return points if len(points) >= fewest else curve
+def first_unsaturated(points: list[Point]) -> Point:
+    """Return the first point that is not saturated, or else the first."""
+    return next((point for point in points if not point.saturated), points[0])

@@ -3,22 +3,25 @@
 from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 import pandas as pd
 
 import repana
-from analyses.evolution.measuring import Job, Text, collect, publish_measurements, study_jobs, text_folder
+from analyses.evolution.measuring import Job, Text, collect, publish_measurements, study_jobs
 from analyses.evolution.presets import PRESETS, Samples
-from analyses.evolution.tables import MT, OTHER_SEED, SEEDS, TASKS
+from analyses.evolution.tables import MT, OTHER_SEED, PARTLY_TRAINED, SEEDS, TASKS, TRAINED, UNTRAINED
 from analyses.evolution.training import ARMS, Workspace, train_models
 from analyses.experiment import EXPERIMENT
 from analyses.parallel import run_jobs
 from analyses.request import Request
+from repana.checkpoints.hashes import hash_files
 from repana.results.tables import write_csv
 from repana.training.folder import TrainingFolder
 
 _STAGES = (0, 1 / 6, 1 / 3, 2 / 3, 1)
 """The shares of training at which the development of the curves is measured."""
+_DISTANCE_TOKENS = 110_000  # enough for the sample of the study, once special tokens are left out
 _DEVELOPMENT_SAMPLE = 5
 """Those measurements take a fifth of the text and of the token types."""
 
@@ -29,25 +32,20 @@ def conduct(request: Request, folder: Path) -> None:
     manifest, workspace, samples = train_models(request), Workspace(request), PRESETS[request.preset].samples
     models = workspace.models
     trained = {key: TrainingFolder(path) for key, path in models.items()}
-    out = request.work / f"measured-{trained[MT, 0].record()['step']}"  # training may be extended later
-    text = {"corpus": workspace.text("analysis")[0], "format": "lines"}
+    out = request.work / f"measured-{trained[MT, 0].record()['step']}"  # `--set steps` can extend some runs
+    text: dict[str, Any] = {"corpus": workspace.text("analysis")[0], "format": "lines"}
 
     jobs = list(study_jobs(models, text, samples, out))
     stages = list(_development_jobs(workspace, text, samples, out))
-    translations = {seed: out / f"translation-{seed}.csv" for seed in SEEDS}
+    translations = {seed: out / f"translation-{hash_files(models[MT, seed])[:16]}.csv" for seed in SEEDS}
     scoring = [partial(_translate, models[MT, seed], *workspace.text("test"), translations[seed]) for seed in SEEDS]
-    run_jobs([*scoring, *jobs, *stages], request.workers)
-    stores = {
-        f"{task} {seed}": repana.open_run(text_folder(out, task, seed)).store() for seed in SEEDS for task in TASKS
-    }
-    distance = Job(
-        out / "distance", {label: store.path for label, store in stores.items()}, {"distance": "distance"}, {}
-    )
-    distance()
+    main_models = {f"{task} {seed}": models[task, seed] for seed in SEEDS for task in TASKS}
+    distance = Job(out / "distance", main_models, {"distance": "distance"}, text | {"max_tokens": _DISTANCE_TOKENS})
+    run_jobs([*scoring, *jobs, distance, *stages], request.workers)
 
     results = collect([*jobs, *stages])
     results["distance"] = _label_pairs(distance.rows("distance"))
-    results["development"] = results["development"].query("group == 'all'").drop(columns="replicates")
+    results["development"] = _label_stages(results["development"])
     record = {
         "stamp": request.stamp,
         "names": {task: task for task in TASKS},
@@ -85,6 +83,12 @@ def _development_jobs(workspace: Workspace, text: Text, samples: Samples, out: P
         for step in dict.fromkeys(kept[round(share * (len(kept) - 1))] for share in _STAGES):
             checkpoint, columns = {task: model / f"checkpoint-{step}"}, {"seed": 0, "progress": step / kept[-1]}
             yield Job(out / f"development-{task.lower()}-{step}", checkpoint, tables, options, columns)
+
+
+def _label_stages(table: pd.DataFrame) -> pd.DataFrame:
+    """Keep the rows about all tokens, and name each one's stage of training in its group."""
+    table = table[table["group"] == "all"]
+    return table.assign(group=table["progress"].map({0: UNTRAINED, 1: TRAINED}).fillna(PARTLY_TRAINED))
 
 
 def _label_pairs(table: pd.DataFrame) -> pd.DataFrame:

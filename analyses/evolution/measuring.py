@@ -72,11 +72,6 @@ class Job:
         return table[table["measure"].isin(MEASURES[self.tables[study]]) & (table["site"] == "block")]
 
 
-def text_folder(out: Path, label: str, seed: int) -> Path:
-    """Return the folder of a model's run on the main text."""
-    return _folder(out, "text", label, seed)
-
-
 def study_jobs(models: Models, text: Text, samples: Samples, out: Path) -> Iterator[Job]:
     """Yield every run that measures one model. A model with token dropout gets only `influence`."""
     by_band = {
@@ -115,7 +110,7 @@ def study_jobs(models: Models, text: Text, samples: Samples, out: Path) -> Itera
                     own,
                     options,
                     {"seed": seed},
-                    name in ("it", "is"),
+                    from_store=name in ("it", "is"),
                 )
 
 
@@ -149,6 +144,7 @@ def publish_measurements(
         "bands": band_names(ends),
         "tables": list(results),
         "samples": _sample_descriptions([job for job in jobs if not job.columns.get("seed")]),
+        "warnings": {job.out.name: job.run.warnings for job in jobs if job.run.warnings},
     }
     frequencies = pd.concat([_band_frequencies(job, ends, counted) for job in main])
     publish(folder, {**record, **described}, results)

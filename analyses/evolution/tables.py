@@ -16,6 +16,8 @@ PAIRS = ((MT, MLM), (MT, LM), (LM, MLM))
 SEEDS = (0, 1)
 OTHER_SEED = {task: f"{task}, other seed" for task in TASKS}
 """In the table `distance`, the group that names a model trained from the seed that its row's model was not."""
+UNTRAINED, PARTLY_TRAINED, TRAINED = STAGES = ("untrained", "partly trained", "trained")
+"""The groups of the table `development`, whose column `progress` gives the share of training."""
 CONTENT_CLASSES, VERBS = ("NN", "NNP", "JJ"), ("VB", "RB")
 FUNCTION_CLASSES = ("IN", "CC", "DT", "comma")
 WORD_CLASSES = (*CONTENT_CLASSES, *VERBS, "PRP", "PRP$", *FUNCTION_CLASSES, "full stop")

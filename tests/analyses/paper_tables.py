@@ -21,11 +21,14 @@ from analyses.evolution.tables import (
     OTHER_SEED,
     SEEDS,
     TASKS,
+    TRAINED,
+    UNTRAINED,
     VERBS,
 )
 from repana.results.estimates import Estimate
 
 BANDS = ["frequent", "middle", "rare"]
+_CEILINGS = {"input_token": 5.3, "replacement_token": 6.9, "token_identity": 1}
 _BY_TASK = {
     ("information", "input_token"): (
         "5.21 5.21 5.20 5.10 4.94 4.76 4.47",
@@ -87,6 +90,8 @@ def curves():
             found[table, task, measure, "all"] = found[table, task, measure.replace("_token", "_variance"), "all"] = (
                 values
             )
+    found["development", LM, "input_variance", UNTRAINED] = ".9 .9 .9 .8 .8 .8 .7"
+    found["development", LM, "input_variance", TRAINED] = ".9 .8 .7 .6 .5 .4 .3"
     for (a, b), values in _DISTANCES.items():
         found["distance", a, CHANGE, OTHER_SEED[b]] = found["distance", a, CHANGE, b] = values
     for table, measures, by_band in (
@@ -111,7 +116,9 @@ def tables_of(*by_seed, error=1e-4, saturated=False):
             for layer, value in enumerate(values, start=7 - len(values)):
                 estimate = Estimate.from_replicates(value * (1 + np.r_[0, error / 3 * rng.normal(size=10)]))
                 names = {"table": table, "model": model, "measure": measure, "group": group, "layer": layer}
-                rows.append({**names, **vars(estimate), "chance": 0.0, "seed": seed, "saturated": saturated})
+                ceiling = _CEILINGS.get(measure, np.nan)
+                levels = {"chance": 0.0, "ceiling": ceiling, "saturated": saturated or 0.99 <= value / ceiling <= 1}
+                rows.append({**names, **vars(estimate), **levels, "seed": seed})
     results = dict(list(pd.DataFrame(rows).groupby("table")))
     seeds, blocks = list(SEEDS[: len(by_seed)]), dict.fromkeys(TASKS, 6)
     return SimpleNamespace(results=results, bands=BANDS, blocks=blocks, seeds=seeds, record={})

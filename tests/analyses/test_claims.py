@@ -58,7 +58,10 @@ def test_verdicts_respect_the_intervals(verdict, expected):
 def test_saturated_points_are_passed_over():
     ceiling = [replace(point, saturated=True) for point in curve(9, 8)]
     assert above(*ceiling).verdict == above(ceiling[0], *curve(1)).verdict == falls(ceiling).verdict == "inconclusive"
-    assert falls([*ceiling, *curve(2, 1)]).verdict == "holds" and dips([*ceiling, *curve(1, 2, 3)]).verdict == "fails"
+    assert falls([*ceiling, *curve(2, 1)]).verdict == dips([*ceiling, *curve(2, 1, 3), *ceiling]).verdict == "holds"
+    # Passing over them must not turn the rest of a dip into a failure, or its first half into a fall.
+    assert dips([*ceiling, *curve(1, 2, 3)]).verdict == falls([*curve(2, 1), *ceiling]).verdict == "inconclusive"
+    assert dips([*ceiling, *curve(3, 2, 1)]).verdict == "fails"
 
 
 def test_a_difference_within_the_tolerance_decides_nothing():

@@ -95,6 +95,8 @@ def test_every_claim_was_measured_in_the_trained_models():
     found = pd.read_csv(COMMITTED / "claims.csv")
     assert set(found["figure"].str.rstrip("ab").astype(int)) == set(figure_numbers(COMMITTED)) == set(range(1, 15))
     assert not found["evidence"].str.contains("Not measured").any()
+    results = Tables(COMMITTED).results
+    assert min(results[name]["hidden"].min() for name in ("influence", "influence_classes")) >= 1000
 
 
 @pytest.mark.parametrize(("name", "column"), [("evolution", 2), ("pretrained", 3)])

@@ -37,6 +37,7 @@ def test_every_claim_can_fail():
         {key: np.sort(values) for key, values in PAPER.items()},
         {key: values / 10 for key, values in PAPER.items()},
         with_models({DROPOUT[MT]: MT, DROPOUT[LM]: LM, MLM: LM}),
+        with_models({MT: LM, LM: MT}),
     ]
     failed = {name for world in worlds for name, kind in verdicts(tables_of(world)).items() if kind == "fails"}
     assert failed == set(verdicts(tables_of(PAPER)))
@@ -58,8 +59,8 @@ def test_flat_curves_with_noise_are_almost_never_claimed():
 
 def test_seeds_that_disagree_decide_nothing():
     reversed_curves = {key: values[::-1] for key, values in PAPER.items()}
-    assert verdicts(tables_of(reversed_curves))["The LM loses its input token", LM] == "fails"
-    assert verdicts(tables_of(PAPER, reversed_curves))["The LM loses its input token", LM] == "inconclusive"
+    assert verdicts(tables_of(reversed_curves))["The LM gains the next token", LM] == "fails"
+    assert verdicts(tables_of(PAPER, reversed_curves))["The LM gains the next token", LM] == "inconclusive"
 
 
 def test_saturated_values_decide_nothing():

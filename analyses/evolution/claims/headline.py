@@ -20,7 +20,20 @@ from analyses.claims import (
     under,
 )
 from analyses.evolution.claims.measured import Curve, Measured, Statement, for_each
-from analyses.evolution.tables import CHANGE, DROPOUT, EXCESS, INFLUENCE, LM, MLM, MT, OTHER_SEED, PAIRS, TASKS
+from analyses.evolution.tables import (
+    CHANGE,
+    DROPOUT,
+    EXCESS,
+    INFLUENCE,
+    LM,
+    MLM,
+    MT,
+    OTHER_SEED,
+    PAIRS,
+    TASKS,
+    TRAINED,
+    UNTRAINED,
+)
 
 
 def statements() -> Iterator[Statement]:
@@ -31,11 +44,21 @@ def statements() -> Iterator[Statement]:
     yield Statement("MT and MLM are the closest pair", "3a", TASKS, _mt_and_mlm_are_closest)
     yield Statement("MT changes its states less and less with depth", "3b", (MT,), _changes_less_with_depth)
     text = "Frequent tokens change more than rare ones"
-    yield from for_each(TASKS, f"{text}, beyond the matched null", "4", partial(_frequent_change_more, EXCESS), True)
-    yield from for_each(TASKS, "Rare tokens have more influence than frequent ones", "5", _rare_influence_more, True)
-    yield Statement("In the MLM's lower half, rare tokens are not the most influential", "5", (MLM,), _no_lead, True)
+    yield from for_each(
+        TASKS, f"{text}, beyond the matched null", "4", partial(_frequent_change_more, EXCESS), about_rare_tokens=True
+    )
+    yield from for_each(
+        TASKS, "Rare tokens have more influence than frequent ones", "5", _rare_influence_more, about_rare_tokens=True
+    )
+    yield Statement(
+        "In the MLM's lower half, rare tokens are not the most influential",
+        "5",
+        (MLM,),
+        _no_lead,
+        about_rare_tokens=True,
+    )
     text = "Token dropout removes over half of the rare tokens' lead in the first block"
-    yield from for_each((MT, LM), text, "6", _dropout_removes_the_lead, True)
+    yield from for_each((MT, LM), text, "6", _dropout_removes_the_lead, about_rare_tokens=True)
     yield Statement("MT keeps position best", "7b", TASKS, _mt_keeps_position)
     text = "The LM trades the token on its left for the token on its right"
     yield Statement(text, "10", (LM,), partial(_trades, "neighbours", "left_token", "right_token"))
@@ -44,10 +67,13 @@ def statements() -> Iterator[Statement]:
 
 
 def controls() -> Iterator[Statement]:
-    """Yield headline claims again, by a measure that cannot saturate, or by the paper's measure without its null."""
+    """Yield headline claims again: by a measure that cannot saturate, against no training, or without the null."""
     yield from _token_statements("input_variance", "next_variance", ", by the share of variance")
+    yield Statement(
+        "The LM ends with less of its input token than before training", "1", (LM,), _training_loses_the_token
+    )
     text = "Frequent tokens change more than rare ones, by the paper's measure, which mostly counts token types"
-    yield from for_each(TASKS, text, "4", partial(_frequent_change_more, CHANGE), True)
+    yield from for_each(TASKS, text, "4", partial(_frequent_change_more, CHANGE), about_rare_tokens=True)
 
 
 def by_both_measures(test: Callable[[str], Verdict]) -> Verdict:
@@ -80,10 +106,11 @@ def _token_statements(own: str, following: str, suffix: str) -> Iterator[Stateme
         return measured("information", task, own).points(1)  # in layer 0, position can hide the token
 
     def gains_next(measured: Measured) -> Verdict:
-        return rises(measured("information", LM, following, minus_chance=True).points())
+        return rises(measured("information", LM, following, minus="chance").points(1))
 
     def mt_keeps_more(measured: Measured) -> Verdict:
-        return above(kept(measured, MT)[-1], kept(measured, LM)[-1])
+        level = "ceiling" if own == "input_token" else ""  # which differs between tokenizers
+        return above(*(measured("information", task, own, minus=level).at(6) for task in (MT, LM)))
 
     yield Statement(f"The LM loses its input token{suffix}", "1", (LM,), lambda measured: falls(kept(measured, LM)))
     yield Statement(f"The LM gains the next token{suffix}", "2", (LM,), gains_next)
@@ -92,15 +119,20 @@ def _token_statements(own: str, following: str, suffix: str) -> Iterator[Stateme
     yield Statement(f"MT keeps more of its input token than the LM{suffix}", "1", (MT, LM), mt_keeps_more)
 
 
+def _training_loses_the_token(measured: Measured) -> Verdict:
+    """Test whether training lowers the token's share of the variance at the top. Random blocks lose some of it too."""
+    return above(*(measured("development", LM, "input_variance", stage).at(6) for stage in (UNTRAINED, TRAINED)))
+
+
 def _recovers_the_original(measured: Measured) -> Verdict:
     """Test whether information about a replacement falls, while that about the original rises."""
     replacement = measured("information", MLM, "replacement_token")
-    original = measured("information", MLM, "original_token", minus_chance=True)
+    original = measured("information", MLM, "original_token", minus="chance")
     return all_of([falls(replacement.points()), rises(original.points())])
 
 
 def _tasks_differ_more(measured: Measured) -> Verdict:
-    """Test whether two tasks are further apart than two seeds of either. No two of these models share a seed."""
+    """Test whether two tasks are further apart than two seeds of either. Every pair of models differs in seed."""
     return all_of(
         over(distance(measured, *pair).points(), distance(measured, task, task).points())
         for pair in PAIRS

@@ -11,6 +11,7 @@ from analyses.evolution.tables import (
     DROPOUT,
     MEASURES,
     OTHER_SEED,
+    STAGES,
     TASKS,
     WORD_CLASSES,
     Tables,
@@ -20,6 +21,10 @@ from repana.results.estimates import Estimate
 KMEANS_TOLERANCE = 0.03
 """In nats. The intervals of mutual information do not cover variation between runs of k-means."""
 PAPER_BLOCKS = 6
+
+
+class NotTrained(NotMeasured):
+    """Raised for a model with token dropout, if there is none for this seed."""
 
 
 class Curve(dict[int, Point]):
@@ -55,17 +60,19 @@ class Measured:
         self.bands, self._blocks = tables.bands, tables.blocks
         self._results = {name: table[table["seed"] == seed] for name, table in tables.results.items()}
         self._models = (*TASKS, *DROPOUT.values())
-        self._groups = ("all", *self.bands, *WORD_CLASSES, *TASKS, *OTHER_SEED.values())
+        self._groups = ("all", *self.bands, *WORD_CLASSES, *TASKS, *OTHER_SEED.values(), *STAGES)
 
-    def __call__(self, table: str, model: str, measure: str, group: str = "all", minus_chance: bool = False) -> Curve:
-        """Return a curve of one of the published tables."""
+    def __call__(self, table: str, model: str, measure: str, group: str = "all", minus: str = "") -> Curve:
+        """Return a curve of one of the published tables. `minus` may name a level to subtract: chance or ceiling."""
         for name, known in ((measure, MEASURES[table]), (model, self._models), (group, self._groups)):
             if name not in known:
                 raise KeyError(f"{name!r} is not one of {known}")
-        name = f"{model} {measure}{' above chance' if minus_chance else ''}{'' if group == 'all' else f' of {group}'}"
+        name = f"{model} {measure}{minus and f' minus its {minus}'}{'' if group == 'all' else f' of {group}'}"
         if table not in self._results:
             raise NotMeasured(name)
         rows = self._results[table]
+        if model in DROPOUT.values() and model not in set(rows["model"]):
+            raise NotTrained(model)
         rows = rows[(rows["model"] == model) & (rows["measure"] == measure) & (rows["group"] == group)]
         if rows.empty:
             raise NotMeasured(name)
@@ -74,7 +81,7 @@ class Measured:
         points = {
             row["layer"]: Point(
                 f"{name} at layer {row['layer']}:",
-                Estimate.from_row(row) - Estimate.exact(row["chance"] if minus_chance else 0),  # type: ignore[arg-type]
+                Estimate.from_row(row) - Estimate.exact(row[minus] if minus else 0),  # type: ignore[arg-type]
                 saturated=row.get("saturated") is True,
                 tolerance=KMEANS_TOLERANCE if measure in CLUSTER_INFORMATION else 0,
             )
@@ -95,8 +102,12 @@ class Statement:
 
 
 def for_each(
-    tasks: Iterable[str], text: str, figure: str, test: Callable[[str, Measured], Verdict], rare: bool = False
+    tasks: Iterable[str],
+    text: str,
+    figure: str,
+    test: Callable[[str, Measured], Verdict],
+    about_rare_tokens: bool = False,
 ) -> Iterator[Statement]:
     """Yield the same statement about each of several models."""
     for task in tasks:
-        yield Statement(text, figure, (task,), partial(test, task), rare)
+        yield Statement(text, figure, (task,), partial(test, task), about_rare_tokens)

@@ -10,6 +10,7 @@ from analyses.claims import (
     all_of,
     descending,
     falls,
+    first_unsaturated,
     mean,
     negated,
     never_rises,
@@ -47,7 +48,7 @@ def _information() -> Iterator[Statement]:
     """Yield the readings of figures 1 and 2."""
 
     def never_regains(task: str, measured: Measured) -> Verdict:
-        return never_rises(measured("information", task, "input_token").between(0), grace=2)
+        return never_rises(measured("information", task, "input_token").points(), grace=2)
 
     def moves_fastest(measured: Measured) -> Verdict:
         replacement, original = (measured("information", MLM, f"{name}_token") for name in ("replacement", "original"))
@@ -78,6 +79,9 @@ def _change() -> Iterator[Statement]:
     def change(measured: Measured, task: str) -> list[Point]:
         return measured("change", task, CHANGE).between(2)
 
+    def in_every_block(measured: Measured, task: str) -> list[Point]:
+        return measured("change", task, CHANGE).points(2)
+
     def mt_changes_least(measured: Measured) -> Verdict:
         return all_of(over(change(measured, task), change(measured, MT)) for task in (LM, MLM))
 
@@ -94,28 +98,48 @@ def _change() -> Iterator[Statement]:
 
     text = "Tasks that share their initial weights still differ more than seeds"
     yield Statement(text, "3a", TASKS, apart_despite_shared_weights)
-    yield Statement("MT's change never rises", "3b", (MT,), lambda measured: never_rises(change(measured, MT)))
+    yield Statement("MT's change never rises", "3b", (MT,), lambda measured: never_rises(in_every_block(measured, MT)))
     yield Statement("MT changes least, in every block", "3b", TASKS, mt_changes_least)
-    yield from for_each((LM, MLM), "Change is not monotone", "3b", lambda task, measured: turns(change(measured, task)))
+    yield from for_each(
+        (LM, MLM), "Change is not monotone", "3b", lambda task, measured: turns(in_every_block(measured, task))
+    )
     text = "The MLM changes most in its last block"
-    yield Statement(text, "3b", (MLM,), lambda measured: peaks_at(change(measured, MLM), 4))
-    yield Statement("In the MLM, frequent tokens change more at first, and rare ones last", "4", (MLM,), reverses, True)
-    yield Statement("In the LM, the frequent tokens' lead shrinks to under half", "4", (LM,), closes, True)
+    yield Statement(text, "3b", (MLM,), lambda measured: peaks_at(in_every_block(measured, MLM)[::-1], 0))
+    yield Statement(
+        "Beyond the null, the MLM changes frequent tokens more at first, and rare ones last",
+        "4",
+        (MLM,),
+        reverses,
+        about_rare_tokens=True,
+    )
+    yield Statement(
+        "Beyond the null, the frequent tokens' lead in the LM shrinks to under half",
+        "4",
+        (LM,),
+        closes,
+        about_rare_tokens=True,
+    )
 
 
 def _influence() -> Iterator[Statement]:
     """Yield the readings of figure 5."""
 
-    def leads(task: str, last: int, factor: float, measured: Measured) -> Verdict:
+    def leads(task: str, count: int | None, factor: float, measured: Measured) -> Verdict:
         def test(measure: str) -> Verdict:
-            *others, rare = (curve.between(1, last) for curve in band_curves(measured, task, measure))
+            *others, rare = (curve.points()[:count] for curve in band_curves(measured, task, measure))
             return all_of(over(rare, [point * factor for point in other]) for other in others)
 
         return by_both_measures(test)
 
-    yield Statement("In the LM, rare tokens lead all bands in every layer", "5", (LM,), partial(leads, LM, 6, 1), True)
-    text = "In MT's layer 1, rare tokens have over twice the influence of any other band"
-    yield Statement(text, "5", (MT,), partial(leads, MT, 1, 2), True)
+    yield Statement(
+        "In the LM, rare tokens lead all bands in every layer",
+        "5",
+        (LM,),
+        partial(leads, LM, None, 1),
+        about_rare_tokens=True,
+    )
+    text = "In MT's first block, rare tokens have over twice the influence of any other band"
+    yield Statement(text, "5", (MT,), partial(leads, MT, 1, 2), about_rare_tokens=True)
 
 
 def _neighbours() -> Iterator[Statement]:
@@ -128,7 +152,8 @@ def _neighbours() -> Iterator[Statement]:
         return peaks_at(of(measured, task, measure), layer - 1)
 
     def stops_losing(measured: Measured) -> Verdict:
-        return _levels_off([point * -1 for point in of(measured, MLM, "token_identity")], 3, signs=(1,))
+        identity = of(measured, MLM, "token_identity")
+        return _levels_off([point * -1 for point in (first_unsaturated(identity[:3]), *identity[3:])], 1, signs=(1,))
 
     text = "Neighbours are less and less often the same token"
     yield from for_each((MT, LM), text, "7a", lambda task, measured: falls(of(measured, task, "token_identity")))
@@ -199,7 +224,7 @@ def _word_classes() -> Iterator[Statement]:
 
     text = "In block 3, change beyond the null is function words > verbs and adverbs > nouns and adjectives"
     yield from for_each(TASKS, text, "13", lambda task, measured: descending(*change(measured, task, 3)))
-    yield from for_each((LM, MLM), "The function words' lead shrinks from block 3 to 6", "13", blurs)
+    yield from for_each((LM, MLM), "Beyond the null, the function words' lead shrinks from block 3 to 6", "13", blurs)
     text = "In layer 1, content words have more influence than function words"
     yield from for_each(TASKS, text, "14", content_influences_more)
 

@@ -17,7 +17,7 @@ from analyses.evolution.figures.lines import (
     scene_of,
     select,
 )
-from analyses.evolution.tables import CHANGE, LM, MLM, OTHER_SEED, PAIRS, TASKS, Tables
+from analyses.evolution.tables import CHANGE, LM, MLM, OTHER_SEED, PAIRS, STAGES, TASKS, Tables
 from repana.report.scenes.looks import look
 from repana.report.scenes.marks import Axis, Cell, Mark, Scene
 from repana.results.charts import Panel
@@ -90,7 +90,8 @@ def _development(tables: Tables) -> Scene:
     cells = []
     for panel, first in rows:
         for task in TASKS:
-            by_stage = select(tables, "development", task, panel.measure, first=first).groupby("progress")
+            parts = (select(tables, "development", task, panel.measure, stage, first) for stage in STAGES)
+            by_stage = pd.concat(parts).groupby("progress")
             lines = [Line(own, looks[stage], f"{stage:.0%}") for stage, own in by_stage]
             found = cells_of(replace(panel, title=f"{task}: {panel.title}"), lines)
             cells += [replace(cell, compared=panel.measure) for cell in found]

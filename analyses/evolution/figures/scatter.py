@@ -13,7 +13,7 @@ _USES_OF_IS = {
     r"(s:dcl\np)/np": "is + noun phrase",
     r"(s:dcl\np)/(s:adj\np)": "is + adjective",
     r"(s:dcl\np)/(s:ng\np)": "is + -ing form",
-    r"(s:dcl\np)/pp": "is + preposition",
+    r"(s:dcl\np)/(s:pss\np)": "is + passive",
 }
 """The supertags that figure 12 tells apart. More colours than these cannot be read."""
 

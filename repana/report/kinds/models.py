@@ -58,9 +58,8 @@ def tabulate(plot: Plot) -> pd.DataFrame:
 
 def _trivial(rows: pd.DataFrame) -> tuple[str, float] | None:
     """Return the name and the score of the trivial method that a panel's models are compared with, if it has one."""
-    if "trivial" not in rows or rows["trivial"].isna().all():
-        return None
-    return rows["trivial_method"].iloc[0], rows["trivial"].iloc[0]
+    known = rows.reindex(columns=["trivial_method", "trivial"]).dropna()
+    return next(known.itertuples(index=False, name=None), None)
 
 
 def _ranked(plot: Plot, tables: list[pd.DataFrame]) -> list[ModelStack]:
