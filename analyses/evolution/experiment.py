@@ -11,7 +11,7 @@ import repana
 from analyses.evolution.measuring import Job, Text, collect, publish_measurements, study_jobs
 from analyses.evolution.presets import PRESETS, Samples
 from analyses.evolution.tables import MT, OTHER_SEED, PARTLY_TRAINED, SEEDS, TASKS, TRAINED, UNTRAINED
-from analyses.evolution.training import ARMS, Workspace, train_models
+from analyses.evolution.training import Workspace, train_models
 from analyses.experiment import EXPERIMENT
 from analyses.parallel import run_jobs
 from analyses.request import Request
@@ -50,7 +50,7 @@ def conduct(request: Request, folder: Path) -> None:
         "stamp": request.stamp,
         "names": {task: task for task in TASKS},
         "data": {key: manifest[key] for key in ("sources", "excluded", "splits", "dropped")},
-        "training": {arm: _recipe(trained[arm, 0]) for arm in ARMS},
+        "training": {arm: _recipe(model) for (arm, _), model in trained.items()},
     }
     training_text = {"corpus": workspace.text("train")[0], "format": "lines"}
     publish_measurements(folder, record, results, [*jobs, *stages], training_text)

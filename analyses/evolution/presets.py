@@ -2,8 +2,10 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from itertools import product
 from typing import Any
 
+from analyses.evolution.tables import DROPOUT, LM, MT, SEEDS
 from data_prep.cleaning import Limits
 
 
@@ -50,8 +52,8 @@ class Preset:
     mlm: Mapping[str, Any]
     """The training keys that differ for MLM, which learns from only a part of the tokens."""
     samples: Samples
-    dropout_seeds: int = 2
-    """How many of the seeds are also trained with token dropout."""
+    token_dropout: tuple[tuple[str, int], ...] = tuple(product(DROPOUT, SEEDS))
+    """The task and the seed of each model that is trained again with token dropout."""
 
 
 PRESETS = {
@@ -62,7 +64,7 @@ PRESETS = {
         training={"vocabulary": 600, "width": 8, "heads": 2, "decoder_layers": 1, "batch_tokens": 256, "steps": 3},
         mlm={},
         samples=SMOKE_SAMPLES,
-        dropout_seeds=1,
+        token_dropout=((MT, 0), (LM, 0)),
     ),
     "small": Preset(
         corpora=("tatoeba-manythings", "tatoeba-challenge", "multi30k", "wmt-newstest"),
@@ -85,7 +87,7 @@ PRESETS = {
         },
         mlm={"steps": 9000, "save_every": 1500, "mask_rate": 0.3},
         samples=Samples({"types": 1000}),
-        dropout_seeds=1,
+        token_dropout=((MT, 0),),
     ),
     "paper": Preset(
         corpora=(),

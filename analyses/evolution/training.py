@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from functools import partial
+from itertools import product
 from pathlib import Path
 from typing import Any
 
@@ -39,11 +40,10 @@ class Workspace:
     @property
     def models(self) -> dict[tuple[str, int], Path]:
         """The training folder of each arm and seed."""
-        with_dropout = SEEDS[: PRESETS[self.request.preset].dropout_seeds]
+        with_dropout = [(DROPOUT[task], seed) for task, seed in PRESETS[self.request.preset].token_dropout]
         return {
             (arm, seed): self.request.work / "models" / f"{arm.lower().replace(' ', '-')}-{seed}"
-            for arm in ARMS
-            for seed in (with_dropout if arm in DROPOUT.values() else SEEDS)
+            for arm, seed in (*product((MLM, MT, LM), SEEDS), *with_dropout)
         }
 
 
