@@ -240,6 +240,7 @@ def _order_at_top(table: str, measure: str, measured: Measured) -> Verdict:
 
 
 def _levels_off(curve: list[Point], place: int, signs: tuple[int, ...]) -> Verdict:
-    """Test whether a curve rises up to index `place`, and then moves by under a quarter as much in each of `signs`."""
-    before, after = curve[place] - curve[0], curve[-1] - curve[place]
-    return all_of([above(curve[place], curve[0]), *(above(before * 0.25, after * sign) for sign in signs)])
+    """Test whether a curve rises up to index `place`, and never moves a quarter as far from there in any of `signs`."""
+    before, moves = curve[place] - curve[0], [later - curve[place] for later in curve[place + 1 :]]
+    stays = (above(before * 0.25, move * sign) for move in moves for sign in signs)
+    return all_of([above(curve[place], curve[0]), *stays])

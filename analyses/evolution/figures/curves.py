@@ -63,7 +63,7 @@ def _input_and_output(tables: Tables) -> Scene:
     for task, measure, name in panels:
         panel = Panel(measure, f"{tables.names[task]}: {name}", NATS, chance_aside=True)
         cells += by_task(tables, "information", panel, [task], first=0)
-    return scene_of(cells, height=1.9)
+    return scene_of(cells, height=2.1)
 
 
 def _distance_and_change(tables: Tables) -> Scene:
@@ -74,7 +74,7 @@ def _distance_and_change(tables: Tables) -> Scene:
         styles |= {(task, task): (replace(LOOKS[task], dash="dashed"), f"{task}, two seeds") for task in TASKS}
         lines = [Line(select(tables, "distance", a, CHANGE, OTHER_SEED[b]), *style) for (a, b), style in styles.items()]
         cells = cells_of(panel, lines)
-    change = replace(panel, title="(b) From the layer below")
+    change = replace(panel, title="(b) Change from the layer below")
     return scene_of([*cells, *by_task(tables, "change", change, first=2)], height=2.4)
 
 

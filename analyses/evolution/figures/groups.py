@@ -20,7 +20,7 @@ _INFLUENCE = (
     Panel("influence", "", f"Influence ({DISTANCE})", log=True, chance_aside=True),
     Panel("relative_shift", "", "Influence (relative shift)", log=True, chance_aside=True),
 )
-_BANDS = "Frequency rank"
+_BANDS = "Rank"
 _CLASS_NAMES = {
     "NN": "noun",
     "NNP": "proper noun",
