@@ -38,7 +38,7 @@ def conduct(request: Request, folder: Path) -> None:
     jobs = list(study_jobs(models, text, samples, out))
     stages = list(_development_jobs(workspace, text, samples, out))
     translations = {seed: out / f"translation-{hash_files(models[MT, seed])[:16]}.csv" for seed in SEEDS}
-    scoring = [partial(_translate, models[MT, seed], *workspace.text("test"), translations[seed]) for seed in SEEDS]
+    scoring = [partial(_translate, models[MT, seed], workspace.text("test"), translations[seed]) for seed in SEEDS]
     main_models = {f"{task} {seed}": models[task, seed] for seed in SEEDS for task in TASKS}
     distance = Job(out / "distance", main_models, {"distance": "distance"}, text | {"max_tokens": _DISTANCE_TOKENS})
     run_jobs([*scoring, *jobs, distance, *stages], request.workers)
@@ -99,9 +99,9 @@ def _label_pairs(table: pd.DataFrame) -> pd.DataFrame:
     return table.assign(model=own[0], seed=own[1].astype(int), group=groups).query("layer > 0")
 
 
-def _translate(model: Path, source: Path, target: Path, out: Path) -> None:
+def _translate(model: Path, test: list[Path], out: Path) -> None:
     """Write a model's test BLEU and chrF, with greedy search and with a beam of 4, unless they were written before."""
     if not out.exists():
-        options = {"target": target, "format": "lines"}
-        scores = {beam: repana.translate(model, source, beam=beam, **options).scores for beam in (1, 4)}  # type: ignore[arg-type]
+        translate = partial(repana.translate, model, test[0], target=test[1], format="lines")
+        scores = {beam: translate(beam=beam).scores for beam in (1, 4)}
         write_csv(out, pd.concat(scores, names=["beam"]).reset_index(level=0))

@@ -54,7 +54,7 @@ class Tables:
         self.results = {name: read_table(folder / "results" / f"{name}.csv") for name in self.record["tables"]}
         self.bands: list[str] = self.record["bands"]
         self.names: dict[str, str] = self.record["names"]
-        self.blocks: dict[str, int] = self.results["change"].groupby("model")["layer"].max().to_dict()  # type: ignore[assignment]
+        self.blocks: dict[str, int] = self.results["change"].groupby("model")["layer"].max().to_dict()
         self.seeds: list[int] = sorted(set(self.results["change"]["seed"]))
 
     def listing(self, name: str) -> pd.DataFrame:
@@ -68,7 +68,7 @@ def mean_over_seeds(rows: pd.DataFrame) -> pd.DataFrame:
     means = []
     for _, at_layer in rows.groupby("layer"):
         records = at_layer.to_dict("records")
-        estimate = mean_of([Estimate.from_row(record) for record in records])  # type: ignore[arg-type]
+        estimate = mean_of([Estimate.from_row(record) for record in records])
         summary = {"value": estimate.value, "low": estimate.low, "high": estimate.high}
         saturated = any(record.get("saturated") is True for record in records)
         means.append(records[0] | summary | {"chance": at_layer["chance"].mean(), "saturated": saturated})

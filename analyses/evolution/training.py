@@ -58,10 +58,15 @@ def train_models(request: Request) -> dict[str, Any]:
     plan = Plan(request.files or preset.corpora, request.languages, preset.limits, preset.held_out)
     manifest = prepare(plan, request.work / "data")
     # Every objective is given both sides, so that all share one vocabulary.
-    text = dict(zip(_TEXT_KEYS, workspace.text("train") + workspace.text("valid"), strict=True))
+    text: dict[str, Any] = dict(zip(_TEXT_KEYS, workspace.text("train") + workspace.text("valid"), strict=True))
     jobs = []
     for (arm, seed), out in workspace.models.items():
-        options = {"precision": precision(), **preset.training, **(preset.mlm if arm == MLM else {}), **request.changes}
+        options: dict[str, Any] = {
+            "precision": precision(),
+            **preset.training,
+            **(preset.mlm if arm == MLM else {}),
+            **request.changes,
+        }
         if arm not in DROPOUT.values():
             options["keep_every"] = max(1, options["steps"] // SNAPSHOTS)
         jobs.append(partial(repana.train, out=out, seed=seed, format="lines", **options | ARMS[arm] | text))

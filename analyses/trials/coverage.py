@@ -16,7 +16,7 @@ from sacrebleu.metrics import BLEU
 from scipy.stats import norm
 
 from analyses.bmt import scaling
-from analyses.evolution.pictures import sorting
+from analyses.evolution.sorting import sorting
 from analyses.trials import world
 from repana._utils.progress import track
 from repana.measures import jackknife
@@ -157,8 +157,10 @@ def _sorting(rng: np.random.Generator) -> Row:
     """Return the sorting score of a simulated plot with four overlapping classes."""
     kind = rng.integers(4, size=_POINTS)
     x, y = rng.normal(size=(2, _POINTS)) + np.divmod(kind, 2)
-    points = pd.DataFrame({"model": "", "layer": 0, "masked": False, "kind": kind, "x": x, "y": y})
-    return vars(sorting(points, "", 0, "kind").estimate)
+    points = pd.DataFrame({"masked": False, "kind": kind, "x": x, "y": y})
+    replicates = sorting(points, "kind")
+    assert replicates is not None
+    return jackknife.estimate(replicates)
 
 
 def _translations(count: int, rng: np.random.Generator) -> tuple[list[str], list[list[str]]]:

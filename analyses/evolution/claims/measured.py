@@ -81,7 +81,7 @@ class Measured:
         points = {
             row["layer"]: Point(
                 f"{name} at layer {row['layer']}:",
-                Estimate.from_row(row) - Estimate.exact(row[minus] if minus else 0),  # type: ignore[arg-type]
+                Estimate.from_row(row) - Estimate.exact(row[minus] if minus else 0),
                 saturated=row.get("saturated") is True,
                 tolerance=KMEANS_TOLERANCE if measure in CLUSTER_INFORMATION else 0,
             )
