@@ -87,7 +87,7 @@ PRESETS = {
         },
         mlm={"steps": 9000, "save_every": 1500, "mask_rate": 0.3},
         samples=Samples({"types": 1000}),
-        token_dropout=((MT, 0),),
+        token_dropout=((LM, 0),),
     ),
     "paper": Preset(
         corpora=(),

@@ -94,7 +94,7 @@ def test_the_committed_checks_and_claims_follow_from_the_committed_tables(name, 
 def test_every_claim_was_measured_in_the_models_that_were_trained():
     found = pd.read_csv(COMMITTED / "claims.csv")
     assert set(found["figure"].str.rstrip("ab").astype(int)) == set(figure_numbers(COMMITTED)) == set(range(1, 15))
-    assert set(found["evidence"][found["evidence"].str.contains("Not measured")]) == {f"Not measured: {DROPOUT[LM]}."}
+    assert set(found["evidence"][found["evidence"].str.contains("Not measured")]) == {f"Not measured: {DROPOUT[MT]}."}
     results = Tables(COMMITTED).results
     assert min(results[name]["hidden"].min() for name in ("influence", "influence_classes")) >= 1000
 
