@@ -86,7 +86,7 @@ PRESETS = {
             "save_every": 500,
         },
         mlm={"steps": 9000, "save_every": 1500, "mask_rate": 0.3},
-        samples=Samples({"types": 1000}),
+        samples=Samples({"types": 1000}, treebank_tokens=130_000),
         token_dropout=((LM, 0),),
     ),
     "paper": Preset(
