@@ -22,7 +22,7 @@ from repana.tools.diagnostics.estimates import mean_row
 from repana.tools.diagnostics.shortcuts import shortcut_rows
 from repana.training.data.example_design import passages
 from repana.training.data.retrieval import find_related, tfidf_pair_cosines
-from repana.training.data.vocabulary import Spelling
+from repana.training.data.vocabulary import Spelling, Vocabulary
 from repana.training.objectives.masking import Masker
 from repana.training.objectives.token_targets import IGNORED, OBJECTIVES, Noise, make_batch
 
@@ -88,7 +88,7 @@ def _loss_rows(text_model: TextModel, texts: Texts, surprisals: np.ndarray | Non
         order = np.random.default_rng(0).permutation(len(joined.lengths))
         examples = joined.take(order[joined.lengths[order].cumsum() <= 2 * texts.preset.tokens])
         for masks, objective in objectives.items():
-            batch = make_batch(objective, [examples], Noise(np.random.default_rng(0), len(tokenizer)))
+            batch = make_batch(objective, [examples], Noise(np.random.default_rng(0), Vocabulary.of(tokenizer)))
             inputs = [row[real].numpy() for row, real in zip(batch["input_ids"], batch["attention_mask"], strict=True)]
             positions = [np.flatnonzero(row != IGNORED) for row in batch["labels"].numpy()]
             labels = [row[indices] for row, indices in zip(batch["labels"].numpy(), positions, strict=True)]

@@ -1,7 +1,18 @@
 """Supersense embeddings, which are added to the input and used to predict word senses (Levine et al. 2020)."""
 
+from pathlib import Path
+from typing import NamedTuple
+
 import torch
+from safetensors import SafetensorError, safe_open
+from safetensors.torch import save_file
 from torch import Tensor, nn
+
+from repana._utils.errors import require_known_format
+from repana._utils.files import reading
+
+SENSES_FILE = "senses.safetensors"
+_FORMAT_VERSION = 1
 
 
 class SenseTable(nn.Module):
@@ -23,6 +34,30 @@ class SenseTable(nn.Module):
     def logits(self, states: Tensor) -> Tensor:
         """Score every supersense for each state."""
         return states @ self.weight.T
+
+
+class SavedSenses(NamedTuple):
+    """The supersense table of a model that has no place for one in its own weights."""
+
+    table: SenseTable
+    use: str
+    """The recipe key `senses` with which it was trained."""
+
+    def write(self, folder: Path) -> None:
+        """Save the table in a checkpoint's folder."""
+        metadata = {"format_version": str(_FORMAT_VERSION), "use": self.use}
+        save_file(self.table.state_dict(), folder / SENSES_FILE, metadata)
+
+    @classmethod
+    def read(cls, path: Path) -> "SavedSenses":
+        """Load a file that `write` saved."""
+        with reading(path, SafetensorError), safe_open(path, "pt") as file:
+            metadata = file.metadata()
+            require_known_format(str(path), int(metadata["format_version"]), _FORMAT_VERSION)
+            weight, allowed = file.get_tensor("weight"), file.get_tensor("allowed")
+            table = SenseTable(len(allowed), *weight.shape)
+            table.load_state_dict({"weight": weight, "allowed": allowed})
+            return cls(table, metadata["use"])
 
 
 def sense_losses(logits: Tensor, allowed: Tensor) -> tuple[Tensor, Tensor]:

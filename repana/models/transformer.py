@@ -120,6 +120,11 @@ class ReferenceTransformer(ReferenceModel, GenerationMixin):
         self.lm_head = nn.Linear(config.hidden_size, config.vocab_size)
         self.post_init()
 
+    @property
+    def senses(self) -> SenseTable | None:
+        """The encoder's supersense table, if it has one."""
+        return self.encoder.senses
+
     def get_input_embeddings(self) -> nn.Module:
         """Return the encoder's token embeddings."""
         return self.encoder.embed_tokens

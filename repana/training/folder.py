@@ -12,6 +12,7 @@ from transformers import PreTrainedTokenizerFast
 
 from repana._utils.files import CHECKPOINT_FILES, UNFINISHED, FolderFormat, reading, refuse_foreign_files, writing_files
 from repana.checkpoints.loading import quiet_transformers
+from repana.models.senses import SENSES_FILE
 from repana.report.figures import drawing, losses
 from repana.results.tables import write_csv
 from repana.training.objectives.task import Task
@@ -19,6 +20,7 @@ from repana.training.state import State
 from repana.version import __version__
 
 LOSSES_FILE = "losses.csv"
+_MODEL_FILES = (*CHECKPOINT_FILES, SENSES_FILE)
 
 
 def _snapshot_steps(record: Mapping[str, Any]) -> list[int]:
@@ -33,9 +35,9 @@ TRAINING = FolderFormat(
     "training run",
     "training.json",
     version=1,
-    files=(*CHECKPOINT_FILES, "state.safetensors", LOSSES_FILE, "losses.pdf", "losses.png"),
+    files=(*_MODEL_FILES, "state.safetensors", LOSSES_FILE, "losses.pdf", "losses.png"),
     recorded_files=lambda record: [
-        f"checkpoint-{step}/{name}" for step in _snapshot_steps(record) for name in CHECKPOINT_FILES
+        f"checkpoint-{step}/{name}" for step in _snapshot_steps(record) for name in _MODEL_FILES
     ],
     required=("identity", "step"),
 )

@@ -82,7 +82,7 @@ class Keys:
     init: Any = _key(
         "Model",
         str,
-        "The model to start from: an encoder for simcse, or a model trained by repana for lm and mlm.",
+        "The model to start from: an encoder for simcse, a masked model for mlm, or repana's own for lm.",
         path=True,
         free=True,
     )
@@ -130,7 +130,8 @@ class Keys:
     learning_rate: float | None = _key(
         "Training",
         float,
-        "Adam's peak learning rate. Default: 0.15 / width, or from a checkpoint 3e-4 (3e-5 in simcse).",
+        "Adam's peak learning rate. Default: 0.15 / width; from a model of repana 3e-4, from another masked model "
+        "5e-5, and in simcse 3e-5.",
         least=0,
     )
     muon_rate: float | None = _key(

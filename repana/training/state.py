@@ -27,7 +27,8 @@ class State:
 
     def write(self, path: Path) -> None:
         """Save the state to `path`, replacing the file atomically."""
-        tensors = {f"model/{name}": tensor for name, tensor in self.model.state_dict().items()}
+        # Copies, because safetensors refuses tied weights.
+        tensors = {f"model/{name}": tensor.clone() for name, tensor in self.model.state_dict().items()}
         for index, moments in self.optimizer.state_dict()["state"].items():
             tensors |= {f"optimizer/{index}/{name}": tensor for name, tensor in moments.items()}
         metadata = {"step": self.step, "history": self.history, "scaler": self.scaler and self.scaler.state_dict()}

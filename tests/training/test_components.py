@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from repana import RepanaError
 from repana.extraction.batching import Examples
 from repana.training.data import batches
-from repana.training.data.vocabulary import END, MASK, learn_tokenizer
+from repana.training.data.vocabulary import END, MASK, Vocabulary, learn_tokenizer
 from repana.training.objectives.token_targets import IGNORED, OBJECTIVES, Noise, make_batch
 from repana.training.objectives.tokens import TokenTask
 from repana.training.recipe import Recipe
@@ -28,7 +28,7 @@ def build_model(recipe, vocabulary):
 
 
 def noise():
-    return Noise(np.random.default_rng(1), 1000)
+    return Noise(np.random.default_rng(1), Vocabulary.learned(1000))
 
 
 def test_masking_is_80_10_10_of_15_percent():

@@ -15,7 +15,7 @@ from repana.extraction.batching import Examples
 from repana.models.senses import sense_losses
 from repana.training.data.example_design import ExampleDesign, passages
 from repana.training.data.retrieval import Neighbours, find_related, tfidf
-from repana.training.data.vocabulary import MASK, PAD, Spelling, learn_tokenizer
+from repana.training.data.vocabulary import MASK, PAD, Spelling, Vocabulary, learn_tokenizer
 from repana.training.objectives.masking import Masker
 from repana.training.objectives.token_targets import IGNORED, Noise, make_batch
 from repana.training.recipe import Recipe
@@ -45,7 +45,8 @@ def masked(tokenizer, texts, *arguments, **options):
     """Return a masked batch, and for each text the fraction of each word's tokens that is selected and masked."""
     encoded = tokenizer(texts)
     masker = Masker(*arguments, spelling=Spelling(tokenizer), **options)
-    batch = make_batch(masker, [[np.array(ids) for ids in encoded["input_ids"]]], Noise(np.random.default_rng(0), 280))
+    noise = Noise(np.random.default_rng(0), Vocabulary.of(tokenizer))
+    batch = make_batch(masker, [[np.array(ids) for ids in encoded["input_ids"]]], noise)
     marks, shares = torch.stack([batch["labels"] != IGNORED, batch["input_ids"] == MASK]).float(), []
     for row in range(len(texts)):
         words = np.array([-1 if word is None else word for word in encoded.word_ids(row)])

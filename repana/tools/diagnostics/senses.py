@@ -9,6 +9,7 @@ import pandas as pd
 import torch
 
 from repana._utils.errors import RepanaError, option
+from repana.checkpoints.address import Address
 from repana.corpus.alignment import align
 from repana.corpus.load import CorpusSource
 from repana.corpus.sentence import Sentence
@@ -17,6 +18,7 @@ from repana.corpus.words import split_words
 from repana.extraction.reruns.text_model import TextModel, open_text_model
 from repana.modalities.tokens import Token
 from repana.models import ReferenceTransformer
+from repana.models.senses import SENSES_FILE, SavedSenses, SenseTable
 from repana.options import Folder, resolve
 from repana.options.commands import SensesOptions
 from repana.store.sites import FINAL
@@ -36,16 +38,11 @@ def senses(
     identity = {"model": os.fspath(checkpoint), "wordnet": wordnet and lexicon.sha256}
     destination = Destination.of(out, settings["overwrite"], command="senses", corpus=text.sha256, **identity)
     with open_text_model(checkpoint, settings["device"]) as text_model:
-        model = text_model.checkpoint.model
-        if not isinstance(model, ReferenceTransformer) or model.config.senses not in ("loss", "both"):
-            raise RepanaError(
-                f"{text_model.checkpoint.name}: predicts no senses.",
-                hint=f"Train an mlm model with {option('senses', 'both')}.",
-            )
+        table = _sense_table(checkpoint, text_model)
         sentences = list(text.read())
         encoded = text_model.encoder.sources([sentence.text for sentence in sentences])
         tokens = [_drop_spaces_around_masks(result.tokens, text_model.mask_id) for result in encoded]
-        words = pd.DataFrame(_predict_senses(text_model, sentences, tokens, lexicon), columns=_COLUMNS)
+        words = pd.DataFrame(_predict_senses(text_model, table, sentences, tokens, lexicon), columns=_COLUMNS)
     notes = [*text.notes, f"The {len(words):,} supersenses are model-labelled."]
     if cut := sum(result.cut for result in encoded):
         notes.append(
@@ -66,6 +63,21 @@ def senses(
     return destination.save(Diagnosis.of(listing, rows, notes))
 
 
+def _sense_table(checkpoint: Folder, text_model: TextModel) -> SenseTable:
+    """Return the table with which a model predicts supersenses. It is in the model, or in a file beside it."""
+    model, table, use = text_model.checkpoint.model, None, ""
+    if isinstance(model, ReferenceTransformer):
+        table, use = model.senses, model.config.senses
+    elif path := Address.parse(checkpoint).file(SENSES_FILE):
+        table, use = SavedSenses.read(path)
+    if table is None or use == "input":
+        raise RepanaError(
+            f"{text_model.checkpoint.name}: predicts no senses.",
+            hint=f"Train an mlm model with {option('senses', 'both')}.",
+        )
+    return table
+
+
 def _drop_spaces_around_masks(tokens: list[Token], mask_id: int | None) -> list[Token]:
     """Remove bare space tokens next to a mask. In training, a mask replaces a word and its space."""
     masks = {index for index, token in enumerate(tokens) if token.id == mask_id}
@@ -75,11 +87,9 @@ def _drop_spaces_around_masks(tokens: list[Token], mask_id: int | None) -> list[
 
 
 def _predict_senses(
-    text_model: TextModel, sentences: list[Sentence], encoded: list[list[Token]], lexicon: Lexicon
+    text_model: TextModel, table: SenseTable, sentences: list[Sentence], encoded: list[list[Token]], lexicon: Lexicon
 ) -> Iterator[tuple[Any, ...]]:
     """Yield a row with the fields of `_COLUMNS` for each word that has a candidate supersense."""
-    model: Any = text_model.checkpoint.model
-    table = model.encoder.senses
     ids = [np.array([token.id for token in sentence_tokens]) for sentence_tokens in encoded]
     for number, states in text_model.states(ids, FINAL, "Predicting senses"):
         sentence, tokens = sentences[number], encoded[number]

@@ -35,7 +35,7 @@ def vocabulary_sample(sentences: Iterable[Sentence], size: int) -> Iterator[str]
     return (text for sentence in spaced for text in (sentence.text, sentence.target) if text)
 
 
-def write_ids(sentences: Iterable[Sentence], corpus: Corpus, tokenizer: Any, prefix: Path) -> int:
+def write_ids(sentences: Iterable[Sentence], corpus: Corpus, tokenizer: Any, max_length: int, prefix: Path) -> int:
     """Tokenize sentences into `prefix.SIDE.ids` and `prefix.SIDE.lengths` files.
 
     Returns:
@@ -43,6 +43,8 @@ def write_ids(sentences: Iterable[Sentence], corpus: Corpus, tokenizer: Any, pre
     """
     encoder = Tokenizer.from_str(tokenizer.backend_tokenizer.to_str())
     encoder.encode_special_tokens = True  # treat a literal `</s>` in the corpus as ordinary text
+    encoder.no_padding()
+    encoder.no_truncation()
     lengths = [array("i") for _ in range(2 if corpus.parallel else 1)]
     skipped = 0
     with ExitStack() as files, progress(f"Tokenizing {prefix.name}", corpus.size) as advance:
@@ -54,7 +56,7 @@ def write_ids(sentences: Iterable[Sentence], corpus: Corpus, tokenizer: Any, pre
             encoded = zip(
                 *([encoding.ids for encoding in encoder.encode_batch_fast(side)] for side in texts), strict=True
             )
-            kept = [sides for sides in encoded if max(map(len, sides)) <= tokenizer.model_max_length]
+            kept = [sides for sides in encoded if max(map(len, sides)) <= max_length]
             for side, output in enumerate(outputs):
                 array("i", chain.from_iterable(sides[side] for sides in kept)).tofile(output)
                 lengths[side].extend(len(sides[side]) for sides in kept)

@@ -59,7 +59,7 @@ def _tokenize_splits(recipe: Recipe, folder: TrainingFolder, data: TrainingData,
     folder.ids.mkdir(exist_ok=True)
     try:
         splits = ["train", "valid", "anchors"] if data.anchors else ["train", "valid"]
-        counts = {name: _tokenize_split(name, folder, data) for name in splits}
+        counts = {name: _tokenize_split(name, recipe, folder, data) for name in splits}
         return {
             "data": counts,
             "notes": [*data.corpus.notes, *pretraining.prepare(recipe, folder.tokenizer(), folder.ids)],
@@ -70,12 +70,12 @@ def _tokenize_splits(recipe: Recipe, folder: TrainingFolder, data: TrainingData,
         raise
 
 
-def _tokenize_split(name: str, folder: TrainingFolder, data: TrainingData) -> dict[str, int]:
+def _tokenize_split(name: str, recipe: Recipe, folder: TrainingFolder, data: TrainingData) -> dict[str, int]:
     """Tokenize one split, check that enough sentences remain, and return its counts."""
     train, valid = data.parts
     part = {"train": train, "valid": valid, "anchors": data.anchors}[name]
     assert part is not None
-    too_long = token_ids.write_ids(part.read(), part, folder.tokenizer(), folder.ids / name)
+    too_long = token_ids.write_ids(part.read(), part, folder.tokenizer(), recipe.max_length, folder.ids / name)
     lengths, (purpose, minimum) = token_ids.read_ids(folder.ids / name)[0].lengths, _SPLITS[name]
     if len(lengths) < minimum:
         raise RepanaError(

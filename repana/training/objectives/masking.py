@@ -10,7 +10,7 @@ from torch import Tensor
 
 from repana.corpus.phrases import Worded
 from repana.corpus.wordnet import Lexicon
-from repana.training.data.vocabulary import FIRST_ORDINARY_ID, MASK, Spelling
+from repana.training.data.vocabulary import Spelling
 from repana.training.objectives.task import Batch
 from repana.training.objectives.token_targets import IGNORED, MASKED_SHARE, REPLACED_SHARE, Noise
 
@@ -39,10 +39,11 @@ class Masker:
         With a lexicon, the result also has `words` (each token's word number) and `senses` (the allowed supersenses of
         each selected word, as a bit mask).
         """
-        ids, rng = source.numpy(), noise.rng
-        ordinary = ids >= FIRST_ORDINARY_ID
+        ids, rng, vocabulary = source.numpy(), noise.rng, noise.vocabulary
+        ordinary = vocabulary.is_ordinary[ids]
         # Decode the batch as one text. Special tokens become punctuation, so no unit crosses a sentence boundary.
-        worded = Worded.of(*self.spelling.spell(np.pad(ids, ((0, 0), (0, 1))).ravel()))
+        separated = np.pad(ids, ((0, 0), (0, 1)), constant_values=vocabulary.pad)
+        worded = Worded.of(*self.spelling.spell(separated.ravel()))
         words = worded.of_token.reshape(len(ids), -1)[:, :-1]
         is_break = np.bincount(words[ordinary], minlength=len(worded.forms)) == 0
         unit_of_word = self._group_into_units(worded, is_break, rng)
@@ -54,7 +55,7 @@ class Masker:
         masked, replaced = (1 - _UNMASKED_SHARE, 0.0) if self.scheme == "senses" else (MASKED_SHARE, REPLACED_SHARE)
         draw = torch.from_numpy(rng.random(len(sizes))[units])
         corrupted = noise.replace(
-            source.masked_fill(selected & (draw < masked), MASK), selected & (draw >= 1 - replaced)
+            source.masked_fill(selected & (draw < masked), vocabulary.mask), selected & (draw >= 1 - replaced)
         )
         batch = {"input_ids": corrupted, "labels": source.masked_fill(~selected, IGNORED)}
         if senses is not None:

@@ -1,6 +1,7 @@
 """The lm and mlm objectives with their design options: example grouping, masking, supersenses and `init`."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -17,20 +18,23 @@ from repana.corpus.phrases import runs_of_words
 from repana.corpus.wordnet import SUPERSENSES, Lexicon, load_lexicon
 from repana.extraction.batching import Examples, windows
 from repana.models import ReferenceTransformer
-from repana.models.senses import sense_losses
+from repana.models.pretrained import PretrainedMaskedModel
+from repana.models.senses import SenseTable, sense_losses
 from repana.training.data import token_ids
 from repana.training.data.example_design import ExampleDesign, passages
 from repana.training.data.retrieval import NEARBY, Neighbours, find_related
-from repana.training.data.vocabulary import Spelling
+from repana.training.data.vocabulary import Spelling, Vocabulary
 from repana.training.init_checkpoint import load_init_checkpoint
 from repana.training.keys import COLLOCATION_SCORES
 from repana.training.objectives.masking import Masker
 from repana.training.objectives.task import Batch, BatchLoss
-from repana.training.objectives.token_targets import OBJECTIVES, Objective
+from repana.training.objectives.token_targets import OBJECTIVES, Noise, Objective
 from repana.training.objectives.tokens import TokenTask
 from repana.training.recipe import Recipe
 
 MAX_ANCHORS = 50_000
+PRETRAINED_RATE = 5e-5
+"""The default learning rate for a model that repana did not train."""
 _COLLOCATIONS_FILE, _NEIGHBOURS_FILE = "collocations.txt", "neighbours.safetensors"
 
 
@@ -86,6 +90,16 @@ class PretrainingTask(TokenTask):
         if recipe.examples != "sentences":
             train, valid = (passages(part, recipe.max_length) for part in (train, valid))
         super().__init__(recipe, len(tokenizer), [train], [valid])
+        self.vocabulary, self._init_model = Vocabulary.of(tokenizer), None
+        if recipe.init is not None:
+            self._init_model, self.tokenizer = load_init_checkpoint(recipe)
+        if self._is_pretrained and recipe.learning_rate is None:
+            self.recipe = replace(recipe, learning_rate=PRETRAINED_RATE)
+
+    @property
+    def _is_pretrained(self) -> bool:
+        """Whether the `init` model is one of transformers, and not one that repana trained."""
+        return isinstance(self._init_model, PretrainedMaskedModel)
 
     @cached_property
     def _lexicon(self) -> Lexicon | None:
@@ -102,11 +116,13 @@ class PretrainingTask(TokenTask):
             entries = path.read_text("utf-8").split("\n") if self.recipe.masking in COLLOCATION_SCORES else ()
         return Masker(self.recipe.masking, Spelling(self.tokenizer), frozenset(entries), self._lexicon)
 
-    def build_model(self) -> ReferenceTransformer:
+    def build_model(self) -> Any:
         """Load the `init` model, or build a new one with any low-rank or supersense embeddings."""
         recipe = self.recipe
-        if recipe.init is not None:
-            return load_init_checkpoint(recipe)[0]
+        if self._init_model is not None:
+            if (table := self._init_model.senses) is not None and not table.allowed.any():
+                self._list_allowed_senses(table)
+            return self._init_model
         model = super().build_model()
         if not (recipe.embedding_rank or recipe.senses):
             return model
@@ -117,16 +133,21 @@ class PretrainingTask(TokenTask):
         if recipe.embedding_rank:
             del shared["encoder.embed_tokens.weight"]
         extended.load_state_dict(shared, strict=False)
-        if (table := extended.encoder.senses) is not None and self._lexicon is not None:
+        if (table := extended.senses) is not None:
             nn.init.normal_(table.weight, std=0.5 * recipe.width**-0.5)
-            for token, piece in enumerate(Spelling(self.tokenizer).pieces):
-                if piece.startswith(b" "):
-                    table.allowed[token, list(self._lexicon.allowed(piece[1:].decode(errors="replace")))] = 1
+            self._list_allowed_senses(table)
         return extended
+
+    def _list_allowed_senses(self, table: SenseTable) -> None:
+        """Mark in a new table the supersenses of each token that starts a word."""
+        assert self._lexicon is not None
+        for token, piece in enumerate(Spelling(self.tokenizer).pieces):
+            if piece.startswith(b" "):
+                table.allowed[token, list(self._lexicon.allowed(piece[1:].decode(errors="replace")))] = 1
 
     def begin_step(self, model: Any, step: int) -> None:
         """Remember the model's supersense table, which the sense loss needs."""
-        self._senses = model.encoder.senses
+        self._senses = model.senses
 
     def schedule(self, done: int) -> Iterator[np.ndarray]:
         """Yield each remaining step's rows, in the order of the example design if there is one."""
@@ -137,6 +158,12 @@ class PretrainingTask(TokenTask):
         if self._design is None:
             return super().batch(rows, rng)
         return self.training_batch([self._design.take(rows)], rng)
+
+    def _make_batch(self, sides: list[list[np.ndarray]], noise: Noise, token_dropout: float = 0) -> Batch:
+        """Apply the objective. A pretrained model keeps only an example's first [CLS], as in its own training."""
+        if self._is_pretrained and (cls := self.tokenizer.cls_token_id) != self.tokenizer.sep_token_id:
+            sides = [[np.delete(ids, 1 + np.flatnonzero(ids[1:] == cls)) for ids in side] for side in sides]
+        return super()._make_batch(sides, noise, token_dropout)
 
     def loss(self, model: nn.Module, batch: Batch) -> BatchLoss:
         """Compute the token loss. In training, add the supersense loss if the recipe uses it."""

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from repana.extraction.network import pad
-from repana.training.data.vocabulary import FIRST_ORDINARY_ID, MASK, PAD
+from repana.training.data.vocabulary import PAD, Vocabulary
 from repana.training.objectives.task import Batch
 
 IGNORED = -100
@@ -21,17 +21,22 @@ class Noise:
     """The source of randomness for corrupting one batch."""
 
     rng: np.random.Generator
-    vocabulary: int
+    vocabulary: Vocabulary
     mask_rate: float = SELECTED_SHARE
 
     def uniform(self, like: Tensor) -> Tensor:
         """Draw numbers in [0, 1) with the shape of `like`."""
         return torch.from_numpy(self.rng.random(like.shape))
 
+    def is_ordinary(self, ids: Tensor) -> Tensor:
+        """Return which of the ids are not special tokens."""
+        return torch.from_numpy(self.vocabulary.is_ordinary)[ids]
+
     def replace(self, ids: Tensor, chosen: Tensor) -> Tensor:
         """Replace the `chosen` positions with random ordinary tokens. Special tokens are never replaced."""
-        drawn = torch.from_numpy(self.rng.integers(FIRST_ORDINARY_ID, self.vocabulary, ids.shape))
-        return torch.where(chosen & (ids >= FIRST_ORDINARY_ID), drawn, ids)
+        ordinary = np.flatnonzero(self.vocabulary.is_ordinary)
+        drawn = torch.from_numpy(ordinary[self.rng.integers(len(ordinary), size=ids.shape)])
+        return torch.where(chosen & self.is_ordinary(ids), drawn, ids)
 
 
 def _translation(source: Tensor, target: Tensor, _: Noise) -> Batch:
@@ -53,9 +58,10 @@ def _next_token(source: Tensor, _: Tensor, __: Noise) -> Batch:
 
 def _masked_token(source: Tensor, _: Tensor, noise: Noise) -> Batch:
     """Build a batch with BERT's token-level masking."""
-    selected, draw = (noise.uniform(source) < noise.mask_rate) & (source >= FIRST_ORDINARY_ID), noise.uniform(source)
+    selected, draw = (noise.uniform(source) < noise.mask_rate) & noise.is_ordinary(source), noise.uniform(source)
     corrupted = noise.replace(
-        source.masked_fill(selected & (draw < MASKED_SHARE), MASK), selected & (draw >= 1 - REPLACED_SHARE)
+        source.masked_fill(selected & (draw < MASKED_SHARE), noise.vocabulary.mask),
+        selected & (draw >= 1 - REPLACED_SHARE),
     )
     return {"input_ids": corrupted, "labels": source.masked_fill(~selected, IGNORED)}
 
@@ -72,7 +78,11 @@ def make_batch(
     objective: Objective, sides: Sequence[Sequence[np.ndarray]], noise: Noise, token_dropout: float = 0
 ) -> Batch:
     """Pad the sentences and apply an objective. Token dropout corrupts the encoder's input, never the labels."""
-    padded = [pad(side, torch.device("cpu"))[0] for side in sides]
+    padding = noise.vocabulary.pad
+    padded = [
+        ids.masked_fill(~is_token, padding) for ids, is_token in (pad(side, torch.device("cpu")) for side in sides)
+    ]
     batch = objective(padded[0], padded[-1], noise)
     ids = batch["input_ids"]
-    return batch | {"input_ids": noise.replace(ids, noise.uniform(ids) < token_dropout), "attention_mask": ids != PAD}
+    corrupted = noise.replace(ids, noise.uniform(ids) < token_dropout)
+    return batch | {"input_ids": corrupted, "attention_mask": ids != padding}

@@ -12,7 +12,7 @@ from repana.models import ReferenceConfig, ReferenceTransformer
 from repana.specs.quantization_config import FLOAT_STAGE
 from repana.training.data import batches
 from repana.training.data.token_ids import Sides
-from repana.training.data.vocabulary import END, PAD
+from repana.training.data.vocabulary import END, PAD, Vocabulary
 from repana.training.objectives.cross_entropy import cross_entropy
 from repana.training.objectives.distillation import Teacher
 from repana.training.objectives.task import Batch, BatchLoss, Task
@@ -29,7 +29,7 @@ class TokenTask(Task):
 
     def __init__(self, recipe: Recipe, vocabulary: int, train: Sides, valid: Sides) -> None:
         super().__init__(recipe)
-        self.vocabulary, self.train, self.valid = vocabulary, train, valid
+        self.vocabulary, self.train, self.valid = Vocabulary.learned(vocabulary), train, valid
         self.chance, self.held_out_size = math.log(vocabulary), len(valid[0].lengths) if valid else 0
 
     @cached_property
@@ -37,11 +37,11 @@ class TokenTask(Task):
         """The function that turns token ids into inputs and labels."""
         return OBJECTIVES[self.recipe.objective]
 
-    def build_model(self) -> ReferenceTransformer:
+    def build_model(self) -> Any:
         """Build the reference Transformer: causal for `lm`, and with a decoder for `mt`."""
         config = ReferenceConfig(
             **self.seed_and_get_config(),
-            vocab_size=self.vocabulary,
+            vocab_size=len(self.vocabulary.is_ordinary),
             decoder_layers=self.recipe.decoder_layers if self.recipe.objective == "mt" else 0,
             causal=self.recipe.objective == "lm",
             positions=self.recipe.positions,
@@ -70,7 +70,7 @@ class TokenTask(Task):
     def held_out(self, rng: np.random.Generator) -> Iterator[tuple[np.ndarray, Batch]]:
         """Yield the held-out sentences in batches of similar length, each with its row numbers."""
         for rows in batches.by_length(self.valid, 2048, rng):
-            yield rows, make_batch(self.objective, self._take(self.valid, rows), Noise(rng, self.vocabulary))
+            yield rows, self._make_batch(self._take(self.valid, rows), Noise(rng, self.vocabulary))
 
     def count(self, batch: Batch) -> int:
         """Return the number of tokens that the batch's loss is summed over."""
@@ -94,4 +94,8 @@ class TokenTask(Task):
     def training_batch(self, sides: list[list[np.ndarray]], rng: np.random.Generator) -> Batch:
         """Turn the token ids of each side into inputs and labels, with the recipe's masking rate and token dropout."""
         noise = Noise(rng, self.vocabulary, self.recipe.mask_rate)
-        return make_batch(self.objective, sides, noise, self.recipe.token_dropout)
+        return self._make_batch(sides, noise, self.recipe.token_dropout)
+
+    def _make_batch(self, sides: list[list[np.ndarray]], noise: Noise, token_dropout: float = 0) -> Batch:
+        """Apply the objective to the token ids of each side."""
+        return make_batch(self.objective, sides, noise, token_dropout)
