@@ -125,6 +125,20 @@ def positive(name: str, values: pd.Series) -> Verdict:
     return negated(under(Point.over_seeds(name, values), 0))
 
 
+def positive_or_equivalent(name: str, values: pd.Series, margin: float) -> Verdict:
+    """Test whether the mean of per-seed values is above 0. If that is unclear, it fails if clearly within `margin`."""
+    verdict = positive(name, values)
+    if verdict.verdict == INCONCLUSIVE and within(Point.over_seeds(name, values), -margin, margin).verdict == HOLDS:
+        return Verdict(FAILS, f"{verdict.evidence}, which is equivalent within {margin:g}")
+    return verdict
+
+
+def positive_correlation(name: str, correlations: pd.Series) -> Verdict:
+    """Test whether per-seed correlations are above 0. Fisher's transformation keeps the interval within [-1, 1]."""
+    z = Point.over_seeds(name, np.arctanh(correlations.clip(-0.9999, 0.9999))).estimate
+    return negated(under(Point(name, Estimate(*np.tanh([z.value, z.low, z.high]))), 0))
+
+
 def descending(*points: Point) -> Verdict:
     """Test whether each point is above the next."""
     return all_of(above(a, b) for a, b in pairwise(points))

@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+from analyses.bmt.adequacy import loss_falls
 from analyses.bmt.claims import claims
 from analyses.bmt.figures import figures
 from analyses.bmt.tables import Tables
@@ -19,4 +20,4 @@ def compute(request: Request, folder: Path) -> None:
 def redraw(folder: Path) -> None:
     """Redraw the figures and recompute the verdicts from the tables in `folder`."""
     tables = Tables(folder)
-    present(folder, figures(tables), claims(tables))
+    present(folder, figures(tables), claims(tables), [loss_falls(tables)])

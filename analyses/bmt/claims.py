@@ -1,15 +1,17 @@
 """The claims of Zhang et al. (2023), with tolerances that we chose."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import partial
 from itertools import pairwise
 
-from analyses.bmt.presets import ABLATIONS, DISTILLED, FLOAT, NARROW, WEIGHTS
+from analyses.bmt.adequacy import loss_falls
+from analyses.bmt.presets import ABLATIONS, DISTILLED, FLOAT, NARROW, PLAIN, WEIGHTS
 from analyses.bmt.tables import DOMAINS, Tables
-from analyses.claims import INCONCLUSIVE, Claim, NotMeasured, Point, Verdict, all_of, under, within
+from analyses.claims import Claim, NotMeasured, Point, Verdict, all_of, mean, under, within
 
 _ORDERS = ((1, 3, 4, 6), (3, 5, 6), (1, 7, 8))
-_EXPONENTS, _FLAT = ("p_e", "p_d"), 1e-3
+_GAP_MARGIN = 0.05
 
 
 def claims(tables: Tables) -> Iterator[Claim]:
@@ -34,18 +36,12 @@ def claims(tables: Tables) -> Iterator[Claim]:
         pairs = (pair[::sign] for order in _ORDERS for pair in pairwise(f"bmt-{number}" for number in order))
         return all_of(under(tables.difference(a, b, measure, group), 0) for a, b in pairs)
 
-    def same_exponents(domain: str) -> Verdict:
-        if "scaling" not in tables.results:
-            raise NotMeasured("enough sizes for a scaling law")
-        fits = tables.results["scaling"].set_index(["group", "model", "measure"]).sort_index().loc[domain]
-
-        def exponents(model: str, description: str) -> list[Point]:
-            return [Point.from_row(f"{name}, {description}:", fits.loc[model, name]) for name in _EXPONENTS]
-
-        # Where the loss does not fall with size, both fits stop at 0, and would seem to agree.
-        if flat := [point for point in exponents(FLOAT, FLOAT) if point.estimate.low < _FLAT]:
-            return Verdict(INCONCLUSIVE, f"The loss does not clearly fall with size. {'; '.join(map(str, flat))}")
-        return all_of(within(gap, -0.05, 0.05) for gap in exponents("difference", "binary minus float"))
+    def constant_gap(domain: str) -> Verdict:
+        if len(gaps := tables.gaps(domain)) < 2:
+            raise NotMeasured("a second size")
+        # Each size is a training run of its own, so the spread over sizes already includes that over seeds.
+        average = mean("the mean gap:", gaps)
+        return all_of(within(replace(gap - average, tolerance=0), -_GAP_MARGIN, _GAP_MARGIN) for gap in gaps)
 
     narrowest = inflation.index[0][1]
     ffn, output = ([label for label in ABLATIONS if label.startswith(site)] for site in ("FFN", "output"))
@@ -67,6 +63,11 @@ def claims(tables: Tables) -> Iterator[Claim]:
     for label in (WEIGHTS, "bmt-2"):
         yield Claim(f"The loss of {label} is at most 0.02 above float's", "variants", partial(close, label))
     yield Claim(
+        "(ours) The loss of bmt-1 is at most 0.02 above the plain float model's",
+        "variants",
+        partial(close, WEIGHTS, PLAIN),
+    )
+    yield Claim(
         "With distillation, the loss of bmt-1 is at most 0.02 above float's",
         "variants",
         partial(close, *DISTILLED[::-1]),
@@ -78,9 +79,8 @@ def claims(tables: Tables) -> Iterator[Claim]:
     )
     yield Claim("BLEU falls in the same order", "variants", partial(in_order, "bleu", "beam", -1))
     for domain in DOMAINS:
-        yield Claim(
-            f"Binary and float scale by exponents within 0.05, {domain}", "scaling", partial(same_exponents, domain)
-        )
+        text = f"At every size, the gap between binary and float is within {_GAP_MARGIN} nats of its mean, {domain}"
+        yield Claim(text, "scaling", partial(constant_gap, domain), [loss_falls(tables)])
     yield Claim("At equal weight bits, binary has a lower loss than float", "bits", partial(worse, NARROW[0], WEIGHTS))
     yield Claim(
         "(ours) At equal weight bits, binary has a lower loss than 4-bit", "bits", partial(worse, NARROW[1], WEIGHTS)

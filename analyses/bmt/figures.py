@@ -2,18 +2,20 @@
 
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 import pandas as pd
+from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 
 from analyses.bmt import scaling
+from analyses.bmt.adequacy import loss_falls
 from analyses.bmt.presets import ABLATIONS, DISTILLED, FLOAT, NARROW, TABLE, THRICE, WEIGHTS
-from analyses.bmt.tables import DOMAINS, IN_DOMAIN, Tables
+from analyses.bmt.tables import DOMAINS, IN_DOMAIN, SIDES, Tables
 from repana.report.figures import canvas, drawing
 from repana.results.charts import Panel, Plot
-from repana.results.numbers import estimate
 
 _NATS = "Nats per token"
 _LOSS, _BLEU = Panel("loss", "Loss", _NATS, IN_DOMAIN), Panel("bleu", "Beam of 4", "BLEU", "beam")
@@ -22,7 +24,7 @@ _LOSS, _BLEU = Panel("loss", "Loss", _NATS, IN_DOMAIN), Panel("bleu", "Beam of 4
 def figures(tables: Tables) -> Iterator[tuple[str, Figure | None]]:
     """Yield each figure with its file name. A figure is None if its models were not trained."""
     results, quality = tables.results, tables.over_seeds()
-    inflation = Panel("variance", "A binarised product", "Variance", log=True, across="Width D")
+    inflation = Panel("variance", "A binarized product", "Variance", log=True, across="Width D")
     yield "inflation", _draw(results["inflation"], "overlay", results["inflation"]["model"].unique(), inflation)
 
     unit = np.where(quality["measure"].str.endswith("bytes"), 1e6, 1)
@@ -91,37 +93,37 @@ def figures(tables: Tables) -> Iterator[tuple[str, Figure | None]]:
 
 
 def _draw_scaling(tables: Tables) -> Figure:
-    """Plot loss against the size of one stack, with the other stack fixed, together with the fitted law."""
-    quality, fits = tables.results["quality"].query("measure == 'loss' and seed == 0"), tables.results["scaling"]
-    figure, panels = canvas.grid(4, height=2.3)
-    for axes, (domain, side) in zip(panels, ((domain, side) for domain in DOMAINS for side in (0, 1)), strict=True):
-        exponents = []
-        for index, name in enumerate((FLOAT, WEIGHTS)):
-            model_rows = quality[quality["model"].str.fullmatch(rf"{name}(, \d+\+\d+)?") & (quality["group"] == domain)]
-            weights, look = model_rows[["encoder_weights", "decoder_weights"]].to_numpy(float), canvas.look(index)
-            varied = weights[:, 1 - side] == weights[0, 1 - side]
-            x, rows = weights[varied, side] / 1e6, model_rows[varied]
-            axes.vlines(x, rows["low"], rows["high"], color=look["color"], alpha=0.3, linewidth=4)
-            axes.plot(x, rows["value"], linestyle="", **look)
-            fit = (
-                fits[(fits["model"] == name) & (fits["group"] == domain)]
-                .set_index("measure")
-                .loc[list(scaling.PARAMETERS)]
-            )
-            sizes = np.ones((50, 2))
-            sizes[:, side] = np.linspace(x.min(), x.max(), 50) / x[0]
-            axes.plot(sizes[:, side] * x[0], scaling.predicted(fit["value"].to_numpy(), sizes), color=look["color"])
-            exponents.append(f"{name}: p = {estimate(fit.iloc[1 + side])}")
-        axes.set(
-            title="\n".join([domain.capitalize(), *exponents]),
-            xlabel=f"Millions of weights, {('encoder', 'decoder')[side]}",
-            ylabel=_NATS,
-        )
-    canvas.legend(
-        figure,
-        [(Line2D([], [], **canvas.look(index)), f"{name} (one seed)") for index, name in enumerate((FLOAT, WEIGHTS))],
-    )
+    """Plot the loss against the size of each stack, and the gap between the one-bit and the float model."""
+    figure, panels = canvas.grid(3 * len(DOMAINS), height=1.9)
+    remaining, names = iter(panels), (FLOAT, WEIGHTS)
+    for domain in DOMAINS:
+        for side, axes in zip(SIDES, remaining, strict=False):
+            for index, name in enumerate(names):
+                _draw_losses(axes, tables, name, domain, side, canvas.look(index))
+            stack = side.removesuffix("_weights")
+            axes.set(title=f"Larger {stack}, {domain}", xlabel=f"Millions of {stack} weights", ylabel=_NATS)
+        axes, gaps = next(remaining), pd.DataFrame(gap.estimate for gap in tables.gaps(domain))
+        millions = tables.sizes(FLOAT, domain)[list(SIDES)].sum(axis=1) / 1e6
+        axes.vlines(millions, gaps["low"], gaps["high"], color="black", alpha=0.2, linewidth=4)
+        axes.plot(millions, gaps["value"], "ko")
+        axes.set(title=f"{WEIGHTS} minus {FLOAT}, {domain}", xlabel="Millions of weights", ylabel=_NATS)
+    entries = [(Line2D([], [], **canvas.look(index)), f"{name} (one seed)") for index, name in enumerate(names)]
+    canvas.legend(figure, entries)
     return figure
+
+
+def _draw_losses(axes: Axes, tables: Tables, name: str, domain: str, side: str, look: dict[str, Any]) -> None:
+    """Plot a model's loss as one stack grows. The fitted law is drawn only if the float loss falls with size."""
+    rows = tables.growing(name, domain, side)
+    millions = rows[side] / 1e6
+    axes.vlines(millions, rows["low"], rows["high"], color=look["color"], alpha=0.3, linewidth=4)
+    axes.plot(millions, rows["value"], linestyle="", **look)
+    if loss_falls(tables).passed:
+        fits = tables.results["scaling"].set_index(["model", "group", "measure"])["value"]
+        parameters = np.array([fits[name, domain, parameter] for parameter in scaling.PARAMETERS])
+        x, relative = np.linspace(millions.min(), millions.max(), 50), np.ones((50, 2))
+        relative[:, SIDES.index(side)] = 1e6 * x / tables.sizes(name, domain)[side].iloc[0]
+        axes.plot(x, scaling.predicted(parameters, relative), color=look["color"])
 
 
 def _draw(table: pd.DataFrame, kind: str, labels: Iterable[str], *panels: Panel) -> Figure | None:

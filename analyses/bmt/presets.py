@@ -6,9 +6,9 @@ from typing import Any
 
 from data_prep.cleaning import Limits
 
-FLOAT, WEIGHTS = "float", "bmt-1"
+PLAIN, FLOAT, WEIGHTS = "float-plain", "float", "bmt-1"
 THRICE = (FLOAT, WEIGHTS, "bmt-6")
-TABLE = ("float-plain", FLOAT, *(f"bmt-{number}" for number in range(1, 9)))
+TABLE = (PLAIN, FLOAT, *(f"bmt-{number}" for number in range(1, 9)))
 DISTILLED = tuple(f"{name}, distilled" for name in (FLOAT, WEIGHTS))
 NARROW = ("float, quarter width", "4-bit, half width")
 """Models whose matrices take as many bits as those of bmt-1, counting a float as 16 bits."""

@@ -3,6 +3,7 @@
 from pathlib import Path
 
 from analyses.experiment import present
+from analyses.pretraining.adequacy import checks
 from analyses.pretraining.claims import claims
 from analyses.pretraining.figures import figures
 from analyses.pretraining.tables import Tables
@@ -19,4 +20,4 @@ def compute(request: Request, folder: Path) -> None:
 def redraw(folder: Path) -> None:
     """Redraw the figures and recompute the verdicts from the tables in `folder`."""
     tables = Tables(folder)
-    present(folder, figures(tables), claims(tables))
+    present(folder, figures(tables), claims(tables), list(checks(tables).values()))

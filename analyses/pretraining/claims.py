@@ -1,13 +1,13 @@
 """The claims of Levine et al. (2020 to 2022) and Wies et al. (2021), as far as they can be tested at this size."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import partial
 
-from analyses.claims import OUT_OF_REACH, Claim, Verdict, negated, under
-from analyses.pretraining.presets import BASE, DEPTHS, RANKS, TOGETHER, UNTRAINED
+from analyses.claims import OUT_OF_REACH, Claim, Point, Verdict, negated, under
+from analyses.pretraining.adequacy import checks
+from analyses.pretraining.presets import BASE, DEPTHS, RANKS, TOGETHER
 from analyses.pretraining.tables import Tables
 
-_BASELINE_ARMS = {"depth": DEPTHS[0], "rank": RANKS[0], "masking": BASE, "examples": TOGETHER, "senses": "plain"}
 _UNTESTED = {
     "Above the transition size, the deeper model has the lower loss": "depth",
     "The size at which the deeper model wins falls with the embedding's rank": "rank",
@@ -21,8 +21,14 @@ _UNTESTED = {
 def claims(tables: Tables) -> Iterator[Claim]:
     """Yield every claim, including those that no arm tests."""
 
+    outcomes = checks(tables)
+
+    def exceeds(text: str, experiment: str, point: Callable[[], Point], by: float = 0) -> Claim:
+        needs = [outcomes[experiment]] if experiment in outcomes else []
+        return Claim(text, experiment, lambda: negated(under(point(), by)), needs)
+
     def higher(text: str, experiment: str, a: str, b: str, measure: str, group: str, by: float = 0) -> Claim:
-        return Claim(text, experiment, lambda: negated(under(tables.difference(experiment, a, b, measure, group), by)))
+        return exceeds(text, experiment, partial(tables.difference, experiment, a, b, measure, group), by)
 
     middle, shallow, deep = DEPTHS
     for other in (middle, shallow):
@@ -51,6 +57,8 @@ def claims(tables: Tables) -> Iterator[Claim]:
     yield higher(
         "Senses raise a supersense probe by over 10 points", "senses", both, "plain", "sense_accuracy", "test", 0.1
     )
+    text = "(ours) With senses, the probe beats looking up each lemma's most frequent supersense"
+    yield exceeds(text, "senses", partial(tables.lead_over_chance, "senses", both, "sense_accuracy", "test"))
     for arm in (both, "input", "loss"):
         text = f"(ours) Senses as {arm} raise the probe on ambiguous words"
         yield higher(text, "senses", arm, "plain", "sense_accuracy", "ambiguous")
@@ -62,10 +70,5 @@ def claims(tables: Tables) -> Iterator[Claim]:
         "same_supersense",
         "all",
     )
-    for experiment, first in _BASELINE_ARMS.items():
-        group = "books" if experiment in ("depth", "rank") else "books, tokens"
-        yield higher(
-            f"(ours) {first} has a lower loss than an untrained model", experiment, UNTRAINED, first, "loss", group
-        )
     for text, experiment in _UNTESTED.items():
         yield Claim(text, experiment, partial(Verdict, OUT_OF_REACH, "no arm tests it"))

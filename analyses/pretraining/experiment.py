@@ -11,7 +11,7 @@ import pandas as pd
 
 import repana
 from analyses.experiment import EXPERIMENT, precision, publish
-from analyses.pretraining.measuring import STATES, frequency_rows, measure, tfidf_rows
+from analyses.pretraining.measuring import STATES, copying_rows, measure, tfidf_rows
 from analyses.pretraining.presets import BASE, PRESETS, UNTRAINED, experiments
 from analyses.pretraining.texts import Texts
 from analyses.request import Request
@@ -52,7 +52,7 @@ def conduct(request: Request, folder: Path) -> None:
     shutil.rmtree(texts.folder / "token-ids", ignore_errors=True)
     tables += [pd.DataFrame(_similarity_rows(all_arms)), pd.DataFrame(tfidf_rows(texts))]
     tables.append(
-        pd.DataFrame(frequency_rows(Path(next(arm for arm in all_arms if arm.label == BASE).recipe.out), texts))
+        pd.DataFrame(copying_rows(Path(next(arm for arm in all_arms if arm.label == BASE).recipe.out), texts))
     )
     records = {arm.label: TrainingFolder(arm.recipe.out).record() for arm in all_arms if not arm.recipe.seed}
     record = {

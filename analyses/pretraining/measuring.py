@@ -1,6 +1,7 @@
 """The measurements that the pretraining experiments make on each model."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -8,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 import repana
-from analyses.pretraining.presets import FREQUENCIES, TFIDF
+from analyses.pretraining.presets import COPYING, TFIDF
 from analyses.pretraining.texts import Texts, second_side, shuffled
 from repana.corpus.sentence import Corpus
 from repana.extraction.batching import Examples, windows
@@ -58,18 +59,32 @@ def measure(experiment: str, model: Path, texts: Texts, folder: Path) -> pd.Data
     return pd.concat([*tables, pd.DataFrame(rows)], ignore_index=True).assign(embedding_parameters=sizes)
 
 
-def frequency_rows(model: Path, texts: Texts) -> Iterator[dict[str, Any]]:
-    """Yield the loss of predicting tokens from their training frequency, which a masked model learns first."""
+def copying_rows(model: Path, texts: Texts) -> Iterator[dict[str, Any]]:
+    """Yield the loss of the best rule that ignores context, which a masked model learns first."""
     with open_text_model(model) as text_model:
         tokenizer = text_model.checkpoint.tokenizer
         ids = (np.concatenate(tokenizer(part, verbose=False)["input_ids"]) for part in windows(texts.train))
         counts = 1 + np.bincount(np.concatenate(list(ids)), minlength=len(tokenizer))
-        for row in _loss_rows(text_model, texts, np.log(counts.sum() / counts)):
-            yield row | {"model": FREQUENCIES, "experiment": "masking", "seed": 0}
+        rule = partial(surprisals_without_context, counts / counts.sum(), tokenizer.mask_token_id)
+        for row in _loss_rows(text_model, texts, rule):
+            yield row | {"model": COPYING, "experiment": "masking", "seed": 0}
 
 
-def _loss_rows(text_model: TextModel, texts: Texts, surprisals: np.ndarray | None = None) -> Iterator[dict[str, Any]]:
-    """Yield the model's loss on each corpus under each kind of mask, or that of fixed per-token `surprisals`.
+def surprisals_without_context(prior: np.ndarray, mask: int, inputs: np.ndarray, labels: np.ndarray) -> np.ndarray:
+    """Return each label's surprisal, given only its own input token and the frequencies `prior` of all tokens.
+
+    A selected token that is not masked was kept or replaced at random with equal probability. Bayes' rule then says
+    how far to trust a copy of it.
+    """
+    drawn = 1 / len(prior)
+    if_visible = prior[labels] * ((inputs == labels) + drawn) / (prior[inputs] + drawn)
+    return -np.log(np.where(inputs == mask, prior[labels], if_visible))
+
+
+def _loss_rows(
+    text_model: TextModel, texts: Texts, rule: Callable[[np.ndarray, np.ndarray], np.ndarray] | None = None
+) -> Iterator[dict[str, Any]]:
+    """Yield the loss on each corpus under each kind of mask: the model's, or that of a `rule` of inputs and labels.
 
     All arms are evaluated on the same masks, because their own training losses are not comparable.
     """
@@ -93,10 +108,12 @@ def _loss_rows(text_model: TextModel, texts: Texts, surprisals: np.ndarray | Non
             positions = [np.flatnonzero(row != IGNORED) for row in batch["labels"].numpy()]
             labels = [row[indices] for row, indices in zip(batch["labels"].numpy(), positions, strict=True)]
             counts = np.array([len(indices) for indices in positions])
-            if surprisals is None:
+            if rule is None:
                 totals = text_model.losses(inputs, positions, labels, f"Loss on {name}{masks}")
             else:
-                totals = np.array([surprisals[indices].sum() for indices in labels])
+                totals = np.array(
+                    [rule(ids[at], own).sum() for ids, at, own in zip(inputs, positions, labels, strict=True)]
+                )
             means = totals / counts.clip(min=1)
             passage = np.arange(len(counts)).repeat(counts)
             yield mean_row(text_model, "loss", means[passage], passage, np.log(len(tokenizer)), name + masks)

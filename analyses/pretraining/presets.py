@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 UNTRAINED, BASE = "untrained", "random tokens"
-TFIDF, FREQUENCIES = BASELINES = ("TF-IDF", "token frequencies")
+TFIDF, COPYING = BASELINES = ("TF-IDF", "rule without context")
 TOGETHER = "neighbours, together"
 DEPTHS, RANKS = ("middle", "shallow", "deep"), ("full rank", "rank d/4", "rank d/16")
 

@@ -22,14 +22,22 @@ class Tables:
         return over_seeds(table, ["model", "site", "layer", "measure", "group"])
 
     def difference(self, experiment: str, a: str, b: str, measure: str, group: str) -> Point:
-        """Return arm `a` minus arm `b` at the last layer, paired by seed. Raise `NotMeasured` without two seeds."""
-        table = self.measures.query("experiment == @experiment and measure == @measure and group == @group")
+        """Return arm `a` minus arm `b` at the last layer, paired by seed."""
+        first, second = (self._last_layer(experiment, arm, measure, group) for arm in (a, b))
+        gaps = first["value"] - second["value"]
         if measure == "same_supersense":  # its chance level rises if words merely cluster by part of speech
-            table = table.assign(value=table["value"] - table["chance"])
-        # `final` sorts after the blocks.
-        last = table.sort_values(["site", "layer"]).groupby(["model", "seed"])["value"].last()
-        if absent := {a, b} - set(table["model"]):
-            raise NotMeasured(f"{measure} of {min(absent)}")
-        if len(gaps := last[a] - last[b]) < 2:
-            raise NotMeasured(f"a second seed of {a}")
+            gaps -= first["chance"] - second["chance"]
         return Point.over_seeds(f"{measure} ({group}) of {a} minus that of {b}:", gaps)
+
+    def lead_over_chance(self, experiment: str, arm: str, measure: str, group: str) -> Point:
+        """Return an arm's value at the last layer minus its chance level."""
+        rows = self._last_layer(experiment, arm, measure, group)
+        return Point.over_seeds(f"{measure} ({group}) of {arm} minus chance:", rows["value"] - rows["chance"])
+
+    def _last_layer(self, experiment: str, arm: str, measure: str, group: str) -> pd.DataFrame:
+        """Return an arm's row at the last layer, for each seed. Raise `NotMeasured` without two seeds."""
+        table = self.measures.query("experiment == @experiment and measure == @measure and group == @group")
+        rows = table[table["model"] == arm].sort_values(["site", "layer"]).groupby("seed").last()  # `final` sorts last
+        if len(rows) < 2:
+            raise NotMeasured(f"a second seed of {arm}" if len(rows) else f"{measure} of {arm}")
+        return rows

@@ -4,6 +4,7 @@ from pathlib import Path
 
 from analyses.experiment import present
 from analyses.request import Request
+from analyses.sepnorm.adequacy import checks
 from analyses.sepnorm.claims import claims
 from analyses.sepnorm.figures import figures
 from analyses.sepnorm.tables import Tables
@@ -19,4 +20,4 @@ def compute(request: Request, folder: Path) -> None:
 def redraw(folder: Path) -> None:
     """Redraw the figures and recompute the verdicts from the tables in `folder`."""
     tables = Tables(folder)
-    present(folder, figures(tables), claims(tables))
+    present(folder, figures(tables), claims(tables), list(checks(tables).values()))

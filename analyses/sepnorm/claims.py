@@ -6,10 +6,30 @@ from functools import partial
 
 import pandas as pd
 
-from analyses.claims import Claim, NotMeasured, Point, Verdict, all_of, positive, under
+from analyses.claims import (
+    Claim,
+    NotMeasured,
+    Point,
+    Verdict,
+    all_of,
+    positive,
+    positive_correlation,
+    positive_or_equivalent,
+    under,
+)
+from analyses.sepnorm.adequacy import checks
 from analyses.sepnorm.tables import BN, BN_ON_CLS, LN, NORMS, SEPARATE, UNTRAINED, Tables
 
 MOST_EXTRA_PERCENT = 10
+MARGINS = {
+    "uniformity": 0.1,
+    "centred_uniformity": 0.1,
+    "accuracy": 0.01,
+    "auc": 0.01,
+    "spearman": 0.01,
+    "absolute_error": 0.05,
+}
+"""Two variants are equivalent in a measure if their difference is clearly smaller than this."""
 
 
 @dataclass(frozen=True)
@@ -29,7 +49,8 @@ class Comparison:
     def lower(self, measure: str, group: str, a: str, b: str) -> Verdict:
         """Test whether variant `a` has a lower value than variant `b`."""
         values = self.values(measure, group)
-        return positive(f"{measure} of {b} minus that of {a}:", values[b] - values[a])
+        name = f"{measure} of {b} minus that of {a}:"
+        return positive_or_equivalent(name, values[b] - values[a], MARGINS.get(measure, 0))
 
     def more_uniform(self, a: str, b: str, measure: str = "uniformity") -> Verdict:
         """Test whether the summary states of `a` are more uniform than those of `b`."""
@@ -69,7 +90,7 @@ class Comparison:
         score = self.tables.score(self.name)
         quality = self.values(score, "all")[list(NORMS)] * (-1 if score == "absolute_error" else 1)
         evenness = -self.values("uniformity", "sentences")[list(NORMS)]
-        return positive(
+        return positive_correlation(
             "correlation of being uniform with being good, over the norms:", quality.corrwith(evenness, axis=1)
         )
 
@@ -106,9 +127,11 @@ def _claims_for(comparison: Comparison, domain: str) -> Iterator[Claim]:
     """Yield the claims that apply to one comparison."""
     name, variants = comparison.name, comparison.tables.variants(comparison.name)
     figure, is_first = f"variants_{name}", name == comparison.tables.comparisons(domain)[0]
+    check = checks(comparison.tables)[name]
 
     def claim(text: str, test: Callable[[], Verdict], drawn: str = figure) -> Claim:
-        return Claim(f"{name}: {text}", drawn, test)
+        # The time of a step does not depend on how much the model has learned.
+        return Claim(f"{name}: {text}", drawn, test, [] if drawn == "speed" else [check])
 
     def each(labels: tuple[str, ...], test: Callable[[str], Verdict]) -> Callable[[], Verdict]:
         return lambda: all_of(map(test, comparison.has(*labels)))

@@ -7,12 +7,14 @@ import pytest
 from analyses.__main__ import main
 from analyses.bmt import scaling
 from analyses.bmt.claims import claims
+from analyses.bmt.figures import _draw_scaling
 from analyses.bmt.presets import PRESETS, arms
 from analyses.bmt.tables import Tables
-from analyses.claims import write_claims
+from analyses.claims import judge, write_claims
 from repana.training.recipe import Recipe
 from tests.support import needs_data
 
+COMMITTED = Path(__file__).parents[2] / "figures" / "bmt"
 SIZES = np.array([[1, 1], [2, 1], [4, 1], [8, 1], [1, 2], [1, 4], [1, 8]], dtype=float)
 TRUE = np.array([0.9, 0.18, 0.31, 1.2])
 
@@ -39,7 +41,7 @@ def test_every_model_of_a_preset_is_a_valid_recipe_and_differs_from_the_rest(nam
 
 
 def test_the_committed_claims_follow_from_the_committed_tables(tmp_path):
-    folder = Path(__file__).parents[2] / "figures" / "bmt"
+    folder = COMMITTED
     tables = Tables(folder)
     write_claims(tmp_path / "claims.csv", claims(tables))
     assert (tmp_path / "claims.csv").read_text() == (folder / "claims.csv").read_text()
@@ -60,3 +62,26 @@ def test_the_smoke_preset_trains_exports_translates_and_analyses(tmp_path):
     }
     sizes = pd.read_csv(folder / "results/quality.csv").groupby("model")["matrix_bytes"].first()
     assert sizes["float"] == 16 * sizes["bmt-1"] and len(list(tmp_path.glob("bmt-smoke/float-stages/*"))) == 1
+
+
+@pytest.mark.parametrize(
+    ("exponent", "widening", "verdict"), [(0.2, 0, "holds"), (0.2, 0.5, "fails"), (-0.2, 0, "untestable")]
+)
+def test_the_gap_is_judged_and_the_law_drawn_only_if_the_loss_falls_with_size(exponent, widening, verdict):
+    tables = Tables(COMMITTED)
+    quality = tables.results["quality"]
+    millions = (quality["encoder_weights"] + quality["decoder_weights"]) / 1e6
+    planted = millions**-exponent + quality["model"].str.startswith("bmt-1") * (0.1 + widening * millions)
+    tables.results["quality"] = quality.assign(value=planted, low=planted, high=planted, replicates=None)
+    assert {judge(claim).verdict for claim in claims(tables) if claim.figure == "scaling"} == {verdict}
+    lines = _draw_scaling(tables).axes[0].lines
+    assert sum(line.get_linestyle() == "-" for line in lines) == (0 if verdict == "untestable" else 2)
+
+
+def test_one_seed_does_not_decide_a_small_difference():
+    tables = Tables(COMMITTED)
+    quality = tables.results["quality"]
+    for gap, verdict in ((0.05, "inconclusive"), (0.2, "fails")):
+        planted = 2 + gap * quality["model"].eq("bmt-2")
+        tables.results["quality"] = quality.assign(value=planted, low=planted, high=planted, replicates=None)
+        assert next(judge(claim) for claim in claims(tables) if "loss of bmt-2" in claim.text).verdict == verdict

@@ -1,10 +1,12 @@
+import numpy as np
 import pandas as pd
 import pytest
 from scipy import stats
 
 from analyses.__main__ import ROOT, main
-from analyses.claims import positive, write_claims
+from analyses.claims import judge, positive, positive_correlation, positive_or_equivalent, write_claims
 from analyses.experiment import over_seeds
+from analyses.sepnorm.adequacy import checks
 from analyses.sepnorm.claims import claims
 from analyses.sepnorm.tables import Tables
 from repana.tools import norm_training as variants
@@ -44,3 +46,31 @@ def test_the_committed_claims_follow_from_the_committed_tables(tmp_path):
     found = pd.read_csv(folder / "claims.csv")
     assert set(found["figure"]) <= {path.stem for path in (folder / "figures").iterdir()}
     assert not found["evidence"].str.contains("Not measured").any()
+
+
+@pytest.mark.parametrize(
+    ("values", "verdict"), [([-0.01, 0, 0.01], "fails"), ([-1, 0, 1], "inconclusive"), ([0.02, 0.021, 0.022], "holds")]
+)
+def test_a_claim_of_a_difference_fails_if_the_variants_are_equivalent(values, verdict):
+    found = positive_or_equivalent("", pd.Series(values), 0.1)
+    assert found.verdict == verdict and ("equivalent within 0.1" in found.evidence) == (verdict == "fails")
+
+
+def test_the_interval_of_a_correlation_is_fishers():
+    values = [0.2, 0.9, 0.97]
+    low, high = np.tanh(stats.ttest_1samp(np.arctanh(values), 0).confidence_interval())
+    assert f"({low:.3g} to {high:.3g})" in positive_correlation("", pd.Series(values)).evidence
+
+
+@pytest.mark.parametrize(("score", "passed"), [(0.0, {"esol"}), (0.7, {"esol", "bbbp", "simcse", "simcse-supervised"})])
+def test_a_comparison_is_untestable_unless_its_baseline_is_good_enough(score, passed):
+    tables = Tables(ROOT / "figures" / "sepnorm")
+    seeds = tables.results["seeds"]
+    seeds["value"] = seeds["value"].mask(seeds["model"] == "LN", score)
+    assert {name for name, check in checks(tables).items() if check.passed} == passed
+    judged = {
+        claim.text.partition(":")[0]
+        for claim in claims(tables)
+        if claim.figure != "speed" and judge(claim).verdict != "untestable"
+    }
+    assert judged == passed
