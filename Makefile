@@ -1,16 +1,20 @@
 PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/.installed
+# The tests' models are tiny, so two processes of one thread beat one of two.
+PYTEST := OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist loadgroup
 
-.PHONY: demo test lint reference setup
+.PHONY: demo test test-slow lint docs reference setup
 
 demo: $(READY)
 	$(BIN)/repana analyze distilbert/distilgpt2 --quick --out runs/demo
 	@echo "For the full run: $(BIN)/repana analyze distilbert/distilgpt2 --out runs/full"
 
-# The tests' models are tiny, so two processes of one thread beat one of two.
 test: $(READY)
-	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist loadgroup
+	$(PYTEST) -m "not slow"
+
+test-slow: $(READY)
+	$(PYTEST) -m slow
 
 lint: $(READY)
 	$(BIN)/ruff check .
@@ -18,7 +22,12 @@ lint: $(READY)
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-# Regenerates docs/options.md and repana/api/recipe_types.py from the declarations of the options.
+docs: $(READY)
+	mkdir -p build/manual
+	ln -sf $(addprefix ../../,README.md CONTRIBUTING.md CITATION.cff docs examples figures) build/manual
+	$(BIN)/mkdocs build --strict
+
+# Regenerates docs/reference/commands.md and repana/api/recipe_types.py from the declarations of the options.
 reference: $(READY)
 	$(BIN)/python -m repana.cli.reference
 

@@ -1,4 +1,4 @@
-"""The package declares what it imports."""
+"""The package declares what it imports, and its version."""
 
 import ast
 import re
@@ -6,6 +6,8 @@ import sys
 import tomllib
 from importlib.metadata import packages_distributions
 from pathlib import Path
+
+from repana import __version__
 
 ROOT = Path(__file__).parents[1]
 
@@ -30,3 +32,8 @@ def test_every_imported_package_is_declared():
     folders, providers = {"repana", "analyses", "data_prep", "tests"}, packages_distributions()
     modules = {module for folder in folders for module in imported(folder)} - folders - sys.stdlib_module_names
     assert {module for module in modules if declared.isdisjoint(map(normalized, providers.get(module, [])))} == set()
+
+
+def test_both_citations_give_the_current_version():
+    assert f"\nversion: {__version__}\n" in (ROOT / "CITATION.cff").read_text()
+    assert f"version {__version__}}}" in (ROOT / "repana" / "report" / "paper" / "library.bib").read_text()

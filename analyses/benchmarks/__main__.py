@@ -1,4 +1,4 @@
-"""Print the tables of docs/performance.md. Usage: python -m analyses.benchmarks [BENCHMARK ...]"""
+"""Print the tables of docs/reference/performance.md. Usage: python -m analyses.benchmarks [BENCHMARK ...]"""
 
 import argparse
 import platform

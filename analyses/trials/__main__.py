@@ -1,4 +1,4 @@
-"""python -m analyses.trials: prints the tables in docs/reliability.md."""
+"""python -m analyses.trials: prints the tables in docs/reproductions/trials.md."""
 
 import argparse
 import tempfile

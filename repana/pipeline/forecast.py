@@ -12,7 +12,8 @@ from repana.measures.kernels.products import inner
 from repana.studies import Cost, Need, Study
 from repana.studies.subject import Subject
 
-# These were set from profiles of default runs on 50,000 tokens. docs/performance.md compares forecasts with real times.
+# These were set from profiles of default runs on 50,000 tokens.
+# docs/reference/performance.md compares forecasts with real times.
 _USUAL_TOKENS = 50_000
 _PRODUCTS_PER_SITE = {Cost.LOW: 4, Cost.MEDIUM: 16, Cost.HIGH: 8}
 """A study's work on one site's states, in multiples of tokens times width squared."""

@@ -44,7 +44,7 @@ def without_selection(identity: Mapping[str, Any]) -> dict[str, Any]:
 
 
 class Record:
-    """The content of `run.json` during one call. docs/formats.md describes its keys.
+    """The content of `run.json` during one call. docs/reference/formats.md describes its keys.
 
     Nothing in the folder changes until `begin` is called, which is after the first model has been accepted. Bad input
     therefore costs nothing, even with `overwrite`.

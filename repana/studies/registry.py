@@ -94,7 +94,7 @@ def register_study(
 ) -> Callable[[Compute], Compute]:
     """Return a decorator that adds a function to the studies that `analyze` and `compare` run.
 
-    The function takes a subject, which is one stack of one model, and returns `Findings`. See docs/extending.md.
+    The function takes a subject, which is one stack of one model, and returns `Findings`. See docs/guides/extending.md.
 
     Args:
         name: The study's name: lower-case letters, digits and underscores.

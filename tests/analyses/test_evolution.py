@@ -101,7 +101,7 @@ def test_every_claim_was_measured_in_the_models_that_were_trained():
 
 @pytest.mark.parametrize(("name", "column"), [("evolution", 2), ("pretrained", 3)])
 def test_the_manual_gives_the_committed_verdicts(name, column):
-    lines = (ROOT / "docs" / "evolution.md").read_text(encoding="utf-8").splitlines()
+    lines = (ROOT / "docs" / "reproductions" / "evolution.md").read_text(encoding="utf-8").splitlines()
     cells = {row[1]: row[column] for line in lines if len(row := re.split(r" ?\| ?", line)[1:-1]) == 4}
     headline = pd.read_csv(ROOT / "figures" / name / "claims.csv").query("kind == 'headline'")
     for text, rows in headline.groupby("claim"):

@@ -20,7 +20,7 @@ FOLDER = ROOT / "figures" / "validation"
 
 
 def test_the_committed_verdicts_and_the_page_follow_from_the_committed_tables(tmp_path):
-    comparison, page = Comparison(FOLDER), (ROOT / "docs" / "validation.md").read_text()
+    comparison, page = Comparison(FOLDER), (ROOT / "docs" / "reproductions" / "validation.md").read_text()
     write_claims(tmp_path / "claims.csv", comparison.claims())
     assert (tmp_path / "claims.csv").read_text() == (FOLDER / "claims.csv").read_text()
     for score, setting in ((one, name) for one in SCORES for name in one.tables):

@@ -44,7 +44,7 @@ def test_a_command_and_its_function_have_the_same_options(command):
 
 @pytest.mark.parametrize("command", COMMANDS)
 def test_the_manual_lists_exactly_a_commands_flags(command):
-    section = (DOCS / "options.md").read_text().split(f"\n## {command}\n")[1].split("\n## ")[0]
+    section = (DOCS / "reference" / "commands.md").read_text().split(f"\n## {command}\n")[1].split("\n## ")[0]
     assert {name.replace("-", "_") for name in re.findall(r"`--([\w-]+)", section)} == flags(command)
 
 

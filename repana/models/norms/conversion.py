@@ -35,7 +35,7 @@ def separate_norms(model: nn.Module, cls: str = "bn", tokens: str = "ln", *, bat
 
     The model is changed in place. Both new norms start from the old gain and bias, so `cls="ln", tokens="ln"` changes
     no output. A new batch norm gives useless outputs until it is trained or calibrated with `batches`. See
-    docs/norms.md.
+    docs/guides/norms.md.
 
     Args:
         model: A transformers model, with or without a head.

@@ -98,7 +98,7 @@ class Subject:
         self.replay: Replay | None = None
         self.context = Context([self])
         self.cache: dict[Any, Any] = {}
-        # Shortcuts that docs/extending.md documents.
+        # Shortcuts that docs/guides/extending.md documents.
         self.row, self.draw, self.rng = self.results.row, self.sampler.draw, self.sampler.rng
 
     def __reduce__(self) -> tuple[Any, ...]:
