@@ -12,6 +12,8 @@ theme:
   font: false
   features: [navigation.tabs, navigation.indexes, navigation.footer, content.code.copy]
 
+extra_css: [docs/site.css]
+
 validation:
   omitted_files: warn
   absolute_links: warn
@@ -31,6 +33,8 @@ plugins:
         python:
           options:
             force_inspection: true  # the options of each function are added to its docstring when it is imported
+            filters: ["!.*"]  # only the members that a page lists
+            group_by_category: false
             heading_level: 3
             show_source: false
             show_bases: false

@@ -18,7 +18,7 @@ class RepanaError(ValueError):
         message: What is wrong, and where.
         hint: How to fix it.
 
-    Example:
+    Examples:
         >>> str(RepanaError("notes.txt: the file is empty.", hint="Choose another corpus."))
         'notes.txt: the file is empty. Choose another corpus.'
     """

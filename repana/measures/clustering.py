@@ -61,7 +61,7 @@ def kmeans(x: Array, k: int, seed: int = 0, method: str = "auto") -> Clustering:
     Returns:
         An object with `centroids` (k, d), `labels` (n,), `inertia`, `clusters_used` and `method`.
 
-    Example:
+    Examples:
         >>> kmeans([[0.0], [2.0], [10.0], [12.0]], 2).inertia
         4.0
     """

@@ -29,7 +29,7 @@ def uniformity(x: Array) -> float:
         A value in [-8, 0], where lower is more uniform. 0 is collapse on one direction, and points spread evenly on
         the sphere give -4 + ln 0F1(; d/2; 4), which tends to -4.
 
-    Example:
+    Examples:
         >>> round(uniformity(100 * np.eye(4)), 6)
         -4.0
     """
@@ -52,7 +52,7 @@ def alignment(x: Array, y: Array) -> float:
     Returns:
         A value in [0, 4], where lower is closer: 0 for equal directions, 2 for orthogonal ones, 4 for opposite ones.
 
-    Example:
+    Examples:
         >>> round(alignment([[1, 0], [0, 1]], [[5, 0], [3, 0]]), 4)
         1.0
     """
@@ -127,7 +127,7 @@ def effective_rank(x: Array) -> float:
     Returns:
         A value from 1 to the rank of `x`, which it reaches if all nonzero singular values are equal.
 
-    Example:
+    Examples:
         >>> round(effective_rank([[2, 0, 0], [0, 2, 0], [0, 0, 0]]), 4)
         2.0
     """
@@ -164,7 +164,7 @@ def isoscore(x: Array) -> float:
     Returns:
         A value in [0, 1]: 0 if one direction holds all the variance, and 1 if all directions hold the same.
 
-    Example:
+    Examples:
         >>> round(isoscore([[1, 0, 7], [-1, 0, 7], [0, 1, 7], [0, -1, 7]]), 4)
         0.5
     """

@@ -22,7 +22,7 @@ def mutual_information(a: Array, b: Array) -> float:
     Returns:
         Nats, between 0 and the smaller of the two entropies.
 
-    Example:
+    Examples:
         >>> round(mutual_information([0, 0, 1, 1], ["x", "x", "y", "y"]), 4)
         0.6931
     """

@@ -32,7 +32,7 @@ def nearest_neighbours(queries: Array, pool: Array, k: int, metric: str = "cosin
     Returns:
         An object with `indices` and `distances`, each (n, k), nearest first.
 
-    Example:
+    Examples:
         >>> found = nearest_neighbours([[0.0, 0.0]], [[3.0, 4.0], [1.0, 0.0], [9.0, 9.0]], 2, "euclidean")
         >>> found.indices.tolist(), found.distances.tolist()
         ([[1, 0]], [[1.0, 5.0]])

@@ -55,7 +55,7 @@ def online_code(states: Tensor, labels: np.ndarray, ends: np.ndarray) -> np.ndar
     Returns:
         (rows,) bits. Those of the first block are log2 of the number of classes.
 
-    Example:
+    Examples:
         >>> labels = np.arange(1000) % 2
         >>> bits = online_code(torch.tensor(labels)[:, None], labels, block_ends(np.arange(1000)))
         >>> float(bits[0]), bool(bits[500:].mean() < 0.1)

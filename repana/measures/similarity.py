@@ -39,7 +39,7 @@ def pwcca(x: Array, y: Array) -> float:
     Returns:
         A similarity in [0, 1]. The PWCCA distance is 1 minus this.
 
-    Example:
+    Examples:
         >>> x, y = [[2, 1], [2, -1], [-2, 1], [-2, -1]] * 10, [[1, 1], [1, -1], [-1, -1], [-1, 1]] * 10
         >>> round(pwcca(x, y), 4), round(pwcca(y, x), 4)
         (0.6667, 0.5)

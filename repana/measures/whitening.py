@@ -23,7 +23,7 @@ def whiten(x: Tensor, components: int, precision: float = 0) -> Tensor:
     Returns:
         (n, k) float32 rows, with the axis of the largest variance first. k is 0 if all rows are equal.
 
-    Example:
+    Examples:
         >>> whiten(torch.tensor([[1.0, 5.0], [3.0, 5.0], [5.0, 5.0]]), 2).abs().tolist()
         [[1.0], [0.0], [1.0]]
     """

@@ -3,7 +3,7 @@
 An option is a field of a `TypedDict` group, annotated with an `Option`. The flags, the Python signatures, the
 docstrings and the reference page are all derived from it. The keys of a training recipe are in `repana.training.keys`.
 
-Example:
+Examples:
     >>> resolve({"words": "is, are"}, StudyOptions)["words"]
     ('is', 'are')
     >>> OPTIONS["subwords"].default

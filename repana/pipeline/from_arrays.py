@@ -55,7 +55,7 @@ def store_from_arrays(
     Returns:
         The new store.
 
-    Example:
+    Examples:
         >>> states = [np.random.randn(5, 8), np.random.randn(5, 8)]
         >>> tokens = [["a", "cat", "sat"], ["it", "slept"]]
         >>> repana.store_from_arrays(states, tokens, "runs/arrays").layer(1, pool="mean").shape  # doctest: +SKIP

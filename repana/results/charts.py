@@ -46,7 +46,7 @@ class Panel:
         across: The label of the other axis, if that is not depth.
         remark: A few words on how to read the values, for the sentence that describes a curve.
 
-    Example:
+    Examples:
         >>> Panel("length", "Length of the states", "Euclidean norm").group
         'all'
     """
@@ -94,7 +94,7 @@ class Chart:
         sample: The sample size, and any settings that were chosen to suit it.
         site: The kind of site whose rows it shows. repana sets it when it runs a study on several sites.
 
-    Example:
+    Examples:
         >>> panel = Panel("length", "Length of the states", "Euclidean norm")
         >>> Chart("length", "curves", "Length", (panel,), "The mean norm by layer.", "Higher is longer.").name
         'length'

@@ -30,7 +30,7 @@ def open_store(path: str | os.PathLike[str]) -> "Store":
     Returns:
         The store. States are read from disk when they are requested.
 
-    Example:
+    Examples:
         >>> store = repana.open_store("runs/bert/states/bert-base-uncased")  # doctest: +SKIP
         >>> store.layer(6).shape == (len(store.tokens), 768)  # doctest: +SKIP
         True
@@ -141,7 +141,7 @@ class Store:
             A float32 tensor of shape (tokens, width) in the order of `tokens`, or with `pool`, of shape
             (sentences, width) in the order of `sentences`.
 
-        Example:
+        Examples:
             >>> embeddings = store.layer("final", pool="mean")  # doctest: +SKIP
         """
         return self.stack(stack).layer(layer, pool=pool, site=site)

@@ -22,7 +22,7 @@ class Site:
         kind: One of `repana.options.SITES`.
         width: The length of the vectors, or 0 if it is not known. Two sites are equal whatever their widths.
 
-    Example:
+    Examples:
         >>> str(Site(3)), str(Site(3, "mlp", width=768))
         ('3', 'mlp/3')
     """

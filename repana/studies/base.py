@@ -30,7 +30,7 @@ def reads_no_states(subject: Subject) -> Iterable[StateRequest]:
 class Skip(Exception):
     """Raised by a study that cannot give a trustworthy result. The message gives the reason and the remedy.
 
-    Example:
+    Examples:
         >>> str(Skip("It needs 50 sentences. Use a larger corpus."))
         'It needs 50 sentences. Use a larger corpus.'
     """
@@ -47,7 +47,7 @@ class Findings:
         omissions: Parts of the study that could not be done, each with its cause and remedy.
         examples: Passages of the corpus, which are saved apart from the tables.
 
-    Example:
+    Examples:
         >>> Findings(warnings=["layer 3 is constant."]).rows
         []
     """

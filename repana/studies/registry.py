@@ -122,7 +122,7 @@ def register_study(
     Returns:
         A decorator that registers the function and returns it unchanged.
 
-    Example:
+    Examples:
         >>> @register_study("depth", version=1, default=False)  # doctest: +SKIP
         ... def depth(subject):
         ...     return Findings([subject.row(layer, "depth", [layer], chance=0, n=1) for layer in subject.layers])

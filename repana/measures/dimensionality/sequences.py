@@ -28,7 +28,7 @@ def matrix_entropy(x: Array) -> float:
         A value in [0, 1]: 0 if the rows lie on a line, and 1 if they use all directions equally. Centring removes one
         direction, so with n <= d the highest value is ln(n - 1) / ln n.
 
-    Example:
+    Examples:
         >>> round(matrix_entropy([[1, 0], [0, 1], [-1, 0], [0, -1]]), 4)
         1.0
     """

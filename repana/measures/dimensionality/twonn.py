@@ -30,7 +30,7 @@ def intrinsic_dimension(x: Array) -> float:
     Returns:
         A positive number of dimensions, which need not be whole.
 
-    Example:
+    Examples:
         >>> plane = np.random.default_rng(0).random((2000, 2)) @ [[1, 2, 0, 1], [0, 1, 3, 1]]
         >>> round(intrinsic_dimension(plane))
         2

@@ -29,7 +29,7 @@ def cka(x: Array, y: Array, debiased: bool = False) -> float:
     Returns:
         A similarity in [0, 1]. The debiased form can be slightly negative.
 
-    Example:
+    Examples:
         >>> x, y = [[1, 0], [0, 1], [-1, -1]] * 10, [[0, 5], [-5, 0], [5, -5]] * 10
         >>> round(cka(x, y), 4), round(cka(x, y, debiased=True), 4)
         (1.0, 1.0)
@@ -70,7 +70,7 @@ def svcca(x: Array, y: Array) -> float:
     Returns:
         A similarity in [0, 1].
 
-    Example:
+    Examples:
         >>> x, y = [[2, 1], [2, -1], [-2, 1], [-2, -1]] * 10, [[1, 1], [1, -1], [-1, -1], [-1, 1]] * 10
         >>> round(svcca(x, y), 4)
         0.5
@@ -107,7 +107,7 @@ def procrustes(x: Array, y: Array) -> float:
     Returns:
         A similarity in [0, 1]. The Procrustes distance d is sqrt(2 - 2 times this).
 
-    Example:
+    Examples:
         >>> round(procrustes([[1, 0], [0, 1], [-1, -1]], [[0, 5], [-5, 0], [5, -5]]), 4)
         1.0
     """

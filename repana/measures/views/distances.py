@@ -32,7 +32,7 @@ def rsa(x: Array, y: Array) -> float:
     Returns:
         A similarity in [-1, 1], which is near 0 for unrelated views, and 0 if all distances of a view are equal.
 
-    Example:
+    Examples:
         >>> x = [[1, 2, 3], [1, 3, 2], [3, 1, 0], [0, 0, 5]]
         >>> round(rsa(x, [[2 * value + 7 for value in row] for row in x]), 4)
         1.0
@@ -68,7 +68,7 @@ def mutual_knn(x: Array, y: Array, k: int = MUTUAL_NEIGHBOURS) -> float:
     Returns:
         A similarity in [0, 1]. Unrelated views give k / (n - 1).
 
-    Example:
+    Examples:
         >>> x, y = [[9, 1], [9, 2], [1, 9], [2, 9]], [[9, 1], [9, 2], [9, 4], [1, 9]]
         >>> mutual_knn(x, y, k=1)
         0.75
@@ -113,7 +113,7 @@ def distance_correlation(x: Array, y: Array) -> float:
     Returns:
         A similarity in [0, 1]. With many rows, it tends to 0 only for independent views.
 
-    Example:
+    Examples:
         >>> x, y = [[-1], [0], [1]] * 20, [[1], [0], [1]] * 20  # y is x squared, so their Pearson's r is 0
         >>> round(distance_correlation(x, y), 4)
         0.5623
