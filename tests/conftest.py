@@ -15,11 +15,16 @@ settings.load_profile("seeded")
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
-    """Send the tests that need UMAP or the shared runs to one process, because each takes half a minute to set up."""
+    """Send the tests that need UMAP or the shared runs to one process, because each takes half a minute to set up.
+
+    They count as slow, and so do the tests of the pipeline, which all run whole analyses.
+    """
     for item in items:
         shares = {"finished_run", "comparison"} & set(getattr(item, "fixturenames", ()))
         shares = shares or item.path.stem == "test_projection"
         item.add_marker(pytest.mark.xdist_group("shared" if shares else item.path.stem))
+        if shares or item.path.parent.name == "pipeline":
+            item.add_marker(pytest.mark.slow)
     gc.freeze()  # otherwise every analysis's garbage collection would scan all of torch
 
 

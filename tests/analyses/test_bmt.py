@@ -52,6 +52,7 @@ def test_the_committed_claims_follow_from_the_committed_tables(tmp_path):
 
 
 @needs_data
+@pytest.mark.slow
 def test_the_smoke_preset_trains_exports_translates_and_analyses(tmp_path):
     main(["bmt", "--recompute", "--preset", "smoke", "--runs", str(tmp_path)])
     folder = tmp_path / "figures-smoke" / "bmt"

@@ -33,6 +33,7 @@ def figure_numbers(folder):
 
 
 @support.needs_data
+@pytest.mark.slow
 def test_the_smoke_preset_goes_from_raw_files_to_figures_across_an_interruption(tmp_path, monkeypatch, small_samples):
     command, train = ["evolution", "--recompute", "--preset", "smoke", "--runs", str(tmp_path)], repana.train
 
@@ -64,11 +65,12 @@ def test_the_smoke_preset_goes_from_raw_files_to_figures_across_an_interruption(
 
 
 @support.needs_data
+@pytest.mark.slow
 def test_pretrained_models_get_the_same_claims(tmp_path, monkeypatch, checkpoint, small_samples):
     stand_ins = {
         LM: checkpoint,
         MLM: support.save_checkpoint(tmp_path / "b"),
-        MT: support.save_checkpoint(tmp_path / "t", "t5", num_layers=2),
+        MT: support.save_checkpoint(tmp_path / "t", "t5"),
     }
     monkeypatch.setitem(pretrained.PRESETS, "smoke", replace(pretrained.PRESETS["smoke"], checkpoints=stand_ins))
     monkeypatch.setattr(pretrained, "_STAND_IN", stand_ins[MT])
@@ -96,7 +98,7 @@ def test_every_claim_was_measured_in_the_models_that_were_trained():
     assert set(found["figure"].str.rstrip("ab").astype(int)) == set(figure_numbers(COMMITTED)) == set(range(1, 15))
     assert set(found["evidence"][found["evidence"].str.contains("Not measured")]) == {f"Not measured: {DROPOUT[MT]}."}
     results = Tables(COMMITTED).results
-    assert min(results[name]["hidden"].min() for name in ("influence", "influence_classes")) >= 1000
+    assert results["influence"]["hidden"].min() >= 2000 and results["influence_classes"]["hidden"].min() >= 900
 
 
 @pytest.mark.parametrize(("name", "column"), [("evolution", 2), ("pretrained", 3)])

@@ -16,6 +16,7 @@ def tests():
     return nulls.trial(corpora=3, sentences=200)
 
 
+@pytest.mark.slow
 def test_every_study_is_tried(tests):
     assert set(STUDIES) - set(tests["study"]) == {"projection", "classes"}  # which have no intervals
 

@@ -41,6 +41,7 @@ def test_the_committed_claims_follow_from_the_committed_tables(tmp_path):
 
 
 @needs_data
+@pytest.mark.slow
 def test_the_smoke_preset_and_verdicts_on_planted_seeds(tmp_path):
     main(["pretraining", "--recompute", "--preset", "smoke", "--runs", str(tmp_path)])
     folder = tmp_path / "figures-smoke" / "pretraining"

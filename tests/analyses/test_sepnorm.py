@@ -29,6 +29,7 @@ def test_a_mean_over_seeds_has_a_t_interval_and_a_single_seed_keeps_its_own():
 
 
 @needs_data
+@pytest.mark.slow
 def test_the_smoke_preset_runs_all_three_domains_to_figures_and_claims(tmp_path, monkeypatch):
     monkeypatch.setattr(variants, "write_report", lambda run: None)
     main(["sepnorm", "--recompute", "--preset", "smoke", "--runs", str(tmp_path)])

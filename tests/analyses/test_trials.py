@@ -6,6 +6,7 @@ from analyses.trials import coverage
 from repana.measures import jackknife
 
 
+@pytest.mark.slow
 def test_the_trial_tells_honest_intervals_from_narrow_ones(monkeypatch):
     def covered():
         shares = [row["The true one"] for row in coverage.trial(corpora=3, sentences=200)]

@@ -69,7 +69,7 @@ def test_help_explains_every_argument_and_shows_a_valid_call(name):
 
 def example(function):
     """Return the code of a docstring's example, which is a fenced block or a doctest."""
-    text = textwrap.dedent(inspect.getdoc(function).split("\nExample:\n")[1])
+    text = textwrap.dedent(re.split(r"\nExamples?:\n", inspect.getdoc(function))[1])
     if fenced := re.search(r"```python\n(.*?)```", text, re.DOTALL):
         return fenced[1]
     return "\n".join(re.findall(r"^(?:>>>|\.\.\.) (.*)", text, re.MULTILINE))

@@ -36,6 +36,7 @@ def own_outputs(model, sentences):
 
 
 @pytest.mark.parametrize("name", FAMILIES)
+@pytest.mark.slow
 def test_a_default_run(name, tmp_path):
     family, model, tokenizer = FAMILIES[name], build(name), support.tokenizer()
     model.save_pretrained(tmp_path / "model")

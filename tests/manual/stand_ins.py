@@ -27,18 +27,18 @@ _IMAGES = 200
 _TEMPLATE = "{% for message in messages %}{{ message.role }}: {{ message.content }}</s>{% endfor %}"
 
 
-def save_model(name, folder):
+def save_model(name, folder, is_deep):
     """Save a random model of the kind that `name` has on the hub, with its tokenizer or processor."""
     if "nllb" in name:
         return translation_models.save("nllb", folder)
-    for part in _model_and_processor(name):
+    for part in _model_and_processor(name, is_deep):
         part.save_pretrained(folder)
     if name.startswith("intfloat"):
         SentenceTransformer(str(folder)).save(str(folder))
     return folder
 
 
-def _model_and_processor(name):
+def _model_and_processor(name, is_deep):
     if "dino" in name:
         return support.vision_model("vit"), support.image_processor()
     if speech := re.search("wav2vec2|whisper", name):
@@ -54,7 +54,7 @@ def _model_and_processor(name):
     if is_masked:
         return support.model("bert", hf.AutoModelForMaskedLM, num_hidden_layers=2), tokenizer
     tokenizer.chat_template = _TEMPLATE
-    shape = {"n_layer": 30, "n_embd": 8} if "Smol" in name else {"n_layer": 3}
+    shape = {"n_layer": 30, "n_embd": 8} if is_deep else {"n_layer": 3}
     return support.model("gpt2", hf.AutoModelForCausalLM, seed=len(name), **shape), tokenizer
 
 
@@ -89,8 +89,10 @@ def write_user_files(page):
     """Write, in the working directory, those of a user's files that a page names."""
     text, other = support.sentences(300), support.sentences(300, seed=1)
     number = pd.Series(range(300))
-    lines = dict.fromkeys(("mytext.txt", "my.txt", "news.fr", "train.en", "europarl.en", "news.en"), english())
-    lines |= {name: [line[::-1] for line in english()] for name in ("news.de", "train.de", "europarl.fr")}
+    lines = dict.fromkeys(("mytext.txt", "my.txt", "news.fr", "train.en"), english())
+    lines |= {name: [line[::-1] for line in english()] for name in ("news.de", "train.de")}
+    many = [f"{sentence} {number}" for number, sentence in enumerate(support.sentences(17_000 * ("europarl" in page)))]
+    lines |= {"europarl.en": many, "europarl.fr": [line[::-1] for line in many], "news.en": english()}
     lines |= {"test.en": text[:20], "test.de": other[:20]}
     writers = {name: lambda path, own=own: path.write_text("\n".join(own)) for name, own in lines.items()} | {
         "reviews.csv": lambda path: pd.DataFrame({"text": text, "sentiment": number % 2}).to_csv(path, index=False),

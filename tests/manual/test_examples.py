@@ -19,6 +19,7 @@ from analyses.__main__ import ROOT, _parser
 from repana.cli import main
 from repana.cli.commands import app
 from repana.corpus.catalogue import Entry
+from repana.options import resolve
 from repana.pipeline import plan, runner
 from repana.studies import STUDIES
 from repana.tools import norm_training
@@ -72,7 +73,7 @@ def shared_files(tmp_path_factory):
     def short_file(entry, file):
         return (path := whole_file(entry, file)) and short_copy(path)
 
-    return cache(lambda name: stand_ins.save_model(name, root / "models" / name)), short_file
+    return cache(lambda name, is_deep: stand_ins.save_model(name, root / f"deep-{is_deep}" / name, is_deep)), short_file
 
 
 @pytest.fixture
@@ -85,6 +86,7 @@ def follow(shared_files, tmp_path, monkeypatch):
     monkeypatch.setattr(plan, "POOLED_MAX_TOKENS", 8000)
     monkeypatch.setattr("repana.measures.embedding.embed", lambda states, *_: states[:, :2])
     support.use_budget(monkeypatch, influence_tokens=200, neighbour_types=5, variance_tokens=300, lens_tokens=100)
+    monkeypatch.setattr(norm_training, "resolve", lambda *arguments: resolve(*arguments) | {"seeds": 1})
     validate = Recipe.__post_init__
 
     def train_briefly(recipe):
@@ -101,7 +103,7 @@ def follow(shared_files, tmp_path, monkeypatch):
         code = "\n".join(code for _, code in blocks)
         for name in set(stand_ins.MODEL_NAMES.findall(code)):
             Path(name).parent.mkdir(exist_ok=True)
-            Path(name).symlink_to(model(name))
+            Path(name).symlink_to(model(name, "--layers 30" in code))
         stand_ins.write_user_files(code)
         Path("recipe.toml").write_text("".join(code for language, code in blocks if language == "toml"))
         with monkeypatch.context() as patch:
