@@ -66,6 +66,7 @@ def test_a_plain_script_gives_the_tables_of_analyze(tmp_path, treebank, monkeypa
     assert (differences(theirs.assign(high=theirs["high"] * 1.5 + 0.1), ours) > 0.05).all()
 
 
+@pytest.mark.slow
 def test_the_paper_size_benchmark_runs_in_its_own_process(monkeypatch, capsys):
     for name, value in {"ROWS": 3000, "WIDTH": 8, "TYPES": 10, "CLUSTERS": 30}.items():
         monkeypatch.setattr(scale, name, value)
@@ -73,6 +74,7 @@ def test_the_paper_size_benchmark_runs_in_its_own_process(monkeypatch, capsys):
     assert 0.1 < float(capsys.readouterr().out.split()[-3]) < 2
 
 
+@pytest.mark.slow
 def test_the_gpu_benchmark_runs_every_part_at_a_tiny_size(monkeypatch, capsys, undrawn):
     monkeypatch.setattr(projection, "find_spec", lambda name: None)
     monkeypatch.setattr("torch.cuda.is_available", lambda: False)

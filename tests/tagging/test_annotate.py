@@ -74,6 +74,7 @@ def accuracy(corpus, kind, expected):
     return sum(hits) / len(hits)
 
 
+@pytest.mark.slow
 def test_plain_text_through_annotate_and_analyze(plain, taggers, checkpoint, tmp_path):
     out = tmp_path / "tagged.conllu"
     flags = ["--stanza-dir", taggers["stanza_dir"], "--supertagger", taggers["supertagger"]]

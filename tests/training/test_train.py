@@ -62,6 +62,7 @@ def test_the_held_out_loss_is_the_saved_models_cross_entropy(text, tmp_path, cap
     assert {"losses.png", "checkpoint-20", "checkpoint-40"} <= {path.name for path in out.iterdir()}
 
 
+@pytest.mark.slow
 def test_a_killed_run_ends_with_the_weights_of_an_uninterrupted_one(text, tmp_path):
     options = TINY | text | {"objective": "mt", "steps": 60, "save_every": 20, "token_dropout": 0.1, "device": "cpu"}
     folder, threads = TrainingFolder(tmp_path / "killed"), {"OMP_NUM_THREADS": str(torch.get_num_threads())}
@@ -76,6 +77,7 @@ def test_a_killed_run_ends_with_the_weights_of_an_uninterrupted_one(text, tmp_pa
     assert folder.losses().drop(columns="seconds").equals(TrainingFolder(whole).losses().drop(columns="seconds"))
 
 
+@pytest.mark.slow
 def test_two_processes_and_accumulation_make_the_updates_of_one(text, tmp_path):
     options = TINY | {"corpus": text["corpus"], "objective": "mlm", "steps": 8, "dropout": 0.0, "device": "cpu"}
     launch = [sys.executable, "-m", "accelerate.commands.launch", "--multi_gpu", "--num_processes", "2", "-m", "repana"]
