@@ -24,6 +24,8 @@ WRITERS = {
     "a.csv": lambda frame, path: frame.to_csv(path, index=False),
     "semicolons.csv": lambda frame, path: frame.to_csv(path, index=False, sep=";"),
     "a.tsv": lambda frame, path: frame.to_csv(path, index=False, sep="\t"),
+    "commas.tsv": lambda frame, path: frame.to_csv(path, index=False),
+    "semicolons.tsv": lambda frame, path: frame.to_csv(path, index=False, sep=";"),
     "quoted.tsv": lambda frame, path: frame.to_csv(path, index=False, sep="\t", quoting=csv.QUOTE_ALL),
     "a.parquet": lambda frame, path: frame.to_parquet(path),
     "a.xlsx": lambda frame, path: frame.to_excel(path, index=False),

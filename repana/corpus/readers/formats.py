@@ -111,7 +111,7 @@ def detect(file: TextFile, columns: Columns) -> str:
             return name
     if file.suffix in _CONLL_SUFFIXES or tagged.looks_like_conll([line[:2000] for line in head]):
         return "conll"
-    if columns.text or columns.target:
+    if columns.text or columns.target or delimited.is_misnamed_csv(file, columns):
         return "csv"
     rows = [line.split("\t") if "\t" in line.strip() else [line] for line in content]
     if file.suffix == ".tsv" or sum(len(row) > 1 for row in rows) > len(rows) / 2:

@@ -53,7 +53,7 @@ def _find_layout(file: TextFile, columns: Columns) -> tuple[Row | None, str, int
     if not lines:
         raise file.fault(1, "no header row.", "Start the file with one that names a column 'text'.")
     header: Row | None
-    allowed = ["\t"] if file.suffix == ".tsv" else list(DELIMITERS)
+    allowed = ["\t"] if file.suffix == ".tsv" and not is_misnamed_csv(file, columns) else list(DELIMITERS)
     if named := named_header([row for line in lines for row in _as_header(line, allowed, columns)], columns):
         header, has_rival = named
         return header, header.delimiter, header.line + 1, has_rival or header.line > lines[0][0]
@@ -71,6 +71,13 @@ def _find_layout(file: TextFile, columns: Columns) -> tuple[Row | None, str, int
         hint = f"Add one, or pass {option('format', 'lines')} to read each line as a sentence."
         raise file.fault(lines[0][0], "no header row.", hint)
     return header, delimiter, first.line + bool(header), first.line > lines[0][0]
+
+
+def is_misnamed_csv(file: TextFile, columns: Columns) -> bool:
+    """Return whether a .tsv file has a header with commas or semicolons, as pandas writes it without `sep`."""
+    first = "".join(file.head(1))
+    cells = first.replace(";", ",").split(",")
+    return file.suffix == ".tsv" and "\t" not in first and len(cells) > 1 and bool(columns.find_text(cells))
 
 
 def _most_tabs(file: TextFile) -> int:
