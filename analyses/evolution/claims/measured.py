@@ -24,7 +24,7 @@ PAPER_BLOCKS = 6
 
 
 class NotTrained(NotMeasured):
-    """Raised for a model with token dropout, if there is none for this seed."""
+    """Raised if this seed lacks a model that only some seeds have: one with token dropout, or a partly trained one."""
 
 
 class Curve(dict[int, Point]):
@@ -71,7 +71,7 @@ class Measured:
         if table not in self._results:
             raise NotMeasured(name)
         rows = self._results[table]
-        if model in DROPOUT.values() and model not in set(rows["model"]):
+        if (model in DROPOUT.values() or table == "development") and model not in set(rows["model"]):
             raise NotTrained(model)
         rows = rows[(rows["model"] == model) & (rows["measure"] == measure) & (rows["group"] == group)]
         if rows.empty:

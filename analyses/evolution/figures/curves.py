@@ -95,7 +95,7 @@ def _development(tables: Tables) -> Scene:
             lines = [Line(own, looks[stage], f"{stage:.0%}") for stage, own in by_stage]
             found = cells_of(replace(panel, title=f"{task}: {panel.title}"), lines)
             cells += [replace(cell, compared=panel.measure) for cell in found]
-    return replace(scene_of(cells, height=2.1, columns=3), legend_title="Share of training")
+    return replace(scene_of(cells, height=2.1, columns=3), legend_title="Trained")
 
 
 def _losses(losses: pd.DataFrame) -> Scene:
