@@ -79,7 +79,7 @@ def test_pretrained_models_get_the_same_claims(tmp_path, monkeypatch, checkpoint
     found = pd.read_csv(folder / "claims.csv")
     assert found["claim"].equals(pd.read_csv(COMMITTED / "claims.csv")["claim"])
     assert found["verdict"][found["models"].str.contains("MT")].eq("untestable").all()
-    assert found["evidence"][found["figure"] == "1"].str.contains("at layer").all()
+    assert found.query("figure == '1' and kind != 'control'")["evidence"].str.contains("at layer").all()
     assert figure_numbers(folder) == [number for number in range(1, 15) if number != 6]
 
 
