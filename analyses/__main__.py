@@ -30,7 +30,7 @@ _RECIPES_ACCEPTING = {
     "files": ("evolution", "bmt"),
     "set": ("evolution", "sepnorm", "bmt", "pretraining"),
     "comparisons": ("sepnorm",),
-    "workers": ("evolution", "pretrained"),
+    "workers": ("evolution", "pretrained", "sepnorm"),
 }
 ROOT = Path(__file__).parent.parent
 
@@ -98,7 +98,7 @@ def _parser() -> argparse.ArgumentParser:
     add("--languages", default="en,de", metavar="en,de", help="the languages of --files")
     add("--set", action="append", default=[], metavar="KEY=VALUE", help="set a key of repana train for every model")
     add("--workers", type=int, help="how many models to train or measure at once; on a CPU, one per core is fastest")
-    add("--comparisons", default="", metavar="NAME,...", help="run only these sepnorm comparisons, such as images,esol")
+    add("--comparisons", default="", metavar="NAME,...", help="the sepnorm comparisons to update, such as images,esol")
     return parser
 
 

@@ -21,7 +21,7 @@ class Request:
     changes: Mapping[str, Any] = field(default_factory=dict)
     """Training recipe keys to override for every model."""
     comparisons: Sequence[str] = ()
-    """The sepnorm comparisons to run. If empty, all are run."""
+    """The sepnorm comparisons to run. The others keep their tables. If empty, all are run."""
     workers: int = 1
     """How many models are trained or measured at once."""
 

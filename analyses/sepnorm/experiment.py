@@ -1,6 +1,7 @@
 """Train and measure the norm variants of each comparison. Every stage resumes if interrupted."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -8,9 +9,10 @@ import pandas as pd
 
 import repana
 from analyses.experiment import EXPERIMENT, publish
+from analyses.parallel import run_jobs
 from analyses.request import Request
 from analyses.sepnorm.presets import OUR_MLM, PRESETS, Preset
-from analyses.sepnorm.tables import NAMES, PICTURED, UNTRAINED
+from analyses.sepnorm.tables import NAMES, PICTURED, UNTRAINED, Tables
 from data_prep.cleaning import Limits
 from data_prep.prepare import Plan, prepare
 from repana.results.run import Run
@@ -30,20 +32,40 @@ def conduct(request: Request, folder: Path) -> None:
         raise repana.RepanaError(
             f"--comparisons: there is no {name!r}.", hint=f"Choose from: {', '.join(preset.comparisons)}."
         )
-    runs, comparisons = {}, {}
-    for name in request.comparisons or preset.comparisons:
-        arguments: dict[str, Any] = {**preset.comparisons[name], **request.changes}
-        options = _with_own_mlm(arguments, preset, request.work) if arguments.get("init") == OUR_MLM else arguments
-        runs[name] = repana.train_norms(out=request.work / name, seeds=preset.seeds, measured_layers="final", **options)
-        recipe = {key: value for key, value in runs[name].record["options"].items() if key not in _PATH_KEYS}
-        comparisons[name] = arguments | {"recipe": recipe, "judged_on": runs[name].record["corpus"]}
-    versions = next(iter(runs.values())).record["versions"]
-    record = {"stamp": request.stamp, "versions": versions, "seeds": preset.seeds, "comparisons": comparisons}
-    parts = {name: dict(_published_tables(run)) for name, run in runs.items()}
-    results = {
-        table: pd.concat([tables[table].assign(comparison=name) for name, tables in parts.items()]) for table in NAMES
+    chosen = {
+        name: {**preset.comparisons[name], **request.changes} for name in request.comparisons or preset.comparisons
     }
-    publish(folder, record, results)
+    jobs = {name: _job(name, arguments, preset, request.work) for name, arguments in chosen.items()}
+    if request.workers > 1:
+        run_jobs(list(jobs.values()), request.workers)
+    comparisons, parts = _earlier_comparisons(folder, request.stamp)
+    for name, job in jobs.items():
+        run = job()  # after the workers, this only times the variants again, now on an idle machine
+        recipe = {key: value for key, value in run.record["options"].items() if key not in _PATH_KEYS}
+        comparisons[name] = chosen[name] | {"recipe": recipe, "judged_on": run.record["corpus"]}
+        comparisons[name] |= {key: run.record[key] for key in ("seeds", "versions")}
+        parts[name] = {table: rows.assign(comparison=name) for table, rows in _published_tables(run)}
+    names = [name for name in preset.comparisons if name in comparisons]
+    record = {"stamp": request.stamp, "comparisons": {name: comparisons[name] for name in names}}
+    publish(folder, record, {table: pd.concat(parts[name][table] for name in names) for table in NAMES})
+
+
+def _job(name: str, arguments: dict[str, Any], preset: Preset, work: Path) -> Callable[[], Run]:
+    """Return the function that trains and measures one comparison. Any MLM that it starts from is trained now."""
+    options = _with_own_mlm(arguments, preset, work) if arguments.get("init") == OUR_MLM else arguments
+    options = {"seeds": preset.seeds, "measured_layers": "final", **options}
+    return partial(repana.train_norms, out=work / name, **options)
+
+
+def _earlier_comparisons(folder: Path, stamp: str) -> tuple[dict[str, Any], dict[str, dict[str, pd.DataFrame]]]:
+    """Return the record and the tables of each comparison in `folder`, if they were made with the same settings."""
+    if not EXPERIMENT.holds(folder) or (record := EXPERIMENT.read(folder))["stamp"] != stamp:
+        return {}, {}
+    tables, shared = Tables(folder), {key: record[key] for key in ("seeds", "versions") if key in record}
+    return (
+        {name: shared | comparison for name, comparison in record["comparisons"].items()},
+        {name: {table: tables.of(table, name) for table in NAMES} for name in tables.comparisons()},
+    )
 
 
 def _with_own_mlm(arguments: dict[str, Any], preset: Preset, work: Path) -> dict[str, Any]:

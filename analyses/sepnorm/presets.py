@@ -19,6 +19,7 @@ class Preset:
 
     comparisons: Mapping[str, Mapping[str, Any]]
     seeds: int
+    """The number of seeds of each comparison that does not give its own."""
     mlm: Mapping[str, Any] = field(default_factory=dict)
     """The recipe of `OUR_MLM`."""
     mlm_corpora: tuple[str, ...] = ()

@@ -38,6 +38,8 @@ def test_the_smoke_preset_runs_all_three_domains_to_figures_and_claims(tmp_path,
     assert set(found["figure"]) <= {path.stem for path in (folder / "figures").iterdir()}
     assert set(found["claim"].str.partition(":")[0]) == {"images", "esol", "simcse"}
     assert found["evidence"][found["claim"].str.contains("untrained")].str.contains(" to ").all()
+    main(["sepnorm", "--recompute", "--preset", "smoke", "--runs", str(tmp_path), "--comparisons", "esol"])
+    assert pd.read_csv(folder / "claims.csv").query("figure != 'speed'").equals(found.query("figure != 'speed'"))
 
 
 def test_the_committed_claims_follow_from_the_committed_tables(tmp_path):
