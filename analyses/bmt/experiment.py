@@ -14,7 +14,7 @@ import repana
 from analyses.bmt import scaling
 from analyses.bmt.inflation import inflation_rows
 from analyses.bmt.presets import FLOAT, PRESETS, THRICE, WEIGHTS, Preset, arms
-from analyses.bmt.tables import DOMAINS, STUDIES
+from analyses.bmt.tables import DOMAINS, SIDES, STUDIES, size_rows
 from analyses.experiment import EXPERIMENT, precision, publish
 from analyses.request import Request
 from data_prep.prepare import Plan, prepare
@@ -188,11 +188,10 @@ def _scaling_rows(quality: pd.DataFrame) -> Iterator[dict[str, Any]]:
     for domain in DOMAINS:
         fits = {}
         for name in (FLOAT, WEIGHTS):
-            rows = quality[quality["model"].str.fullmatch(rf"{name}(, \d+\+\d+)?")]
-            rows = rows.query("measure == 'loss' and group == @domain and seed == 0")
+            rows = size_rows(quality, name, domain)
             if len(rows) < scaling.FEWEST_SIZES:
                 return
-            sizes = rows[["encoder_weights", "decoder_weights"]].to_numpy(float)
+            sizes = rows[list(SIDES)].to_numpy(float)
             fits[name] = scaling.fit(sizes / sizes[0], rows["value"].to_numpy())
         # The two fits' errors are independent, so their resamplings are paired at random.
         order = np.append(0, 1 + np.random.default_rng(0).permutation(len(fits[FLOAT]) - 1))

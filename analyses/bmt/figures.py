@@ -95,18 +95,18 @@ def figures(tables: Tables) -> Iterator[tuple[str, Figure | None]]:
 def _draw_scaling(tables: Tables) -> Figure:
     """Plot the loss against the size of each stack, and the gap between the one-bit and the float model."""
     figure, panels = canvas.grid(3 * len(DOMAINS), height=1.9)
-    remaining, names = iter(panels), (FLOAT, WEIGHTS)
-    for domain in DOMAINS:
-        for side, axes in zip(SIDES, remaining, strict=False):
+    names = FLOAT, WEIGHTS
+    for domain, (*side_axes, gap_axes) in zip(DOMAINS, (panels[:3], panels[3:]), strict=True):
+        for side, axes in zip(SIDES, side_axes, strict=True):
             for index, name in enumerate(names):
                 _draw_losses(axes, tables, name, domain, side, canvas.look(index))
             stack = side.removesuffix("_weights")
             axes.set(title=f"Larger {stack}, {domain}", xlabel=f"Millions of {stack} weights", ylabel=_NATS)
-        axes, gaps = next(remaining), pd.DataFrame(gap.estimate for gap in tables.gaps(domain))
+        gaps = pd.DataFrame(gap.estimate for gap in tables.gaps(domain))
         millions = tables.sizes(FLOAT, domain)[list(SIDES)].sum(axis=1) / 1e6
-        axes.vlines(millions, gaps["low"], gaps["high"], color="black", alpha=0.2, linewidth=4)
-        axes.plot(millions, gaps["value"], "ko")
-        axes.set(title=f"{WEIGHTS} minus {FLOAT}, {domain}", xlabel="Millions of weights", ylabel=_NATS)
+        gap_axes.vlines(millions, gaps["low"], gaps["high"], color="black", alpha=0.2, linewidth=4)
+        gap_axes.plot(millions, gaps["value"], "ko")
+        gap_axes.set(title=f"{WEIGHTS} minus {FLOAT}, {domain}", xlabel="Millions of weights", ylabel=_NATS)
     entries = [(Line2D([], [], **canvas.look(index)), f"{name} (one seed)") for index, name in enumerate(names)]
     canvas.legend(figure, entries)
     return figure

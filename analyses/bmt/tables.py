@@ -18,6 +18,12 @@ _ENOUGH_SEEDS, _SEED_NOISE = 3, 0.1
 """With fewer seeds, a difference in loss of under 0.1 nats decides nothing."""
 
 
+def size_rows(quality: pd.DataFrame, model: str, domain: str) -> pd.DataFrame:
+    """Select from a quality table the first seed's loss for each size of a model."""
+    losses = quality.query("measure == 'loss' and group == @domain and seed == 0")
+    return losses[losses["model"].str.fullmatch(rf"{model}(, \d+\+\d+)?")]
+
+
 class Tables:
     """The experiment's tables. `quality` has one row per model, seed, measure and group, with jackknife replicates."""
 
@@ -39,8 +45,7 @@ class Tables:
 
     def sizes(self, model: str, domain: str) -> pd.DataFrame:
         """Return the first seed's loss rows for each size of a model. The base size comes first."""
-        table = self.results["quality"].query("measure == 'loss' and seed == 0")
-        return table[table["model"].str.fullmatch(rf"{model}(, \d+\+\d+)?") & (table["group"] == domain)]
+        return size_rows(self.results["quality"], model, domain)
 
     def growing(self, model: str, domain: str, side: str) -> pd.DataFrame:
         """Return those sizes that differ from the base size only in `side`, one of `SIDES`, from small to large."""

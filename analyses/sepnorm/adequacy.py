@@ -8,10 +8,10 @@ MIN_SPEARMAN = 0.65
 
 def checks(tables: Tables) -> dict[str, Check]:
     """Return the check of each comparison."""
-    return {name: _check(tables, name) for name in tables.comparisons()}
+    return {name: check_of(tables, name) for name in tables.comparisons()}
 
 
-def _check(tables: Tables, name: str) -> Check:
+def check_of(tables: Tables, name: str) -> Check:
     """Check that the worst seed under LN beats the domain's trivial method, or for text reaches a fixed score."""
     measure = tables.score(name)
     rows = f"model == '{LN}' and measure == '{measure}' and group == 'all'"

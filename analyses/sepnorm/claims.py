@@ -17,7 +17,7 @@ from analyses.claims import (
     positive_or_equivalent,
     under,
 )
-from analyses.sepnorm.adequacy import checks
+from analyses.sepnorm.adequacy import check_of
 from analyses.sepnorm.tables import BN, BN_ON_CLS, LN, NORMS, SEPARATE, UNTRAINED, Tables
 
 MOST_EXTRA_PERCENT = 10
@@ -127,7 +127,7 @@ def _claims_for(comparison: Comparison, domain: str) -> Iterator[Claim]:
     """Yield the claims that apply to one comparison."""
     name, variants = comparison.name, comparison.tables.variants(comparison.name)
     figure, is_first = f"variants_{name}", name == comparison.tables.comparisons(domain)[0]
-    check = checks(comparison.tables)[name]
+    check = check_of(comparison.tables, name)
 
     def claim(text: str, test: Callable[[], Verdict], drawn: str = figure) -> Claim:
         # The time of a step does not depend on how much the model has learned.

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -46,6 +47,11 @@ class Vocabulary:
     """One boolean for each token id."""
     pad: int = PAD
     mask: int = MASK
+
+    @cached_property
+    def ordinary_ids(self) -> np.ndarray:
+        """The ids of all tokens that are not special."""
+        return np.flatnonzero(self.is_ordinary)
 
     @classmethod
     def learned(cls, size: int) -> "Vocabulary":

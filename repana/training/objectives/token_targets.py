@@ -34,7 +34,7 @@ class Noise:
 
     def replace(self, ids: Tensor, chosen: Tensor) -> Tensor:
         """Replace the `chosen` positions with random ordinary tokens. Special tokens are never replaced."""
-        ordinary = np.flatnonzero(self.vocabulary.is_ordinary)
+        ordinary = self.vocabulary.ordinary_ids
         drawn = torch.from_numpy(ordinary[self.rng.integers(len(ordinary), size=ids.shape)])
         return torch.where(chosen & self.is_ordinary(ids), drawn, ids)
 

@@ -75,9 +75,11 @@ def _find_layout(file: TextFile, columns: Columns) -> tuple[Row | None, str, int
 
 def is_misnamed_csv(file: TextFile, columns: Columns) -> bool:
     """Return whether a .tsv file has a header with commas or semicolons, as pandas writes it without `sep`."""
+    if file.suffix != ".tsv":
+        return False
     first = "".join(file.head(1))
     cells = first.replace(";", ",").split(",")
-    return file.suffix == ".tsv" and "\t" not in first and len(cells) > 1 and bool(columns.find_text(cells))
+    return "\t" not in first and len(cells) > 1 and bool(columns.find_text(cells))
 
 
 def _most_tabs(file: TextFile) -> int:
