@@ -3,6 +3,7 @@
 import os
 import shutil
 from contextlib import ExitStack
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -30,12 +31,19 @@ from repana.training.objectives.distillation import Teacher
 from repana.training.objectives.task import Task
 from repana.training.objectives.tokens import TokenTask
 from repana.training.recipe import Recipe
-from repana.training.recipe_file import build_recipe
+from repana.training.recipe_file import build_recipe, read_recipe
+from repana.training.tuned_defaults import OPTIMIZER_KEYS, began_with_adam
 
 
 def train(recipe: str | os.PathLike[str] | None = None, *, overwrite: bool = False, **options: Any) -> Path:
     """Train a Transformer and return its folder. `options` override the keys of the TOML file `recipe`."""
-    return train_from_float_stage(build_recipe(recipe, options), overwrite)
+    built = build_recipe(recipe, options)
+    given = read_recipe(recipe).keys() | {name for name, value in options.items() if value is not None}
+    if built.predicts_tokens and given.isdisjoint(("init", *OPTIMIZER_KEYS)):
+        resumed = (built.float_stage, None if overwrite else built.out)
+        if not began_with_adam(Path(folder).expanduser() for folder in resumed if folder is not None):
+            built = replace(built, optimizer="muon")
+    return train_from_float_stage(built, overwrite)
 
 
 def train_from_float_stage(recipe: Recipe, overwrite: bool, data: TrainingData | None = None) -> Path:

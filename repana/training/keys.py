@@ -122,7 +122,8 @@ class Keys:
     optimizer: str = _key(
         "Training",
         str,
-        "adam, or muon for the blocks' matrices with Adam for the rest.",
+        "adam, or muon for the blocks' matrices with Adam for the rest. A new mt, lm or mlm model without a given "
+        "learning rate uses muon.",
         "adam",
         choices=("adam", "muon"),
         added=True,

@@ -1,7 +1,9 @@
 """The choices that a comparison of norms makes for each kind of data."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
+
+from repana.training.tuned_defaults import OPTIMIZER_KEYS
 
 
 @dataclass(frozen=True)
@@ -16,8 +18,23 @@ class Domain:
     """The study that gives the task score."""
     default_judge: str | None = None
     """The corpus to evaluate on. If None, models are evaluated on their held-out data, and `judge` is rejected."""
+    tuned: dict[str, Any] = field(default_factory=dict)
+    """Better defaults. They were tuned together, so a recipe that sets any of `TUNED_KEYS` gets none of them."""
+    tuned_for_corpus: dict[str, Any] = field(default_factory=dict)
+    """Further such defaults, for the default corpus only."""
 
 
+TUNED_KEYS = (
+    *OPTIMIZER_KEYS,
+    "params",
+    "width",
+    "layers",
+    "heads",
+    "feed_forward",
+    "image_size",
+    "patch_size",
+    "mask_ratio",
+)
 _FROM_SCRATCH = {"width": 64, "layers": 4, "pre_norm": True, "dropout": 0.0}
 
 DOMAINS = {
@@ -33,6 +50,8 @@ DOMAINS = {
         },
         corpora={"mae": {"corpus": "fashion-mnist:train", "valid": "fashion-mnist:test"}},
         score_study="probes",
+        tuned={"optimizer": "muon", "width": 256, "layers": 3, "feed_forward": 512, "mask_ratio": 0.5},
+        tuned_for_corpus={"patch_size": 14},
     ),
     "molecules": Domain(
         recipe={

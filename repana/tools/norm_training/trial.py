@@ -24,12 +24,13 @@ from repana.results.run import RUN
 from repana.specs.norm_variants import SEPARATE, Variant
 from repana.store.sites import FINAL, choose_layers, parse_layers
 from repana.studies import Need
-from repana.tools.norm_training.domains import DOMAINS
+from repana.tools.norm_training.domains import DOMAINS, TUNED_KEYS
 from repana.training.data.training_data import TrainingData
 from repana.training.folder import TRAINING, TrainingFolder
 from repana.training.keys import KEYS
 from repana.training.recipe import Recipe
 from repana.training.recipe_file import build_recipe, read_recipe
+from repana.training.tuned_defaults import began_with_adam
 
 UNTRAINED = "untrained"
 MAX_TOKENS = 200_000
@@ -72,10 +73,14 @@ class Trial:
                 f"{option('judge')}: applies only to text.",
                 hint=f"Models of {domain} are evaluated on {option('valid')}, or on a held-out part of the corpus.",
             )
-        keys = _shared_keys(domain, settings["recipe"], overrides)
+        given = read_recipe(settings["recipe"]) | {key: value for key, value in overrides.items() if value is not None}
+        keys = _shared_keys(domain, given)
         name = os.fspath(keys["corpus"]) if isinstance(keys["corpus"], str | os.PathLike) else domain
         folder = output_folder(keys.get("out"), "runs", ["norms"], name)
         variants = _label_variants(settings["variants"])
+        resumed = () if settings["overwrite"] else folder.glob("models/*/seed-*")
+        if set(given).union(*variants.values()).isdisjoint(TUNED_KEYS) and not began_with_adam(resumed):
+            keys |= DOMAINS[domain].tuned | ({} if "corpus" in given else DOMAINS[domain].tuned_for_corpus)
         variants[UNTRAINED] = {**next(iter(variants.values())), "norm": "ln", "steps": 1, "learning_rate": 0.0}
         arms, first_seed = [], keys.get("seed", 0)
         for seed in range(first_seed, first_seed + settings["seeds"]):
@@ -154,9 +159,8 @@ class Trial:
         delete_tables(self.folder)
 
 
-def _shared_keys(domain: str, recipe_file: Any, overrides: Mapping[str, Any]) -> dict[str, Any]:
-    """Return the recipe keys that all variants share: the domain's defaults, then the file's, then `overrides`."""
-    given = read_recipe(recipe_file) | {name: value for name, value in overrides.items() if value is not None}
+def _shared_keys(domain: str, given: dict[str, Any]) -> dict[str, Any]:
+    """Return the recipe keys that all variants share: the domain's plain defaults, overridden by the `given` keys."""
     if "norm" in given:
         raise RepanaError(f"{option('norm')}: differs between the models.", hint=f"Use {option('variants')} instead.")
     keys: dict[str, Any] = {"decay": "linear", "save_every": 1000} | DOMAINS[domain].recipe | given

@@ -6,6 +6,7 @@ Sentences are concatenated with their end tokens, which act as separators.
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
@@ -29,6 +30,13 @@ def passages(sentences: Examples, limit: int) -> Examples:
     """Join consecutive sentences into passages of at most `limit` tokens."""
     lengths = np.bincount(assign_passages(sentences.lengths, limit), sentences.lengths).astype(np.int64)
     return Examples(sentences.ids, lengths, lengths.cumsum() - lengths)
+
+
+def with_one_summary_token(examples: list[np.ndarray], tokenizer: Any) -> list[np.ndarray]:
+    """Remove every [CLS] but the first from each example, unless that token also separates the sentences."""
+    if (cls := tokenizer.cls_token_id) in (None, tokenizer.sep_token_id):
+        return examples
+    return [np.delete(ids, 1 + np.flatnonzero(ids[1:] == cls)) for ids in examples]
 
 
 @dataclass(frozen=True)

@@ -21,7 +21,7 @@ from repana.models import ReferenceTransformer
 from repana.models.pretrained import PretrainedMaskedModel
 from repana.models.senses import SenseTable, sense_losses
 from repana.training.data import token_ids
-from repana.training.data.example_design import ExampleDesign, passages
+from repana.training.data.example_design import ExampleDesign, passages, with_one_summary_token
 from repana.training.data.retrieval import NEARBY, Neighbours, find_related
 from repana.training.data.vocabulary import Spelling, Vocabulary
 from repana.training.init_checkpoint import load_init_checkpoint
@@ -161,8 +161,8 @@ class PretrainingTask(TokenTask):
 
     def _make_batch(self, sides: list[list[np.ndarray]], noise: Noise, token_dropout: float = 0) -> Batch:
         """Apply the objective. A pretrained model keeps only an example's first [CLS], as in its own training."""
-        if self._is_pretrained and (cls := self.tokenizer.cls_token_id) != self.tokenizer.sep_token_id:
-            sides = [[np.delete(ids, 1 + np.flatnonzero(ids[1:] == cls)) for ids in side] for side in sides]
+        if self._is_pretrained:
+            sides = [with_one_summary_token(side, self.tokenizer) for side in sides]
         return super()._make_batch(sides, noise, token_dropout)
 
     def loss(self, model: nn.Module, batch: Batch) -> BatchLoss:
