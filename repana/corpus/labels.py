@@ -2,6 +2,7 @@
 
 import ast
 import re
+import unicodedata
 from collections import Counter
 from collections.abc import Collection, Hashable, Mapping
 from typing import Any
@@ -102,10 +103,17 @@ def are_class_number_lists(counts: Mapping[Any, int]) -> bool:
 def as_labels(column: pd.Series, keep_text_markers: bool = False) -> pd.Series:
     """Return a column of sentence labels in which markers for "no label" are missing, and lists of labels are sorted.
 
+    Labels that look the same are merged: spaces around a label are removed, and its accents are composed.
+
+    >>> as_labels(pd.Series(["caf\\u00e9", " cafe\\u0301 ", "bar"])).tolist()
+    ['café', 'café', 'bar']
     >>> as_labels(pd.Series(["b|a", "a|b", "a", "N/A"])).dropna().tolist()
     ['["a", "b"]', '["a", "b"]', '["a"]']
     """
     column = lists_as_text(column)
+    texts = (value for value in column.dropna().unique().tolist() if isinstance(value, str))
+    if respelled := {text: plain for text in texts if (plain := unicodedata.normalize("NFC", text.strip())) != text}:
+        column = column.astype(object).replace(respelled)
     markers = no_label_markers(column.dropna().unique().tolist())
     if keep_text_markers:
         markers = [marker for marker in markers if not (isinstance(marker, str) and marker.strip())]

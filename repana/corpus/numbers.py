@@ -11,6 +11,7 @@ MISSING_NUMBER_MARKERS = frozenset(
 )
 _GROUP_SEPARATORS = " \xa0\u2009\u202f'’"
 _UNITS = "[$€£¥₹%][ \xa0]?|[ \xa0][$€£¥₹%]"
+_FULL_WIDTH = "[０-９．，＋－％]+"  # as East Asian keyboards type them
 _IDENTIFIER = r"[-+]?0\d.*|\d{16,}"  # 007 is a name, and a float would round a long id
 
 
@@ -26,10 +27,12 @@ def parse_numbers(texts: Iterable[str], decimal_mark: str) -> pd.Series:
 
     >>> parse_numbers(["1,234.5", "1e-3", "$4", "50%", "(2)", "007", "high"], ".").tolist()
     [1234.5, 0.001, 4.0, 0.5, -2.0, nan, nan]
-    >>> parse_numbers(["1.234,5", "0,5", "0.5"], ",").tolist()
-    [1234.5, 0.5, nan]
+    >>> parse_numbers(["1.234,5", "0,5", "0.5", "１，５"], ",").tolist()
+    [1234.5, 0.5, nan, 1.5]
     """
     cells = pd.Series(list(texts), dtype="string[pyarrow]").str.strip()
+    if (is_full_width := cells.str.fullmatch(_FULL_WIDTH)).any():
+        cells = cells.mask(is_full_width, cells.str.normalize("NFKC"))
     divisor = cells.str.endswith("%").astype(float) * 99 + 1
     cells = (
         cells.str.replace(_UNITS, "", regex=True).str.replace("−", "-").str.replace(r"^\((.+)\)$", r"-\1", regex=True)

@@ -123,7 +123,7 @@ def _chart(subject: Subject, has_special: bool, sample: str) -> Chart:
         Panel("cosine_drift", "Change of direction", "1 − cosine"),
     ]
     if has_special:
-        panels.append(Panel("relative_drift", "Special tokens", _AXIS, "special tokens"))
+        panels.append(Panel("relative_drift", "Distance moved by special tokens", _AXIS, "special tokens"))
     return Chart(
         name="drift",
         kind="curves",
