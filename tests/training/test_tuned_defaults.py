@@ -40,8 +40,8 @@ def image_recipe(folder, options=None, **keys):
 
 
 def test_image_comparisons_get_all_tuned_defaults_or_none(tmp_path):
-    assert image_recipe(tmp_path, steps=9) == ("muon", 256, 0.5, 14)
-    assert image_recipe(tmp_path, corpus="my-images") == ("muon", 256, 0.5, None)
+    assert image_recipe(tmp_path, steps=9) == ("muon", 384, 0.5, 14)
+    assert image_recipe(tmp_path, corpus="my-images") == ("muon", 384, 0.5, None)
     assert image_recipe(tmp_path, learning_rate=0.003) == ("adam", 64, 0.75, None)
     assert image_recipe(tmp_path, {"variants": {"a": {}, "b": {"layers": 2}}}) == ("adam", 64, 0.75, None)
 
@@ -49,4 +49,9 @@ def test_image_comparisons_get_all_tuned_defaults_or_none(tmp_path):
 def test_an_image_comparison_that_began_with_the_plain_defaults_keeps_them(tmp_path):
     TrainingFolder(tmp_path / "models" / "LN" / "seed-0").begin({"optimizer": None})
     assert image_recipe(tmp_path) == ("adam", 64, 0.75, None)
-    assert image_recipe(tmp_path, {"overwrite": True}) == ("muon", 256, 0.5, 14)
+    assert image_recipe(tmp_path, {"overwrite": True}) == ("muon", 384, 0.5, 14)
+
+
+def test_a_given_number_of_steps_overrides_the_tuned_one(tmp_path):
+    trial = Trial.of("images", resolve({}, VariantOptions), {"out": tmp_path, "steps": 9})
+    assert trial.baseline.recipe.steps == 9

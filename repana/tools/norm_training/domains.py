@@ -50,7 +50,16 @@ DOMAINS = {
         },
         corpora={"mae": {"corpus": "fashion-mnist:train", "valid": "fashion-mnist:test"}},
         score_study="probes",
-        tuned={"optimizer": "muon", "width": 256, "layers": 3, "feed_forward": 512, "mask_ratio": 0.5},
+        tuned={
+            "optimizer": "muon",
+            "learning_rate": 1e-3,
+            "width": 384,
+            "layers": 3,
+            "feed_forward": 384,
+            "mask_ratio": 0.5,
+            "batch_size": 192,
+            "steps": 1000,
+        },
         tuned_for_corpus={"patch_size": 14},
     ),
     "molecules": Domain(

@@ -80,7 +80,8 @@ class Trial:
         variants = _label_variants(settings["variants"])
         resumed = () if settings["overwrite"] else folder.glob("models/*/seed-*")
         if set(given).union(*variants.values()).isdisjoint(TUNED_KEYS) and not began_with_adam(resumed):
-            keys |= DOMAINS[domain].tuned | ({} if "corpus" in given else DOMAINS[domain].tuned_for_corpus)
+            tuned = DOMAINS[domain].tuned | ({} if "corpus" in given else DOMAINS[domain].tuned_for_corpus)
+            keys = _shared_keys(domain, tuned | given)
         variants[UNTRAINED] = {**next(iter(variants.values())), "norm": "ln", "steps": 1, "learning_rate": 0.0}
         arms, first_seed = [], keys.get("seed", 0)
         for seed in range(first_seed, first_seed + settings["seeds"]):
