@@ -16,6 +16,8 @@ from repana.report.figures import drawing
 from repana.results.tables import write_table
 
 EXPERIMENT = FolderFormat("experiment", "experiment.json", version=1)
+TINY_BERT = "google/bert_uncased_L-2_H-128_A-2"
+"""The smallest BERT of Turc et al. (2019): 2 blocks of width 128."""
 
 
 def publish(folder: Path, record: dict[str, Any], results: Mapping[str, pd.DataFrame]) -> None:

@@ -18,7 +18,7 @@ from analyses.claims import (
     under,
 )
 from analyses.sepnorm.adequacy import check_of
-from analyses.sepnorm.tables import BN, BN_ON_CLS, LN, NORMS, SEPARATE, UNTRAINED, Tables
+from analyses.sepnorm.tables import BN, BN_ON_CLS, CALIBRATED, LN, NORMS, SEPARATE, UNTRAINED, Tables
 
 MOST_EXTRA_PERCENT = 10
 MARGINS = {
@@ -156,13 +156,19 @@ def _claims_for(comparison: Comparison, domain: str) -> Iterator[Claim]:
         )
         reconstructs = each(BN_ON_CLS, lambda label: comparison.lower("loss", "all", label, LN))
         yield claim("with BN on [CLS], the reconstruction error is lower than under LN", reconstructs)
+    else:
+        yield claim("the separate norm BN+LN scores better than LN", partial(comparison.better, "BN+LN", LN))
+    if any(keys.get("uniformity") for keys in variants.values()):
         yield claim(
             "at the best weight of the uniformity loss, separate is more uniform than shared",
             comparison.best_with_loss,
             f"loss_weight_{name}",
         )
-    else:
-        yield claim("the separate norm BN+LN scores better than LN", partial(comparison.better, "BN+LN", LN))
+    if CALIBRATED in variants:
+        for other in (LN, "BN+LN"):
+            text = f"(ours) once calibrated, BN+LN {{}} than {other}"
+            yield claim(text.format("is more uniform"), partial(comparison.more_uniform, CALIBRATED, other))
+            yield claim(text.format("scores better"), partial(comparison.better, CALIBRATED, other))
     yield claim("(ours) the baseline beats the untrained model", partial(comparison.better, LN, UNTRAINED))
     centred = each(BN_ON_CLS, lambda label: comparison.more_uniform(label, LN, "centred_uniformity"))
     yield claim("(ours) with BN on it alone, [CLS] is more uniform than under LN after centring too", centred)

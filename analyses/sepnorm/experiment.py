@@ -8,13 +8,11 @@ from typing import Any
 import pandas as pd
 
 import repana
-from analyses.experiment import EXPERIMENT, publish
+from analyses.experiment import EXPERIMENT, precision, publish
 from analyses.parallel import run_jobs
 from analyses.request import Request
-from analyses.sepnorm.presets import OUR_MLM, PRESETS, Preset
+from analyses.sepnorm.presets import PRESETS, Preset
 from analyses.sepnorm.tables import NAMES, PICTURED, UNTRAINED, Tables
-from data_prep.cleaning import Limits
-from data_prep.prepare import Plan, prepare
 from repana.results.run import Run
 from repana.results.tables import read_table
 
@@ -51,9 +49,9 @@ def conduct(request: Request, folder: Path) -> None:
 
 
 def _job(name: str, arguments: dict[str, Any], preset: Preset, work: Path) -> Callable[[], Run]:
-    """Return the function that trains and measures one comparison. Any MLM that it starts from is trained now."""
-    options = _with_own_mlm(arguments, preset, work) if arguments.get("init") == OUR_MLM else arguments
-    options = {"seeds": preset.seeds, "measured_layers": "final", **options}
+    """Return the function that trains and measures one comparison."""
+    mixed = {} if arguments["domain"] == "molecules" else {"precision": precision()}  # narrow models gain no speed
+    options = {"seeds": preset.seeds, "measured_layers": "final", **mixed, **arguments}
     return partial(repana.train_norms, out=work / name, **options)
 
 
@@ -66,20 +64,6 @@ def _earlier_comparisons(folder: Path, stamp: str) -> tuple[dict[str, Any], dict
         {name: shared | comparison for name, comparison in record["comparisons"].items()},
         {name: {table: tables.of(table, name) for table in NAMES} for name in tables.comparisons()},
     )
-
-
-def _with_own_mlm(arguments: dict[str, Any], preset: Preset, work: Path) -> dict[str, Any]:
-    """Train the preset's MLM, and return `arguments` with it as `init`. Unsupervised SimCSE reuses its text."""
-    prepare(
-        Plan(preset.mlm_corpora, limits=Limits(max_words=40), sizes=dict.fromkeys(("test", "valid", "analysis"), 500)),
-        work / "data",
-    )
-    text: dict[str, Any] = {"corpus": work / "data" / "train.en", "format": "lines"}
-    mlm = repana.train(
-        objective="mlm", cls=True, valid=work / "data" / "valid.en", out=work / "mlm", **text, **preset.mlm
-    )
-    reuses_text = arguments["objective"] == "simcse" and "corpus" not in arguments
-    return (text if reuses_text else {}) | arguments | {"init": mlm}
 
 
 def _published_tables(run: Run) -> Iterator[tuple[str, pd.DataFrame]]:

@@ -6,7 +6,7 @@ from typing import Any
 import pandas as pd
 from matplotlib.figure import Figure
 
-from analyses.sepnorm.tables import BN, LN, NORMS, PICTURED, UNTRAINED, Tables
+from analyses.sepnorm.tables import BN, CALIBRATED, LN, NORMS, PICTURED, UNTRAINED, Tables
 from repana.report.figures import drawing
 from repana.results.charts import SCORE_AXES, Chart, Panel, Plot
 
@@ -31,9 +31,9 @@ def figures(tables: Tables) -> Iterator[tuple[str, Figure]]:
             uniformity(name, "Tokens", _TOKENS),
             score(name, "Task score"),
         )
-        yield f"variants_{name}", _draw(both, "models", (*NORMS, UNTRAINED), panels)
+        yield f"variants_{name}", _draw(both, "models", (*NORMS, CALIBRATED, UNTRAINED), panels)
     against = (score(name, name, across="Uniformity of [CLS]") for name in names)
-    yield "score_against_uniformity", _draw(results["score"], "against", NORMS, against)
+    yield "score_against_uniformity", _draw(results["score"], "against", (*NORMS, CALIBRATED), against)
 
     first_of_each_domain = [
         in_domain[0] for domain in ("images", "molecules", "text") if (in_domain := tables.comparisons(domain))

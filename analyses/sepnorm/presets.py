@@ -1,16 +1,18 @@
 """The three sizes of the experiment. Each comparison is given as the arguments of `repana.train_norms`."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any
 
+from analyses.experiment import TINY_BERT
+from analyses.sepnorm.tables import CALIBRATED
 from repana.specs.norm_variants import Variant
 
 SEVEN = ("ln", "bn", "ln+ln", "ln+bn", "bn+ln", "bn+bn", "pn")
 THREE = ("ln", "bn+ln", "bn+bn")
+FOUR = ("ln", "bn", "bn+ln", "bn+bn")
 CONTROLS = ("bn+ln@last", "bn+bn@last")
 WEIGHTS = (0.01, 0.1, 1.0)
-OUR_MLM = "our own MLM"
 
 
 @dataclass(frozen=True)
@@ -20,9 +22,6 @@ class Preset:
     comparisons: Mapping[str, Mapping[str, Any]]
     seeds: int
     """The number of seeds of each comparison that does not give its own."""
-    mlm: Mapping[str, Any] = field(default_factory=dict)
-    """The recipe of `OUR_MLM`."""
-    mlm_corpora: tuple[str, ...] = ()
 
 
 def variants(
@@ -41,15 +40,19 @@ def _molecules(name: str, norms: Sequence[str], **keys: Any) -> dict[str, Any]:
     return {"domain": "molecules", "corpus": f"moleculenet:{name}", "variants": variants(norms), **keys}
 
 
-def _text(init: str, norms: Sequence[str], supervised: bool, **keys: Any) -> dict[str, Any]:
+def _text(init: str, arms: Mapping[str, Any], supervised: bool, **keys: Any) -> dict[str, Any]:
     """Return a comparison that fine-tunes `init` with SimCSE."""
     objective = "simcse-supervised" if supervised else "simcse"
-    return {"domain": "text", "objective": objective, "init": init, "variants": variants(norms), **keys}
+    return {"domain": "text", "objective": objective, "init": init, "variants": arms, **keys}
 
 
+_CALIBRATED_ARM = {CALIBRATED: {"norm": "bn+ln", "gentle": True}}
 _TINY = {"width": 8, "heads": 2, "layers": 1, "steps": 3, "batch_size": 8}
 _ALL_STS = ["stsb:test", *(f"sts12-16:{year}" for year in range(2012, 2017)), "sick:test"]
 _GRAPHORMER = {"width": 80, "heads": 8, "dropout": 0.1, "batch_size": 256, "learning_rate": 2e-4, "layers": 12}
+_THREE_TEXT = variants(THREE[:2]) | _CALIBRATED_ARM
+_ALL_TEXT = variants((*SEVEN, CONTROLS[0])) | _CALIBRATED_ARM
+_DISTILBERT = "distilbert/distilbert-base-uncased"
 _BERT, _ROBERTA = "google-bert/bert-base-uncased", "FacebookAI/roberta-base"
 
 PRESETS = {
@@ -63,43 +66,42 @@ PRESETS = {
                 **_TINY,
             },
             "esol": _molecules("esol", THREE[:2], max_tokens=1000, **_TINY),
-            "simcse": _text(OUR_MLM, THREE[:2], False, corpus="stsb:dev", max_tokens=2500, steps=3, batch_size=8),
+            "simcse": _text(TINY_BERT, _THREE_TEXT, False, corpus="stsb:dev", max_tokens=2500, steps=3, batch_size=8),
         },
         seeds=2,
-        mlm={"vocabulary": 400, "width": 8, "heads": 2, "layers": 1, "steps": 3},
-        mlm_corpora=("wmt-newstest:2009",),
     ),
     "small": Preset(
         comparisons={
-            "images": {"domain": "images", "variants": variants((*SEVEN, *CONTROLS), ("ln", "bn+bn"))},
-            "esol": _molecules("esol", SEVEN),
-            "bbbp": _molecules("bbbp", SEVEN),
-            "simcse": _text(OUR_MLM, (*THREE, CONTROLS[0]), False, learning_rate=1e-3, steps=200),
-            "simcse-supervised": _text(OUR_MLM, THREE, True, learning_rate=1e-3, steps=100),
+            "images": {"domain": "images", "variants": variants(FOUR), "seeds": 3},
+            "esol": _molecules("esol", SEVEN, seeds=12),
+            "simcse-supervised": _text(
+                _DISTILBERT,
+                _THREE_TEXT,
+                True,
+                batch_size=32,
+                max_length=20,
+                learning_rate=1e-4,
+                warmup=6,
+                steps=60,
+            ),
         },
-        seeds=3,
-        mlm={
-            "layers": 4,
-            "max_length": 128,
-            "dropout": 0.0,
-            "label_smoothing": 0.0,
-            "batch_tokens": 1024,
-            "learning_rate": 2e-3,
-            "decay": "linear",
-            "steps": 4000,
-            "save_every": 1000,
-        },
-        mlm_corpora=("multi30k", "wmt-newstest"),
+        seeds=5,
     ),
     "paper": Preset(
         comparisons={
-            "bert": _text(_BERT, (*SEVEN, CONTROLS[0]), False, judge=_ALL_STS, steps=15_625),
+            "bert": _text(_BERT, _ALL_TEXT, False, judge=_ALL_STS, steps=15_625),
             "roberta": _text(
-                _ROBERTA, (*SEVEN, CONTROLS[0]), False, judge=_ALL_STS, batch_size=512, learning_rate=1e-5, steps=1953
+                _ROBERTA, _ALL_TEXT, False, judge=_ALL_STS, batch_size=512, learning_rate=1e-5, steps=1953
             ),
             **{
                 f"{name}-supervised": _text(
-                    init, SEVEN, True, judge=_ALL_STS, batch_size=512, learning_rate=5e-5, steps=100
+                    init,
+                    variants(SEVEN) | _CALIBRATED_ARM,
+                    True,
+                    judge=_ALL_STS,
+                    batch_size=512,
+                    learning_rate=5e-5,
+                    steps=100,
                 )
                 for name, init in (("bert", _BERT), ("roberta", _ROBERTA))
             },

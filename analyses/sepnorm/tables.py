@@ -10,6 +10,7 @@ from repana.results.tables import read_table
 NAMES = ("uniformity", "score", "speed", "spectrum", "dimensions", "classes", "seeds")
 LN, BN, UNTRAINED = "LN", "BN", "untrained"
 BN_ON_CLS = ("BN+LN", "BN+BN")
+CALIBRATED = "BN+LN, calibrated"
 SEPARATE = ("LN+LN", "LN+BN", *BN_ON_CLS)
 NORMS = (LN, BN, *SEPARATE, "PN")
 PICTURED = (LN, *BN_ON_CLS)

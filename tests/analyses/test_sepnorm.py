@@ -5,12 +5,12 @@ from scipy import stats
 
 from analyses.__main__ import ROOT, main
 from analyses.claims import judge, positive, positive_correlation, positive_or_equivalent, write_claims
-from analyses.experiment import over_seeds
+from analyses.experiment import TINY_BERT, over_seeds
 from analyses.sepnorm.adequacy import checks
 from analyses.sepnorm.claims import claims
 from analyses.sepnorm.tables import Tables
 from repana.tools import norm_training as variants
-from tests.support import needs_data
+from tests.support import from_hub, needs_data
 
 
 @pytest.mark.parametrize("values", [[1, 1.1, 1.2], [-1, -1.1, -1.2], [1, 2, 3], [1, 1.5, 2]])
@@ -31,6 +31,7 @@ def test_a_mean_over_seeds_has_a_t_interval_and_a_single_seed_keeps_its_own():
 @needs_data
 @pytest.mark.slow
 def test_the_smoke_preset_runs_all_three_domains_to_figures_and_claims(tmp_path, monkeypatch):
+    from_hub(TINY_BERT)
     monkeypatch.setattr(variants, "write_report", lambda run: None)
     main(["sepnorm", "--recompute", "--preset", "smoke", "--runs", str(tmp_path)])
     folder = tmp_path / "figures-smoke" / "sepnorm"
@@ -65,7 +66,7 @@ def test_the_interval_of_a_correlation_is_fishers():
     assert f"({low:.3g} to {high:.3g})" in positive_correlation("", pd.Series(values)).evidence
 
 
-@pytest.mark.parametrize(("score", "passed"), [(0.0, {"esol"}), (0.7, {"esol", "bbbp", "simcse", "simcse-supervised"})])
+@pytest.mark.parametrize(("score", "passed"), [(0.0, {"esol"}), (0.7, {"esol", "simcse-supervised"})])
 def test_a_comparison_is_untestable_unless_its_baseline_is_good_enough(score, passed):
     tables = Tables(ROOT / "figures" / "sepnorm")
     seeds = tables.results["seeds"]
