@@ -44,16 +44,14 @@ def figures(tables: Tables) -> Iterator[tuple[str, Figure]]:
         for name in first_of_each_domain
     )
     yield "spectra", _draw(results["spectrum"], "overlay", PICTURED, spectra)
-    for name in first_of_each_domain:
+    for name in (*tables.comparisons("images")[:1], *tables.comparisons("molecules")[:1]):
         ridges = (
             _panel(name, "mean", f"{name}: {kind}", "Value", group)
             for group, kind in ((_CLS, "[CLS]"), (_TOKENS, "tokens"))
         )
         yield f"dimensions_{name}", _draw(results["dimensions"], "ridges", PICTURED, ridges)
-        colour = {"images": "class", "molecules": "property", "text": "length in characters"}[
-            tables.record["comparisons"][name]["domain"]
-        ]
-        points = [_panel(name, "tsne", "", colour, colour="by_class")]
+    for name in tables.comparisons("images")[:1]:  # only images have classes to colour by
+        points = [_panel(name, "tsne", "", "class", colour="by_class")]
         yield f"projection_{name}", _draw(results["classes"], "points", (UNTRAINED, *PICTURED), points)
 
     costs = (
