@@ -11,7 +11,7 @@ from repana.corpus.sentence import Sentence
 from repana.modalities.featurizer import Featurizer
 
 T = TypeVar("T")
-WINDOW = 1024  # examples tokenised at once
+WINDOW = 1024  # examples tokenized at once
 _MAX_PADDING_SHARE = 0.15
 
 

@@ -39,7 +39,7 @@ def write_tables(
     """
     unknown = () if isinstance(encoder, Featurizer) else (encoder.tokenizer.unk_token_id, encoder.tokenizer.unk_token)
     source_coverage, target_coverage, written = Coverage("text", *unknown), Coverage("target text", *unknown), 0
-    with ExitStack() as files, progress("Tokenising", corpus.size) as advance:
+    with ExitStack() as files, progress("Tokenizing", corpus.size) as advance:
         writers = [
             files.enter_context(pq.ParquetWriter(files.enter_context(replacing(folder / name)), schema))
             for name, schema in _schemas(corpus, encoder, stacks).items()
