@@ -30,7 +30,7 @@ _RECIPES_ACCEPTING = {
     "files": ("evolution", "bmt"),
     "set": ("evolution", "sepnorm", "bmt", "pretraining"),
     "comparisons": ("sepnorm",),
-    "workers": ("evolution", "pretrained", "sepnorm"),
+    "workers": ("evolution", "pretrained", "sepnorm", "bmt", "pretraining"),
 }
 ROOT = Path(__file__).parent.parent
 

@@ -1,13 +1,16 @@
 """The claims of Levine et al. (2020 to 2022) and Wies et al. (2021), as far as they can be tested at this size."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from functools import partial
 
-from analyses.claims import OUT_OF_REACH, Claim, Point, Verdict, negated, under
+from analyses.claims import OUT_OF_REACH, Claim, Point, Verdict, negated, positive, positive_or_equivalent, under
 from analyses.pretraining.adequacy import checks
-from analyses.pretraining.presets import BASE, DEPTHS, RANKS, TOGETHER
+from analyses.pretraining.presets import BASE, DEPTHS, DESIGNS, RANKS
 from analyses.pretraining.tables import Tables
 
+_SCORE_MARGIN, _NATS_MARGIN = 0.01, 0.02
+"""Two arms are equivalent if their difference is clearly smaller than this."""
+_IN_NATS = ("loss", "context_gain", "excess_gap")
 _UNTESTED = {
     "Above the transition size, the deeper model has the lower loss": "depth",
     "The size at which the deeper model wins falls with the embedding's rank": "rank",
@@ -20,15 +23,21 @@ _UNTESTED = {
 
 def claims(tables: Tables) -> Iterator[Claim]:
     """Yield every claim, including those that no arm tests."""
-
     outcomes = checks(tables)
 
-    def exceeds(text: str, experiment: str, point: Callable[[], Point], by: float = 0) -> Claim:
-        needs = [outcomes[experiment]] if experiment in outcomes else []
-        return Claim(text, experiment, lambda: negated(under(point(), by)), needs)
-
     def higher(text: str, experiment: str, a: str, b: str, measure: str, group: str, by: float = 0) -> Claim:
-        return exceeds(text, experiment, partial(tables.difference, experiment, a, b, measure, group), by)
+        def test() -> Verdict:
+            name = f"{measure} ({group}) of {a} minus that of {b}:"
+            gaps = tables.difference(experiment, a, b, measure, group)
+            if by:
+                return negated(under(Point.over_seeds(name, gaps), by))
+            return positive_or_equivalent(name, gaps, _NATS_MARGIN if measure in _IN_NATS else _SCORE_MARGIN)
+
+        return Claim(text, experiment, test, [outcomes[experiment]])
+
+    def beats_lookup() -> Verdict:
+        lead = tables.lead_over_chance("senses", both, "sense_accuracy", "test")
+        return positive(f"sense_accuracy (test) of {both} minus chance:", lead)
 
     middle, shallow, deep = DEPTHS
     for other in (middle, shallow):
@@ -36,11 +45,12 @@ def claims(tables: Tables) -> Iterator[Claim]:
         yield higher(text, "depth", deep, other, "loss", "books")
     for low in RANKS[1:]:
         yield higher(f"Embeddings of {low} give a higher loss than full ones", "rank", low, RANKS[0], "loss", "books")
+    together, apart, random = DESIGNS
     for pairs in ("stsb", "sick"):
-        for other in ("neighbours, apart", "random, together", "random, apart"):
-            yield higher(f"On {pairs}, {TOGETHER} beats {other}", "examples", TOGETHER, other, "spearman", pairs)
+        for other in (apart, random):
+            yield higher(f"On {pairs}, {together} beats {other}", "examples", together, other, "spearman", pairs)
     text = "(ours) Neighbours that share examples raise the gain from a related sentence"
-    yield higher(text, "examples", TOGETHER, "neighbours, apart", "context_gain", "all")
+    yield higher(text, "examples", together, apart, "context_gain", "all")
     for other in (BASE, "random spans"):
         yield higher(
             f"PMI-Masking beats {other} in a probe for part of speech", "masking", "PMI", other, "accuracy", "upos"
@@ -58,7 +68,7 @@ def claims(tables: Tables) -> Iterator[Claim]:
         "Senses raise a supersense probe by over 10 points", "senses", both, "plain", "sense_accuracy", "test", 0.1
     )
     text = "(ours) With senses, the probe beats looking up each lemma's most frequent supersense"
-    yield exceeds(text, "senses", partial(tables.lead_over_chance, "senses", both, "sense_accuracy", "test"))
+    yield Claim(text, "senses", beats_lookup, [outcomes["senses"]])
     for arm in (both, "input", "loss"):
         text = f"(ours) Senses as {arm} raise the probe on ambiguous words"
         yield higher(text, "senses", arm, "plain", "sense_accuracy", "ambiguous")

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import pandas as pd
 from matplotlib.figure import Figure
 
-from analyses.pretraining.presets import BASELINES
+from analyses.pretraining.presets import INITIAL, MASKED_EXPERIMENTS
 from analyses.pretraining.tables import Tables
 from repana.report.figures import depth, drawing
 from repana.results.charts import Panel, Plot
@@ -50,6 +50,8 @@ _OUTCOMES = {
         _MASKS[0],
     ),
 }
+_CHANGE_THE_STATES = ("depth", "rank", "senses")
+"""The experiments that get a figure by layer. The arms of the others have nearly the same states."""
 _BY_LAYER = (
     Panel("accuracy", "Probe for part of speech", "Accuracy", "upos", chance_aside=True),
     Panel("effective_rank", "Effective rank", "Dimensions", "tokens", chance_aside=True),
@@ -62,14 +64,16 @@ def figures(tables: Tables) -> Iterator[tuple[str, Figure]]:
     known = {name: (depth_width_law.count_block_parameters(*shape), shape[0]) for name, shape in KNOWN_MODELS.items()}
     yield "depth_law", depth.draw(known)
     shapes = tables.record["shapes"]
-    labels = {label: f"{layers} × {width}" for label, (layers, width) in shapes.items() if label != "untrained"}
+    labels = {label: f"{layers} × {width}" for label, (layers, width) in shapes.items()}
     for experiment, panels in _OUTCOMES.items():
         table = tables.of(experiment)
         # An untrained model's loss is at the chance level, and would compress the axis.
-        outcomes = table[(table["model"] != "untrained") | (table["measure"] != "loss")]
+        outcomes = table[
+            (table["model"] != INITIAL) | (table["measure"] != "loss") | (experiment in MASKED_EXPERIMENTS)
+        ]
         yield experiment, _draw(outcomes, "models", labels, panels)
-        by_layer = table[~table["model"].isin(BASELINES)]
-        yield f"{experiment}_representations", _draw(by_layer, "curves", labels, _BY_LAYER)
+        if experiment in _CHANGE_THE_STATES:
+            yield f"{experiment}_representations", _draw(table, "curves", labels, _BY_LAYER)
 
 
 def _draw(table: pd.DataFrame, kind: str, labels: dict[str, str], panels: tuple[Panel, ...]) -> Figure:

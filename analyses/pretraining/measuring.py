@@ -21,9 +21,10 @@ from repana.pipeline.sources import Source
 from repana.tools.diagnostics.context_gain import gain_rows
 from repana.tools.diagnostics.estimates import mean_row
 from repana.tools.diagnostics.shortcuts import shortcut_rows
-from repana.training.data.example_design import passages
+from repana.training.data.example_design import passages, with_one_summary_token
 from repana.training.data.retrieval import find_related, tfidf_pair_cosines
 from repana.training.data.vocabulary import Spelling, Vocabulary
+from repana.training.folder import TrainingFolder
 from repana.training.objectives.masking import Masker
 from repana.training.objectives.token_targets import IGNORED, OBJECTIVES, Noise, make_batch
 
@@ -47,16 +48,20 @@ def measure(experiment: str, model: Path, texts: Texts, folder: Path) -> pd.Data
         table = study(name, pairs, only="relatedness", layers="final", max_tokens=0)
         tables.append(table.query("pooling == 'mean'").assign(group=name))
     with open_text_model(model) as text_model:
-        rows, rng = list(_loss_rows(text_model, texts)), np.random.default_rng(0)
+        rows, rng = list(_loss_rows(text_model, model, texts)), np.random.default_rng(0)
         if experiment == "masking":
             rows += shortcut_rows(text_model, shuffled(texts.valid), texts.collocations, texts.preset.pairs // 3, rng)
         if experiment == "examples":
             rows += gain_rows(text_model, *_related_pairs(texts.valid), rng)
-        stack: Any = text_model.checkpoint.model.encoder
-    if stack.config.senses in ("loss", "both"):
+        parameters = sum(weight.numel() for weight in text_model.checkpoint.model.parameters())
+    if _recipe_of(model)["senses"] in ("loss", "both"):
         tables.append(repana.senses(model, "streusle").results.assign(measure="predicted_sense_accuracy"))
-    sizes = sum(weight.numel() for name, weight in stack.named_parameters() if name.startswith("embed_"))
-    return pd.concat([*tables, pd.DataFrame(rows)], ignore_index=True).assign(embedding_parameters=sizes)
+    return pd.concat([*tables, pd.DataFrame(rows)], ignore_index=True).assign(parameters=parameters)
+
+
+def _recipe_of(model: Path) -> dict[str, Any]:
+    """Return the recipe keys with which a model was trained."""
+    return dict(TrainingFolder(model).record()["recipe"])
 
 
 def copying_rows(model: Path, texts: Texts) -> Iterator[dict[str, Any]]:
@@ -66,7 +71,7 @@ def copying_rows(model: Path, texts: Texts) -> Iterator[dict[str, Any]]:
         ids = (np.concatenate(tokenizer(part, verbose=False)["input_ids"]) for part in windows(texts.train))
         counts = 1 + np.bincount(np.concatenate(list(ids)), minlength=len(tokenizer))
         rule = partial(surprisals_without_context, counts / counts.sum(), tokenizer.mask_token_id)
-        for row in _loss_rows(text_model, texts, rule):
+        for row in _loss_rows(text_model, model, texts, rule):
             yield row | {"model": COPYING, "experiment": "masking", "seed": 0}
 
 
@@ -82,26 +87,25 @@ def surprisals_without_context(prior: np.ndarray, mask: int, inputs: np.ndarray,
 
 
 def _loss_rows(
-    text_model: TextModel, texts: Texts, rule: Callable[[np.ndarray, np.ndarray], np.ndarray] | None = None
+    text_model: TextModel, model: Path, texts: Texts, rule: Callable[[np.ndarray, np.ndarray], np.ndarray] | None = None
 ) -> Iterator[dict[str, Any]]:
     """Yield the loss on each corpus under each kind of mask: the model's, or that of a `rule` of inputs and labels.
 
     All arms are evaluated on the same masks, because their own training losses are not comparable.
     """
-    tokenizer = text_model.checkpoint.tokenizer
+    tokenizer, limit = text_model.checkpoint.tokenizer, _recipe_of(model)["max_length"]
     objectives = {"": OBJECTIVES["lm"]}
     if not text_model.causal:
         spelling = Spelling(tokenizer)
         objectives = {", tokens": OBJECTIVES["mlm"], ", spans": Masker("span", spelling)}
         objectives[", PMI"] = Masker("pmi", spelling, texts.collocations)
     for name, sentences in (("books", texts.valid), ("wikitext-2", texts.wikipedia)):
-        ids = [
-            ids for ids in tokenizer(sentences, verbose=False)["input_ids"] if len(ids) <= tokenizer.model_max_length
-        ]
+        ids = [ids for ids in tokenizer(sentences, verbose=False)["input_ids"] if len(ids) <= limit]
         sentence_of_token = np.repeat(np.arange(len(ids)), [len(sentence) for sentence in ids])
-        joined = passages(Examples.of(np.concatenate(ids), sentence_of_token), tokenizer.model_max_length)
+        joined = passages(Examples.of(np.concatenate(ids), sentence_of_token), limit)
         order = np.random.default_rng(0).permutation(len(joined.lengths))
         examples = joined.take(order[joined.lengths[order].cumsum() <= 2 * texts.preset.tokens])
+        examples = with_one_summary_token(examples, tokenizer)
         for masks, objective in objectives.items():
             batch = make_batch(objective, [examples], Noise(np.random.default_rng(0), Vocabulary.of(tokenizer)))
             inputs = [row[real].numpy() for row, real in zip(batch["input_ids"], batch["attention_mask"], strict=True)]

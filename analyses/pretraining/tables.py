@@ -4,35 +4,39 @@ from pathlib import Path
 
 import pandas as pd
 
-from analyses.claims import NotMeasured, Point
+from analyses.claims import NotMeasured
 from analyses.experiment import EXPERIMENT, over_seeds
 from repana.results.tables import read_table
 
 
 class Tables:
-    """The experiments' record, and `measures`: one row per experiment, arm, seed, layer, measure and group."""
+    """The experiments' record and tables.
+
+    `measures` has one row per experiment, arm, seed, layer, measure and group. `rates` has the held-out loss of each
+    depth arm at each learning rate, which is in the column `index`.
+    """
 
     def __init__(self, folder: Path) -> None:
         self.folder, self.record = folder, EXPERIMENT.read(folder)
-        self.measures = read_table(folder / "results" / "measures.csv")
+        self.measures, self.rates = (read_table(folder / "results" / f"{name}.csv") for name in ("measures", "rates"))
 
     def of(self, experiment: str) -> pd.DataFrame:
         """Return one experiment's rows, averaged over seeds."""
         table = self.measures[self.measures["experiment"] == experiment]
         return over_seeds(table, ["model", "site", "layer", "measure", "group"])
 
-    def difference(self, experiment: str, a: str, b: str, measure: str, group: str) -> Point:
-        """Return arm `a` minus arm `b` at the last layer, paired by seed."""
+    def difference(self, experiment: str, a: str, b: str, measure: str, group: str) -> pd.Series:
+        """Return arm `a` minus arm `b` at the last layer, for each seed."""
         first, second = (self._last_layer(experiment, arm, measure, group) for arm in (a, b))
         gaps = first["value"] - second["value"]
         if measure == "same_supersense":  # its chance level rises if words merely cluster by part of speech
             gaps -= first["chance"] - second["chance"]
-        return Point.over_seeds(f"{measure} ({group}) of {a} minus that of {b}:", gaps)
+        return gaps
 
-    def lead_over_chance(self, experiment: str, arm: str, measure: str, group: str) -> Point:
-        """Return an arm's value at the last layer minus its chance level."""
+    def lead_over_chance(self, experiment: str, arm: str, measure: str, group: str) -> pd.Series:
+        """Return an arm's value at the last layer minus its chance level, for each seed."""
         rows = self._last_layer(experiment, arm, measure, group)
-        return Point.over_seeds(f"{measure} ({group}) of {arm} minus chance:", rows["value"] - rows["chance"])
+        return rows["value"] - rows["chance"]
 
     def _last_layer(self, experiment: str, arm: str, measure: str, group: str) -> pd.DataFrame:
         """Return an arm's row at the last layer, for each seed. Raise `NotMeasured` without two seeds."""

@@ -15,6 +15,7 @@ from repana.corpus.load import load_corpus
 from repana.corpus.phrases import runs_of_words
 from repana.corpus.sentence import Corpus
 
+_RUN_SENTENCES = 100  # consecutive sentences, so that the pool still has passages
 _SENTENCE_TOKENS = 10  # below the mean sentence length of every corpus here, so that samples are large enough
 
 
@@ -46,8 +47,11 @@ class Texts:
 
     @cached_property
     def pool(self) -> list[str]:
-        """The sentences among which neighbours are found: the training books and Wikipedia."""
-        return self.train + _load_sentences(["wikitext-2:valid"])[: len(self.train)]
+        """The sentences among which neighbours are found: runs from the training books, and Wikipedia."""
+        runs = np.array_split(np.arange(len(self.train)), max(1, len(self.train) // _RUN_SENTENCES))
+        rows = np.concatenate([runs[run] for run in np.random.default_rng(0).permutation(len(runs))])
+        books = [self.train[row] for row in rows[: self.preset.pool]]
+        return books + _load_sentences(["wikitext-2:valid"])[: self.preset.pool]
 
     @cached_property
     def wikipedia(self) -> list[str]:
