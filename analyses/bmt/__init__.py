@@ -20,4 +20,4 @@ def compute(request: Request, folder: Path) -> None:
 def redraw(folder: Path) -> None:
     """Redraw the figures and recompute the verdicts from the tables in `folder`."""
     tables = Tables(folder)
-    present(folder, figures(tables), claims(tables), [loss_falls(tables)])
+    present(folder, figures(tables), claims(tables), list(loss_falls(tables).values()))

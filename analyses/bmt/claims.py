@@ -1,22 +1,25 @@
 """The claims of Zhang et al. (2023), with tolerances that we chose."""
 
 from collections.abc import Iterator
-from dataclasses import replace
 from functools import partial
-from itertools import pairwise
+from itertools import pairwise, product
 
 from analyses.bmt.adequacy import loss_falls
 from analyses.bmt.presets import ABLATIONS, DISTILLED, FLOAT, NARROW, PLAIN, WEIGHTS
-from analyses.bmt.tables import DOMAINS, Tables
-from analyses.claims import Claim, NotMeasured, Point, Verdict, all_of, mean, under, within
+from analyses.bmt.tables import DOMAINS, ENOUGH_SEEDS, Tables
+from analyses.claims import Claim, NotMeasured, Point, Verdict, all_of, under, within
 
-_ORDERS = ((1, 3, 4, 6), (3, 5, 6), (1, 7, 8))
+_ORDERS = ((1, 3, 4, 6), (1, 3, 5, 6), (1, 7, 8))  # variants that were not trained are passed over
 _GAP_MARGIN = 0.05
 
 
 def claims(tables: Tables) -> Iterator[Claim]:
     """Yield every claim about variance, ablations, variants, scaling and bit budgets."""
     inflation = tables.results["inflation"].set_index(["model", "index"])
+
+    trained = set(tables.results["quality"]["model"])
+    orders = ([label for number in order if (label := f"bmt-{number}") in trained] for order in _ORDERS)
+    steps = list(dict.fromkeys(pair for order in orders for pair in pairwise(order)))
 
     def variance(name: str, width: int) -> Point:
         return Point.from_row(f"{name} at width {width}:", inflation.loc[name, width])
@@ -33,15 +36,15 @@ def claims(tables: Tables) -> Iterator[Claim]:
         return under(tables.difference(label, to), 0.02)
 
     def in_order(measure: str, group: str, sign: int) -> Verdict:
-        pairs = (pair[::sign] for order in _ORDERS for pair in pairwise(f"bmt-{number}" for number in order))
+        pairs = (pair[::sign] for pair in steps)
         return all_of(under(tables.difference(a, b, measure, group), 0) for a, b in pairs)
 
-    def constant_gap(domain: str) -> Verdict:
-        if len(gaps := tables.gaps(domain)) < 2:
-            raise NotMeasured("a second size")
-        # Each size is a training run of its own, so the spread over sizes already includes that over seeds.
-        average = mean("the mean gap:", gaps)
-        return all_of(within(replace(gap - average, tolerance=0), -_GAP_MARGIN, _GAP_MARGIN) for gap in gaps)
+    def constant_gap(domain: str, direction: str) -> Verdict:
+        if len(gaps := tables.gaps(domain, direction)) < ENOUGH_SEEDS:
+            raise NotMeasured(f"{ENOUGH_SEEDS} seeds of each {direction}")
+        offsets = gaps.sub(gaps.mean(axis=1), axis=0)
+        points = (Point.over_seeds(f"gap minus mean gap at {size:.2f}M weights:", offsets[size]) for size in offsets)
+        return all_of(within(point, -_GAP_MARGIN, _GAP_MARGIN) for point in points)
 
     narrowest = inflation.index[0][1]
     ffn, output = ([label for label in ABLATIONS if label.startswith(site)] for site in ("FFN", "output"))
@@ -73,14 +76,14 @@ def claims(tables: Tables) -> Iterator[Claim]:
         partial(close, *DISTILLED[::-1]),
     )
     yield Claim(
-        "Loss rises from bmt-1 through 3 and 4 or 5 to 6, and through 7 to 8",
+        f"The loss rises as more is binarized: {', '.join(f'{a} to {b}' for a, b in steps)}",
         "variants",
         partial(in_order, "loss", DOMAINS[0], 1),
     )
     yield Claim("BLEU falls in the same order", "variants", partial(in_order, "bleu", "beam", -1))
-    for domain in DOMAINS:
-        text = f"At every size, the gap between binary and float is within {_GAP_MARGIN} nats of its mean, {domain}"
-        yield Claim(text, "scaling", partial(constant_gap, domain), [loss_falls(tables)])
+    for (direction, check), domain in product(loss_falls(tables).items(), DOMAINS):
+        text = f"At every {direction}, the gap between binary and float is within {_GAP_MARGIN} nats of its mean"
+        yield Claim(f"{text}, {domain}", "scaling", partial(constant_gap, domain, direction), [check])
     yield Claim("At equal weight bits, binary has a lower loss than float", "bits", partial(worse, NARROW[0], WEIGHTS))
     yield Claim(
         "(ours) At equal weight bits, binary has a lower loss than 4-bit", "bits", partial(worse, NARROW[1], WEIGHTS)

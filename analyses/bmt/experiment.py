@@ -4,18 +4,20 @@ import hashlib
 import json
 import shutil
 from collections.abc import Iterator
+from functools import partial
+from itertools import product
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import pandas as pd
 
 import repana
 from analyses.bmt import scaling
 from analyses.bmt.inflation import inflation_rows
-from analyses.bmt.presets import FLOAT, PRESETS, THRICE, WEIGHTS, Preset, arms
-from analyses.bmt.tables import DOMAINS, SIDES, STUDIES, size_rows
+from analyses.bmt.presets import ANALYSED, FLOAT, PRESETS, WEIGHTS, Preset, arms
+from analyses.bmt.tables import DOMAINS, SIDES, STUDIES, depth_rows
 from analyses.experiment import EXPERIMENT, precision, publish
+from analyses.parallel import run_jobs
 from analyses.request import Request
 from data_prep.prepare import Plan, prepare
 from repana._utils.paths import slug
@@ -38,10 +40,13 @@ def conduct(request: Request, folder: Path) -> None:
     """Run the whole experiment, and write its tables to `folder`."""
     preset = PRESETS[request.preset]
     EXPERIMENT.check_usable(folder, overwrite=False)
-    trained = list(_train_models(request))
-    quality = pd.concat([_measure_quality(request, preset, *arm) for arm in trained], ignore_index=True)
-    first_seed_models = {label: model for label, seed, model in trained if label in THRICE and not seed}
-    sources = [Source(label, model) for label, model in first_seed_models.items()]
+    models = list(recipes(request))
+    # Models that share a float stage are one job, which also keeps a student after its teacher.
+    stages = dict.fromkeys(keys["float_stage"] for _, keys in models)
+    groups = [[(label, keys) for label, keys in models if keys["float_stage"] == stage] for stage in stages]
+    run_jobs([partial(_train_and_measure, request, group) for group in groups], request.workers)
+    quality = pd.concat([_measure_quality(request, *model) for model in models], ignore_index=True)
+    sources = [Source(label, keys["out"]) for label, keys in models if _is_analysed(label, keys)]
     options = {"only": STUDIES, "max_tokens": preset.tokens}
     run = execute(sources, preset.treebank, request.work / "encoders", options, report=False)
     results = {study: table[table["measure"] != "singular_value"] for study, table in run.results.items()}
@@ -51,6 +56,7 @@ def conduct(request: Request, folder: Path) -> None:
         "stamp": request.stamp,
         "versions": run.record["versions"],
         "training": {"precision": precision(), **preset.training, **request.changes},
+        "ablation_steps": preset.ablation_steps,
         "mbr_samples": preset.samples,
         "encoders_read": run.record["corpus"],
         "tables": list(results),
@@ -58,18 +64,23 @@ def conduct(request: Request, folder: Path) -> None:
     publish(folder, record, results)
 
 
-def _train_models(request: Request) -> Iterator[tuple[str, int, Path]]:
-    """Train every model, tokenizing the shared corpus only once. Yield each one's label, seed and folder."""
-    data, scratch = None, request.work / "data" / "token-ids"
-    for label, seed, keys in recipes(request):
-        recipe = build_recipe(None, keys)
-        data = data or TrainingData(recipe, scratch)
-        yield label, seed, train_from_float_stage(recipe, False, data)
+def _train_and_measure(request: Request, models: list[tuple[str, dict[str, Any]]]) -> None:
+    """Train and measure the models of one float stage, tokenizing their corpus only once."""
+    scratch = request.work / "data" / f"token-ids-{models[0][1]['float_stage'].name}"
+    data = TrainingData(build_recipe(None, models[0][1]), scratch)
+    for label, keys in models:
+        train_from_float_stage(build_recipe(None, keys), False, data)
+        _measure_quality(request, label, keys)
     shutil.rmtree(scratch, ignore_errors=True)
 
 
-def recipes(request: Request) -> Iterator[tuple[str, int, dict[str, Any]]]:
-    """Prepare the corpus, and yield each model's label, seed and recipe keys.
+def _is_analysed(label: str, keys: dict[str, Any]) -> bool:
+    """Return whether a model is measured in detail."""
+    return label in ANALYSED and not keys["seed"]
+
+
+def recipes(request: Request) -> Iterator[tuple[str, dict[str, Any]]]:
+    """Prepare the corpus, and yield each model's label and recipe keys.
 
     Models with the same seed and architecture share one folder for their float stage.
     """
@@ -91,17 +102,15 @@ def recipes(request: Request) -> Iterator[tuple[str, int, dict[str, Any]]]:
         **text,
         "objective": "mt",
         "format": "lines",
-        "seed": 0,
     }
     for label, arm_keys in arms(preset, common):
         keys = common | arm_keys
         if "teacher" in arm_keys:
-            keys["teacher"] = models / arm_keys["teacher"] / "seed-0"
+            keys["teacher"] = models / arm_keys["teacher"] / f"seed-{keys['seed']}"
         keys["out"] = models / slug(label) / f"seed-{keys['seed']}"
         shape = json.dumps({k: v for k, v in Recipe(**keys, float_stage="").float_stage_recipe().identity.items() if v})
         keys["float_stage"] = request.work / "float-stages" / hashlib.sha256(shape.encode()).hexdigest()[:8]
-        if not preset.only or label in preset.only:
-            yield label, keys["seed"], keys
+        yield label, keys
 
 
 def _split_files(request: Request, split: str) -> list[Path]:
@@ -109,15 +118,16 @@ def _split_files(request: Request, split: str) -> list[Path]:
     return [request.work / "data" / f"{split}.{language}" for language in request.languages]
 
 
-def _measure_quality(request: Request, preset: Preset, label: str, seed: int, model: Path) -> pd.DataFrame:
+def _measure_quality(request: Request, label: str, keys: dict[str, Any]) -> pd.DataFrame:
     """Return a model's losses, translation scores and sizes, cached on disk. Quantized models are packed first."""
+    preset, seed, model = PRESETS[request.preset], keys["seed"], keys["out"]
     folder = request.work / "measured" / model.parent.name / model.name
     path, scheme = folder / "quality.csv", TrainingFolder(model).record()["identity"]["scheme"]
     if not path.exists() or path.stat().st_mtime < (model / "model.safetensors").stat().st_mtime:
         deployed = repana.export(model, folder / "packed", overwrite=True).path if scheme["weights"] else model
         rows = [
             *_loss_rows(request, preset, deployed, folder),
-            *_translation_rows(request, preset, deployed, label in THRICE),
+            *_translation_rows(request, preset, deployed, _is_analysed(label, keys)),
         ]
         sizes = _model_sizes(model, deployed)
         rows += [{"measure": name, "value": sizes[name]} for name in ("file_bytes", "matrix_bytes")]
@@ -184,23 +194,12 @@ def _model_sizes(model: Path, deployed: Path) -> dict[str, int]:
 
 
 def _scaling_rows(quality: pd.DataFrame) -> Iterator[dict[str, Any]]:
-    """Fit the scaling law to the float and one-bit models, and yield its parameters and their differences."""
-    for domain in DOMAINS:
-        fits = {}
-        for name in (FLOAT, WEIGHTS):
-            rows = size_rows(quality, name, domain)
-            if len(rows) < scaling.FEWEST_SIZES:
-                return
+    """Fit the scaling law to the float and one-bit models, and yield its parameters."""
+    for domain, name in product(DOMAINS, (FLOAT, WEIGHTS)):
+        rows = depth_rows(quality, name, domain)
+        if len(rows) >= scaling.FEWEST_SIZES:
             sizes = rows[list(SIDES)].to_numpy(float)
-            fits[name] = scaling.fit(sizes / sizes[0], rows["value"].to_numpy())
-        # The two fits' errors are independent, so their resamplings are paired at random.
-        order = np.append(0, 1 + np.random.default_rng(0).permutation(len(fits[FLOAT]) - 1))
-        for name, parameters in (fits | {"difference": fits[WEIGHTS][order] - fits[FLOAT]}).items():
-            for measure, values in zip(scaling.PARAMETERS, parameters.T, strict=True):
-                yield _ROW_DEFAULTS | {
-                    "model": name,
-                    "measure": measure,
-                    "group": domain,
-                    **scaling.estimate(values),
-                    "n": len(rows),
-                }
+            fits = scaling.fit(sizes / sizes[0], rows["value"].to_numpy())
+            for measure, values in zip(scaling.PARAMETERS, fits.T, strict=True):
+                location = {"model": name, "measure": measure, "group": domain, "n": len(rows)}
+                yield _ROW_DEFAULTS | location | scaling.estimate(values)

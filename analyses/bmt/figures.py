@@ -2,19 +2,15 @@
 
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 import pandas as pd
-from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from matplotlib.lines import Line2D
 
-from analyses.bmt import scaling
-from analyses.bmt.adequacy import loss_falls
-from analyses.bmt.presets import ABLATIONS, DISTILLED, FLOAT, NARROW, TABLE, THRICE, WEIGHTS
-from analyses.bmt.tables import DOMAINS, IN_DOMAIN, SIDES, Tables
-from repana.report.figures import canvas, drawing
+from analyses.bmt.presets import ABLATIONS, ANALYSED, DISTILLED, FLOAT, MORE_BITS, NARROW, TABLE, WEIGHTS
+from analyses.bmt.scaling_figure import draw_scaling
+from analyses.bmt.tables import IN_DOMAIN, Tables
+from repana.report.figures import drawing
 from repana.results.charts import Panel, Plot
 
 _NATS = "Nats per token"
@@ -32,22 +28,17 @@ def figures(tables: Tables) -> Iterator[tuple[str, Figure | None]]:
     sizes = Panel("matrix_bytes", "Matrices, float as 16 bits", "MB"), Panel("file_bytes", "File", "MB")
     chrf = Panel("chrf", "Beam of 4", "chrF", "beam")
     yield "variants", _draw(megabytes, "models", (*TABLE, *DISTILLED), _LOSS, _BLEU, chrf, *sizes)
-    yield "ablation", _draw(quality, "models", (FLOAT, *ABLATIONS), _LOSS, _BLEU)
+    yield "ablation", _draw(quality, "models", ABLATIONS, _LOSS, _BLEU)
 
     size = np.log2(quality["matrix_bytes"] / 1024)
     against = (replace(panel, across="log₂ of the matrices' KiB") for panel in (_LOSS, _BLEU))
-    yield (
-        "bits",
-        _draw(
-            quality.assign(x=size, x_low=size, x_high=size),
-            "against",
-            (FLOAT, "8-bit", "4-bit", WEIGHTS, *NARROW),
-            *against,
-        ),
-    )
-    yield "scaling", _draw_scaling(tables) if "scaling" in results else None
+    other_widths = quality["model"][quality["model"].str.contains(", width ")].unique()
+    labels = FLOAT, *MORE_BITS, WEIGHTS, *NARROW, *other_widths
+    yield "bits", _draw(quality.assign(x=size, x_low=size, x_high=size), "against", labels, *against)
+    yield "scaling", draw_scaling(tables) if tables.directions() else None
 
-    searches = quality[quality["group"].isin(["greedy", "beam", "MBR"])].assign(kind="search")
+    first_seed = results["quality"].query("seed == 0").assign(seeds=1)
+    searches = first_seed[first_seed["group"].isin(["greedy", "beam", "MBR"])].assign(kind="search")
     judges = (
         Panel(measure, title, axis, where=("kind", "search"))
         for measure, title, axis in (
@@ -55,7 +46,7 @@ def figures(tables: Tables) -> Iterator[tuple[str, Figure | None]]:
             ("chrf", "The score that MBR maximizes", "chrF"),
         )
     )
-    yield "decoding", _draw(searches, "dots", THRICE, *judges)
+    yield "decoding", _draw(searches, "dots", ANALYSED, *judges)
     bands = quality[quality["group"].str.contains(", up to")].sort_values("index", kind="stable")
     bands = bands.assign(group=bands["group"].str.partition(",")[0])
     by_length = (
@@ -66,14 +57,10 @@ def figures(tables: Tables) -> Iterator[tuple[str, Figure | None]]:
             ("length_ratio", "Length", "Ratio to reference length"),
         )
     )
-    yield "length", _draw(bands, "overlay", THRICE, *by_length)
+    yield "length", _draw(bands, "overlay", ANALYSED, *by_length)
 
-    encoders = pd.concat(
-        [results[study] for study in ("information", "neighbours", "geometry", "distance") if study in results]
-    )
+    encoders = pd.concat([results[study] for study in ("neighbours", "geometry", "distance") if study in results])
     panels = (
-        Panel("input_token", "Input token", "Mutual information (nats)", chance_aside=True),
-        Panel("token_identity", "Token identity", "Neighbours of the same token", chance_aside=True),
         Panel("position", "Distance in position", "Mean distance (tokens)", chance_aside=True),
         Panel("upos", "Part of speech", "Neighbours of the same tag", chance_aside=True),
         Panel("uniformity", "Uniformity of tokens", "Uniformity", "tokens", chance_aside=True),
@@ -84,46 +71,12 @@ def figures(tables: Tables) -> Iterator[tuple[str, Figure | None]]:
     encoders = encoders.assign(
         model=encoders["model"].mask(is_distance, encoders["group"]), group=encoders["group"].mask(is_distance, FLOAT)
     )
-    yield "representations", _draw(encoders.assign(seeds=1), "curves", THRICE, *panels)
+    yield "representations", _draw(encoders.assign(seeds=1), "curves", ANALYSED, *panels)
     projections = (
         Panel("variance", name.rpartition(".")[2], "Variance", name, log=True)
         for name in results["variance"]["group"].unique()
     )
-    yield "variance", _draw(results["variance"].assign(seeds=1), "curves", THRICE, *projections)
-
-
-def _draw_scaling(tables: Tables) -> Figure:
-    """Plot the loss against the size of each stack, and the gap between the one-bit and the float model."""
-    figure, panels = canvas.grid(3 * len(DOMAINS), height=1.9)
-    names = FLOAT, WEIGHTS
-    for domain, (*side_axes, gap_axes) in zip(DOMAINS, (panels[:3], panels[3:]), strict=True):
-        for side, axes in zip(SIDES, side_axes, strict=True):
-            for index, name in enumerate(names):
-                _draw_losses(axes, tables, name, domain, side, canvas.look(index))
-            stack = side.removesuffix("_weights")
-            axes.set(title=f"Larger {stack}, {domain}", xlabel=f"Millions of {stack} weights", ylabel=_NATS)
-        gaps = pd.DataFrame(gap.estimate for gap in tables.gaps(domain))
-        millions = tables.sizes(FLOAT, domain)[list(SIDES)].sum(axis=1) / 1e6
-        gap_axes.vlines(millions, gaps["low"], gaps["high"], color="black", alpha=0.2, linewidth=4)
-        gap_axes.plot(millions, gaps["value"], "ko")
-        gap_axes.set(title=f"{WEIGHTS} minus {FLOAT}, {domain}", xlabel="Millions of weights", ylabel=_NATS)
-    entries = [(Line2D([], [], **canvas.look(index)), f"{name} (one seed)") for index, name in enumerate(names)]
-    canvas.legend(figure, entries)
-    return figure
-
-
-def _draw_losses(axes: Axes, tables: Tables, name: str, domain: str, side: str, look: dict[str, Any]) -> None:
-    """Plot a model's loss as one stack grows. The fitted law is drawn only if the float loss falls with size."""
-    rows = tables.growing(name, domain, side)
-    millions = rows[side] / 1e6
-    axes.vlines(millions, rows["low"], rows["high"], color=look["color"], alpha=0.3, linewidth=4)
-    axes.plot(millions, rows["value"], linestyle="", **look)
-    if loss_falls(tables).passed:
-        fits = tables.results["scaling"].set_index(["model", "group", "measure"])["value"]
-        parameters = np.array([fits[name, domain, parameter] for parameter in scaling.PARAMETERS])
-        x, relative = np.linspace(millions.min(), millions.max(), 50), np.ones((50, 2))
-        relative[:, SIDES.index(side)] = 1e6 * x / tables.sizes(name, domain)[side].iloc[0]
-        axes.plot(x, scaling.predicted(parameters, relative), color=look["color"])
+    yield "variance", _draw(results["variance"].assign(seeds=1), "curves", ANALYSED, *projections)
 
 
 def _draw(table: pd.DataFrame, kind: str, labels: Iterable[str], *panels: Panel) -> Figure | None:

@@ -7,8 +7,10 @@ from typing import Any
 from data_prep.cleaning import Limits
 
 PLAIN, FLOAT, WEIGHTS = "float-plain", "float", "bmt-1"
-THRICE = (FLOAT, WEIGHTS, "bmt-6")
+ANALYSED = (FLOAT, WEIGHTS, "bmt-6")
+"""The models whose first seed is also decoded in other ways, and whose encoder's states are measured."""
 TABLE = (PLAIN, FLOAT, *(f"bmt-{number}" for number in range(1, 9)))
+MORE_BITS = ("4-bit", "8-bit")
 DISTILLED = tuple(f"{name}, distilled" for name in (FLOAT, WEIGHTS))
 NARROW = ("float, quarter width", "4-bit, half width")
 """Models whose matrices take as many bits as those of bmt-1, counting a float as 16 bits."""
@@ -37,27 +39,48 @@ class Preset:
     training: Mapping[str, Any]
     depths: tuple[tuple[int, int], ...]
     """Further (encoder, decoder) depths to train for the scaling law."""
+    widths: tuple[int, ...]
+    """Further widths. In a short run, they change the loss far more than the depths do."""
+    repeated: tuple[str, ...]
+    """The models that are trained with `seeds` seeds, because a verdict on them rests on a small difference."""
+    left_out: tuple[str, ...] = ()
+    """The models that are not trained at this size."""
+    ablation_steps: int | None = None
+    """A shorter training for the ablations, which differ a lot and are compared only with each other."""
     samples: int = 32
     seeds: int = 3
-    other_domain: str = "multi30k:val"
+    other_domain: str = "wmt-newstest:2014"
     treebank: str = "ud-ewt"
     tokens: int = 50_000
-    only: tuple[str, ...] = ()
-    """The models to train. If empty, all are trained."""
 
 
 def arms(preset: Preset, training: Mapping[str, Any]) -> Iterator[tuple[str, dict[str, Any]]]:
     """Yield each model's label and the recipe keys that are specific to it. A teacher is named by its label."""
-    width = training.get("width", 128)
-    yield from ((name, {"variant": name, "seed": seed}) for seed in range(preset.seeds) for name in THRICE)
-    yield from ((name, {"variant": name}) for name in (*TABLE, "4-bit", "8-bit") if name not in THRICE)
+    for label, keys in _all_arms(preset, training.get("width", 128)):
+        if label not in preset.left_out:
+            seeds = preset.seeds if label in preset.repeated else 1
+            yield from ((label, keys | {"seed": seed}) for seed in range(seeds))
+
+
+def _all_arms(preset: Preset, width: int) -> Iterator[tuple[str, dict[str, Any]]]:
+    """Yield the label and the recipe keys of every model that the experiment knows."""
+    yield from ((name, {"variant": name}) for name in (*TABLE, *MORE_BITS))
     yield from ((label, {"variant": label.partition(",")[0], "teacher": FLOAT}) for label in DISTILLED)
+    shapes = {
+        f"{encoder}+{decoder}": {"layers": encoder, "decoder_layers": decoder} for encoder, decoder in preset.depths
+    }
+    shapes |= {f"width {other}": {"width": other} for other in preset.widths}
+    for size, shape in shapes.items():
+        yield from ((f"{name}, {size}", {"variant": name, **shape}) for name in (FLOAT, WEIGHTS))
     for label, share in zip(NARROW, (4, 2), strict=True):
         yield label, {"variant": label.partition(",")[0], "width": width // share}
-    yield from ABLATIONS.items()
-    for encoder, decoder in preset.depths:
-        shape = {"layers": encoder, "decoder_layers": decoder}
-        yield from ((f"{name}, {encoder}+{decoder}", {"variant": name, **shape}) for name in (FLOAT, WEIGHTS))
+    shorter = {"steps": preset.ablation_steps} if preset.ablation_steps else {}
+    yield from ((label, keys | shorter) for label, keys in ABLATIONS.items())
+
+
+def _at_sizes(*sizes: str) -> list[str]:
+    """Return the labels of the float and the one-bit model at each of these sizes."""
+    return [f"{name}, {size}" for size in sizes for name in (FLOAT, WEIGHTS)]
 
 
 PRESETS = {
@@ -75,28 +98,44 @@ PRESETS = {
             "steps": 5,
         },
         depths=(),
+        widths=(),
+        repeated=(),
+        left_out=tuple(name for name in (*TABLE, *MORE_BITS, *DISTILLED, *NARROW, *ABLATIONS) if name not in ANALYSED),
         samples=3,
-        seeds=1,
+        other_domain="multi30k:val",
         treebank="ud-ewt:dev",
         tokens=3000,
-        only=THRICE,
     ),
     "small": Preset(
-        corpora=("tatoeba-manythings",),
-        limits=Limits(max_words=10),
+        corpora=("tatoeba-manythings", "tatoeba-challenge", "multi30k"),
+        limits=Limits(min_words=6, max_words=30),
         held_out={"test": 1000, "valid": 1000, "analysis": 10},
         # A run this short does not overfit, so it needs no regularization.
         training={
-            "layers": 3,
+            "layers": 2,
             "decoder_layers": 2,
             "dropout": 0.0,
             "label_smoothing": 0.0,
             "batch_tokens": 1024,
+            "optimizer": "muon",
             "learning_rate": 3e-3,
-            "steps": 1200,
-            "save_every": 720,
+            "muon_rate": 4e-3,
+            "warmup": 100,
+            "steps": 1600,
+            "stages": "4:3:3",
+            "save_every": 1600,
         },
-        depths=((1, 2), (2, 2), (6, 2), (3, 1), (3, 3), (3, 4)),
+        depths=((1, 2), (4, 2), (2, 1), (2, 4)),
+        widths=(64, 192),
+        ablation_steps=600,
+        repeated=(
+            FLOAT,
+            WEIGHTS,
+            *_at_sizes("2+1", "2+4", "width 64", "width 192"),
+            *(label for label in ABLATIONS if not label.endswith("no scale")),
+        ),
+        left_out=("bmt-3", "bmt-4", "bmt-5", "bmt-7", "bmt-8", *MORE_BITS),
+        tokens=30_000,
     ),
     "paper": Preset(
         corpora=(),
@@ -116,6 +155,8 @@ PRESETS = {
             "save_every": 2000,
         },
         depths=((12, 6), (24, 6), (48, 6), (6, 12), (6, 24), (6, 48)),
+        widths=(),
+        repeated=(*TABLE, *DISTILLED, *_at_sizes("12+6", "24+6", "48+6", "6+12", "6+24", "6+48")),
         tokens=500_000,
     ),
 }

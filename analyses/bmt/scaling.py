@@ -6,7 +6,7 @@ import numpy as np
 from scipy.optimize import least_squares
 
 PARAMETERS = ("alpha", "p_e", "p_d", "floor")
-FEWEST_SIZES = 7
+FEWEST_SIZES = len(PARAMETERS) + 1
 
 
 def predicted(parameters: np.ndarray, sizes: np.ndarray) -> Any:

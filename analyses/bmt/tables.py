@@ -10,18 +10,22 @@ from analyses.experiment import EXPERIMENT, over_seeds
 from repana.results.estimates import Estimate
 from repana.results.tables import read_table
 
-STUDIES = ("information", "neighbours", "geometry", "distance", "variance")
+STUDIES = ("neighbours", "geometry", "distance", "variance")
 IN_DOMAIN = "in domain"
 DOMAINS = (IN_DOMAIN, "out of domain")
 SIDES = ("encoder_weights", "decoder_weights")
-_ENOUGH_SEEDS, _SEED_NOISE = 3, 0.1
+DIRECTIONS = ("encoder depth", "decoder depth", "width")
+"""The ways in which a model grows."""
+FIXED_SIDE = {"encoder depth": "decoder_weights", "decoder depth": "encoder_weights"}
+_DEPTHS, _WIDTH = r"\d+\+\d+", r"width \d+"
+ENOUGH_SEEDS, _SEED_NOISE = 3, 0.1
 """With fewer seeds, a difference in loss of under 0.1 nats decides nothing."""
 
 
-def size_rows(quality: pd.DataFrame, model: str, domain: str) -> pd.DataFrame:
-    """Select from a quality table the first seed's loss for each size of a model."""
+def depth_rows(quality: pd.DataFrame, model: str, domain: str) -> pd.DataFrame:
+    """Select from a quality table the first seed's loss for each depth of a model. The base size is first."""
     losses = quality.query("measure == 'loss' and group == @domain and seed == 0")
-    return losses[losses["model"].str.fullmatch(rf"{model}(, \d+\+\d+)?")]
+    return losses[losses["model"].str.fullmatch(rf"{model}(, {_DEPTHS})?")]
 
 
 class Tables:
@@ -43,30 +47,37 @@ class Tables:
         """Return the quality table averaged over seeds."""
         return over_seeds(self.results["quality"], ["model", "measure", "group"])
 
-    def sizes(self, model: str, domain: str) -> pd.DataFrame:
-        """Return the first seed's loss rows for each size of a model. The base size comes first."""
-        return size_rows(self.results["quality"], model, domain)
+    def losses_by_size(self, model: str, domain: str, direction: str) -> pd.DataFrame:
+        """Return a model's loss as it grows in one of the `DIRECTIONS`.
 
-    def growing(self, model: str, domain: str, side: str) -> pd.DataFrame:
-        """Return those sizes that differ from the base size only in `side`, one of `SIDES`, from small to large."""
-        rows, (fixed,) = self.sizes(model, domain), set(SIDES) - {side}
-        return rows[rows[fixed] == rows[fixed].iloc[0]].sort_values(side)
-
-    def gaps(self, domain: str) -> list[Point]:
-        """Return the loss of the one-bit model minus that of the float model, for each of `sizes`."""
-        labels = self.sizes(FLOAT, domain)["model"]
-        return [self.difference(label.replace(FLOAT, WEIGHTS), label, group=domain, seeds=1) for label in labels]
-
-    def difference(
-        self, a: str, b: str, measure: str = "loss", group: str = IN_DOMAIN, seeds: int | None = None
-    ) -> Point:
-        """Return model `a` minus model `b`: paired by seed if both have enough, and otherwise by sentence.
-
-        `seeds` limits the number of seeds that are used.
+        Returns:
+            A row for each seed that all sizes have, and a column for each size, in millions of block weights.
         """
-        first, second = (self.rows(model, measure, group)[:seeds] for model in (a, b))
+        rows = self.results["quality"].query("measure == 'loss' and group == @domain")
+        base, fixed = self.base_size(), FIXED_SIDE.get(direction)
+        rows = rows[rows["model"].str.fullmatch(rf"{model}(, {_DEPTHS if fixed else _WIDTH})?")]
+        if fixed:
+            rows = rows[rows[fixed] == base[fixed]]
+        rows = rows.assign(millions=rows[list(SIDES)].sum(axis=1) / 1e6)
+        return rows.pivot(index="seed", columns="millions", values="value").dropna()
+
+    def base_size(self) -> pd.Series:
+        """Return the number of block weights in each stack of the base model."""
+        return self.rows(FLOAT, "loss", IN_DOMAIN).iloc[0][list(SIDES)]
+
+    def gaps(self, domain: str, direction: str) -> pd.DataFrame:
+        """Return the loss of the one-bit model minus that of the float model, laid out as by `losses_by_size`."""
+        return self.losses_by_size(WEIGHTS, domain, direction) - self.losses_by_size(FLOAT, domain, direction)
+
+    def directions(self) -> list[str]:
+        """Return the `DIRECTIONS` in which more than one size was trained."""
+        return [one for one in DIRECTIONS if self.losses_by_size(FLOAT, IN_DOMAIN, one).shape[1] > 1]
+
+    def difference(self, a: str, b: str, measure: str = "loss", group: str = IN_DOMAIN) -> Point:
+        """Return model `a` minus model `b`: paired by seed if both have enough, and otherwise by sentence."""
+        first, second = (self.rows(model, measure, group) for model in (a, b))
         name = f"{measure} of {a} minus that of {b}"
-        if min(len(first), len(second)) >= _ENOUGH_SEEDS:
+        if min(len(first), len(second)) >= ENOUGH_SEEDS:
             return Point.over_seeds(f"{name}:", first["value"] - second["value"])
         estimate = Estimate.from_row(first.iloc[0]) - Estimate.from_row(second.iloc[0])
         return Point(f"{name}, one seed:", estimate, tolerance=_SEED_NOISE if measure == "loss" else 0)
